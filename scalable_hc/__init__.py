@@ -1,0 +1,59 @@
+"""Hierarchical clustering for Parquet tables far too big for it.
+
+The public names are imported on first use, so that the command starts quickly.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+
+_HOMES = {
+    "ConfigError": "errors",
+    "HeldBack": "errors",
+    "HierarchicalClustering": "estimator",
+    "InputError": "errors",
+    "Model": "model",
+    "Run": "result",
+    "ScalableHCError": "errors",
+    "StoreError": "errors",
+    "TryAgain": "errors",
+    "cut": "pipeline.cut",
+    "linkage": "tree.linkage",
+    "load": "result",
+    "predict": "pipeline.predict",
+    "publish": "pipeline.publish",
+    "run": "pipeline.run",
+    "runs": "result",
+    "update": "pipeline.update",
+}
+__all__ = list(_HOMES)
+
+if TYPE_CHECKING:
+    from scalable_hc.errors import ConfigError as ConfigError
+    from scalable_hc.errors import HeldBack as HeldBack
+    from scalable_hc.errors import InputError as InputError
+    from scalable_hc.errors import ScalableHCError as ScalableHCError
+    from scalable_hc.errors import StoreError as StoreError
+    from scalable_hc.errors import TryAgain as TryAgain
+    from scalable_hc.estimator import HierarchicalClustering as HierarchicalClustering
+    from scalable_hc.model import Model as Model
+    from scalable_hc.pipeline.cut import cut as cut
+    from scalable_hc.pipeline.predict import predict as predict
+    from scalable_hc.pipeline.publish import publish as publish
+    from scalable_hc.pipeline.run import run as run
+    from scalable_hc.pipeline.update import update as update
+    from scalable_hc.result import Run as Run
+    from scalable_hc.result import load as load
+    from scalable_hc.result import runs as runs
+    from scalable_hc.tree.linkage import linkage as linkage
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

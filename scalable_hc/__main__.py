@@ -1,0 +1,4 @@
+from scalable_hc.cli import main
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,65 @@
+"""Moves values between Arrow and NumPy through their buffers.
+
+pyarrow's own converters import pandas where it is installed, which costs a short run a third
+of its time.
+"""
+
+from collections.abc import Iterable
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+
+def to_arrow(values: np.ndarray) -> pa.Array:
+    """Return a one-dimensional array of numbers or booleans as Arrow, without nulls."""
+    data = np.packbits(values, bitorder="little") if values.dtype == bool else values
+    buffer = pa.py_buffer(np.ascontiguousarray(data))
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [None, buffer])
+
+
+def null_where(values: pa.Array, absent: np.ndarray) -> pa.Array:
+    """Return `values` with a null wherever `absent` is true."""
+    return pc.if_else(to_arrow(absent), pa.nulls(len(values), values.type), values)
+
+
+def texts(values: Iterable[str | None]) -> pa.Array:
+    """Return Python strings as an Arrow array."""
+    values = list(values)
+    encoded = [(value or "").encode(errors="replace") for value in values]
+    offsets = np.cumsum([0, *map(len, encoded)], dtype=np.int32)
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded))]
+    array = pa.Array.from_buffers(pa.string(), len(values), buffers)
+    return null_where(array, np.array([value is None for value in values], bool))
+
+
+def whole(column: pa.Array | pa.ChunkedArray) -> pa.Array:
+    """Return a column as one array."""
+    if not isinstance(column, pa.ChunkedArray):
+        return column
+    return column.combine_chunks() if column.num_chunks else pa.nulls(0, column.type)
+
+
+def undictionary(column: pa.Array | pa.ChunkedArray) -> pa.Array:
+    """Return a column as one array of plain values."""
+    if pa.types.is_dictionary(column.type):
+        column = column.cast(column.type.value_type)
+    return whole(column)
+
+
+def to_numpy(column: pa.Array | pa.ChunkedArray, dtype: type, null: float = 0) -> np.ndarray:
+    """Return a column as a read-only array of `dtype`, with `null` for its nulls.
+
+    It is a view where no cast or filling is needed.
+    """
+    if dtype is bool:
+        return to_numpy(column, np.uint8, null).view(bool)
+    array, wanted = whole(column), pa.from_numpy_dtype(dtype)
+    if array.type != wanted:
+        array = undictionary(array).cast(wanted, safe=False)
+    if array.null_count:
+        array = pc.fill_null(array, to_arrow(np.array([null], dtype))[0])
+    data = array.buffers()[1] if len(array) else b""
+    values: np.ndarray = np.frombuffer(data, dtype, len(array), array.offset * wanted.byte_width)
+    values.flags.writeable = False
+    return values

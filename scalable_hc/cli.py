@@ -1,0 +1,176 @@
+"""The `scalable-hc` command: arguments, progress and exit codes. No logic.
+
+Commands import their work late, so that --help and a config error come at once.
+"""
+
+import gc
+import json
+import os
+import signal
+import sys
+from collections.abc import Callable
+from typing import Annotated, Any
+
+import typer
+
+import scalable_hc
+from scalable_hc.errors import HeldBack, ScalableHCError, TryAgain
+
+app = typer.Typer(
+    help="Hierarchical clustering for Parquet tables far too big for it.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+_INPUT = typer.Option(
+    "--input", metavar="PATH", help="A Parquet file, folder or glob; local or s3://. Repeatable."
+)
+_STORE = typer.Option("--output", metavar="STORE", help="The store's folder.")
+ConfigFile = Annotated[str | None, typer.Argument(metavar="[CONFIG]", help="A YAML config.")]
+StoreArgument = Annotated[str, typer.Argument(metavar="STORE", help="The store's folder.")]
+K = Annotated[str | None, typer.Option("-k", metavar="K", help="Segments: auto, 8, or 4,12.")]
+Sets = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="A dotted key and a YAML value. Repeatable."),
+]
+NoPublish = Annotated[bool, typer.Option("--no-publish", help="Write the run, but stage it.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print the summary instead of the table.")]
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(scalable_hc.__version__)
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+def _config_command(name: str, description: str) -> None:
+    @app.command(name, help=description)
+    def command(
+        config: ConfigFile = None,
+        input: Annotated[list[str] | None, _INPUT] = None,
+        output: Annotated[str | None, _STORE] = None,
+        k: K = None,
+        sets: Sets = None,
+        no_publish: NoPublish = False,
+        as_json: AsJson = False,
+    ) -> None:
+        from scalable_hc.config.load import load_config
+
+        shortcuts = {"input.path": input or None, "output.path": output, "cut.k": k}
+        given = {key: value for key, value in shortcuts.items() if value is not None}
+        checked = load_config(config, _overrides(sets) | given)
+        _work(getattr(scalable_hc, name), as_json, checked, publish=not no_publish)
+
+
+_config_command("run", "Build a fresh tree and label every row.")
+_config_command("update", "Label today's rows with the published model, keeping segment ids.")
+
+
+@app.command()
+def predict(
+    store: StoreArgument,
+    input: Annotated[list[str], _INPUT],
+    output: Annotated[str, typer.Option("--output", metavar="FOLDER", help="New or empty.")],
+    sets: Sets = None,
+    as_json: AsJson = False,
+) -> None:
+    """Label new rows with the model as it stands."""
+    _work(scalable_hc.predict, as_json, store, input, output, _overrides(sets))
+
+
+@app.command()
+def cut(
+    store: StoreArgument,
+    k: K = None,
+    height: Annotated[float | None, typer.Option(metavar="H", help="Instead of -k.")] = None,
+    sets: Sets = None,
+    no_publish: NoPublish = False,
+    as_json: AsJson = False,
+) -> None:
+    """Cut the published tree elsewhere, without reading the input."""
+    _work(scalable_hc.cut, as_json, store, k, height, _overrides(sets), publish=not no_publish)
+
+
+@app.command()
+def runs(store: StoreArgument, as_json: AsJson = False) -> None:
+    """List a store's runs."""
+    from scalable_hc import terminal
+
+    summaries = scalable_hc.runs(store)
+    print(json.dumps(summaries, indent=2)) if as_json else terminal.print_runs(summaries)
+
+
+@app.command()
+def publish(
+    store: StoreArgument,
+    run: Annotated[str, typer.Argument(metavar="RUN", help="A run's id, as `runs` lists it.")],
+) -> None:
+    """Publish a held, staged or earlier run."""
+    from scalable_hc import terminal
+
+    with terminal.showing_progress():
+        print(f"Published {scalable_hc.publish(store, run).run_id}.")
+
+
+@app.command()
+def init(input: Annotated[list[str], _INPUT], output: Annotated[str, _STORE] = "store") -> None:
+    """Print a commented config: each column, its role and the reason."""
+    from scalable_hc.pipeline.init import init
+
+    sys.stdout.buffer.write(init(input, output).encode())
+
+
+@app.command()
+def demo(output: Annotated[str, _STORE] = "demo-store", as_json: AsJson = False) -> None:
+    """Make a customer table and run on it."""
+    from scalable_hc.pipeline.demo import demo
+
+    _work(demo, as_json, output)
+
+
+def _overrides(sets: list[str] | None) -> dict[str, Any]:
+    from scalable_hc.config.load import parse_assignments
+
+    return parse_assignments(sets or [])
+
+
+def _work(command: Callable[..., Any], as_json: bool, *arguments: Any, **options: Any) -> None:
+    from scalable_hc import terminal
+
+    # The imports are done. Sweeping their objects again and again would cost a tenth of a second.
+    gc.freeze()
+    gc.enable()
+    try:
+        with terminal.showing_progress() as progress:
+            result = command(*arguments, progress=progress, **options)
+    except HeldBack as held:
+        terminal.print_result(held.run, as_json)
+        raise
+    terminal.print_result(result, as_json)
+
+
+def main() -> None:
+    # Dask owns the threads; idle BLAS threads would only spin beside them.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    gc.disable()
+    try:
+        app(prog_name="scalable-hc")
+    except ScalableHCError as error:
+        lead = {HeldBack: "Held back", TryAgain: "Try again later"}.get(type(error), "Error")
+        print(f"{lead}: {error}", file=sys.stderr)
+        sys.exit(error.exit_code)
+    finally:
+        gc.freeze()  # The process is ending, so its last sweep would be wasted.

@@ -1,0 +1,128 @@
+"""Builds a `Config` from a file or a mapping and overrides, and explains what is wrong."""
+
+import contextlib
+import os
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from pydantic import ValidationError
+
+from scalable_hc import limits
+from scalable_hc.config import values, yaml_text
+from scalable_hc.config.settings import SECTIONS, Config
+from scalable_hc.config.yaml_text import Key
+from scalable_hc.errors import ConfigError, did_you_mean
+
+ConfigSource = str | os.PathLike[str] | Mapping[str, Any] | Config | None
+Overrides = Mapping[str, Any]
+
+_PATH_KEYS = (("input", "path"), ("output", "path"), ("output", "export"))
+_SHORTCUTS = {"input.path": "--input", "output.path": "--output"}
+_RIVALS = {"cut.k": "height", "cut.height": "k"}
+_MOST_PROBLEMS = 5
+
+
+def load_config(source: ConfigSource, overrides: Overrides | None = None) -> Config:
+    """Return the settings of a YAML file or a mapping, with dotted `overrides` applied."""
+    places: dict[Key, str] = {}
+    if isinstance(source, Config):
+        source = source.model_dump(exclude_unset=True)
+    if source is None or isinstance(source, Mapping):
+        raw = _copied(source or {})
+    else:
+        raw, places = _read_file(os.path.expanduser(source))
+    overrides = overrides or {}
+    for dotted, value in overrides.items():
+        places.pop(tuple(dotted.split(".")), None)
+        _override(raw, dotted, _copied(value))
+        if value is not None and dotted in _RIVALS and f"cut.{_RIVALS[dotted]}" not in overrides:
+            raw["cut"].pop(_RIVALS[dotted], None)
+    try:
+        return Config.model_validate(dict.fromkeys(SECTIONS) | raw)
+    except ValidationError as error:
+        # An unknown key often explains a missing one, so it comes first.
+        problems = sorted(error.errors(), key=lambda problem: problem["type"] == "missing")
+        lines = [_explain(problem, places) for problem in problems[:_MOST_PROBLEMS]]
+        raise ConfigError("\n".join(lines)) from None
+
+
+def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
+    """Return the overrides that `--set key=value` options stand for."""
+    overrides = {}
+    for assignment in assignments:
+        dotted, equals, value = assignment.partition("=")
+        if not equals:
+            raise ConfigError(f"--set {dotted}: write key=value, as in --set tree.linkage=ward.")
+        overrides[dotted.strip()] = yaml_text.parse(value, f"--set {dotted}").value
+    return overrides
+
+
+def check_overrides(overrides: Overrides | None, allowed: tuple[str, ...], command: str) -> None:
+    for dotted in overrides or {}:
+        if dotted not in allowed:
+            raise ConfigError(f"{command} cannot set {dotted!r}. {did_you_mean(dotted, allowed)}")
+
+
+def _copied(value: Any) -> Any:
+    return {k: _copied(v) for k, v in value.items()} if isinstance(value, Mapping) else value
+
+
+def _read_file(path: str) -> tuple[dict[str, Any], dict[Key, str]]:
+    try:
+        with open(path, "rb") as file:
+            source = file.read(limits.CONFIG_BYTES + 1)
+    except OSError as error:
+        hint = " To name a table, use --input." if os.path.isdir(path) else ""
+        raise ConfigError(f"Cannot read the config {path}: {error.strerror}.{hint}") from None
+    if source.startswith(b"PAR1"):
+        raise ConfigError(f"{path} is a table, not a config. Name it with --input.")
+    raw, lines = yaml_text.parse(source, path)
+    if not isinstance(raw, dict | None):
+        raise ConfigError(f"{path} must hold sections such as input: and output:.")
+    raw = _copied(raw or {})
+    for section, key in _PATH_KEYS:
+        # Whatever is wrong here is reported by validation, with its line.
+        with contextlib.suppress(KeyError, TypeError, ValueError):
+            raw[section][key] = _anchored(raw[section][key], os.path.dirname(path))
+    return raw, {key: f"{path}, line {line}: " for key, line in lines.items()}
+
+
+def _anchored(value: Any, folder: str) -> Any:
+    if isinstance(value, list):
+        return [values.path(item, folder) for item in value]
+    return values.path(value, folder)
+
+
+def _override(raw: dict[str, Any], dotted: str, value: Any) -> None:
+    # A third part is a column's name, which may itself hold dots.
+    *parents, last = dotted.split(".", 2)
+    for name in parents:
+        if not isinstance(raw.get(name), dict):
+            raw[name] = {}
+        raw = raw[name]
+    raw[last] = value
+
+
+def _explain(problem: Mapping[str, Any], places: dict[Key, str]) -> str:
+    key = tuple(map(str, problem["loc"]))[:2]
+    dotted, place = ".".join(key), places.get(key, "")
+    match problem["type"]:
+        case "extra_forbidden" | "invalid_key":
+            return f"{place}Unknown key {dotted!r}. {_nearest_key(key)}"
+        case "missing":
+            return f"{dotted} is required. Set it in the config, or with {_SHORTCUTS[dotted]}."
+        case "model_type":
+            keys = ", ".join(SECTIONS[dotted].model_fields)
+            return f"{place}{dotted} is a section. Under it, indented, go: {keys}."
+    cause = problem["msg"].removeprefix("Value error, ")
+    return f"{place}{dotted}: {cause}" if dotted else cause
+
+
+def _nearest_key(key: Key) -> str:
+    everywhere = [f"{name}.{k}" for name, section in SECTIONS.items() for k in section.model_fields]
+    misplaced = [dotted for dotted in [*everywhere, "seed"] if dotted.split(".")[-1] == key[-1]]
+    if len(misplaced) == 1 or ".".join(key) in everywhere:
+        *parents, last = (misplaced or [".".join(key)])[0].split(".")
+        home = f"indented under {parents[0]}:" if parents else "at the top level."
+        return f"Did you mean {'.'.join([*parents, last])!r}? It goes {home}"
+    return did_you_mean(key[-1], (SECTIONS[key[0]] if len(key) > 1 else Config).model_fields)

@@ -1,0 +1,1 @@
+"""Which columns are features, and the encoder from Arrow columns to numeric blocks."""

@@ -1,0 +1,191 @@
+"""The encoder: Arrow columns in, a float64 block of features out."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple, Self, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+
+from scalable_hc.arrays import texts, to_numpy
+from scalable_hc.errors import InputError, did_you_mean
+from scalable_hc.features.kernels import MISSING, WILD, RawColumns, scale_columns, sum_columns
+from scalable_hc.features.scaling import Scaling
+from scalable_hc.micro.unit_rows import normalise
+from scalable_hc.tables.schema import Kind, kind_of
+from scalable_hc.tables.values import standardised, text_codes, vector_block, vector_size
+
+Rows: TypeAlias = pa.RecordBatch | pa.Table
+
+
+@dataclass(frozen=True)
+class Encoding:
+    """How one column is used.
+
+    As a feature, a number gives one scaled value, a text one per category and a vector one per
+    component. In profiles, a number stands for itself and a vector for its length.
+    """
+
+    name: str
+    kind: Kind
+    transform: str = ""
+    scalings: tuple[Scaling, ...] = ()  # none for a column that is only profiled
+    categories: tuple[str, ...] = ()
+    profile: Scaling | None = None  # for the profiled number, where it is not a feature itself
+
+    @cached_property
+    def _categories(self) -> pa.Array:
+        return texts(self.categories).cast(pa.large_string())
+
+    def can_read(self, sample: pa.Table) -> bool:
+        """Return whether a standardised sample has this column, of the same kind and size."""
+        if self.name not in sample.column_names or kind_of(sample[self.name].type) != self.kind:
+            return False
+        return self.kind != "vector" or vector_size(sample[self.name]) in (0, len(self.scalings))
+
+    def codes(self, rows: Rows) -> np.ndarray:
+        return text_codes(rows[self.name], self.name, self._categories)
+
+    def raw(self, rows: Rows) -> list[np.ndarray]:
+        """Return the unscaled values for `scalings`, then those for `profile`. Null is NaN."""
+        if self.kind == "text":
+            codes = self.codes(rows)
+            absent = np.where(codes < 0, np.nan, 0)
+            return [absent + (codes == code) for code in range(len(self.scalings))]
+        values = rows[self.name]
+        if self.kind == "number":
+            if values.type != pa.float64():
+                values = standardised(values, self.name, "number")
+            return [to_numpy(values, np.float64, np.nan)]
+        vectors = standardised(values, self.name, "vector")
+        block = vector_block(vectors, self.name, len(self.scalings))
+        return [*block, vector_lengths(block, self.scalings)]
+
+    def to_json(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self.__dataclass_fields__}
+
+    @classmethod
+    def from_json(cls, saved: dict[str, Any]) -> Self:
+        scalings = tuple(Scaling(*scaling) for scaling in saved["scalings"])
+        profile = saved["profile"] and Scaling(*saved["profile"])
+        categories = tuple(saved["categories"])
+        return cls(saved["name"], saved["kind"], saved["transform"], scalings, categories, profile)
+
+
+def vector_lengths(block: np.ndarray, scalings: tuple[Scaling, ...]) -> np.ndarray:
+    """Return each row's length; NaN where a component is missing or wild."""
+    low, high = np.array(scalings).T[:2, :, None]
+    usable = np.where((block >= low) & (block <= high), block, np.nan)
+    return np.sqrt(np.einsum("ij,ij->j", usable, usable))
+
+
+@dataclass
+class Tally:
+    """What encoding met: missing, wild and capped values by feature, and odd rows."""
+
+    counts: np.ndarray  # int64 (features, 3)
+    blank_rows: int = 0
+
+    def merge(self, other: Self) -> None:
+        self.counts += other.counts
+        self.blank_rows += other.blank_rows
+
+
+class Encoded(NamedTuple):
+    block: np.ndarray
+    numbers: dict[str, np.ndarray]  # by feature column, the raw values for its profile
+    tally: Tally
+    zero_rows: np.ndarray  # under cosine, the rows that have no direction
+
+
+@dataclass(frozen=True)
+class Encoder:
+    columns: tuple[Encoding, ...]
+    unit_rows: bool = False
+    missing: str = "median"
+
+    @cached_property
+    def features(self) -> list[Encoding]:
+        return [column for column in self.columns if column.scalings]
+
+    @cached_property
+    def spans(self) -> dict[str, slice]:
+        """Return where each feature column's values lie in a block."""
+        ends = np.cumsum([0, *(len(column.scalings) for column in self.features)]).tolist()
+        return {column.name: slice(*ends[n : n + 2]) for n, column in enumerate(self.features)}
+
+    @cached_property
+    def width(self) -> int:
+        return sum(len(column.scalings) for column in self.columns)
+
+    @cached_property
+    def numbers(self) -> list[Encoding]:
+        """Return the columns that are profiled as a number."""
+        return [column for column in self.columns if column.kind != "text"]
+
+    @cached_property
+    def _scalings(self) -> np.ndarray:
+        return np.array([scaling for column in self.columns for scaling in column.scalings])
+
+    @cached_property
+    def number_scalings(self) -> np.ndarray:
+        scalings = [column.profile or column.scalings[0] for column in self.numbers]
+        return np.array(scalings).reshape(-1, len(Scaling._fields))
+
+    def check_present(self, names: Any, where: str) -> None:
+        for column in self.features:
+            if column.name not in names:
+                raise InputError(
+                    f"The model needs the column {column.name!r}, which {where} lacks. "
+                    f"{did_you_mean(column.name, names)}"
+                )
+
+    def encode(
+        self, rows: Rows, where: str = "the input", room: np.ndarray | None = None
+    ) -> Encoded:
+        """Encode the rows, into the flat array `room` if one is lent and large enough."""
+        arrays, numbers = [], {}
+        for column in self.features:
+            values = column.raw(rows)
+            arrays += values[: len(column.scalings)]
+            numbers[column.name] = values[-1]
+        raw, size = RawColumns(arrays), self.width * rows.num_rows
+        room = np.empty(size) if room is None or len(room) < size else room
+        block = room[:size].reshape(self.width, rows.num_rows)
+        counts, blank = np.zeros((self.width, 3), np.int64), np.ones(rows.num_rows, bool)
+        scale_columns(raw.addresses, self._scalings, block, counts, blank)
+        if self.missing == "error":
+            self._refuse_missing(counts, where)
+        zero_rows = normalise(block) if self.unit_rows else np.empty(0, np.int64)
+        return Encoded(block, numbers, Tally(counts, int(np.count_nonzero(blank))), zero_rows)
+
+    def _refuse_missing(self, counts: np.ndarray, where: str) -> None:
+        for name, span in self.spans.items():
+            for count, what in ((MISSING, "null, NaN or infinite"), (WILD, "wild")):
+                if counts[span, count].any():
+                    raise InputError(
+                        f"Column {name!r} has {what} values in {where}, and features.missing is "
+                        "error. Mend them, filter them out, or set features.missing: median."
+                    )
+
+    def profiled(self, rows: Rows, known: dict[str, np.ndarray] | None = None) -> list[np.ndarray]:
+        """Return the raw values of `numbers`, reusing those that `encode` already made."""
+        known = known or {}
+        return [known[c.name] if c.name in known else c.raw(rows)[-1] for c in self.numbers]
+
+    def add_sums(
+        self, values: list[np.ndarray], centres: np.ndarray, weights: np.ndarray, sums: np.ndarray
+    ) -> None:
+        """Add `profiled` values to `sums` (numbers, centres, 4)."""
+        if values:
+            raw = RawColumns(values)
+            sum_columns(raw.addresses, self.number_scalings, centres, weights, sums)
+
+    def to_json(self) -> dict[str, Any]:
+        columns = [column.to_json() for column in self.columns]
+        return {"columns": columns, "unit_rows": self.unit_rows, "missing": self.missing}
+
+    @classmethod
+    def from_json(cls, saved: dict[str, Any]) -> Self:
+        columns = tuple(map(Encoding.from_json, saved["columns"]))
+        return cls(columns, saved["unit_rows"], saved["missing"])

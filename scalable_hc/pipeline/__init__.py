@@ -1,0 +1,1 @@
+"""The commands, and the passes over a table that they share."""

@@ -1,0 +1,88 @@
+"use strict";
+// Users' text enters the page only through text nodes, never as markup.
+const DATA = JSON.parse(document.getElementById("data").textContent);
+const N_BRANCHES = DATA.tree.length + 1;
+const ROOT = 2 * N_BRANCHES - 2;
+const UNCUT = "#8a929c";
+const MISSING = "\u2013";
+
+const byId = (id) => document.getElementById(id);
+const mergeOf = (node) => DATA.tree[node - N_BRANCHES];
+const profileOf = (node) => DATA.profiled.indexOf(node);
+
+function filled(element, attributes, children) {
+  for (const [name, value] of Object.entries(attributes)) element.setAttribute(name, value);
+  element.append(...children.flat());
+  return element;
+}
+const html = (tag, attributes, ...children) => filled(document.createElement(tag), attributes, children);
+const svg = (tag, attributes, ...children) =>
+  filled(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
+
+function segmentsAt(k) {
+  const cut = DATA.cuts[k];
+  const segments = cut.nodes.map((node, at) => ({
+    node,
+    id: cut.ids[at],
+    colour: cut.colours[at],
+    stability: cut.stability && cut.stability[at],
+    rows: DATA.rows[node],
+    share: DATA.shares[node],
+    profile: profileOf(node),
+    description: DATA.descriptions[profileOf(node)],
+  }));
+  return segments.sort((a, b) => a.id - b.id);
+}
+
+// Each node's segment; undefined above the cut.
+function segmentOfNode(segments) {
+  const owner = new Array(ROOT + 1);
+  for (const segment of segments) owner[segment.node] = segment;
+  for (let node = ROOT; node >= N_BRANCHES; node--) {
+    if (owner[node]) owner[mergeOf(node)[0]] = owner[mergeOf(node)[1]] = owner[node];
+  }
+  return owner;
+}
+
+const chip = (segment) =>
+  html("span", { class: "chip" }, html("i", { style: `background:${segment.colour}` }), String(segment.id));
+
+function percent(share, digits = 1) {
+  if (share === null) return MISSING;
+  const least = 10 ** -digits;
+  return share > 0 && share * 100 < least / 2 ? `<${least}%` : `${(share * 100).toFixed(digits)}%`;
+}
+
+const FORMATS = Array.from({ length: 13 }, (_, n) => new Intl.NumberFormat("en", { maximumFractionDigits: n }));
+
+// Three digits, or as many more as it takes to tell apart values that differ by `spread`.
+function amount(value, spread = Infinity) {
+  if (value === null) return MISSING;
+  const size = Math.abs(value);
+  if (size === 0 || (Number.isFinite(spread) && size < spread * 1e-9)) return "0";
+  if (size >= 1e13 || size < 1e-5) return value.toExponential(2);
+  const decimals = 2 - Math.floor(Math.log10(Math.min(size, 10 * (spread || size))));
+  return FORMATS[Math.max(0, Math.min(12, decimals))].format(value);
+}
+
+const COMPACT = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
+const tickLabel = (value, step) =>
+  Math.abs(value) >= 1e4 && Math.abs(value) < Math.min(1e15, 100 * step) ? COMPACT.format(value) : amount(value, step / 10);
+
+function niceTicks(low, high, count) {
+  const rough = (high - low || 1) / count;
+  const power = 10 ** Math.floor(Math.log10(rough));
+  const step = power * [1, 2, 5, 10].find((factor) => power * factor >= rough);
+  const first = Math.ceil(low / step - 1e-9);
+  const length = Math.min(20, Math.floor(high / step + 1e-9) - first + 1);
+  return Array.from({ length }, (_, n) => ({ value: (first + n) * step, label: tickLabel((first + n) * step, step) }));
+}
+
+const linear = (low, high, from, to) => (value) => from + ((value - low) / (high - low || 1)) * (to - from);
+
+function fitted(text, width) {
+  const characters = Array.from(text);
+  let used = 0;
+  const cutAt = characters.findIndex((c) => (used += c > "\u2e80" ? 13.5 : c === c.toLowerCase() ? 6.9 : 8.9) > width);
+  return cutAt < 0 ? text : `${characters.slice(0, Math.max(0, cutAt - 1)).join("")}\u2026`;
+}

@@ -1,0 +1,126 @@
+const SCORES = [
+  ["height", "Merge height", "What it would cost to have one segment fewer. Look for the last high point before a drop.", amount],
+  ["silhouette", "Silhouette", "How well apart the segments are, up to 1. Higher is better.", (v) => v.toFixed(2)],
+  ["variance_explained", "Variance explained", "It always rises with more segments. Look for where it levels off.", (v) => percent(v, 0)],
+];
+
+function drawScores(k, chooseK) {
+  const panels = SCORES.map(([key, title, advice, format]) => {
+    const value = DATA.cuts[k][key];
+    const heading = html("h3", { id: `score-${key}` }, value === null ? title : `${title}: ${format(value)}`);
+    return html("div", {}, heading, html("div", {}), html("p", { class: "quiet" }, advice));
+  });
+  byId("scores").replaceChildren(...panels);
+  SCORES.forEach(([key], at) => {
+    const points = Object.values(DATA.cuts).filter((cut) => cut[key] !== null).map((cut) => [cut.k, cut[key]]);
+    const holder = panels[at].children[1];
+    if (points.length) holder.append(scoreChart(points, k, holder.clientWidth, key === "variance_explained", chooseK));
+  });
+}
+
+function scoreChart(points, k, width, isShare, chooseK) {
+  const [first, last] = [points[0][0], points.at(-1)[0]];
+  const values = points.map(([, value]) => value);
+  const [low, high] = [Math.min(0, ...values), isShare ? 1 : Math.max(0, ...values)];
+  const x = linear(first, last, 52, width - 12);
+  const y = linear(low, high, 132, 20);
+  const parts = niceTicks(low, high, 4).flatMap(({ value, label }) => [
+    svg("line", { x1: 46, x2: width, y1: y(value), y2: y(value), class: "grid" }),
+    svg("text", { x: 42, y: y(value) + 4, "text-anchor": "end" }, isShare ? percent(value, 0) : label),
+  ]);
+  for (const { value } of niceTicks(first, last, 6)) {
+    if (Number.isInteger(value)) parts.push(svg("text", { x: x(value), y: 149, "text-anchor": "middle" }, String(value)));
+  }
+  parts.push(svg("text", { x: (width + 40) / 2, y: 165, "text-anchor": "middle" }, "segments"));
+  if (DATA.suggested >= first && DATA.suggested <= last) {
+    const at = x(DATA.suggested);
+    parts.push(svg("line", { x1: at, x2: at, y1: 15, y2: 134, stroke: UNCUT, "stroke-dasharray": "2 3" }));
+    parts.push(svg("text", { x: Math.min(at, width - 34), y: 11, "text-anchor": "middle" }, "suggested"));
+  }
+  const line = points.map(([at, value]) => `${x(at)},${y(value)}`).join(" ");
+  parts.push(svg("polyline", { points: line, fill: "none", stroke: "#56606b", "stroke-width": 1.5 }));
+  for (const [at, value] of points) {
+    parts.push(svg("circle", { cx: x(at), cy: y(value), r: at === k ? 5.5 : 2, fill: at === k ? "#1d232a" : "#56606b" }));
+  }
+  const chart = svg("svg", { width, height: 170 }, parts);
+  chart.addEventListener("click", (event) => {
+    const position = event.clientX - chart.getBoundingClientRect().left;
+    chooseK(Math.round(linear(52, width - 12, first, last)(position)));
+  });
+  return chart;
+}
+
+// A few far rows must not squeeze the rest into a corner, so they are drawn at the edge.
+function mapAxis({ values, knee }, from, to) {
+  const warp = knee ? (value) => Math.asinh(value / knee) : (value) => value;
+  const sorted = Float64Array.from(values).sort();
+  const tail = Math.floor(sorted.length / 200);
+  const margin = (warp(sorted.at(-1 - tail)) - warp(sorted[tail])) / 2 || Infinity;
+  const low = Math.max(warp(sorted[0]), warp(sorted[tail]) - margin);
+  const high = Math.min(warp(sorted.at(-1)), warp(sorted.at(-1 - tail)) + margin);
+  const scale = linear(low, high, from, to);
+  const powers = Array.from({ length: 12 }, (_, n) => 10 ** (Math.round(Math.log10(knee)) + n));
+  const ticks = knee
+    ? [0, ...powers, ...powers.map((p) => -p)].map((value) => ({ value, label: tickLabel(value, Math.abs(value)) }))
+    : niceTicks(low, high, Math.max(3, Math.abs(to - from) / 90));
+  return {
+    place: (value) => scale(Math.max(low, Math.min(high, warp(value)))),
+    ticks: ticks.filter(({ value }) => warp(value) >= low && warp(value) <= high),
+  };
+}
+
+const medianOf = (values) => Float64Array.from(values).sort()[values.length >> 1];
+
+function drawMap(segments) {
+  const [across, up] = DATA.map.axes;
+  const width = byId("map").clientWidth;
+  const height = up.title ? Math.max(340, Math.min(560, width * 0.6)) : 260;
+  const left = up.title ? 72 : 16;
+  const x = mapAxis(across, left + 8, width - 20);
+  const y = mapAxis(up, height - 52, 16);
+  const parts = x.ticks.flatMap(({ value, label }) => [
+    svg("line", { x1: x.place(value), x2: x.place(value), y1: 4, y2: height - 42, class: "grid" }),
+    svg("text", { x: x.place(value), y: height - 27, "text-anchor": "middle" }, label),
+  ]);
+  for (const { value, label } of up.title ? y.ticks : []) {
+    parts.push(svg("line", { x1: left, x2: width, y1: y.place(value), y2: y.place(value), class: "grid" }));
+    parts.push(svg("text", { x: left - 5, y: y.place(value) + 4, "text-anchor": "end" }, label));
+  }
+  const title = { class: "plain", "text-anchor": "middle" };
+  parts.push(svg("text", { ...title, x: width / 2, y: height - 6 }, fitted(across.title, width)));
+  parts.push(svg("text", { ...title, transform: `translate(13 ${height / 2}) rotate(-90)` }, fitted(up.title, height)));
+
+  const owner = segmentOfNode(segments);
+  const dots = new Map(segments.map((segment) => [segment, []]));
+  DATA.map.branches.forEach((branch, row) => dots.get(owner[branch]).push([x.place(across.values[row]), y.place(up.values[row])]));
+  const clouds = new Map();
+  const labels = [];
+  const taken = [];
+  for (const [segment, points] of [...dots].sort((a, b) => b[1].length - a[1].length)) {
+    if (!points.length) continue;
+    const d = points.map(([px, py]) => `M${px.toFixed(1)},${py.toFixed(1)}h0`).join("");
+    const size = DATA.map.branches.length < 200 ? 9 : width > 640 ? 5 : 3.5;
+    clouds.set(segment, svg("path", { d, stroke: segment.colour, "stroke-width": size, "stroke-linecap": "round", opacity: 0.75 }));
+    const [cx, cy] = clearSpot([0, 1].map((side) => medianOf(points.map((point) => point[side]))), taken);
+    const label = svg("g", { class: "segment", cursor: "default" },
+      svg("title", {}, `Segment ${segment.id}, ${percent(segment.share)}: ${segment.description}`),
+      svg("circle", { cx, cy, r: 11.5, fill: "#fff", stroke: segment.colour, "stroke-width": 2.5 }),
+      svg("text", { x: cx, y: cy + 4.5, class: "strong", "text-anchor": "middle" }, String(segment.id)));
+    const fade = (others) => clouds.forEach((cloud, s) => cloud.setAttribute("opacity", s === segment ? 0.75 : others));
+    label.addEventListener("pointerenter", () => fade(0.07));
+    label.addEventListener("pointerleave", () => fade(0.75));
+    labels.push(label);
+  }
+  const frame = { width, height, role: "img", "aria-label": "Sampled rows, coloured by segment" };
+  byId("map").replaceChildren(svg("svg", frame, parts, [...clouds.values()], labels));
+}
+
+// Spirals outwards to the first spot where a label hides no other.
+function clearSpot([x, y], taken) {
+  let spot = [x, y];
+  for (let step = 1; step < 80 && taken.some(([tx, ty]) => Math.hypot(tx - spot[0], ty - spot[1]) < 24); step++) {
+    spot = [x + 6 * Math.sqrt(step) * Math.cos(2.4 * step), y + 6 * Math.sqrt(step) * Math.sin(2.4 * step)];
+  }
+  taken.push(spot);
+  return spot;
+}

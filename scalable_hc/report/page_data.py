@@ -1,0 +1,134 @@
+"""The numbers behind the page's figures, for every cut that the slider offers.
+
+They come from the code that `cut` runs, so the page agrees with it. The page only draws.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from scalable_hc.model import Level
+from scalable_hc.report import projection
+from scalable_hc.report.colours import colours_of
+from scalable_hc.segments.crown import DRAWN_BRANCHES
+from scalable_hc.segments.describe import shortened
+from scalable_hc.segments.matching import matched_level, overlap
+from scalable_hc.segments.overview import Overview
+from scalable_hc.tree import cut
+
+# These keep the page under 2 MB for any table.
+_MOST_CELLS = 25_000
+_MOST_TEXT_COLUMNS = 30
+_MOST_VALUES = 12
+
+
+def page_data(overview: Overview, summary: dict[str, Any]) -> dict[str, Any]:
+    """Nodes are numbered as in `tree`, a linkage matrix over the branches that can be drawn."""
+    crown = overview.crown
+    n_drawn = min(DRAWN_BRANCHES, crown.n_branches)
+    tree = cut.top(crown.matrix, n_drawn)
+    in_crown = np.append(crown.nodes(n_drawn), np.arange(crown.root - n_drawn + 2, crown.root + 1))
+    # Every node of a slider's cut, and the root.
+    shown = np.union1d(tree[n_drawn - crown.slider_k[-1] :, :2], len(in_crown) - 1).astype(int)
+    nodes = in_crown[shown]
+    view = projection.of_evidence(overview.evidence)
+    leaves = overview.evidence.sample_leaves[: len(view.x.values)]
+    return {
+        "k": min(summary["k"], crown.slider_k[-1]),
+        "levels": list(overview.segments),
+        "suggested": overview.suggestion.k,
+        "tree": [[int(a), int(b), _short(height)] for a, b, height, _ in tree],
+        "shares": crown.shares[in_crown].tolist(),
+        "rows": crown.rows[in_crown].tolist(),
+        "cuts": _cuts(overview, tree, summary["next_id"]),
+        "profiled": shown.tolist(),
+        "descriptions": [overview.description(node) for node in nodes],
+        "numbers": _numbers(overview, nodes),
+        "texts": _texts(overview, nodes),
+        "map": {
+            "axes": [
+                {
+                    "title": shortened(axis.title, 90),
+                    "values": _short(axis.values),
+                    "knee": axis.knee,
+                }
+                for axis in view
+            ],
+            "branches": crown.segment_of_branch(n_drawn)[crown.branch_of_leaf[leaves]].tolist(),
+        },
+    }
+
+
+def _cuts(overview: Overview, tree: np.ndarray, unused_id: int) -> dict[int, dict[str, Any]]:
+    crown, levels = overview.crown, overview.model.levels
+    weights = crown.weights[: crown.n_branches].clip(1e-300)
+    settled = colours_of(levels[0].ids)
+
+    def shared(k: int, before: int) -> np.ndarray:
+        sides = crown.segment_of_branch(k), crown.segment_of_branch(before)
+        return overlap(*sides, weights, (k, before))
+
+    cuts = {}
+    for k in crown.slider_k:
+        by_size = Level(cut.largest_first(crown.weights[crown.nodes(k)]))
+        ids = matched_level(by_size, levels, shared, unused_id).ids.tolist()
+        colours = colours_of(ids, settled)
+        cuts[k] = overview.scores[k] | {
+            "nodes": cut.nodes_at(tree, k).tolist(),
+            "ids": ids,
+            "colours": [colours[segment] for segment in ids],
+            "stability": _short(overview.stability[k]) if k in overview.stability else None,
+        }
+    return cuts
+
+
+def _numbers(overview: Overview, nodes: np.ndarray) -> list[dict[str, Any]]:
+    encoder, profiles, root = overview.evidence.encoder, overview.profiles, overview.crown.root
+    telling = overview.telling_numbers(overview.model.levels[0].k)
+    columns = []
+    for name, at in list(telling.items())[: _MOST_CELLS // len(nodes)]:
+        column, means = encoder.numbers[at], profiles.means[:, at]
+        spread = profiles.deviations[root, at]
+        if column.kind == "number" and column.scalings and column.scalings[0].knee:
+            contrasts = profiles.contrasts[nodes, encoder.spans[name].start]
+        else:
+            contrasts = (means[nodes] - means[root]) / (spread or np.inf)
+        columns.append(
+            {
+                "name": shortened(name, 200) + " (length)" * (column.kind == "vector"),
+                "feature": bool(column.scalings),
+                "spread": _short(spread),
+                "means": _short(means[nodes]),
+                "medians": _short(profiles.medians[nodes, at]),
+                "contrasts": _short(contrasts.round(2)),
+            }
+        )
+    return columns
+
+
+def _texts(overview: Overview, nodes: np.ndarray) -> list[dict[str, Any]]:
+    """Return the text columns, those whose values differ most between the segments first."""
+    crown, shares = overview.crown, overview.profiles.text_shares
+    segments = crown.nodes(overview.model.levels[0].k)
+
+    def sameness(name: str) -> float:
+        gaps = np.nan_to_num(np.abs(shares[name][segments] - shares[name][crown.root]))
+        return -float(crown.shares[segments] @ gaps.sum(axis=1))
+
+    columns = {column.name: column for column in overview.evidence.encoder.columns}
+    texts = []
+    for name in sorted(shares, key=sameness)[:_MOST_TEXT_COLUMNS]:
+        values, found = columns[name].categories[:_MOST_VALUES], shares[name][nodes]
+        rest = {"other values": found[:, len(values) : -1].sum(axis=1), "missing": found[:, -1]}
+        rows = [(shortened(value), False, found[:, at]) for at, value in enumerate(values)]
+        rows += [(label, True, share) for label, share in rest.items() if share[-1] > 0]
+        values_out = [{"value": v, "rest": r, "shares": _short(s.round(3))} for v, r, s in rows]
+        texts.append({"name": shortened(name, 200), "values": values_out})
+    return texts
+
+
+def _short(values: Any) -> Any:
+    """Return numbers at eight digits, with None for NaN."""
+    if np.ndim(values):
+        return [None if value != value else float(f"{value:.8g}") for value in values.tolist()]
+    return _short(np.array([values]))[0]

@@ -1,0 +1,64 @@
+"""Where sampled rows lie on the map: the two main components, or the only two features."""
+
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from scalable_hc.segments.evidence import Evidence
+
+MAP_ROWS = 2_500
+_POWER_STEPS = 8
+
+
+class Axis(NamedTuple):
+    title: str
+    values: np.ndarray
+    knee: float = 0.0  # if not 0, values are skewed and best drawn as asinh(value / knee)
+
+
+class View(NamedTuple):
+    x: Axis
+    y: Axis
+
+
+def of_evidence(evidence: "Evidence") -> View:
+    """Return the view of the first rows of the kept sample."""
+    encoder = evidence.encoder
+    if encoder.width > 2 or any(column.kind != "number" for column in encoder.features):
+        return of_block(evidence.block[:, :MAP_ROWS], [c.name for c in encoder.features], False)
+    axes = []
+    for column in encoder.features:
+        values, scaling = column.raw(evidence.sample.slice(0, MAP_ROWS))[0], column.scalings[0]
+        present = (values >= scaling.low) & (values <= scaling.high)
+        axes.append(Axis(column.name, np.where(present, values, scaling.median), scaling.knee))
+    return _of_axes(axes)
+
+
+def of_block(block: np.ndarray, names: list[str], as_they_are: bool = True) -> View:
+    if len(block) == 1 or (len(block) == 2 and as_they_are):
+        return _of_axes([Axis(name, values) for name, values in zip(names, block, strict=True)])
+    centred = block - block.mean(axis=1, keepdims=True)
+    # Subspace iteration: a full decomposition would be slow for thousands of features.
+    basis = np.random.default_rng(0).normal(size=(len(block), min(len(block), 10)))
+    for _ in range(_POWER_STEPS):
+        basis = np.linalg.qr(centred @ (centred.T @ basis))[0]
+    reduced = basis.T @ centred
+    variances, turns = np.linalg.eigh(reduced @ reduced.T)
+    axes = []
+    for number, at in enumerate((-1, -2), 1):
+        loadings = basis @ turns[:, at]
+        loadings *= np.sign(loadings[np.abs(loadings).argmax()]) or 1
+        share = max(variances[at], 0) / ((centred**2).sum() or 1)
+        title = f"Component {number}: {share:.0%} of variance"
+        if len(names) == len(block):
+            title += f", led by {names[loadings.argmax()]}"
+        axes.append(Axis(title, loadings @ centred))
+    return View(*axes)
+
+
+def _of_axes(axes: list[Axis]) -> View:
+    if len(axes) == 2:
+        return View(*axes)
+    spread = np.random.default_rng(0).random(len(axes[0].values))
+    return View(axes[0], Axis("", spread))

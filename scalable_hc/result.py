@@ -1,0 +1,83 @@
+"""What users get back: a `Run`, from a command or from `load`."""
+
+import os
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from scalable_hc.config import values
+from scalable_hc.errors import ConfigError
+from scalable_hc.store.folders import Store
+
+if TYPE_CHECKING:
+    from scalable_hc.model import Model
+    from scalable_hc.store.saved_model import Saved
+
+Path = str | os.PathLike[str]
+
+
+class Run:
+    """One finished run of a store. `summary` is the content of its summary.json."""
+
+    def __init__(self, store: Store, summary: dict[str, Any]) -> None:
+        self.store, self.summary = store, summary
+        self.run_id: str = summary["run_id"]
+        self.status: str = summary["status"]
+        self.path = store.folder(self.run_id)
+        self.labels_path: str = summary["labels_path"]
+        self.report_path: str = summary["report_path"]
+
+    def __repr__(self) -> str:
+        return f"<Run {self.run_id}: {self.status}, k={self.summary['k']}>"
+
+    @cached_property
+    def saved(self) -> "Saved":
+        from scalable_hc.store.saved_model import load_model
+
+        return load_model(f"{self.path}/model")
+
+    @property
+    def model(self) -> "Model":
+        return self.saved.model
+
+    def plot_dendrogram(
+        self, ax: Any = None, *, leaves: int | None = 40, level: int | None = None
+    ) -> Any:
+        """Draw the top of the tree: at most `leaves` branches, or `level` splits deep."""
+        from scalable_hc.report import plots
+
+        model = self.model
+        matrix, weights = model.linkage_matrix, model.leaves.weights
+        return plots.plot_dendrogram(matrix, weights, model.segments_at(), ax, leaves, level)
+
+    def plot_segments(self, ax: Any = None) -> Any:
+        """Draw a sample of rows on the two main components, or on the only two features."""
+        from scalable_hc.report import plots, projection
+
+        evidence, segments = self.saved.evidence, self.model.segments_at()
+        view = projection.of_evidence(evidence)
+        labels = segments[evidence.sample_leaves[: len(view.x.values)]]
+        return plots.plot_segments(view, labels, self.model.levels[0].ids, ax)
+
+
+def store_at(path: Path) -> Store:
+    try:
+        return Store(values.path(path))
+    except ValueError as error:
+        raise ConfigError(f"The store's path: {error}") from None
+
+
+def load(store: Path, run_id: str | None = None) -> Run:
+    """Return the published run of a store, or the run with this id."""
+    opened = store_at(store)
+    run = Run(opened, opened.summary(opened.resolve(run_id)))
+    run.saved  # noqa: B018 - a damaged or newer model should fail here, not at its first use
+    return run
+
+
+def runs(store: Path) -> list[dict[str, Any]]:
+    """Return the summaries of a store's runs, oldest first, each saying if it is `current`."""
+    opened = store_at(store)
+    if not (summaries := list(opened.summaries())):
+        opened.resolve(None)
+    current = opened.current()
+    return [summary | {"current": summary["run_id"] == current} for summary in reversed(summaries)]

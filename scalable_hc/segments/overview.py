@@ -1,0 +1,75 @@
+"""Everything known about a model's segments, worked out once for the store and the report."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from scalable_hc.model import Level, Model
+from scalable_hc.segments.crown import Crown
+from scalable_hc.segments.describe import describe
+from scalable_hc.segments.evidence import Evidence
+from scalable_hc.segments.profiles import profile
+from scalable_hc.segments.scores import score_cuts
+from scalable_hc.tree.choose_k import Suggestion
+
+_MEANS_IN_SUMMARY = 5
+
+
+class Overview:
+    def __init__(
+        self,
+        model: Model,
+        evidence: Evidence,
+        suggestion: Suggestion,
+        stability: dict[int, np.ndarray],
+    ) -> None:
+        self.model, self.evidence, self.suggestion = model, evidence, suggestion
+        self.stability = stability
+        self.crown = Crown(model)
+        self.profiles = profile(self.crown, evidence)
+        ks = [*self.crown.shown_k, suggestion.k, *suggestion.runners_up]
+        self.scores = score_cuts(self.crown, evidence, ks)
+
+    def description(self, node: int) -> str:
+        return describe(node, self.crown, self.profiles, self.evidence.encoder)
+
+    @cached_property
+    def segments(self) -> dict[int, list[dict[str, Any]]]:
+        """By k, a record for each segment, in the order of ids."""
+        return {level.k: self._records(level) for level in self.model.levels}
+
+    def nodes_by_id(self, level: Level) -> np.ndarray:
+        return self.crown.nodes(level.k)[np.argsort(level.ids)]
+
+    def telling_numbers(self, k: int) -> dict[str, int]:
+        """Return the numbers' places by name: features first, those that differ most leading."""
+        encoder, nodes = self.evidence.encoder, self.crown.nodes(k)
+        between = self.crown.shares[nodes] @ self.profiles.contrasts[nodes] ** 2
+        strength = {name: between[span].mean().round(9) for name, span in encoder.spans.items()}
+        places = {column.name: at for at, column in enumerate(encoder.numbers)}
+        return dict(sorted(places.items(), key=lambda item: -strength.get(item[0], -1)))
+
+    def _records(self, level: Level) -> list[dict[str, Any]]:
+        crown, parents = self.crown, np.full(level.k, None)
+        if coarser := [other for other in self.model.levels if other.k < level.k]:
+            above = max(coarser, key=lambda other: other.k)
+            parents[crown.segment_of_branch(level.k)] = above.ids[crown.segment_of_branch(above.k)]
+        stability = self.stability.get(level.k, np.full(level.k, np.nan))
+        telling = dict(list(self.telling_numbers(level.k).items())[:_MEANS_IN_SUMMARY])
+        records = [
+            {
+                "id": int(level.ids[at]),
+                "parent": parents[at],
+                "rows": int(crown.rows[node]),
+                "share": float(crown.shares[node]),
+                "description": self.description(node),
+                "stability": None if np.isnan(stability[at]) else float(stability[at]),
+                "means": {
+                    name: None if np.isnan(mean := self.profiles.means[node, at]) else float(mean)
+                    for name, at in telling.items()
+                },
+            }
+            for at, node in enumerate(crown.nodes(level.k))
+        ]
+        return sorted(records, key=lambda record: record["id"])

@@ -1,0 +1,1 @@
+"""The store: run folders, CURRENT, and the saved formats."""

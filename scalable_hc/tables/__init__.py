@@ -1,0 +1,1 @@
+"""Parquet tables: finding the shards, one schema for all, pieces, reading and sampling."""

@@ -1,0 +1,144 @@
+"""What the command shows: progress and logs on stderr, results on stdout."""
+
+import json
+import logging
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from rich.cells import cell_len
+
+from scalable_hc.errors import counted, listing
+
+_PASSES = ("survey", "assign", "label", "predict", "export")
+_MOST_SEGMENTS = 100
+
+Progress = Callable[[str, int, int], None]
+
+
+class _ToStderr(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        # Looked up each time, because live progress bars replace the stream.
+        print(_printable(record.getMessage()), file=sys.stderr)
+
+
+@contextmanager
+def showing_progress() -> Iterator[Progress]:
+    """Show the package's log, and yield a listener: bars on a terminal, plain lines otherwise."""
+    logger, handler = logging.getLogger("scalable_hc"), _ToStderr()
+    logger.setLevel(logging.INFO)
+    logger.addHandler(handler)
+    try:
+        if sys.stderr.isatty():
+            with _bars() as progress:
+                yield progress
+        else:
+            yield _print_line
+    finally:
+        logger.removeHandler(handler)
+
+
+def _print_line(name: str, done: int, total: int) -> None:
+    if name in _PASSES and done and done * 4 // total > (done - 1) * 4 // total:
+        print(f"{name}: {done:,} of {counted(total, 'piece')}", file=sys.stderr)
+
+
+@contextmanager
+def _bars() -> Iterator[Progress]:
+    from rich import progress as rich
+    from rich.console import Console
+
+    columns = (rich.BarColumn(), rich.MofNCompleteColumn(), rich.TimeElapsedColumn())
+    with rich.Progress("{task.description}", *columns, console=Console(stderr=True)) as bars:
+        tasks: dict[str, rich.TaskID] = {}
+
+        def show(name: str, done: int, total: int) -> None:
+            if name not in _PASSES:
+                return
+            if name not in tasks:
+                tasks[name] = bars.add_task(name)
+            (bars.update if done else bars.reset)(tasks[name], completed=done, total=total)
+
+        yield show
+
+
+def print_result(result: Any, as_json: bool) -> None:
+    summary = result.summary
+    if as_json:
+        print(json.dumps(summary, indent=2))
+    else:
+        _print_segments(summary)
+    lines = [f"Labels: {summary['labels_path']}"]
+    if "report_path" in summary:
+        lines = [*_outcome(summary), *lines, f"Report: {summary['report_path']}"]
+    sys.stdout.flush()
+    print("", *map(_printable, lines), sep="\n", file=sys.stderr)
+
+
+def _outcome(summary: dict[str, Any]) -> list[str]:
+    lines = [f"Features: {listing(summary['features'], 8)}"]
+    unused = [c for c in summary["columns"] if c["role"] == "left out"]
+    if unused:
+        lines.append("Left out: " + listing((f"{c['name']} ({c['reason']})" for c in unused), 4))
+    if summary["suggestion"]["chosen"]:
+        lines.append(f"k = {summary['k']}. {summary['suggestion']['reason']}")
+    if (kept := (summary["changes"] or {}).get("kept")) is not None:
+        lines.append(f"{kept:.1%} of ids kept their segment.")
+    size = f"{counted(summary['rows'], 'row')} in {counted(summary['k'], 'segment')}"
+    return [*lines, f"Run {summary['run_id']} is {summary['status']}: {size}."]
+
+
+def _print_segments(summary: dict[str, Any]) -> None:
+    for level in summary.get("levels", [summary]):
+        segments = level["segments"]
+        names = list(segments[0].get("means", ()))
+        rows = [
+            [
+                *(str(segment["id"]), f"{segment['rows']:,}", f"{segment['share']:.1%}"),
+                *(_amount(segment["means"][name]) for name in names),
+                segment["description"],
+            ]
+            for segment in segments[:_MOST_SEGMENTS]
+        ]
+        if len(summary.get("levels", ())) > 1:
+            print(f"k = {level['k']}")
+        _print_table(["segment", "rows", "share", *names, "description"], rows)
+        if len(segments) > len(rows):
+            print(f"and {len(segments) - len(rows):,} more, in segments.parquet")
+
+
+def print_runs(summaries: list[dict[str, Any]]) -> None:
+    rows = [
+        [
+            *(run["run_id"], run["command"], run["status"], f"{run['rows']:,}", str(run["k"])),
+            "current" if run["current"] else listing(_failed(run)),
+        ]
+        for run in summaries
+    ]
+    _print_table(["run", "command", "status", "rows", "k", ""], rows)
+
+
+def _failed(summary: dict[str, Any]) -> list[str]:
+    return [f"failed {check['name']}" for check in summary["checks"] if not check["passed"]]
+
+
+def _print_table(header: list[str], rows: list[list[str]]) -> None:
+    """Print one line for each row, never wrapped or cut, so that logs can be searched."""
+    lines = [list(map(_printable, row)) for row in (header, *rows)]
+    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+    for *cells, last in lines:
+        padded = [" " * (w - cell_len(cell)) + cell for cell, w in zip(cells, widths, strict=False)]
+        text = "  ".join([*padded, last]).rstrip()
+        print(text.encode(sys.stdout.encoding, "replace").decode(sys.stdout.encoding))
+
+
+def _amount(value: float | None) -> str:
+    if value is None:
+        return "-"
+    return f"{value:,.0f}" if 100 <= abs(value) < 1e12 else f"{value:.3g}"
+
+
+def _printable(text: str) -> str:
+    """Keep control characters in users' text from steering the terminal."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)

@@ -1,0 +1,142 @@
+"""Chooses the algorithm for a linkage, a metric and a graph, and returns the tree."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from scalable_hc.config.methods import CENTROID_LINKAGES
+from scalable_hc.errors import InputError
+from scalable_hc.micro import kdtree
+from scalable_hc.micro.unit_rows import normalise
+from scalable_hc.tree import distances, edges
+from scalable_hc.tree.divisive import split_down
+from scalable_hc.tree.graph import merge_along
+from scalable_hc.tree.means import merge_means
+from scalable_hc.tree.merges import Merges, linkage_matrix, spanning
+from scalable_hc.tree.pairwise import merge_pairwise, row_offsets
+from scalable_hc.tree.single import merge_single
+
+
+@dataclass(frozen=True)
+class Method:
+    linkage: str = "ward"
+    metric: str = "euclidean"
+    neighbors: int | None = None
+
+
+class Tree(NamedTuple):
+    matrix: np.ndarray
+    parts: int = 1  # of the graph that it followed
+
+
+def build_tree(
+    points: np.ndarray,
+    weights: np.ndarray,
+    method: Method,
+    graph: np.ndarray | None = None,
+    threads: int | None = None,
+) -> Tree:
+    """Return the tree over `points` (leaves, features), each of positive weight.
+
+    `graph` holds edges to follow. Under cosine, points are unit rows or means of them. Under
+    `precomputed`, `points` holds condensed distances, and is overwritten.
+    """
+    weights = np.array(weights, np.float64)
+    if len(weights) == 1:
+        return Tree(np.empty((0, 4)))
+    if graph is None and method.neighbors is None:
+        return Tree(linkage_matrix(_merge_freely(points, weights, method, threads)))
+    merges = _merge_on_graph(points, weights, method, graph, threads)
+    n_parts = len(weights) - len(merges.heights)
+    if n_parts > 1:
+        merges = Merges.joined([merges, _join_parts(points, weights, method, merges, threads)])
+    return Tree(linkage_matrix(merges), n_parts)
+
+
+def _measured(points: np.ndarray, method: Method) -> tuple[np.ndarray, str]:
+    """Return the points and the metric that the linkage really works on."""
+    if method.metric != "cosine":
+        return points, method.metric
+    if method.linkage in CENTROID_LINKAGES:
+        return points, "euclidean"
+    block = np.array(points.T, order="C")
+    if len(zero := normalise(block)):
+        raise InputError(
+            f"The rows of leaf {zero[0]} point in opposite directions, so their mean is zero and "
+            "has no cosine distance. Use more micro-clusters or neighbors, or ward linkage."
+        )
+    return np.ascontiguousarray(block.T), "cosine"
+
+
+def _all_pairs(
+    points: np.ndarray, weights: np.ndarray, linkage: str, metric: str, threads: int | None
+) -> np.ndarray:
+    if metric == "precomputed":
+        return points
+    distances.check_all_pairs_fit(len(weights), linkage, metric)
+    return distances.all_pairs(points, weights, metric, threads)
+
+
+def _merge_freely(
+    points: np.ndarray, weights: np.ndarray, method: Method, threads: int | None
+) -> Merges:
+    (points, metric), linkage = _measured(points, method), method.linkage
+    if distances.needs_all_pairs(linkage, metric, graph=False):
+        condensed = _all_pairs(points, weights, linkage, metric, threads)
+        return merge_pairwise(condensed, weights, linkage)
+    if linkage == "single":
+        pairs, lengths = merge_single(points, distances.NORMS[metric])
+        return Merges(pairs, distances.from_norm(lengths, metric))
+    # Means taken far from the origin lose digits.
+    points = points - np.median(points[:: 1 + len(points) // 1000], axis=0)
+    if linkage == "divisive":
+        return split_down(points, weights)
+    return merge_means(points, weights, linkage)
+
+
+def _merge_on_graph(
+    points: np.ndarray,
+    weights: np.ndarray,
+    method: Method,
+    graph: np.ndarray | None,
+    threads: int | None,
+) -> Merges:
+    (points, metric), linkage = _measured(points, method), method.linkage
+    n_leaves = len(weights)
+    count = min(method.neighbors or 0, n_leaves - 1)
+    leaves, no_points = np.arange(n_leaves), np.empty((n_leaves, 0))
+    if metric not in distances.NORMS:
+        condensed = _all_pairs(points, weights, linkage, metric, threads)
+        if graph is None:
+            graph = edges.of_neighbors(edges.nearest_in(condensed, n_leaves, count))
+        lengths = condensed[row_offsets(n_leaves)[graph[:, 0]] + graph[:, 1]]
+        return merge_along(graph, lengths, no_points, weights, linkage)
+    if graph is None:
+        index = kdtree.build(points, distances.NORMS[metric])
+        graph = edges.of_neighbors(kdtree.neighbors(index, count, threads))
+        # In the index's order, neighbours lie close together in memory.
+        leaves = index.point_of_slot
+        points, weights = points[leaves], weights[leaves]
+    is_ward = linkage == "ward"
+    lengths = distances.along_edges(points, graph, "sqeuclidean" if is_ward else metric)
+    means = points - points[0] if is_ward else no_points
+    pairs, heights = merge_along(graph, lengths, means, weights, linkage)
+    return Merges(leaves[pairs], heights)
+
+
+def _join_parts(
+    points: np.ndarray, weights: np.ndarray, method: Method, inside: Merges, threads: int | None
+) -> Merges:
+    """Join the finished parts of a graph by their centroids, no lower than any merge inside."""
+    roots, part = np.unique(spanning(inside, len(weights))[1], return_inverse=True)
+    part_weights = np.bincount(part, weights)
+    if method.metric in distances.NORMS:
+        parts = np.column_stack([np.bincount(part, weights * x) / part_weights for x in points.T])
+    else:
+        # Without a geometry there are no centroids: parts are as far apart as their leaves.
+        condensed = _all_pairs(points, weights, method.linkage, method.metric, threads)
+        parts = distances.between_parts(condensed, part, weights, method.linkage)
+        method = replace(method, metric="precomputed")
+    pairs, heights = _merge_freely(parts, part_weights, method, threads)
+    return Merges(roots[pairs], np.maximum(heights, inside.heights.max(initial=0)))
