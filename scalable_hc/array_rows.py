@@ -67,7 +67,7 @@ class ArrayRows:
         total, zero_rows = new_sums(), []
         with Engine() as engine:
             tasks = range(0, self.n_rows, task_rows)
-            for sums, zero in engine.map("assign", task, tasks, total.totals.nbytes):
+            for sums, zero in engine.map("assign", task, tasks, total.banded_totals.nbytes):
                 total.merge(sums)
                 zero_rows.append(zero)
         if len(zero := np.concatenate(zero_rows)):

@@ -177,7 +177,7 @@ def _leaves(
     centres: Centres, leaf_of_centre: np.ndarray, sums: CentreSums, where_empty: np.ndarray
 ) -> Leaves:
     weights = grouped(sums.weights, leaf_of_centre)
-    totals = grouped(sums.totals.T, leaf_of_centre)
+    totals = grouped(sums.totals, leaf_of_centre)
     centroids = np.divide(
         totals, weights[:, None], out=where_empty.copy(), where=weights[:, None] > 0
     )

@@ -14,27 +14,33 @@ from numba.core import event
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-def kernel(function: Function) -> Function:
-    """Compile `function` on its first call. Division by zero follows NumPy."""
-    options = {"nogil": True, "error_model": "numpy"}
-    try:
-        return numba.njit(cache=True, **options)(function)
-    except RuntimeError:  # No cache folder can be written, as in a read-only image.
-        return numba.njit(**options)(function)
+def kernels(
+    *, calling: Callable[..., Any] | None = None, allocating: bool = False, inline: bool = False
+) -> Callable[[Function], Function]:
+    """Return a decorator that compiles a function on its first call.
 
+    Unless `allocating`, a kernel can make no array or list, and in return numba counts no
+    references, which would cost an atomic operation for each array in each inner call.
 
-def kernel_calling(callee: Callable[..., Any]) -> Callable[[Function], Function]:
-    """Like `kernel`, for a function that calls kernels from the module of `callee`.
-
-    numba's cache watches only a function's own file, so the other file's digest joins its name.
+    numba's cache watches only a function's own file. Where kernels call into another module,
+    name one of its functions as `calling`, and that file's digest joins their names.
     """
-    digest = zlib.crc32(Path(inspect.getfile(inspect.unwrap(callee))).read_bytes())
+    options = {"nogil": True, "error_model": "numpy", "_nrt": allocating, "forceinline": inline}
+    source = calling and Path(inspect.getfile(inspect.unwrap(calling))).read_bytes()
 
-    def compile_(function: Function) -> Function:
-        function.__qualname__ += f"_{digest:08x}"
-        return kernel(function)
+    def compile_later(function: Function) -> Function:
+        if source:
+            function.__qualname__ += f"_{zlib.crc32(source):08x}"
+        try:
+            return numba.njit(cache=True, **options)(function)
+        except RuntimeError:  # No cache folder can be written, as in a read-only image.
+            return numba.njit(**options)(function)
 
-    return compile_
+    return compile_later
+
+
+kernel = kernels()
+allocating_kernel = kernels(allocating=True)
 
 
 @cache

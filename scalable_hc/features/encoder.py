@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from scalable_hc.arrays import texts, to_numpy
 from scalable_hc.errors import InputError, did_you_mean
-from scalable_hc.features.kernels import MISSING, WILD, RawColumns, scale_columns, sum_columns
+from scalable_hc.features.kernels import MISSING, WILD, RawColumns, scale_columns
 from scalable_hc.features.scaling import Scaling
 from scalable_hc.micro.unit_rows import normalise
 from scalable_hc.tables.schema import Kind, kind_of
@@ -149,7 +149,7 @@ class Encoder:
             values = column.raw(rows)
             arrays += values[: len(column.scalings)]
             numbers[column.name] = values[-1]
-        raw, size = RawColumns(arrays), self.width * rows.num_rows
+        raw, size = RawColumns(arrays, rows.num_rows), self.width * rows.num_rows
         room = np.empty(size) if room is None or len(room) < size else room
         block = room[:size].reshape(self.width, rows.num_rows)
         counts, blank = np.zeros((self.width, 3), np.int64), np.ones(rows.num_rows, bool)
@@ -172,14 +172,6 @@ class Encoder:
         """Return the raw values of `numbers`, reusing those that `encode` already made."""
         known = known or {}
         return [known[c.name] if c.name in known else c.raw(rows)[-1] for c in self.numbers]
-
-    def add_sums(
-        self, values: list[np.ndarray], centres: np.ndarray, weights: np.ndarray, sums: np.ndarray
-    ) -> None:
-        """Add `profiled` values to `sums` (numbers, centres, 4)."""
-        if values:
-            raw = RawColumns(values)
-            sum_columns(raw.addresses, self.number_scalings, centres, weights, sums)
 
     def to_json(self) -> dict[str, Any]:
         columns = [column.to_json() for column in self.columns]

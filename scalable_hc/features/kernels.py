@@ -8,24 +8,26 @@ for the GIL.
 from typing import Any
 
 import numpy as np
-from numba import carray, types
+from numba import types
 from numba.extending import intrinsic
 
-from scalable_hc.kernels import kernel
+from scalable_hc.kernels import kernel, kernels
+from scalable_hc.lanes import aligned_zeros, bits, filled, load, packed, store, where
+from scalable_hc.micro.sums import BAND, unbanded
 
 MISSING, WILD, CAPPED = range(3)
 TOTAL, SQUARES, MISSING_WEIGHT, MISSING_ROWS = range(4)
 
 
 class RawColumns:
-    """Contiguous float64 arrays of one length, kept alive beside their addresses."""
+    """Columns of float64 with NaN for null, kept alive beside their addresses."""
 
-    def __init__(self, arrays: list[np.ndarray]) -> None:
-        self.arrays, self.n_rows = arrays, len(arrays[0])
-        for array in arrays:
-            if array.shape != (self.n_rows,) or array.dtype != float or not array.flags.contiguous:
+    def __init__(self, columns: list[np.ndarray], n_rows: int) -> None:
+        self._columns = columns
+        for column in columns:
+            if column.shape != (n_rows,) or column.dtype != float or not column.flags.c_contiguous:
                 raise ValueError("Raw columns must be contiguous float64 arrays of one length.")
-        self.addresses = np.array([array.ctypes.data for array in arrays], np.uint64)
+        self.addresses = np.array([column.ctypes.data for column in columns], np.uint64)
 
 
 @intrinsic
@@ -65,17 +67,21 @@ def scale_columns(
     """
     n_rows, some_blank = block.shape[1], True
     for column in range(len(block)):
-        values, out = carray(_float_pointer(addresses[column]), n_rows), block[column]
+        values, out = _float_pointer(addresses[column]), block[column]
         low, high, median, origin, knee, factor, shift, cap, importance = scalings[column]
         absent = capped = 0
-        per_knee = 1 / knee
         for row in range(n_rows):
             present = (values[row] >= low) & (values[row] <= high)
-            y = (values[row] if present else median) - origin
-            z = (_asinh(y * per_knee) if knee else y) * factor - shift
             absent += not present
-            capped += abs(z) > cap
-            out[row] = importance * min(max(z, -cap), cap)
+            out[row] = (values[row] if present else median) - origin
+        if knee:
+            per_knee = 1 / knee
+            for row in range(n_rows):
+                out[row] = _asinh(out[row] * per_knee)
+        for row in range(n_rows):
+            scaled = out[row] * factor - shift
+            capped += abs(scaled) > cap
+            out[row] = importance * min(max(scaled, -cap), cap)
         wild = 0
         if absent:
             for row in range(n_rows):
@@ -89,25 +95,53 @@ def scale_columns(
         counts[column, CAPPED] += capped
 
 
-@kernel
+@kernels(calling=aligned_zeros)
 def sum_columns(
     addresses: np.ndarray,
-    scalings: np.ndarray,
+    bounds: np.ndarray,
     centres: np.ndarray,
     weights: np.ndarray,
     sums: np.ndarray,
 ) -> None:
-    """Add to `sums` (columns, centres, 4). Values count from the median, which keeps digits."""
-    for column in range(len(sums)):
-        values, of_column = carray(_float_pointer(addresses[column]), len(centres)), sums[column]
-        low, high, median = scalings[column, 0], scalings[column, 1], scalings[column, 2]
+    """Add to `sums` (bands, 4, centres, BAND). Values count from the median, which keeps digits.
+
+    `bounds` holds the low, high and median of each column, as (bands, 3, BAND).
+    """
+    last = len(addresses) - 1
+    for band in range(len(sums)):
+        first = BAND * band
+        a, b = _float_pointer(addresses[first]), _float_pointer(addresses[min(first + 1, last)])
+        c = _float_pointer(addresses[min(first + 2, last)])
+        d = _float_pointer(addresses[min(first + 3, last)])
+        low, high = load(bounds[band], 0, BAND), load(bounds[band], BAND, BAND)
+        median, one = load(bounds[band], 2 * BAND, BAND), filled(1.0, BAND)
+        totals, squares = sums[band, TOTAL], sums[band, SQUARES]
+        missing_weights, missing_rows = sums[band, MISSING_WEIGHT], sums[band, MISSING_ROWS]
         for row in range(len(centres)):
-            centre = np.uint32(centres[row])
-            if low <= values[row] <= high:
-                deviation = values[row] - median
-                weighted = weights[row] * deviation
-                of_column[centre, TOTAL] += weighted
-                of_column[centre, SQUARES] += weighted * deviation
-            else:
-                of_column[centre, MISSING_WEIGHT] += weights[row]
-                of_column[centre, MISSING_ROWS] += 1
+            at, values = BAND * centres[row], packed((a[row], b[row], c[row], d[row]))
+            present = (values >= low) & (values <= high)
+            deviations = where(present, values - median, 0)
+            weighted = deviations * weights[row]
+            store(totals, at, load(totals, at, BAND) + weighted)
+            store(squares, at, load(squares, at, BAND) + weighted * deviations)
+            if bits(present) != (1 << BAND) - 1:
+                absent = where(present, 0, one)
+                store(missing_rows, at, load(missing_rows, at, BAND) + absent)
+                store(missing_weights, at, load(missing_weights, at, BAND) + absent * weights[row])
+
+
+class ColumnSums:
+    """By centre, the sums behind each profiled column's mean, deviation and missing rows."""
+
+    def __init__(self, scalings: np.ndarray, n_centres: int) -> None:
+        self._n_columns, n_bands = len(scalings), -(-len(scalings) // BAND)
+        padded = scalings[np.arange(n_bands * BAND).clip(max=len(scalings) - 1), :3]
+        self._bounds = padded.reshape(n_bands, BAND, 3).transpose(0, 2, 1).copy()
+        self.banded = aligned_zeros((n_bands, 4, n_centres, BAND), np.float64)
+
+    def add(self, raw: RawColumns, centres: np.ndarray, weights: np.ndarray) -> None:
+        sum_columns(raw.addresses, self._bounds, centres, weights, self.banded)
+
+    def by_centre(self) -> np.ndarray:
+        """Return (centres, columns, 4), indexed last by TOTAL, SQUARES and the two MISSING."""
+        return unbanded(self.banded, self._n_columns).transpose(1, 2, 0)

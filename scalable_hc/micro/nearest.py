@@ -1,29 +1,65 @@
 """Finds each row's nearest centre in float32, skipping centres that provably cannot win.
 
-A row's result depends on that row alone, never on its neighbours in the block: `predict` must
-repeat a run's labels however the rows are batched.
+Rows lie in the SIMD lanes and centres are broadcast, so any number of features runs at full
+width. A row's result depends on that row alone, never on its neighbours in the block: `predict`
+must repeat a run's labels however the rows are batched.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from scalable_hc.kernels import kernel_calling
-from scalable_hc.micro.simd import CENTRES_PER_STEP, TILE_ROWS, scan_centres
+from scalable_hc.kernels import kernels
+from scalable_hc.lanes import (
+    REGISTER_BYTES,
+    aligned_zeros,
+    bits,
+    filled,
+    larger,
+    load,
+    magnitude,
+    multiply_add,
+    narrowed,
+    root,
+    store,
+    where,
+)
 
-kernel = kernel_calling(scan_centres)
+kernel = kernels(calling=aligned_zeros)
+inlined = kernels(calling=aligned_zeros, inline=True)
 
+# Two registers of rows against four centres: eight sums in flight keep the processor busy.
+_TILE = 2 * REGISTER_BYTES // 4
+_CENTRES_PER_STEP = 4
+_CENTRES_PER_CHECK = 16
 # Centres are scaled to this size and rows clamped to the next, so no square leaves float32.
 _CENTRE_SIZE, _ROW_SIZE = 2.0**40, 2.0**56
 # The cheap score cancels digits. Rows this near a centre, for their length, get the direct one.
-_TOO_NEAR = np.float32(1e-3)
+_TOO_NEAR = 1e-3
 _ALWAYS_DIRECT_FEATURES = 3
-_CENTRES_PER_CHECK = 32
 
 
 class Nearest(NamedTuple):
     centre: np.ndarray  # int32 (rows,)
     sq_distance: np.ndarray  # float64 (rows,)
+
+
+class _Plan(NamedTuple):
+    origin: np.ndarray
+    unit: float
+    points: np.ndarray  # the centres, then the pivots: narrowed, each followed by -|c|^2 / 2
+    order: np.ndarray  # per pivot, the centres from near to far; in the last row, the pivots
+    gaps: np.ndarray  # the centres' distances from the pivot, in that order
+    n_pivots: int
+
+
+class _Scratch(NamedTuple):
+    tiles: np.ndarray  # (pivots + 1, features, _TILE): waiting rows; the last takes incoming ones
+    rows: np.ndarray  # their numbers in the block
+    to_pivot: np.ndarray  # their squared distances from the pivot
+    filled: np.ndarray
+    scores: np.ndarray  # (2, _TILE): of incoming rows, and of the tile being searched
+    winners: np.ndarray
 
 
 class CentreSearch:
@@ -34,26 +70,28 @@ class CentreSearch:
     """
 
     def __init__(self, centres: np.ndarray, pivots: np.ndarray | None = None) -> None:
+        n_centres, pivots = len(centres), centres[:0] if pivots is None else pivots
         # Narrowing far from the origin would lose the digits that tell rows apart.
-        self._origin = np.sort(centres, axis=0)[len(centres) // 2]
-        extent = np.abs(centres - self._origin).max()
-        self._unit = _CENTRE_SIZE * 2.0 ** -max(np.frexp(extent)[1], -400)
-        self._centres = self._narrowed(centres)
-        self._pivots = self._narrowed(centres[:0] if pivots is None else pivots)
-        narrow = self._centres[:, :-1].astype(np.float64)
+        origin = np.sort(centres, axis=0)[n_centres // 2].copy()
+        unit = _CENTRE_SIZE * 2.0 ** -max(np.frexp(np.abs(centres - origin).max())[1], -400)
+        points = ((np.concatenate([centres, pivots]) - origin) * unit).clip(-_ROW_SIZE, _ROW_SIZE)
+        points = points.astype(np.float32).astype(np.float64)
         gaps = np.array(
-            [np.sqrt(((narrow - pivot[:-1]) ** 2).sum(axis=1)) for pivot in self._pivots]
-            or [np.zeros(len(centres))]
+            [np.sqrt(((points[:n_centres] - p) ** 2).sum(axis=1)) for p in points[n_centres:]]
+            or [np.zeros(n_centres)]
         )
-        order = np.argsort(gaps, axis=1, kind="stable")[:, _padded_range(len(centres))]
-        self._order = np.ascontiguousarray(order, np.int32)
-        self._gaps = np.ascontiguousarray(np.take_along_axis(gaps, order, axis=1), np.float32)
-
-    def _narrowed(self, points: np.ndarray) -> np.ndarray:
-        narrow = ((points - self._origin) * self._unit).clip(-_ROW_SIZE, _ROW_SIZE)
-        narrow = narrow.astype(np.float32).astype(np.float64)
-        half_sq_length = (narrow**2).sum(axis=1) / 2
-        return np.ascontiguousarray(np.column_stack([narrow, half_sq_length]), np.float32)
+        # The last of each list repeats, up to a whole number of steps.
+        padded = np.arange(n_centres + -n_centres % _CENTRES_PER_STEP)
+        order = np.argsort(gaps, axis=1, kind="stable")[:, padded.clip(max=n_centres - 1)]
+        pivot_order = n_centres + padded.clip(max=len(pivots) - 1)
+        self._plan = _Plan(
+            origin,
+            float(unit),
+            np.column_stack([points, (points**2).sum(axis=1) / -2]).astype(np.float32, order="C"),
+            np.vstack([order, pivot_order]).astype(np.int32, order="C"),
+            np.take_along_axis(gaps, order, axis=1).astype(np.float32, order="C"),
+            len(pivots),
+        )
 
     def __call__(self, block: np.ndarray) -> Nearest:
         """Return the nearest centre of each row of a finite block."""
@@ -61,155 +99,163 @@ class CentreSearch:
 
     def centres_scanned(self, block: np.ndarray) -> float:
         """Return how many centres the search looks at for the mean row of `block`."""
-        return self._search(block)[1] * TILE_ROWS / block.shape[1]
+        return self._search(block)[1] * _TILE / block.shape[1]
 
     def _search(self, block: np.ndarray) -> tuple[Nearest, int]:
         n_features, n_rows = block.shape
-        if n_features != len(self._origin):
-            raise ValueError(f"Expected {len(self._origin)} features, not {n_features}.")
+        if n_features != len(self._plan.origin):
+            raise ValueError(f"Expected {len(self._plan.origin)} features, not {n_features}.")
         found = Nearest(np.empty(n_rows, np.int32), np.empty(n_rows))
-        n_tiles = len(self._pivots) + 1
+        n_tiles = self._plan.n_pivots + 1
         scratch = _Scratch(
-            _aligned_zeros((n_tiles, n_features, TILE_ROWS)),
-            np.zeros((n_tiles, TILE_ROWS), np.int64),
-            np.zeros((n_tiles, TILE_ROWS), np.float32),
+            aligned_zeros((n_tiles, n_features, _TILE), np.float32),
+            np.zeros((n_tiles, _TILE), np.uint64),
+            np.zeros((n_tiles, _TILE), np.float32),
             np.zeros(n_tiles, np.int64),
-            *(_aligned_zeros((TILE_ROWS,)) for _ in range(3)),
-            *(np.zeros(TILE_ROWS, np.int32) for _ in range(2)),
-            _aligned_zeros((TILE_ROWS,)),
-        )
-        plan = _Plan(
-            self._centres, self._order, self._gaps, self._pivots, _padded_range(len(self._pivots))
+            np.zeros((2, _TILE), np.float32),
+            np.zeros((2, _TILE), np.int32),
         )
         block = np.require(block, np.float64, ("C", "W"))
-        return found, _search_block(block, self._origin, self._unit, plan, scratch, found)
-
-
-def _padded_range(n: int) -> np.ndarray:
-    """Return 0..n-1, with the last repeated up to a whole number of steps."""
-    return np.arange(n + -n % CENTRES_PER_STEP, dtype=np.int32).clip(max=n - 1)
-
-
-def _aligned_zeros(shape: tuple[int, ...]) -> np.ndarray:
-    """Return float32 zeros that start on a cache line, so that no vector load spans two."""
-    size = int(np.prod(shape))
-    spare = np.zeros(size + 16, np.float32)
-    return spare[-spare.ctypes.data % 64 // 4 :][:size].reshape(shape)
-
-
-class _Plan(NamedTuple):
-    centres: np.ndarray
-    order: np.ndarray  # per pivot, the centres from near to far
-    gaps: np.ndarray  # their distances from it
-    pivots: np.ndarray
-    pivot_order: np.ndarray
-
-
-class _Scratch(NamedTuple):
-    tiles: np.ndarray  # rows waiting, per pivot; the last tile takes the incoming rows
-    rows: np.ndarray  # their numbers in the block
-    pivot_scores: np.ndarray
-    filled: np.ndarray
-    sq_lengths: np.ndarray
-    scores: np.ndarray
-    incoming_scores: np.ndarray
-    nearest: np.ndarray
-    incoming_pivots: np.ndarray
-    reach: np.ndarray
+        return found, _search_block(block, self._plan, scratch, found)
 
 
 @kernel
-def _search_block(
-    block: np.ndarray, origin: np.ndarray, unit: float, plan: _Plan, s: _Scratch, found: Nearest
-) -> int:
+def _search_block(block: np.ndarray, plan: _Plan, s: _Scratch, found: Nearest) -> int:
     """Fill `found`, and return how many (tile, centre) pairs were scanned."""
     n_features, n_rows = block.shape
-    tiles, rows, filled, pivot_scores = s.tiles, s.rows, s.filled, s.pivot_scores
-    scores, pivots = s.incoming_scores, s.incoming_pivots
-    incoming = len(plan.pivots)
-    scanned = 0
-    for start in range(0, n_rows, TILE_ROWS):
-        count = min(TILE_ROWS, n_rows - start)
+    tiles, incoming = s.tiles, plan.n_pivots
+    first_pivot, scanned = len(plan.points) - incoming, 0
+    for start in range(0, n_rows, _TILE):
+        count = min(_TILE, n_rows - start)
         for feature in range(n_features):
-            middle = origin[feature]
+            middle = plan.origin[feature]
+            if count == _TILE:
+                values = (load(block, feature * n_rows + start, _TILE) - middle) * plan.unit
+                values = larger(narrowed(values), -_ROW_SIZE)
+                at = (incoming * n_features + feature) * _TILE
+                store(tiles, at, where(values < _ROW_SIZE, values, _ROW_SIZE))
+                continue
             for lane in range(count):
-                value = (block[feature, np.uint64(start + lane)] - middle) * unit
+                value = (block[feature, start + lane] - middle) * plan.unit
                 tiles[incoming, feature, lane] = min(max(value, -_ROW_SIZE), _ROW_SIZE)
         if incoming == 0:
             for lane in range(count):
-                rows[0, lane] = start + lane
-            scanned += _search_tile(plan, s, incoming, count, unit, found)
+                s.rows[0, lane] = start + lane
+            scanned += _search_tile(plan, s, incoming, count, found)
             continue
-        for lane in range(TILE_ROWS):
-            scores[lane] = np.inf
-        order = plan.pivot_order
-        scan_centres(tiles, incoming, plan.pivots, order, 0, len(order), scores, pivots, True)
+        far, nobody = filled(np.float32(np.inf), _TILE), filled(np.int32(first_pivot), _TILE)
+        scores, pivots = _scan(plan, tiles, incoming, 0, incoming, far, nobody, True)
+        store(s.scores, 0, scores)
+        store(s.winners, 0, pivots)
         for lane in range(count):
-            pivot = np.uint64(pivots[lane])
-            slot = np.uint64(filled[pivot])
+            pivot = np.uint64(s.winners[0, lane] - first_pivot)
+            slot = np.uint64(s.filled[pivot])
             for feature in range(n_features):
                 tiles[pivot, feature, slot] = tiles[incoming, feature, lane]
-            rows[pivot, slot] = start + lane
-            pivot_scores[pivot, slot] = scores[lane]
-            filled[pivot] += 1
-            if filled[pivot] == TILE_ROWS:
-                scanned += _search_tile(plan, s, np.int64(pivot), filled[pivot], unit, found)
-                filled[pivot] = 0
+            s.rows[pivot, slot], s.to_pivot[pivot, slot] = start + lane, s.scores[0, lane]
+            s.filled[pivot] += 1
+            if s.filled[pivot] == _TILE:
+                scanned += _search_tile(plan, s, int(np.int64(pivot)), s.filled[pivot], found)
+                s.filled[pivot] = 0
     for tile in range(incoming):
-        if filled[tile]:
-            scanned += _search_tile(plan, s, tile, filled[tile], unit, found)
+        if s.filled[tile]:
+            scanned += _search_tile(plan, s, tile, s.filled[tile], found)
     return scanned
 
 
 @kernel
-def _search_tile(
-    plan: _Plan, s: _Scratch, tile: int, count: int, unit: float, found: Nearest
-) -> int:
+def _search_tile(plan: _Plan, s: _Scratch, tile: int, count: int, found: Nearest) -> int:
     """Write the results of the first `count` rows of a tile; return the centres scanned."""
-    tiles, sq_lengths, scores, nearest, reach = s.tiles, s.sq_lengths, s.scores, s.nearest, s.reach
-    order, gaps = plan.order[tile], plan.gaps[tile]
-    n_features = tiles.shape[1]
-    for lane in range(TILE_ROWS):
-        sq_lengths[lane] = 0
-        scores[lane] = np.inf
-        reach[lane] = np.sqrt(s.pivot_scores[tile, lane])
+    tiles, n_features, n_centres = s.tiles, s.tiles.shape[1], plan.order.shape[1]
+    sq_lengths = filled(np.float32(0), _TILE)
     for feature in range(n_features):
-        for lane in range(TILE_ROWS):
-            sq_lengths[lane] += tiles[tile, feature, lane] * tiles[tile, feature, lane]
+        values = load(tiles, (tile * n_features + feature) * _TILE, _TILE)
+        sq_lengths = multiply_add(values, values, sq_lengths)
     # Wider than any rounding error, so that skipping a centre never changes a result.
-    slack = np.float32(1e-6 * (n_features + 8))
-    step = _CENTRES_PER_CHECK if len(plan.pivots) else len(order)
-    direct = n_features <= _ALWAYS_DIRECT_FEATURES
+    slack = 1e-6 * (n_features + 8)
+    # A centre at distance g from the pivot is at least g + nearer from the row.
+    nearer = root(load(s.to_pivot, tile * _TILE, _TILE)) * (-1 - slack)
+    in_use, direct = (1 << count) - 1, n_features <= _ALWAYS_DIRECT_FEATURES
+    step = _CENTRES_PER_CHECK if plan.n_pivots else n_centres
+    far, winners = filled(np.float32(np.inf), _TILE), filled(np.int32(0), _TILE)
+    scores = sq_distances = far
     stop = 0
-    while stop < len(order):
-        start, stop = stop, min(stop + step, len(order))
+    while stop < n_centres:
+        start, stop = stop, min(stop + step, n_centres)
         if direct:
-            scan_centres(tiles, tile, plan.centres, order, start, stop, scores, nearest, True)
+            scores, winners = _scan(plan, tiles, tile, start, stop, scores, winners, True)
+            sq_distances = scores
         else:
-            scan_centres(tiles, tile, plan.centres, order, start, stop, scores, nearest, False)
-        next_gap = gaps[min(stop, len(order) - 1)] * (np.float32(1) - slack)
-        open_rows = np.int32(0)
-        for lane in range(TILE_ROWS):
-            best = scores[lane] if direct else np.float32(2) * scores[lane] + sq_lengths[lane]
-            margin = max(next_gap - reach[lane] * (np.float32(1) + slack), np.float32(0))
-            in_doubt = margin * margin <= best + slack * (sq_lengths[lane] + abs(best))
-            open_rows |= np.int32(in_doubt & (lane < count))
-        if not open_rows:
+            scores, winners = _scan(plan, tiles, tile, start, stop, scores, winners, False)
+            sq_distances = multiply_add(scores, 2, sq_lengths)
+        least = larger(nearer + plan.gaps[tile, min(stop, n_centres - 1)] * (1 - slack), 0)
+        most = multiply_add(sq_lengths + magnitude(sq_distances), slack, sq_distances)
+        if not bits(least * least <= most) & in_use:
             break
-    too_near = False
+    too_near = sq_distances < sq_lengths * _TOO_NEAR
+    if not direct and bits(too_near) & in_use:
+        scores, sure = _scan(plan, tiles, tile, 0, stop, far, winners, True)
+        sq_distances, winners = (
+            where(too_near, scores, sq_distances),
+            where(too_near, sure, winners),
+        )
+    store(s.scores, _TILE, sq_distances)
+    store(s.winners, _TILE, winners)
+    per_sq_unit = 1 / (plan.unit * plan.unit)
     for lane in range(count):
-        best = scores[lane] if direct else np.float32(2) * scores[lane] + sq_lengths[lane]
-        row = np.uint64(s.rows[tile, lane])
-        found.centre[row] = nearest[lane]
-        found.sq_distance[row] = best / (unit * unit)
-        reach[lane] = best - _TOO_NEAR * sq_lengths[lane]
-        too_near |= reach[lane] < 0
-    if too_near and not direct:
-        for lane in range(TILE_ROWS):
-            scores[lane] = np.inf
-        scan_centres(tiles, tile, plan.centres, order, 0, stop, scores, nearest, True)
-        for lane in range(count):
-            if reach[lane] < 0:
-                found.centre[s.rows[tile, lane]] = nearest[lane]
-                found.sq_distance[s.rows[tile, lane]] = scores[lane] / (unit * unit)
+        found.centre[s.rows[tile, lane]] = s.winners[1, lane]
+        found.sq_distance[s.rows[tile, lane]] = s.scores[1, lane] * per_sq_unit
     return stop
+
+
+@inlined
+def _scan(
+    plan: _Plan,
+    tiles: np.ndarray,
+    tile: int,
+    start: int,
+    stop: int,
+    scores: Any,
+    winners: Any,
+    direct: bool,
+) -> tuple[Any, Any]:
+    """Lower a tile's `scores` over `plan.order[tile, start:stop]`. The first of equals wins.
+
+    A score is |x - c|^2 if `direct`, or else the cheaper |c|^2 / 2 - x.c.
+    """
+    points, order, n_features = plan.points, plan.order[tile], tiles.shape[1]
+    for at in range(start, stop, _CENTRES_PER_STEP):
+        a, b = np.uint32(order[np.uint64(at)]), np.uint32(order[np.uint64(at + 1)])
+        c, d = np.uint32(order[np.uint64(at + 2)]), np.uint32(order[np.uint64(at + 3)])
+        to_a = to_b = to_c = to_d = filled(np.float32(0), _TILE)
+        if not direct:
+            last = np.uint64(n_features)
+            to_a, to_b = filled(points[a, last], _TILE), filled(points[b, last], _TILE)
+            to_c, to_d = filled(points[c, last], _TILE), filled(points[d, last], _TILE)
+        for f in range(n_features):
+            x = load(tiles, (tile * n_features + f) * _TILE, _TILE)
+            to_a = _add_term(to_a, x, points[a, f], direct)
+            to_b = _add_term(to_b, x, points[b, f], direct)
+            to_c = _add_term(to_c, x, points[c, f], direct)
+            to_d = _add_term(to_d, x, points[d, f], direct)
+        scores, winners = _keep_lower(scores, winners, to_a, a, direct)
+        scores, winners = _keep_lower(scores, winners, to_b, b, direct)
+        scores, winners = _keep_lower(scores, winners, to_c, c, direct)
+        scores, winners = _keep_lower(scores, winners, to_d, d, direct)
+    return scores, winners
+
+
+@inlined
+def _add_term(total: Any, x: Any, coordinate: float, direct: bool) -> Any:
+    if direct:
+        return multiply_add(x - coordinate, x - coordinate, total)
+    return multiply_add(x, coordinate, total)
+
+
+@inlined
+def _keep_lower(
+    scores: Any, winners: Any, total: Any, centre: Any, direct: bool
+) -> tuple[Any, Any]:
+    score = total if direct else total * -1
+    lower = score < scores
+    return where(lower, score, scores), where(lower, np.int32(centre), winners)

@@ -5,8 +5,18 @@ from typing import Self
 
 import numpy as np
 
-from scalable_hc.kernels import kernel
+from scalable_hc.kernels import kernels
+from scalable_hc.lanes import aligned_zeros, load, packed, store
 from scalable_hc.micro.nearest import Nearest
+
+# Sums are kept in bands of four columns, which one vector instruction adds to.
+BAND = 4
+
+
+def unbanded(banded: np.ndarray, n_columns: int) -> np.ndarray:
+    """Return (bands, centres, ..., BAND) as (centres, ..., columns)."""
+    moved = np.moveaxis(banded, 0, -2)
+    return moved.reshape(*moved.shape[:-2], len(banded) * BAND)[..., :n_columns]
 
 
 @dataclass
@@ -14,14 +24,23 @@ class CentreSums:
     rows: np.ndarray  # int64 (centres,)
     weights: np.ndarray
     sq_distances: np.ndarray  # weighted, from the rows to the centre
-    totals: np.ndarray  # (features, centres): weighted sums of the rows
+    banded_totals: np.ndarray  # (features / BAND, centres, BAND): weighted sums of the rows
+    n_features: int
 
     @classmethod
     def zeros(cls, n_centres: int, n_features: int) -> Self:
-        rows = np.zeros(n_centres, np.int64)
+        totals = aligned_zeros((-(-n_features // BAND), n_centres, BAND), np.float64)
         return cls(
-            rows, np.zeros(n_centres), np.zeros(n_centres), np.zeros((n_features, n_centres))
+            np.zeros(n_centres, np.int64),
+            np.zeros(n_centres),
+            np.zeros(n_centres),
+            totals,
+            n_features,
         )
+
+    @property
+    def totals(self) -> np.ndarray:
+        return unbanded(self.banded_totals, self.n_features)
 
     @classmethod
     def of(cls, block: np.ndarray, weights: np.ndarray, found: Nearest, n_centres: int) -> Self:
@@ -31,18 +50,18 @@ class CentreSums:
 
     def add(self, block: np.ndarray, weights: np.ndarray, found: Nearest) -> None:
         block, weights = (np.require(a, np.float64, ("C", "W")) for a in (block, weights))
-        _add(block, weights, *found, self.rows, self.weights, self.sq_distances, self.totals)
+        _add(block, weights, *found, self.rows, self.weights, self.sq_distances, self.banded_totals)
 
     def merge(self, other: Self) -> None:
         self.rows += other.rows
         self.weights += other.weights
         self.sq_distances += other.sq_distances
-        self.totals += other.totals
+        self.banded_totals += other.banded_totals
 
     def centroids(self, where_empty: np.ndarray) -> np.ndarray:
         """Return the weighted means (centres, features), or `where_empty` without weight."""
         weights = self.weights[:, None]
-        return np.divide(self.totals.T, weights, out=where_empty.copy(), where=weights > 0)
+        return np.divide(self.totals, weights, out=where_empty.copy(), where=weights > 0)
 
 
 def grouped(values: np.ndarray, group: np.ndarray) -> np.ndarray:
@@ -52,7 +71,7 @@ def grouped(values: np.ndarray, group: np.ndarray) -> np.ndarray:
     return values[order] if len(starts) == len(order) else np.add.reduceat(values[order], starts)
 
 
-@kernel
+@kernels(calling=aligned_zeros)
 def _add(
     block: np.ndarray,
     row_weights: np.ndarray,
@@ -68,7 +87,12 @@ def _add(
         rows[centre] += 1
         weights[centre] += row_weights[row]
         sq_distances[centre] += row_weights[row] * row_sq_distances[row]
-    for feature in range(len(block)):
-        values, total = block[feature], totals[feature]
+    last = len(block) - 1
+    for band in range(len(totals)):
+        first, total = BAND * band, totals[band]
+        a, b = block[first], block[min(first + 1, last)]
+        c, d = block[min(first + 2, last)], block[min(first + 3, last)]
         for row in range(len(centres)):
-            total[np.uint32(centres[row])] += row_weights[row] * values[row]
+            at = BAND * centres[row]
+            weighted = packed((a[row], b[row], c[row], d[row])) * row_weights[row]
+            store(total, at, load(total, at, BAND) + weighted)

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from scalable_hc import files
 from scalable_hc.features.encoder import Encoded, Encoder, Tally
+from scalable_hc.features.kernels import ColumnSums, RawColumns
 from scalable_hc.micro.centres import Centres
 from scalable_hc.micro.nearest import Nearest
 from scalable_hc.micro.sums import CentreSums
@@ -87,7 +88,7 @@ class Spill(NamedTuple):
 @dataclass
 class Assigned:
     sums: CentreSums
-    column_sums: np.ndarray  # (encoder.numbers, centres, 4)
+    column_sums: ColumnSums
     tally: Tally
     zero_rows: ZeroRows
 
@@ -95,14 +96,14 @@ class Assigned:
     def zeros(cls, encoder: Encoder, n_centres: int) -> Self:
         return cls(
             CentreSums.zeros(n_centres, encoder.width),
-            np.zeros((len(encoder.numbers), n_centres, 4)),
+            ColumnSums(encoder.number_scalings, n_centres),
             Tally(np.zeros((encoder.width, 3), np.int64)),
             ZeroRows(),
         )
 
     def merge(self, other: Self) -> None:
         self.sums.merge(other.sums)
-        self.column_sums += other.column_sums
+        self.column_sums.banded += other.column_sums.banded
         self.tally.merge(other.tally)
         self.zero_rows.merge(other.zero_rows)
 
@@ -118,8 +119,8 @@ def assign_piece(
             path, batch, encoded, found = placed
             weights = reader.weights(batch, path)
             assigned.sums.add(encoded.block, weights, found)
-            numbers = encoder.profiled(batch, encoded.numbers)
-            encoder.add_sums(numbers, found.centre, weights, assigned.column_sums)
+            numbers = RawColumns(encoder.profiled(batch, encoded.numbers), batch.num_rows)
+            assigned.column_sums.add(numbers, found.centre, weights)
             assigned.tally.merge(encoded.tally)
             collector.add(batch, None if reader.weight is None else weights)
             records = np.empty(batch.num_rows, spill.record)

@@ -64,8 +64,9 @@ def _about_columns(
 ) -> list[Record]:
     records = {n: {"name": n, "role": r.use, "reason": r.reason} for n, r in roles.items()}
     details: dict[str, Record] = {}
-    for column, sums in zip(encoder.numbers, assigned.column_sums, strict=True):
-        details[column.name] = {"missing": int(sums[:, MISSING_ROWS].sum())}
+    missing_rows = assigned.column_sums.by_centre()[..., MISSING_ROWS].sum(axis=0)
+    for column, rows in zip(encoder.numbers, missing_rows, strict=True):
+        details[column.name] = {"missing": int(rows)}
     for column in encoder.features:
         counts = assigned.tally.counts[encoder.spans[column.name]]
         # Each of a text column's 0/1 values is missing on the same rows.

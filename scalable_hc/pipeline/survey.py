@@ -65,7 +65,7 @@ class Survey:
         placer = Placer(table.reader, encoder, centres)
         task = partial(assign_piece, placer, kinds, self.spill, expected)
         self.assigned, parts = Assigned.zeros(encoder, len(centres)), []
-        result_bytes = self.assigned.column_sums.nbytes + self.assigned.sums.totals.nbytes
+        result_bytes = 5 * self.assigned.sums.banded_totals.nbytes
         for assigned, rows in job.engine.map("assign", task, draws, result_bytes):
             self.assigned.merge(assigned)
             parts.append(rows)
@@ -75,7 +75,7 @@ class Survey:
         return self.assigned.sums
 
     def evidence(self, model: Model) -> Evidence:
-        by_centre = self.assigned.column_sums.transpose(1, 0, 2)
+        by_centre = self.assigned.column_sums.by_centre()
         column_sums = grouped(by_centre, model.leaves.leaf_of_centre)
         return Evidence.keep(model, column_sums, self.rows, self.weights, self._job.config.seed)
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from scalable_hc.kernels import kernel
+from scalable_hc.kernels import allocating_kernel
 from scalable_hc.tree.merges import Merges
 
 _POWER_STEPS = 12
@@ -23,7 +23,7 @@ def split_down(points: np.ndarray, weights: np.ndarray) -> Merges:
     return merges.take(np.argsort(-sq_errors, kind="stable")[::-1])
 
 
-@kernel
+@allocating_kernel
 def _split_all(
     points: np.ndarray,
     weights: np.ndarray,
@@ -61,7 +61,7 @@ def _split_all(
                 queued += 1
 
 
-@kernel
+@allocating_kernel
 def _centre(points: np.ndarray, weights: np.ndarray, mean: np.ndarray) -> float:
     """Move the points' weighted mean to the origin; return their squared error."""
     total, sq_error = weights.sum(), 0.0
@@ -78,7 +78,7 @@ def _centre(points: np.ndarray, weights: np.ndarray, mean: np.ndarray) -> float:
     return sq_error
 
 
-@kernel
+@allocating_kernel
 def _first_guess(
     points: np.ndarray, weights: np.ndarray, axis: np.ndarray, turned: np.ndarray
 ) -> np.ndarray:
@@ -120,7 +120,7 @@ def _first_guess(
     return sides
 
 
-@kernel
+@allocating_kernel
 def _two_means(
     points: np.ndarray, weights: np.ndarray, sides: np.ndarray, means: np.ndarray
 ) -> float:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from scalable_hc.kernels import kernel
+from scalable_hc.kernels import allocating_kernel, kernel
 from scalable_hc.tree.merges import Merges, spanning
 
 _WARD, _AVERAGE, _COMPLETE = range(3)
@@ -59,7 +59,7 @@ def merge_along(
     return Merges(pairs, np.sqrt(2 * costs) if linkage == "ward" else costs)
 
 
-@kernel
+@allocating_kernel
 def _merge(
     graph: _Graph,
     edges: np.ndarray,

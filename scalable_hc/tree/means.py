@@ -4,12 +4,10 @@ import heapq
 
 import numpy as np
 
-from scalable_hc.kernels import kernel_calling
+from scalable_hc.kernels import kernels
 from scalable_hc.micro import kdtree
 from scalable_hc.micro.kdtree import KDTree, Search, absorb, search_from
 from scalable_hc.tree.merges import Merges
-
-kernel = kernel_calling(search_from)
 
 # Merging leaves empty slots and loose boxes, so the index is rebuilt after this share is gone.
 _SHARE_PER_ROUND = 0.25
@@ -39,7 +37,7 @@ def merge_means(points: np.ndarray, weights: np.ndarray, linkage: str) -> Merges
     return merges.by_height() if linkage == "ward" else merges
 
 
-@kernel
+@kernels(calling=search_from)
 def _follow_chains(
     index: KDTree,
     s: Search,
@@ -81,7 +79,7 @@ def _follow_chains(
         index.lightness[kept] = 1 / weights[kept]
 
 
-@kernel
+@kernels(calling=search_from, allocating=True)
 def _merge_closest(
     index: KDTree, s: Search, weights: np.ndarray, pairs: np.ndarray, costs: np.ndarray
 ) -> None:

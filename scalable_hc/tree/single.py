@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from scalable_hc.kernels import kernel_calling
+from scalable_hc.kernels import kernels
 from scalable_hc.micro import kdtree
 from scalable_hc.micro.kdtree import KDTree, Search, search_from
 from scalable_hc.tree.merges import Merges, spanning
@@ -23,7 +23,7 @@ def merge_single(points: np.ndarray, norm: int) -> Merges:
     return Merges(index.point_of_slot[forest.pairs], forest.heights).by_height()
 
 
-@kernel_calling(search_from)
+@kernels(calling=search_from)
 def _find_exits(
     index: KDTree,
     s: Search,
