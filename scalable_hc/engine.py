@@ -29,6 +29,8 @@ Result = TypeVar("Result")
 # Told the name of a pass, the tasks done and the tasks in all.
 Progress = Callable[[str, int, int], None]
 
+DASK_VERSION = dask.__version__
+
 _WAVE_BYTES = 32 << 20
 _WAVE_TASKS = 4096
 _CONNECT_SECONDS = 20

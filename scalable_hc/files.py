@@ -80,6 +80,15 @@ def entries(folder: str, recursive: bool = False) -> dict[str, fs.FileInfo]:
     """Return what a folder holds, by path below it, sorted. An absent folder holds nothing."""
     filesystem, name = locate(folder)
     found = filesystem.get_file_info(fs.FileSelector(name, True, recursive))
+    if not is_remote(folder):
+        # Arrow passes over links that lead nowhere, and a shard must not vanish unnoticed.
+        seen = {entry.path for entry in found}
+        inner = [entry.path for entry in found if recursive and entry.type == fs.FileType.Directory]
+        for above in filter(os.path.isdir, [name, *inner]):
+            paths = {posixpath.join(above, child) for child in os.listdir(above)} - seen
+            found += [
+                fs.FileInfo(path, fs.FileType.NotFound) for path in filter(os.path.islink, paths)
+            ]
     start = len(name.rstrip("/")) + 1
     return {entry.path[start:]: entry for entry in sorted(found, key=lambda entry: entry.path)}
 

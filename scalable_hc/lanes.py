@@ -153,6 +153,17 @@ def packed(typing: Any, scalars: Any) -> Any:
 
 
 @intrinsic
+def unpacked(typing: Any, lanes: Any) -> Any:
+    """Return lanes as a tuple of scalars."""
+
+    def emit(builder: Any, vector: Any) -> Any:
+        scalars = [builder.extract_element(vector, cgutils.int32_t(n)) for n in range(lanes.width)]
+        return cgutils.pack_array(builder, scalars)
+
+    return types.UniTuple(lanes.dtype, lanes.width)(lanes), _lowering(emit)
+
+
+@intrinsic
 def narrowed(typing: Any, lanes: Any) -> Any:
     """Return float64 lanes as float32."""
     target = ir.VectorType(ir.FloatType(), lanes.width)

@@ -121,7 +121,7 @@ class Config(Section):
                 "Raise it, or lower micro.clusters."
             )
         if self.output.path in self.input.path:
-            raise ValueError("output.path is the input itself. Give the store its own folder.")
+            raise ValueError("output.path is the input itself. Name a new or empty folder.")
         return self
 
 

@@ -166,6 +166,8 @@ def _auto_role(column: Column) -> Role:
         return Role("left out", "an index or row number")
     if (names.is_id(name) or names.is_code(name)) and not column.is_boolean:
         return Role("left out", f"named like {'an id' if names.is_id(name) else 'a code'}")
+    if column.is_folder_key and column.kind != "text":
+        return Role("left out", "a folder key")
     match column.kind:
         case "number":
             return Role("feature", "a boolean" if column.is_boolean else "a number")

@@ -9,15 +9,30 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
 
 from scalable_hc.engine import on_threads
-from scalable_hc.kernels import kernel
+from scalable_hc.kernels import kernels
+from scalable_hc.lanes import (
+    aligned_zeros,
+    bits,
+    filled,
+    larger,
+    load,
+    magnitude,
+    multiply_add,
+    store,
+    unpacked,
+)
+
+kernel = kernels(calling=aligned_zeros)
+inlined = kernels(calling=aligned_zeros, inline=True)
 
 SQUARED, CITYBLOCK, CHEBYSHEV = range(3)
 NO_GROUP = -2
 _MIXED = -1
 _PACK = 32
-_UNROLLED = 4
+_BOX_LANES = 4
 _QUERIES_PER_TASK = 8192
 
 
@@ -66,7 +81,8 @@ def build(points: np.ndarray, norm: int = SQUARED, weights: np.ndarray | None = 
 
     slots = np.full((n_slots, padded.shape[1]), np.inf)
     slots[:n_points] = padded[order]
-    packs = np.ascontiguousarray(slots.reshape(-1, _PACK, slots.shape[1]).transpose(0, 2, 1))
+    packs = aligned_zeros((n_slots // _PACK, slots.shape[1], _PACK), np.float64)
+    packs[:] = slots.reshape(-1, _PACK, slots.shape[1]).transpose(0, 2, 1)
     lightness = np.zeros(n_slots)
     lightness[:n_points] = 0.5 if weights is None else 1 / weights[order]
     node_lightness = _over_nodes(lightness, n_buckets, np.max)
@@ -116,7 +132,7 @@ def neighbors(tree: KDTree, count: int, threads: int | None) -> np.ndarray:
 
 
 def _padded(points: np.ndarray) -> np.ndarray:
-    padded = np.zeros((len(points), points.shape[1] + -points.shape[1] % _UNROLLED))
+    padded = np.zeros((len(points), points.shape[1] + -points.shape[1] % _BOX_LANES))
     padded[:, : points.shape[1]] = points
     return padded
 
@@ -223,18 +239,10 @@ def search(tree: KDTree, s: Search, lightness: float, group: int, below: float) 
         if bounds[n_waiting] >= worst or tree.node_groups[node] == group:
             continue
         if node < n_buckets:
-            left = right = 0.0
-            for f in range(len(query)):
-                at, x = np.uint64(2 * node), query[f]
-                to_left = max(boxes[at, 0, f] - x, x - boxes[at, 1, f], 0.0)
-                at = np.uint64(2 * node + 1)
-                to_right = max(boxes[at, 0, f] - x, x - boxes[at, 1, f], 0.0)
-                if norm == SQUARED:
-                    left, right = left + to_left * to_left, right + to_right * to_right
-                elif norm == CITYBLOCK:
-                    left, right = left + to_left, right + to_right
-                else:
-                    left, right = max(left, to_left), max(right, to_right)
+            left, right = (
+                _to_box(boxes, 2 * node, query, norm),
+                _to_box(boxes, 2 * node + 1, query, norm),
+            )
             left /= lightness + tree.node_lightness[2 * node]
             right /= lightness + tree.node_lightness[2 * node + 1]
             near = 2 * node + (right < left)
@@ -243,30 +251,18 @@ def search(tree: KDTree, s: Search, lightness: float, group: int, below: float) 
             n_waiting += 2
             continue
         for offset in range(packs_per_bucket):
-            pack = np.uint64((node - n_buckets) * packs_per_bucket + offset)
-            first = pack * np.uint64(_PACK)
-            for lane in range(_PACK):
-                distances[lane] = 0.0
-            for step in range(len(query) // _UNROLLED):
-                f = _UNROLLED * step
-                q0, q1, q2, q3 = query[f], query[f + 1], query[f + 2], query[f + 3]
-                for lane in range(_PACK):
-                    a, b = packs[pack, f, lane] - q0, packs[pack, f + 1, lane] - q1
-                    c, d = packs[pack, f + 2, lane] - q2, packs[pack, f + 3, lane] - q3
-                    if norm == SQUARED:
-                        distances[lane] += (a * a + b * b) + (c * c + d * d)
-                    elif norm == CITYBLOCK:
-                        distances[lane] += (abs(a) + abs(b)) + (abs(c) + abs(d))
-                    else:
-                        distances[lane] = max(distances[lane], abs(a), abs(b), abs(c), abs(d))
-            hopeful = 0
-            for lane in range(_PACK):
-                together = lightness + slot_lightness[first + np.uint64(lane)]
-                hopeful += distances[lane] <= worst * together
-            if not hopeful:
-                continue
-            for lane in range(_PACK):
-                slot = first + np.uint64(lane)
+            pack = (node - n_buckets) * packs_per_bucket + offset
+            to_pack = filled(0.0, _PACK)
+            for feature in range(len(query)):
+                values = load(packs, (pack * len(query) + feature) * _PACK, _PACK)
+                to_pack = _widened(to_pack, values - query[feature], norm)
+            together = load(slot_lightness, pack * _PACK, _PACK) + lightness
+            hopeful = bits(to_pack <= together * worst)
+            store(distances, 0, to_pack)
+            while hopeful:
+                lane = trailing_zeros(hopeful)
+                hopeful &= hopeful - 1
+                slot = pack * _PACK + lane
                 cost = distances[lane] / (lightness + slot_lightness[slot])
                 if cost < worst and tree.groups[slot] != group:
                     rank = len(costs) - 1
@@ -275,6 +271,28 @@ def search(tree: KDTree, s: Search, lightness: float, group: int, below: float) 
                         rank -= 1
                     costs[rank], slots[rank] = cost, slot
                     worst = costs[len(costs) - 1]
+
+
+@inlined
+def _widened(distance: Any, gap: Any, norm: int) -> Any:
+    """Return lanes of distances with one more feature's gap taken in."""
+    if norm == SQUARED:
+        return multiply_add(gap, gap, distance)
+    return distance + magnitude(gap) if norm == CITYBLOCK else larger(distance, magnitude(gap))
+
+
+@inlined
+def _to_box(boxes: np.ndarray, node: int, query: np.ndarray, norm: int) -> float:
+    distance, low = filled(0.0, _BOX_LANES), 2 * node * len(query)
+    for at in range(0, len(query), _BOX_LANES):
+        x = load(query, at, _BOX_LANES)
+        below, above = (
+            load(boxes, low + at, _BOX_LANES),
+            load(boxes, low + len(query) + at, _BOX_LANES),
+        )
+        distance = _widened(distance, larger(larger(below - x, x - above), 0), norm)
+    a, b, c, d = unpacked(distance)
+    return max(a, b, c, d) if norm == CHEBYSHEV else (a + b) + (c + d)
 
 
 @kernel

@@ -33,7 +33,7 @@ _TILE = 2 * REGISTER_BYTES // 4
 _CENTRES_PER_STEP = 4
 _CENTRES_PER_CHECK = 16
 # Centres are scaled to this size and rows clamped to the next, so no square leaves float32.
-_CENTRE_SIZE, _ROW_SIZE = 2.0**40, 2.0**56
+_CENTRE_SIZE, _ROW_SIZE = 2.0**24, 2.0**56
 # The cheap score cancels digits. Rows this near a centre, for their length, get the direct one.
 _TOO_NEAR = 1e-3
 _ALWAYS_DIRECT_FEATURES = 3
@@ -73,7 +73,8 @@ class CentreSearch:
         n_centres, pivots = len(centres), centres[:0] if pivots is None else pivots
         # Narrowing far from the origin would lose the digits that tell rows apart.
         origin = np.sort(centres, axis=0)[n_centres // 2].copy()
-        unit = _CENTRE_SIZE * 2.0 ** -max(np.frexp(np.abs(centres - origin).max())[1], -400)
+        extent = np.abs(centres - origin).max()
+        unit, self._one_place = _CENTRE_SIZE * 2.0 ** -max(np.frexp(extent)[1], -400), not extent
         points = ((np.concatenate([centres, pivots]) - origin) * unit).clip(-_ROW_SIZE, _ROW_SIZE)
         points = points.astype(np.float32).astype(np.float64)
         gaps = np.array(
@@ -95,6 +96,9 @@ class CentreSearch:
 
     def __call__(self, block: np.ndarray) -> Nearest:
         """Return the nearest centre of each row of a finite block."""
+        if self._one_place:  # There is no extent to scale by, and nothing to search.
+            gaps = block - self._plan.origin[:, None]
+            return Nearest(np.zeros(block.shape[1], np.int32), (gaps * gaps).sum(axis=0))
         return self._search(block)[0]
 
     def centres_scanned(self, block: np.ndarray) -> float:

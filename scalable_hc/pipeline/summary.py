@@ -4,12 +4,12 @@ import platform
 from collections.abc import Mapping
 from typing import Any
 
-import dask
 import numba
 import numpy as np
 import pyarrow as pa
 
 from scalable_hc import __version__
+from scalable_hc.engine import DASK_VERSION
 from scalable_hc.errors import counted, listing
 from scalable_hc.features.encoder import Encoder
 from scalable_hc.features.kernels import MISSING_ROWS
@@ -197,5 +197,6 @@ def notes(summary: Record) -> list[str]:
 
 
 def versions() -> dict[str, str]:
-    libraries = {module.__name__: module.__version__ for module in (np, numba, pa, dask)}
+    libraries = {module.__name__: module.__version__ for module in (np, numba, pa)}
+    libraries["dask"] = DASK_VERSION
     return {"scalable_hc": __version__, "python": platform.python_version(), **libraries}

@@ -94,4 +94,4 @@ def staleness(crown: Crown, threads: int | None) -> float | None:
     for values in centroids.T:
         means = np.bincount(segments, weights * values) / np.bincount(segments, weights)
         fresh += weights @ (values - means[segments]) ** 2
-    return crown.sq_error(k) / fresh if fresh > 1e-9 * crown.total_sq_error else None
+    return float(crown.sq_error(k) / fresh) if fresh > 1e-9 * crown.total_sq_error else None

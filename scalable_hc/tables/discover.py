@@ -97,7 +97,7 @@ def _shards_below(
 ) -> tuple[list[Found], list[str]]:
     below: dict[str, FileInfo] = {}
     for path, entry in matches.items():
-        inside = {"": entry} if entry.is_file else files.entries(path, recursive=True)
+        inside = files.entries(path, True) if entry.type == FileType.Directory else {"": entry}
         below |= {
             posixpath.join(path, name) if name else path: entry
             for name, entry in inside.items()
@@ -108,6 +108,8 @@ def _shards_below(
     for path, entry in below.items():
         if path.startswith(ours):
             continue
+        if entry.type == FileType.NotFound and path.lower().endswith(_PARQUET_SUFFIXES):
+            raise InputError(f"{path} is a link to a file that does not exist.")
         if (named and path in matches) or _is_parquet(path, entry):
             shards.append(Found(path, entry.size, entry.mtime_ns, _keys(path[len(root) :])))
         else:

@@ -69,16 +69,26 @@ def open_shard(shard: Shard, as_dictionary: frozenset[str] = frozenset()) -> Ite
         metadata = pq.read_metadata(source)
         if _digest(metadata) != shard.footer_digest:
             raise _changed(shard.file)
-        present = as_dictionary and as_dictionary.intersection(c.path for c in metadata.schema)
         yield pq.ParquetFile(
             source,
             metadata=metadata,
-            read_dictionary=sorted(present),
+            read_dictionary=_dictionary_columns(metadata, as_dictionary),
             pre_buffer=remote and shard.largest_group_bytes < _PREFETCH_BYTES,
             buffer_size=_REMOTE_BUFFER_BYTES if remote else _BUFFER_BYTES,
             page_checksum_verification=True,
         )
         _check_unchanged(shard.file)
+
+
+def _dictionary_columns(metadata: Any, wanted: frozenset[str]) -> list[str]:
+    """Return those of `wanted` that pyarrow can read as dictionaries: not the delta-encoded."""
+    groups = [metadata.row_group(n) for n in range(metadata.num_row_groups)]
+    return [
+        column.path
+        for at, column in enumerate(metadata.schema if wanted else ())
+        if column.path in wanted
+        and not any("DELTA" in name for group in groups for name in group.column(at).encodings)
+    ]
 
 
 @contextmanager

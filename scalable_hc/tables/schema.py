@@ -112,7 +112,7 @@ def unify(footers: list[Footer]) -> Schema:
         for name, arrow_type in (stored | keys).items():
             column = schema.setdefault(name, Column(name))
             column.types.setdefault(arrow_type, shard.file.path)
-            column.is_folder_key |= name in keys
+            column.is_folder_key |= name in shard.file.keys
             column.is_index |= name in index_columns
         layouts.append((stored.keys() | keys, group))
     for names, group in layouts:

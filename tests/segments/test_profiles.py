@@ -1,0 +1,102 @@
+import duckdb
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from scipy.optimize import linear_sum_assignment
+from sklearn.metrics import silhouette_score
+
+from scalable_hc.model import Level
+from scalable_hc.segments.matching import matched_level
+from tests import reference
+from tests.helpers import blobs, customers, segments
+
+
+def test_profiles_equal_a_group_by_over_the_joined_labels(work):
+    rng, n = np.random.default_rng(0), 5000
+    extra = {
+        "spend": pa.array(rng.lognormal(4, 2, n), mask=rng.random(n) < 0.1),
+        "epoch": pa.array(1.7e9 + rng.integers(0, 9, n), mask=rng.random(n) < 0.5),
+        "paid": rng.random(n) < 0.3,
+        "plan": pa.array(rng.choice(["a", "b", "c"], n), mask=rng.random(n) < 0.1),
+    }
+    work.shard(customers(n, spread=5) | extra, 3)
+    run = work.run([7, 40], features_describe="epoch")
+    database = duckdb.connect()
+    joined = f"'{run.labels_path}/*.parquet' JOIN '{work.table}/*.parquet' USING (id)"
+    database.execute(f"CREATE TABLE t AS FROM {joined}")
+    profiles = pq.read_table(f"{run.path}/profiles.parquet").to_pylist()
+    assert len(profiles) == 47 * 7
+    for p in profiles:
+        rows = f"FROM t WHERE segment_k{p['k']} = {p['segment']}"
+        if p["kind"] == "text":
+            query = f"SELECT plan, count(*) / {p['rows']} {rows} GROUP BY plan"
+            shares = {entry["value"]: entry["share"] for entry in p["shares"]}
+            assert shares == pytest.approx(dict(database.execute(query).fetchall()))
+            continue
+        x = f"{p['column']}::DOUBLE"
+        query = (
+            f"SELECT count(*), count(*) - count({x}), avg({x}), median({x}), stddev_pop({x}) {rows}"
+        )
+        *expected, deviation = database.execute(query).fetchall()[0]
+        assert [p["rows"], p["missing"], p["mean"], p["median"]] == pytest.approx(
+            expected, rel=1e-10
+        )
+        assert p["std"] == pytest.approx(deviation, rel=1e-6, abs=1e-6)
+
+
+@pytest.mark.parametrize("clusters", [40, "rows"])
+def test_scores_equal_their_definitions(work, clusters):
+    rows = blobs(900, spread=5)[0]
+    run = work.cluster(rows, 5, micro_clusters=clusters)
+    quality, error = run.summary["quality"], reference.error_of_cut(rows, segments(run))
+    assert quality["silhouette"] == pytest.approx(silhouette_score(rows, segments(run)))
+    assert quality["squared_error"] == pytest.approx(error, rel=1e-5)
+    assert quality["variance_explained"] == pytest.approx(
+        1 - error / (rows.var(axis=0).sum() * 900)
+    )
+
+
+@pytest.mark.parametrize("refine", [False, True])
+def test_real_groups_are_stable_and_slices_of_a_cloud_are_not(work, refine):
+    def stabilities(rows):
+        return [
+            s["stability"] for s in work.cluster(rows, 4, cut_refine=refine).summary["segments"]
+        ]
+
+    assert min(stabilities(blobs(3000, 6)[0])) > 0.99
+    assert max(stabilities(blobs(3000, 6, k=1)[0])) < 0.65
+
+
+def test_stability_is_off_by_default_on_many_leaves(work):
+    for wanted, expected in ((None, None), (True, 1)):
+        run = work.cluster(blobs(2049, 6)[0], 4, micro_clusters="rows", cut_stability=wanted)
+        assert run.summary["segments"][0]["stability"] == expected
+
+
+def test_descriptions_name_what_sets_a_segment_apart(work):
+    rng, rich = np.random.default_rng(0), np.arange(1000) < 200
+    work.write(
+        {"noise": rng.random(1000), "balance": rng.random(1000) + 9 * rich, "churned": ~rich}
+    )
+    found = [
+        segment["description"]
+        for segment in work.run(2, features_scale="standard").summary["segments"]
+    ]
+    assert found[1] == "very low churned, very high balance"
+    found = [
+        segment["description"]
+        for segment in work.fresh(2, features_exclude="noise").summary["segments"]
+    ]
+    assert found == ["churned (100%), low balance", "no churned, very high balance"]
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_ids_go_to_the_best_one_to_one_match(seed):
+    rng = np.random.default_rng(seed)
+    shared = rng.random(rng.integers(1, 6, 2)) ** 6
+    before = Level(np.arange(shared.shape[1]))
+    ids = matched_level(Level(np.arange(len(shared))), (before,), lambda *_: shared, 100).ids
+    kept = sum(shared[new, old] for new, old in enumerate(ids) if old < 100)
+    assert kept == pytest.approx(shared[linear_sum_assignment(shared, maximize=True)].sum())
+    assert len(set(ids)) == len(ids)

@@ -1,0 +1,115 @@
+"""Whatever dies and when, CURRENT names a whole run and the same command then succeeds."""
+
+import errno
+import itertools
+import os
+import resource
+import shutil
+import signal
+import subprocess
+import sys
+
+import pyarrow.parquet as pq
+import pytest
+
+import scalable_hc as shc
+from scalable_hc import files
+from tests.helpers import customers, labels
+
+# The command, sending itself a signal halfway through a pass or at one of its changes on disk.
+DYING = """
+import os, sys
+from scalable_hc import cli, terminal
+moment, number = sys.argv.pop(1), int(sys.argv.pop(1))
+def die_at(now):
+    if now == moment:
+        os.kill(os.getpid(), number)
+terminal._print_line = lambda name, done, total: done and die_at(name)
+replace = os.replace
+def replacing(source, target):
+    die_at("before " + os.path.basename(target))
+    replace(source, target)
+    die_at("after " + os.path.basename(target))
+os.replace = replacing
+cli.main()
+"""
+JOB = ["update", "--input", "table", "--output", "store", "--set", "output.export=export"]
+
+
+@pytest.fixture
+def undisturbed(work):
+    """Leave a published run and next week's table; return the labels that `update` will give."""
+    work.shard(customers(100_000), 3)
+    work.run(4, micro_clusters=16, cut_stability=False)
+    work.shard(customers(100_000, spread=1.1), 3)
+    shutil.copytree(work.store, work.folder / "twin", symlinks=True)
+    return labels(work.update(output_path=work.folder / "twin"))
+
+
+def assert_recovers(work, undisturbed):
+    assert len(labels(shc.load(work.store))) == 100_000
+    run = work.update(output_export=work.folder / "export")
+    assert labels(run).equals(undisturbed)
+    assert pq.read_table(work.folder / "export").equals(undisturbed)
+    assert (work.folder / "export/_SUCCESS").exists()
+    assert len(list((work.store / "runs").iterdir())) == len(shc.runs(work.store))
+    assert (work.store / "latest").resolve().name == run.run_id
+
+
+@pytest.mark.parametrize(
+    ("moment", "number"),
+    [
+        *itertools.product(
+            ["survey", "assign", "label", "after CURRENT", "export"],
+            [signal.SIGKILL, signal.SIGTERM],
+        ),
+        *itertools.product(
+            [
+                "before _UNFINISHED",
+                "after summary.json",
+                "before CURRENT",
+                "before _SCALABLE_HC",
+                "before _SUCCESS",
+            ],
+            [signal.SIGKILL],
+        ),
+    ],
+)
+def test_a_killed_job(work, undisturbed, moment, number):
+    line = [sys.executable, "-c", DYING, moment, str(number.value), *JOB]
+    assert subprocess.run(line, cwd=work.folder, capture_output=True).returncode in (-9, 143)
+    assert_recovers(work, undisturbed)
+    assert len(shc.runs(work.store)) == 2
+
+
+def test_a_write_that_the_system_refuses(work, undisturbed):
+    before = work.snapshot()
+    limited = work.command(
+        *JOB, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (200_000,) * 2)
+    )
+    assert (limited.returncode, "Cannot write" in limited.stderr) == (75, True)
+    assert work.snapshot() == before
+    assert_recovers(work, undisturbed)
+
+
+@pytest.mark.parametrize("writes_left", range(0, 27, 2))
+def test_a_disk_that_fills_at_any_write(work, undisturbed, monkeypatch, writes_left):
+    replace, count = os.replace, itertools.count()
+
+    def filling(source, target):
+        if next(count) >= writes_left:
+            raise OSError(errno.ENOSPC, "full")
+        replace(source, target)
+
+    with monkeypatch.context() as patch, pytest.raises(shc.TryAgain, match="No space left"):
+        patch.setattr(files.os, "replace", filling)
+        work.update(output_export=work.folder / "export")
+    assert_recovers(work, undisturbed)
+
+
+def test_a_killed_predict(work, undisturbed):
+    arguments = ["predict", "store", "--input", "table", "--output", "out"]
+    line = [sys.executable, "-c", DYING, "predict", "9", *arguments]
+    assert subprocess.run(line, cwd=work.folder, capture_output=True).returncode == -9
+    assert work.command(*arguments).returncode == 0
+    assert pq.read_table(work.folder / "out").num_rows == 100_000
