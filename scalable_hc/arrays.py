@@ -5,10 +5,13 @@ of its time.
 """
 
 from collections.abc import Iterable
+from functools import cache
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+
+_arrow_type = cache(pa.from_numpy_dtype)
 
 
 def to_arrow(values: np.ndarray) -> pa.Array:
@@ -54,12 +57,9 @@ def to_numpy(column: pa.Array | pa.ChunkedArray, dtype: type, null: float = 0) -
     """
     if dtype is bool:
         return to_numpy(column, np.uint8, null).view(bool)
-    array, wanted = whole(column), pa.from_numpy_dtype(dtype)
+    array, wanted = whole(column), _arrow_type(dtype)
     if array.type != wanted:
         array = undictionary(array).cast(wanted, safe=False)
     if array.null_count:
         array = pc.fill_null(array, to_arrow(np.array([null], dtype))[0])
-    data = array.buffers()[1] if len(array) else b""
-    values: np.ndarray = np.frombuffer(data, dtype, len(array), array.offset * wanted.byte_width)
-    values.flags.writeable = False
-    return values
+    return np.from_dlpack(array) if len(array) else np.empty(0, dtype)

@@ -163,6 +163,16 @@ def unpacked(typing: Any, lanes: Any) -> Any:
     return types.UniTuple(lanes.dtype, lanes.width)(lanes), _lowering(emit)
 
 
+@intrinsic(prefer_literal=True)
+def transposed(typing: Any, lanes: Any, n_rows: Any) -> Any:
+    """Read lanes as a matrix of `n_rows` rows, and return it column by column."""
+    if not isinstance(n_rows, types.IntegerLiteral):
+        return None
+    order = np.arange(lanes.width).reshape(n_rows.literal_value, -1).T.ravel().tolist()
+    mask = ir.Constant(ir.VectorType(cgutils.int32_t, lanes.width), order)
+    return lanes(lanes, n_rows), lambda _, builder, __, v: builder.shuffle_vector(v[0], v[0], mask)
+
+
 @intrinsic
 def narrowed(typing: Any, lanes: Any) -> Any:
     """Return float64 lanes as float32."""
@@ -172,7 +182,7 @@ def narrowed(typing: Any, lanes: Any) -> Any:
 
 @intrinsic
 def bits(typing: Any, mask: Any) -> Any:
-    """Return a mask of up to 32 lanes as an integer, with lane 0 in the lowest bit."""
+    """Return a mask of up to 64 lanes as an integer, with lane 0 in the lowest bit."""
 
     def emit(builder: Any, vector: Any) -> Any:
         return builder.zext(builder.bitcast(vector, ir.IntType(mask.width)), ir.IntType(64))

@@ -22,6 +22,7 @@ from scalable_hc.lanes import (
     narrowed,
     root,
     store,
+    transposed,
     where,
 )
 
@@ -32,6 +33,9 @@ inlined = kernels(calling=aligned_zeros, inline=True)
 _TILE = 2 * REGISTER_BYTES // 4
 _CENTRES_PER_STEP = 4
 _CENTRES_PER_CHECK = 16
+# A row moves to its pivot's queue four features at a time.
+_BAND = 4
+_BAND_SIZE = _BAND * _TILE
 # Centres are scaled to this size and rows clamped to the next, so no square leaves float32.
 _CENTRE_SIZE, _ROW_SIZE = 2.0**24, 2.0**56
 # The cheap score cancels digits. Rows this near a centre, for their length, get the direct one.
@@ -54,7 +58,8 @@ class _Plan(NamedTuple):
 
 
 class _Scratch(NamedTuple):
-    tiles: np.ndarray  # (pivots + 1, features, _TILE): waiting rows; the last takes incoming ones
+    tile: np.ndarray  # (features padded to bands, _TILE): the rows being scanned
+    queues: np.ndarray  # (pivots + 1, bands, _TILE, _BAND): waiting rows, and the incoming ones
     rows: np.ndarray  # their numbers in the block
     to_pivot: np.ndarray  # their squared distances from the pivot
     filled: np.ndarray
@@ -110,9 +115,10 @@ class CentreSearch:
         if n_features != len(self._plan.origin):
             raise ValueError(f"Expected {len(self._plan.origin)} features, not {n_features}.")
         found = Nearest(np.empty(n_rows, np.int32), np.empty(n_rows))
-        n_tiles = self._plan.n_pivots + 1
+        n_tiles, n_bands = self._plan.n_pivots + 1, -(-n_features // _BAND)
         scratch = _Scratch(
-            aligned_zeros((n_tiles, n_features, _TILE), np.float32),
+            aligned_zeros((n_bands * _BAND, _TILE), np.float32),
+            aligned_zeros((n_tiles, n_bands, _TILE, _BAND), np.float32),
             np.zeros((n_tiles, _TILE), np.uint64),
             np.zeros((n_tiles, _TILE), np.float32),
             np.zeros(n_tiles, np.int64),
@@ -127,7 +133,7 @@ class CentreSearch:
 def _search_block(block: np.ndarray, plan: _Plan, s: _Scratch, found: Nearest) -> int:
     """Fill `found`, and return how many (tile, centre) pairs were scanned."""
     n_features, n_rows = block.shape
-    tiles, incoming = s.tiles, plan.n_pivots
+    tile, queues, incoming = s.tile, s.queues, plan.n_pivots
     first_pivot, scanned = len(plan.points) - incoming, 0
     for start in range(0, n_rows, _TILE):
         count = min(_TILE, n_rows - start)
@@ -136,50 +142,61 @@ def _search_block(block: np.ndarray, plan: _Plan, s: _Scratch, found: Nearest) -
             if count == _TILE:
                 values = (load(block, feature * n_rows + start, _TILE) - middle) * plan.unit
                 values = larger(narrowed(values), -_ROW_SIZE)
-                at = (incoming * n_features + feature) * _TILE
-                store(tiles, at, where(values < _ROW_SIZE, values, _ROW_SIZE))
+                store(tile, feature * _TILE, where(values < _ROW_SIZE, values, _ROW_SIZE))
                 continue
             for lane in range(count):
                 value = (block[feature, start + lane] - middle) * plan.unit
-                tiles[incoming, feature, lane] = min(max(value, -_ROW_SIZE), _ROW_SIZE)
+                tile[feature, lane] = min(max(value, -_ROW_SIZE), _ROW_SIZE)
         if incoming == 0:
             for lane in range(count):
                 s.rows[0, lane] = start + lane
             scanned += _search_tile(plan, s, incoming, count, found)
             continue
         far, nobody = filled(np.float32(np.inf), _TILE), filled(np.int32(first_pivot), _TILE)
-        scores, pivots = _scan(plan, tiles, incoming, 0, incoming, far, nobody, True)
+        scores, pivots = _scan(plan, tile, incoming, 0, incoming, far, nobody, True)
         store(s.scores, 0, scores)
         store(s.winners, 0, pivots)
+        arrivals = incoming * tile.size
+        for at in range(0, tile.size, _BAND_SIZE):
+            store(queues, arrivals + at, transposed(load(tile, at, _BAND_SIZE), _BAND))
         for lane in range(count):
-            pivot = np.uint64(s.winners[0, lane] - first_pivot)
-            slot = np.uint64(s.filled[pivot])
-            for feature in range(n_features):
-                tiles[pivot, feature, slot] = tiles[incoming, feature, lane]
+            pivot = np.uint32(s.winners[0, lane] - first_pivot)
+            slot = np.uint32(s.filled[pivot])
+            source, target = arrivals + lane * _BAND, pivot * tile.size + slot * _BAND
+            for band in range(queues.shape[1]):
+                at = band * _BAND_SIZE
+                store(queues, target + at, load(queues, source + at, _BAND))
             s.rows[pivot, slot], s.to_pivot[pivot, slot] = start + lane, s.scores[0, lane]
             s.filled[pivot] += 1
             if s.filled[pivot] == _TILE:
-                scanned += _search_tile(plan, s, int(np.int64(pivot)), s.filled[pivot], found)
-                s.filled[pivot] = 0
-    for tile in range(incoming):
-        if s.filled[tile]:
-            scanned += _search_tile(plan, s, tile, s.filled[tile], found)
+                scanned += _search_queue(plan, s, int(np.int64(pivot)), found)
+    for pivot_left in range(incoming):
+        if s.filled[pivot_left]:
+            scanned += _search_queue(plan, s, pivot_left, found)
     return scanned
 
 
 @kernel
-def _search_tile(plan: _Plan, s: _Scratch, tile: int, count: int, found: Nearest) -> int:
-    """Write the results of the first `count` rows of a tile; return the centres scanned."""
-    tiles, n_features, n_centres = s.tiles, s.tiles.shape[1], plan.order.shape[1]
+def _search_queue(plan: _Plan, s: _Scratch, pivot: int, found: Nearest) -> int:
+    for at in range(0, s.tile.size, _BAND_SIZE):
+        store(s.tile, at, transposed(load(s.queues, pivot * s.tile.size + at, _BAND_SIZE), _TILE))
+    count, s.filled[pivot] = s.filled[pivot], 0
+    return _search_tile(plan, s, pivot, count, found)
+
+
+@kernel
+def _search_tile(plan: _Plan, s: _Scratch, pivot: int, count: int, found: Nearest) -> int:
+    """Write the results of the tile's first `count` rows; return the centres scanned."""
+    tile, n_features, n_centres = s.tile, len(plan.origin), plan.order.shape[1]
     sq_lengths = filled(np.float32(0), _TILE)
     for feature in range(n_features):
-        values = load(tiles, (tile * n_features + feature) * _TILE, _TILE)
+        values = load(tile, feature * _TILE, _TILE)
         sq_lengths = multiply_add(values, values, sq_lengths)
     # Wider than any rounding error, so that skipping a centre never changes a result.
     slack = 1e-6 * (n_features + 8)
     # A centre at distance g from the pivot is at least g + nearer from the row.
-    nearer = root(load(s.to_pivot, tile * _TILE, _TILE)) * (-1 - slack)
-    in_use, direct = (1 << count) - 1, n_features <= _ALWAYS_DIRECT_FEATURES
+    nearer = root(load(s.to_pivot, pivot * _TILE, _TILE)) * (-1 - slack)
+    in_use, direct = ~(-2 << (count - 1)), n_features <= _ALWAYS_DIRECT_FEATURES
     step = _CENTRES_PER_CHECK if plan.n_pivots else n_centres
     far, winners = filled(np.float32(np.inf), _TILE), filled(np.int32(0), _TILE)
     scores = sq_distances = far
@@ -187,18 +204,18 @@ def _search_tile(plan: _Plan, s: _Scratch, tile: int, count: int, found: Nearest
     while stop < n_centres:
         start, stop = stop, min(stop + step, n_centres)
         if direct:
-            scores, winners = _scan(plan, tiles, tile, start, stop, scores, winners, True)
+            scores, winners = _scan(plan, tile, pivot, start, stop, scores, winners, True)
             sq_distances = scores
         else:
-            scores, winners = _scan(plan, tiles, tile, start, stop, scores, winners, False)
+            scores, winners = _scan(plan, tile, pivot, start, stop, scores, winners, False)
             sq_distances = multiply_add(scores, 2, sq_lengths)
-        least = larger(nearer + plan.gaps[tile, min(stop, n_centres - 1)] * (1 - slack), 0)
+        least = larger(nearer + plan.gaps[pivot, min(stop, n_centres - 1)] * (1 - slack), 0)
         most = multiply_add(sq_lengths + magnitude(sq_distances), slack, sq_distances)
         if not bits(least * least <= most) & in_use:
             break
     too_near = sq_distances < sq_lengths * _TOO_NEAR
     if not direct and bits(too_near) & in_use:
-        scores, sure = _scan(plan, tiles, tile, 0, stop, far, winners, True)
+        scores, sure = _scan(plan, tile, pivot, 0, stop, far, winners, True)
         sq_distances, winners = (
             where(too_near, scores, sq_distances),
             where(too_near, sure, winners),
@@ -207,27 +224,27 @@ def _search_tile(plan: _Plan, s: _Scratch, tile: int, count: int, found: Nearest
     store(s.winners, _TILE, winners)
     per_sq_unit = 1 / (plan.unit * plan.unit)
     for lane in range(count):
-        found.centre[s.rows[tile, lane]] = s.winners[1, lane]
-        found.sq_distance[s.rows[tile, lane]] = s.scores[1, lane] * per_sq_unit
+        found.centre[s.rows[pivot, lane]] = s.winners[1, lane]
+        found.sq_distance[s.rows[pivot, lane]] = s.scores[1, lane] * per_sq_unit
     return stop
 
 
 @inlined
 def _scan(
     plan: _Plan,
-    tiles: np.ndarray,
-    tile: int,
+    tile: np.ndarray,
+    pivot: int,
     start: int,
     stop: int,
     scores: Any,
     winners: Any,
     direct: bool,
 ) -> tuple[Any, Any]:
-    """Lower a tile's `scores` over `plan.order[tile, start:stop]`. The first of equals wins.
+    """Lower a tile's `scores` over `plan.order[pivot, start:stop]`. The first of equals wins.
 
     A score is |x - c|^2 if `direct`, or else the cheaper |c|^2 / 2 - x.c.
     """
-    points, order, n_features = plan.points, plan.order[tile], tiles.shape[1]
+    points, order, n_features = plan.points, plan.order[pivot], len(plan.origin)
     for at in range(start, stop, _CENTRES_PER_STEP):
         a, b = np.uint32(order[np.uint64(at)]), np.uint32(order[np.uint64(at + 1)])
         c, d = np.uint32(order[np.uint64(at + 2)]), np.uint32(order[np.uint64(at + 3)])
@@ -237,7 +254,7 @@ def _scan(
             to_a, to_b = filled(points[a, last], _TILE), filled(points[b, last], _TILE)
             to_c, to_d = filled(points[c, last], _TILE), filled(points[d, last], _TILE)
         for f in range(n_features):
-            x = load(tiles, (tile * n_features + f) * _TILE, _TILE)
+            x = load(tile, f * _TILE, _TILE)
             to_a = _add_term(to_a, x, points[a, f], direct)
             to_b = _add_term(to_b, x, points[b, f], direct)
             to_c = _add_term(to_c, x, points[c, f], direct)

@@ -9,6 +9,7 @@ import pyarrow as pa
 from scalable_hc import files
 from scalable_hc.errors import StoreError
 from scalable_hc.features.roles import POSITION
+from scalable_hc.micro.lookup import looked_up
 from scalable_hc.model import Model
 from scalable_hc.pipeline.assign import Spill
 from scalable_hc.pipeline.job import Job
@@ -59,7 +60,8 @@ def _label_piece(
             records = np.frombuffer(source.read_buffer(batch.num_rows * record.itemsize), record)
             if len(records) != batch.num_rows:
                 raise StoreError(f"{spill.path(piece)} was cut short while the run was using it.")
-            ids, leaves = [batch[name] for name in names], leaf_of_centre.take(records["centre"])
+            ids = [batch[name] for name in names]
+            leaves = looked_up(leaf_of_centre, records["centre"])
             if threshold is not None:
                 panels.append(Panel.of(ids, leaves, threshold))
             yield Labelled(ids, leaves, records["distance"] if spill.with_distance else None)

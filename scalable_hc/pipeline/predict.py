@@ -13,6 +13,7 @@ from scalable_hc.engine import Engine, Progress
 from scalable_hc.errors import ConfigError, counted
 from scalable_hc.features.kernels import WILD
 from scalable_hc.features.roles import POSITION, checked_ids
+from scalable_hc.micro.lookup import looked_up
 from scalable_hc.pipeline.assign import Placer, ZeroRows
 from scalable_hc.pipeline.label import label_format
 from scalable_hc.result import Path, Run, load
@@ -105,8 +106,8 @@ def _predict_piece(
 
     def batches() -> Iterator[Labelled]:
         for placed in placer.place(piece, kinds, zero_rows, names):
-            leaves = leaf_of_centre.take(placed.found.centre)
-            np.add.at(rows, leaves, 1)
+            leaves = looked_up(leaf_of_centre, placed.found.centre)
+            rows[:] += np.bincount(leaves, minlength=len(rows))
             wild.append(placed.encoded.tally.counts[:, WILD].sum())
             distances = placer.distances(placed) if labels.with_distance else None
             yield Labelled([placed.batch[name] for name in names], leaves, distances)

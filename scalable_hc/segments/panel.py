@@ -22,7 +22,7 @@ def threshold_for(n_rows: int) -> int:
 
 class Panel(NamedTuple):
     threshold: int
-    hashes: np.ndarray  # uint64, distinct and ascending
+    hashes: np.ndarray  # uint64; distinct and ascending once `merged`
     leaves: np.ndarray  # of each id's first row
     rows: np.ndarray
     null_ids: int = 0  # rows without an id, counted over the whole table
@@ -35,9 +35,7 @@ class Panel(NamedTuple):
             null = np.all([to_numpy(column.is_null(), bool) for column in ids], axis=0)
             chosen, null_ids = chosen & ~null, int(null.sum())
         rows = np.flatnonzero(chosen)
-        return cls.merged(
-            [cls(threshold, hashes[rows], leaves[rows], np.ones(len(rows)), null_ids)]
-        )
+        return cls(threshold, hashes[rows], leaves[rows], np.ones(len(rows)), null_ids)
 
     @classmethod
     def merged(cls, panels: list[Self]) -> Self:

@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 from scalable_hc import files
 from scalable_hc.arrays import to_arrow, to_numpy
 from scalable_hc.errors import StoreError
+from scalable_hc.micro.lookup import looked_up
 from scalable_hc.tables.pieces import FILE
 
 _GROUP_ROWS = 1 << 18
@@ -78,7 +79,7 @@ class LabelFormat:
             column if column.type == kind else column.cast(kind)
             for column, (_, kind) in zip(batch.ids, self.ids, strict=True)
         ]
-        levels = [segments.take(batch.leaves) for segments in self.segments.values()]
+        levels = [looked_up(segments, batch.leaves) for segments in self.segments.values()]
         ours = [levels[0], *(levels if len(levels) > 1 else []), batch.leaves]
         if batch.distances is not None:
             ours.append(batch.distances)

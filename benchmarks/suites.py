@@ -1,0 +1,252 @@
+"""What is compared with what."""
+
+import json
+import shutil
+import socket
+import subprocess
+import sys
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import product
+from pathlib import Path
+
+import numpy as np
+import pyarrow.parquet as pq
+from sklearn.metrics import adjusted_rand_score
+
+from benchmarks.measure import compare, python, warm
+from benchmarks.tables import K, Workload
+
+MILLION = 1_000_000
+PEERS = Path(__file__).parent / "peers"
+
+
+@dataclass
+class Bench:
+    data: Path
+    scale: float
+    repeats: int
+    keep_tables: bool
+
+    def sized(self, workload):
+        rows = max(2000, int(workload.rows * self.scale))
+        return replace(workload, rows=rows)
+
+    @contextmanager
+    def table(self, workload):
+        table = Contest(self.sized(workload).written(self.data), self.data / "output")
+        try:
+            yield table
+        finally:
+            for folder in (table.output, *[table.folder] * (not self.keep_tables)):
+                shutil.rmtree(folder, ignore_errors=True)
+
+    def compare(self, what, workload, contenders):
+        compare(f"{what}, {self.sized(workload)}", contenders, self.repeats)
+
+    def runs(self, workloads, peers=("tuned",)):
+        for workload in workloads:
+            with self.table(workload) as table:
+                contenders = {"scalable_hc": table.run, **{p: getattr(table, p) for p in peers}}
+                self.compare("run", workload, contenders)
+
+    def in_memory(self, task, workload, peers):
+        sized = self.sized(workload)
+
+        def timed(name):
+            arguments = (f"{task}/{name}", sized.rows, sized.features, sized.spread)
+            process = python("-m", "benchmarks.in_memory", *arguments)
+            seconds, ari = json.loads(process.printed)
+            return process._replace(seconds=seconds, ari=ari)
+
+        contenders = {"scalable_hc": "ours", **{peer: peer for peer in peers}}
+        self.compare(task, workload, {name: partial(timed, n) for name, n in contenders.items()})
+
+
+@dataclass
+class Contest:
+    """The contenders on one table. `update`, `predict` and `cut` need a `run` before them."""
+
+    folder: Path
+    output: Path
+
+    def _timed(self, name, *arguments, labels=""):
+        """Run a contender that writes into the folder `name`, and score its labels."""
+        shutil.rmtree(self.output / name, ignore_errors=True)
+        self.output.mkdir(exist_ok=True)
+        warm(self.folder)
+        measured = python(*arguments)
+        return measured._replace(ari=self._ari(self.output / name / labels))
+
+    def _ari(self, labels):
+        """Labels are in the table's order, so every 97th row of each can be compared."""
+
+        def every_97th(folder, column):
+            picked, seen = [], 0
+            for path in sorted(folder.glob("*.parquet")):
+                values = pq.ParquetFile(path).read([column])[column].to_numpy()
+                picked.append(values[-seen % 97 :: 97].copy())
+                seen += len(values)
+            return np.concatenate(picked)
+
+        return adjusted_rand_score(every_97th(self.folder, "truth"), every_97th(labels, "segment"))
+
+    def job(self, command, *more):
+        paths = ("--input", self.folder, "--output", self.output / "store")
+        return (
+            "-m",
+            "scalable_hc",
+            command,
+            *paths,
+            "-k",
+            K,
+            "--set",
+            "features.exclude=truth",
+            *more,
+        )
+
+    def run(self, *more):
+        return self._timed("store", *self.job("run", *more), labels="latest/labels")
+
+    def update(self):
+        next(self.folder.glob("*.parquet")).touch()
+        return self._timed("none", *self.job("update"), labels="../store/latest/labels")
+
+    def predict(self):
+        paths = (self.output / "store", "--input", self.folder, "--output", self.output / "new")
+        return self._timed("new", "-m", "scalable_hc", "predict", *paths)
+
+    def cut(self):
+        warm(self.output / "store/latest/labels")
+        return python("-m", "scalable_hc", "cut", self.output / "store", "-k", 4, "--no-publish")
+
+    def tuned(self, command="run"):
+        paths = (self.folder, self.output / "tuned", self.output / "tuned.npz")
+        return self._timed("tuned", PEERS / "tuned.py", command, *paths)
+
+    def recipe(self):
+        return self._timed("recipe", PEERS / "recipe.py", self.folder, self.output / "recipe")
+
+    def recut(self):
+        shutil.rmtree(self.output / "recut", ignore_errors=True)
+        return python(
+            PEERS / "recut.py", self.output / "store/latest/labels", self.output / "recut"
+        )
+
+
+def headline(bench):
+    """100M and 10M rows of 16 features, against both peers."""
+    bench.runs([Workload(100 * MILLION), Workload(10 * MILLION)], ("tuned", "recipe"))
+
+
+def matrix(bench):
+    """`run` by rows, features, overlap and kind of table."""
+    sizes = product((10_000, MILLION, 20 * MILLION), (4, 16))
+    bench.runs(Workload(rows, features) for rows, features in sizes)
+    bench.runs(Workload(rows, 128, shard_rows=100_000) for rows in (10_000, MILLION, 10 * MILLION))
+    bench.runs([Workload(100 * MILLION, 4), Workload(100 * MILLION, spread=3)])
+    for rows in (MILLION, 20 * MILLION):
+        bench.runs(
+            [Workload(rows, spread=3), Workload(rows, realistic=True), Workload(rows, ordered=True)]
+        )
+    bench.runs([Workload(100 * MILLION, realistic=True), Workload(MILLION, 128, realistic=True)])
+
+
+def shapes(bench):
+    """Many shards, many columns and one huge row group, each at two sizes."""
+    for times in (1, 10):
+        bench.runs([Workload(500_000 * times, shard_rows=1000)])
+        bench.runs([Workload(200_000, 100 * times, shard_rows=20_000)])
+        bench.runs([Workload(2 * MILLION * times, realistic=True)])
+        bench.runs([Workload(2 * MILLION * times, shard_rows=20 * MILLION)])
+
+
+def commands(bench):
+    """`update`, `predict` and `cut` beside their peers, and `run` on a cluster."""
+    for rows in (10_000, MILLION, 20 * MILLION, 100 * MILLION):
+        with bench.table(workload := Workload(rows)) as table:
+            compare = partial(bench.compare, workload=workload)
+            compare("run", contenders={"scalable_hc": table.run, "tuned": table.tuned})
+            compare("update", contenders={"scalable_hc": table.update, "tuned": table.tuned})
+            reusing = partial(table.tuned, "predict")
+            compare("predict", contenders={"scalable_hc": table.predict, "tuned": reusing})
+            compare("cut", contenders={"scalable_hc": table.cut, "pyarrow": table.recut})
+
+
+def cluster(bench):
+    """`run` on two threads, two processes and two single-threaded distributed workers."""
+    with bench.table(workload := Workload(100 * MILLION)) as table, _two_workers() as address:
+        schedulers = {"threads": "threads", "processes": "processes", "distributed": address}
+        settings = ("--set", "engine.workers=2", "--set")
+        runs = {
+            n: partial(table.run, *settings, f"engine.scheduler={s}") for n, s in schedulers.items()
+        }
+        bench.compare("run", workload, runs)
+
+
+@contextmanager
+def _two_workers():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    address = f"tcp://127.0.0.1:{port}"
+    local = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+    worker = ["worker", address, "--nthreads", "1", "--no-nanny"]
+    with ExitStack() as stack:
+        for arguments in (["scheduler", "--port", str(port)], worker, worker):
+            line = [sys.executable, "-m", "dask", *arguments, *local]
+            process = stack.enter_context(subprocess.Popen(line, stderr=subprocess.DEVNULL))
+            stack.callback(process.kill)
+        from distributed import Client
+
+        with Client(address, set_as_default=False) as client:
+            client.wait_for_workers(2, timeout=60)
+        yield address
+
+
+def trees(bench):
+    """`shc.linkage`: exact trees and graphs, the neighbour search included."""
+    # Overlapping segments give a connected graph, which is all that the peers handle well.
+    bench.in_memory("graph", Workload(200_000, 4, spread=3), ("higra", "scikit-learn"))
+    bench.in_memory("graph", Workload(MILLION, 4, spread=3), ())
+    for workload in (Workload(100_000, 4), Workload(50_000), Workload(50_000, spread=3)):
+        bench.in_memory("ward", workload, ("fastcluster",))
+
+
+def linkages(bench):
+    """Each linkage on 10,000 rows."""
+    for workload in (Workload(10_000, 4), Workload(10_000, spread=3), Workload(10_000, 128, 3)):
+        for method in ("ward", "average", "complete", "single", "centroid"):
+            bench.in_memory(method, workload, ("scipy", "fastcluster"))
+        bench.in_memory("divisive", workload, ())
+
+
+def estimator(bench):
+    """The estimator's `fit` and `predict` on arrays."""
+    sizes = [(10_000, 16), (MILLION, 4), (5 * MILLION, 16), (5 * MILLION, 16, 3), (MILLION, 128)]
+    for size, task in product(sizes, ("fit", "predict")):
+        bench.in_memory(task, Workload(*size), ("scikit-learn", "faiss"))
+
+
+def startup(bench):
+    """--help, a config error, and the first run after installing."""
+    command = ("-m", "scalable_hc")
+    compare("--help", {"scalable_hc": partial(python, *command, "--help")}, bench.repeats)
+    wrong = partial(python, *command, "run", "--set", "cut.kk=3", exit_code=2)
+    compare("a config error", {"scalable_hc": wrong}, bench.repeats)
+    with bench.table(workload := Workload(10_000)) as table:
+
+        def first_run():
+            shutil.rmtree(table.output, ignore_errors=True)
+            return python(
+                *table.job("run"), variables={"NUMBA_CACHE_DIR": str(table.output / "cache")}
+            )
+
+        bench.compare("run", workload, {"scalable_hc": table.run, "first run": first_run})
+
+
+SUITES = {
+    suite.__name__: suite
+    for suite in (headline, matrix, shapes, commands, cluster, trees, linkages, estimator, startup)
+}
