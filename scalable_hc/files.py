@@ -9,6 +9,7 @@ import os
 import posixpath
 import uuid
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any
@@ -160,6 +161,16 @@ def sync_folder(folder: str) -> None:
     """Make the names in a local folder survive a power cut."""
     if not is_remote(folder):
         _sync(folder)
+
+
+@contextmanager
+def syncing(folder: str) -> Iterator[None]:
+    """Make a folder's files survive a power cut, waiting for the disk while other work goes on."""
+    names = [] if is_remote(folder) else entries(folder)
+    with ThreadPoolExecutor(1) as background:
+        waits = background.map(_sync, [f"{folder}/{name}" for name in names if name[0] != "."])
+        yield
+        list(waits)
 
 
 def make_folder(folder: str) -> None:

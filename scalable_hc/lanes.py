@@ -114,12 +114,27 @@ def magnitude(typing: Any, lanes: Any) -> Any:
     return lanes(lanes), _llvm("fabs")
 
 
+def _larger(builder: Any, a: Any, b: Any) -> Any:
+    return builder.select(builder.fcmp_ordered(">", a, b), a, b)
+
+
 @intrinsic
 def larger(typing: Any, lanes: Any, other: Any) -> Any:
-    def emit(builder: Any, a: Any, b: Any) -> Any:
-        return builder.select(builder.fcmp_ordered(">", a, b), a, b)
+    return lanes(lanes, other), _lowering(_larger)
 
-    return lanes(lanes, other), _lowering(emit)
+
+@intrinsic
+def highest(typing: Any, lanes: Any) -> Any:
+    """Return the largest lane. The width is a power of two."""
+
+    def emit(builder: Any, vector: Any) -> Any:
+        while (half := vector.type.count // 2) > 0:
+            kind = ir.VectorType(cgutils.int32_t, half)
+            masks = (ir.Constant(kind, list(range(at, at + half))) for at in (0, half))
+            vector = _larger(builder, *(builder.shuffle_vector(vector, vector, m) for m in masks))
+        return builder.extract_element(vector, cgutils.int32_t(0))
+
+    return lanes.dtype(lanes), _lowering(emit)
 
 
 @intrinsic

@@ -70,16 +70,16 @@ def scale_columns(
         values, out = _float_pointer(addresses[column]), block[column]
         low, high, median, origin, knee, factor, shift, cap, importance = scalings[column]
         absent = capped = 0
-        for row in range(n_rows):
-            present = (values[row] >= low) & (values[row] <= high)
-            absent += not present
-            out[row] = (values[row] if present else median) - origin
         if knee:
             per_knee = 1 / knee
             for row in range(n_rows):
-                out[row] = _asinh(out[row] * per_knee)
+                out[row] = _asinh((values[row] - origin) * per_knee)
         for row in range(n_rows):
-            scaled = out[row] * factor - shift
+            present = (values[row] >= low) & (values[row] <= high)
+            absent += not present
+            # With a knee the origin is the median, so a missing value is 0 there too.
+            y = out[row] if knee else values[row] - origin
+            scaled = (y if present else median - origin) * factor - shift
             capped += abs(scaled) > cap
             out[row] = importance * min(max(scaled, -cap), cap)
         wild = 0

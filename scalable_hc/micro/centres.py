@@ -13,8 +13,8 @@ from scalable_hc.micro.sums import CentreSums
 
 _PIVOTS = 16
 # What sorting a row by pivot costs, in centres scanned.
-_PRUNING_OVERHEAD = 96
-_TRIAL_ROWS = 4096
+_PRUNING_OVERHEAD = 128
+_TRIAL_ROWS = 16_384
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,7 +28,7 @@ class Centres:
     @classmethod
     def tuned(cls, points: np.ndarray, sample: np.ndarray) -> Self:
         """Return centres with pivots if those make the search of this block faster."""
-        if len(points) < 2 * _PRUNING_OVERHEAD or sample.shape[1] < 4 * _TRIAL_ROWS:
+        if len(points) < 2 * _PRUNING_OVERHEAD or sample.shape[1] < _TRIAL_ROWS:
             return cls(points)
         pivots = fit_centres(np.ascontiguousarray(points.T), np.ones(len(points)), _PIVOTS, 0)
         trial = sample[:, :: sample.shape[1] // _TRIAL_ROWS]

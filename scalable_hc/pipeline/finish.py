@@ -46,19 +46,13 @@ def check_segment_count(model: Model) -> None:
 def finish(job: Job, labelled: Labelled, publish: bool) -> Run:
     """Return the finished run, or raise `HeldBack` with it."""
     saved, store, output = labelled.saved, job.store, job.config.output
-    with job.engine.timing("profiles"):
-        overview = _overview(job, saved)
-        summary, checks = _summary(job, labelled, overview)
+    with files.syncing(f"{job.folder}/labels"):
+        with job.engine.timing("profiles"):
+            overview = _overview(job, saved)
+            summary, checks = _summary(job, labelled, overview)
         holding = [check for check in checks if check.holds and not check.passed]
         summary["status"] = "held" if holding else "published" if publish else "staged"
-    with job.engine.timing("save"):
-        settings = saved.resolved_settings()
-        files.write(f"{job.folder}/config.yaml", yaml_text.dump(settings))
-        save_model(f"{job.folder}/model", saved)
-        write_segment_tables(job.folder, overview)
-    with job.engine.timing("report"):
-        page = render_report(overview, summary | {"timings": _timings(job)}, settings)
-        files.write(summary["report_path"], page)
+        _write_files(job, saved, overview, summary)
     summary["timings"] = _timings(job)
     store.seal(summary)
 
@@ -81,6 +75,17 @@ def finish(job: Job, labelled: Labelled, publish: bool) -> Run:
             run,
         )
     return run
+
+
+def _write_files(job: Job, saved: Saved, overview: Overview, summary: dict[str, Any]) -> None:
+    with job.engine.timing("save"):
+        settings = saved.resolved_settings()
+        files.write(f"{job.folder}/config.yaml", yaml_text.dump(settings))
+        save_model(f"{job.folder}/model", saved)
+        write_segment_tables(job.folder, overview)
+    with job.engine.timing("report"):
+        page = render_report(overview, summary | {"timings": _timings(job)}, settings)
+        files.write(summary["report_path"], page)
 
 
 def _overview(job: Job, saved: Saved) -> Overview:

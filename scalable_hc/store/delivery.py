@@ -38,7 +38,8 @@ def delivering(folder: str, run_id: str, setting: str) -> Iterator[None]:
         try:
             files.write(f"{folder}/{DELIVERY_MARKER}", run_id + "\n")
             yield
-            files.sync_folder(folder)
+            with files.syncing(folder):
+                files.sync_folder(folder)
         except BaseException:
             with suppress(OSError, ScalableHCError):
                 _clear(folder)
@@ -61,6 +62,6 @@ def delivered_run(folder: str) -> str | None:
 def copy_part(source_folder: str, folder: str, name: str) -> None:
     with (
         files.open_file(f"{source_folder}/{name}") as source,
-        files.writing(f"{folder}/{name}") as sink,
+        files.writing(f"{folder}/{name}", durable=False) as sink,
     ):
         shutil.copyfileobj(source, sink, 1 << 20)

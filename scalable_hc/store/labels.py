@@ -43,12 +43,13 @@ class LabelFormat:
         return pa.schema([*(pa.field(*column) for column in self.ids), *ours, *distance])
 
     def write(self, path: str, batches: Iterable[Labelled]) -> None:
+        """Write one file. The caller syncs the folder, once all its files are there."""
         schema = self._schema
         # Integers pack tightest and fastest as differences; a dictionary of ids is only slow.
         integers = [field.name for field in schema if pa.types.is_integer(field.type)]
         others = [field.name for field in schema if field.name not in integers]
         with (
-            files.writing(path) as sink,
+            files.writing(path, durable=False) as sink,
             pq.ParquetWriter(
                 sink,
                 schema,
