@@ -89,7 +89,7 @@ def fit(sample: Sample, assign: Assign, plan: Plan) -> Fitted:
     rough, suggestion = grow(centres, sample.assign(centres), plan, why=why)
     k = tuple(level.k for level in rough.levels)
     starts = centroids_of(rough.leaves, segment_of_leaf(rough.tree.matrix, max(k)))
-    centres = Centres(improve(sample.block, sample.weights, starts, _REFINE_STEPS))
+    centres = Centres(improve(sample.block, sample.weights, starts, _REFINE_STEPS, plan.threads))
     refined = grow(centres, assign(centres), replace(plan, k=k, height=None), why=why)
     return Fitted(refined.model, suggestion)
 
@@ -100,7 +100,7 @@ def _place_centres(sample: Sample, plan: Plan) -> tuple[Centres, str]:
     if whole and (rows := distinct_rows(block, plan.clusters)) is not None:
         return Centres(rows, exact=True), f"the features have {counted(len(rows), 'distinct row')}"
     assert plan.clusters is not None
-    points = fit_centres(block, weights, plan.clusters, plan.seed)
+    points = fit_centres(block, weights, plan.clusters, plan.seed, plan.threads)
     why = f"of the {plan.clusters:,} micro-clusters asked for, no more got rows"
     if len(points) < plan.clusters:
         why = f"the sample has {counted(len(points), 'distinct row')}"

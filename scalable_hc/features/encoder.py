@@ -124,6 +124,10 @@ class Encoder:
         return [column for column in self.columns if column.kind != "text"]
 
     @cached_property
+    def place_of_number(self) -> dict[str, int]:
+        return {column.name: at for at, column in enumerate(self.numbers)}
+
+    @cached_property
     def _scalings(self) -> np.ndarray:
         return np.array([scaling for column in self.columns for scaling in column.scalings])
 

@@ -5,8 +5,11 @@ scikit-learn's MiniBatchKMeans. Light centres are never moved onto random rows, 
 erase rare groups.
 """
 
+from functools import partial
+
 import numpy as np
 
+from scalable_hc.engine import on_threads
 from scalable_hc.kernels import kernel
 from scalable_hc.micro.nearest import CentreSearch
 from scalable_hc.micro.sums import CentreSums
@@ -15,9 +18,13 @@ _FIRST_BATCH_PER_CENTRE = 32
 _SMALLEST_BATCH = 8192
 _STEPS_PER_BATCH = 3
 _FEWEST_STEPS = 12
+_PRODUCTS_PER_TASK = 1 << 27
+_MOST_PARTS = 8
 
 
-def fit_centres(block: np.ndarray, weights: np.ndarray, n_centres: int, seed: int) -> np.ndarray:
+def fit_centres(
+    block: np.ndarray, weights: np.ndarray, n_centres: int, seed: int, threads: int | None = 1
+) -> np.ndarray:
     """Return up to `n_centres` centres (centres, features) for rows of positive weight.
 
     Each batch doubles the one before and holds it, and the last is all the rows. There are fewer
@@ -35,23 +42,39 @@ def fit_centres(block: np.ndarray, weights: np.ndarray, n_centres: int, seed: in
         batch = block if size == len(weights) else block.take(rows, axis=1)
         if centres is None or len(centres) < n_centres:
             centres = _seeds(batch, weights[rows], rng.random(n_centres))
-        centres = improve(batch, weights[rows], centres, steps)
+        centres = improve(batch, weights[rows], centres, steps, threads)
     assert centres is not None
     return centres
 
 
-def improve(block: np.ndarray, weights: np.ndarray, centres: np.ndarray, steps: int) -> np.ndarray:
+def improve(
+    block: np.ndarray, weights: np.ndarray, centres: np.ndarray, steps: int, threads: int | None
+) -> np.ndarray:
     """Take up to `steps` k-means steps. A centre left empty moves to the worst-served row."""
+    # The parts do not depend on the threads, and so neither do the sums.
+    n_parts = int(np.clip(len(weights) * centres.size // _PRODUCTS_PER_TASK, 1, _MOST_PARTS))
+    blocks = map(np.ascontiguousarray, np.array_split(block, n_parts, axis=1))
+    parts = list(zip(blocks, np.array_split(weights, n_parts), strict=True))
     for _ in range(steps):
-        found = CentreSearch(centres)(block)
-        sums = CentreSums.of(block, weights, found, len(centres))
+        step = partial(_summarise, CentreSearch(centres), len(centres))
+        (sums, *others), errors = zip(*on_threads(step, parts, threads), strict=True)
+        for other in others:
+            sums.merge(other)
         before, centres = centres, sums.centroids(centres)
         if len(empty := np.flatnonzero(sums.weights == 0)):
-            worst = np.argsort(-weights * found.sq_distance, kind="stable")[: len(empty)]
+            worst = np.argsort(-np.concatenate(errors), kind="stable")[: len(empty)]
             centres[empty[: len(worst)]] = block[:, worst].T
         if np.array_equal(before, centres):
             break
     return centres
+
+
+def _summarise(
+    search: CentreSearch, n_centres: int, part: tuple[np.ndarray, np.ndarray]
+) -> tuple[CentreSums, np.ndarray]:
+    block, weights = part
+    found = search(block)
+    return CentreSums.of(block, weights, found, n_centres), weights * found.sq_distance
 
 
 def _seeds(block: np.ndarray, weights: np.ndarray, draws: np.ndarray) -> np.ndarray:

@@ -16,6 +16,7 @@ from scalable_hc.segments.overview import Overview
 _PAGE = Path(__file__).parent / "page"
 _SCRIPTS = ("base.js", "tree.js", "charts.js", "profiles.js", "main.js")
 _MOST_CONFIG_CHARACTERS = 50_000
+_MOST_IN_CONFIG_LIST = 100
 _MOST_IN_MOVES_TABLE = 40
 
 
@@ -39,12 +40,14 @@ def render_report(overview: Overview, summary: dict[str, Any], settings: dict[st
     return environment.get_template("report.html").render(
         summary=summary,
         data=data,
-        table_name=summary["input"]["path"][0].rpartition("/")[2],
+        table_name=summary["input"]["path"][0].rpartition("/")[2].removesuffix(".parquet"),
         n_numbers=len(overview.evidence.encoder.numbers),
         colours=colours_of(overview.model.levels[0].ids),
         moves=_moves_table(summary["changes"]),
         publish_command=shell_command("publish", store, summary["run_id"]),
-        config=shortened(yaml_text.dump(_without_ids(settings)), _MOST_CONFIG_CHARACTERS),
+        config=shortened(
+            yaml_text.dump(_abridged(_without_ids(settings))), _MOST_CONFIG_CHARACTERS
+        ),
         style=(_PAGE / "style.css").read_text("utf-8"),
         script="\n".join((_PAGE / name).read_text("utf-8") for name in _SCRIPTS),
     )
@@ -58,6 +61,14 @@ def _without_ids(settings: dict[str, Any]) -> dict[str, Any]:
         for column, operator, operand in table["filter"]
     ]
     return settings | {"input": table | {"filter": conditions}}
+
+
+def _abridged(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _abridged(item) for key, item in list(value.items())[:_MOST_IN_CONFIG_LIST]}
+    if isinstance(value, list) and (rest := len(value) - _MOST_IN_CONFIG_LIST) > 0:
+        return [*value[:_MOST_IN_CONFIG_LIST], f"and {rest:,} more, in config.yaml"]
+    return value
 
 
 def _moves_table(changes: dict[str, Any] | None) -> dict[str, Any] | None:

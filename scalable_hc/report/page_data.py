@@ -37,7 +37,7 @@ def page_data(overview: Overview, summary: dict[str, Any]) -> dict[str, Any]:
         "k": min(summary["k"], crown.slider_k[-1]),
         "levels": list(overview.segments),
         "suggested": overview.suggestion.k,
-        "tree": [[int(a), int(b), _short(height)] for a, b, height, _ in tree],
+        "tree": [[int(a), int(b), height] for a, b, height, _ in tree.tolist()],
         "shares": crown.shares[in_crown].tolist(),
         "rows": crown.rows[in_crown].tolist(),
         "cuts": _cuts(overview, tree, summary["next_id"]),
@@ -129,6 +129,6 @@ def _texts(overview: Overview, nodes: np.ndarray) -> list[dict[str, Any]]:
 
 def _short(values: Any) -> Any:
     """Return numbers at eight digits, with None for NaN."""
-    if np.ndim(values):
-        return [None if value != value else float(f"{value:.8g}") for value in values.tolist()]
-    return _short(np.array([values]))[0]
+    sizes = np.floor(np.log10(np.abs(np.nan_to_num(values)).clip(1e-290)))
+    up, down = 10 ** (7 - sizes).clip(0), 10 ** (sizes - 7).clip(0)
+    return np.where(np.isnan(values), None, np.round(values * up / down) / up * down).tolist()  # type: ignore[call-overload]

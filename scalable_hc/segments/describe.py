@@ -19,14 +19,27 @@ def describe(node: int, crown: Crown, profiles: Profiles, encoder: Encoder) -> s
     contrasts = profiles.contrasts[node]
     starts = np.array([span.start for span in encoder.spans.values()])
     strengths = np.maximum.reduceat(np.abs(contrasts), starts).round(9)
-    phrases = []
-    for at in np.argsort(-strengths, kind="stable")[:_MOST_PHRASES]:
-        if strengths[at] >= _NOTABLE:
+    phrases: list[str] = []
+    for at in np.argsort(-strengths, kind="stable"):
+        if strengths[at] < _NOTABLE or len(phrases) == _MOST_PHRASES:
+            break
+        if _is_borne_out(encoder.features[at], contrasts[starts[at]], node, profiles, encoder):
             column = encoder.features[at]
             phrases.append(
                 _phrase(column, contrasts[encoder.spans[column.name]], node, profiles, encoder)
             )
     return ", ".join(phrases) or "close to the average"
+
+
+def _is_borne_out(
+    column: Encoding, contrast: float, node: int, profiles: Profiles, encoder: Encoder
+) -> bool:
+    """Scaling bends a skewed column, so "high" must also show in its own mean or median."""
+    if column.kind != "number":
+        return True
+    at = encoder.place_of_number[column.name]
+    gaps = [values[node, at] - values[-1, at] for values in (profiles.means, profiles.medians)]
+    return any(gap * contrast > 0 for gap in gaps)
 
 
 def _phrase(
@@ -42,7 +55,7 @@ def _phrase(
     at = np.abs(contrasts).argmax()
     scaling = column.scalings[at]
     if column.transform == "0/1" and (scaling.origin, scaling.factor) == (0, 1):
-        share = profiles.means[node, encoder.numbers.index(column)]
+        share = profiles.means[node, encoder.place_of_number[column.name]]
         return _with_share(column.name, share, contrasts[at])
     name = f"{column.name}[{at}]" if column.kind == "vector" else column.name
     degree = "very " if abs(contrasts[at]) >= _STRONG else ""

@@ -47,8 +47,9 @@ class Overview:
         encoder, nodes = self.evidence.encoder, self.crown.nodes(k)
         between = self.crown.shares[nodes] @ self.profiles.contrasts[nodes] ** 2
         strength = {name: between[span].mean().round(9) for name, span in encoder.spans.items()}
-        places = {column.name: at for at, column in enumerate(encoder.numbers)}
-        return dict(sorted(places.items(), key=lambda item: -strength.get(item[0], -1)))
+        return dict(
+            sorted(encoder.place_of_number.items(), key=lambda item: -strength.get(item[0], -1))
+        )
 
     def _records(self, level: Level) -> list[dict[str, Any]]:
         crown, parents = self.crown, np.full(level.k, None)

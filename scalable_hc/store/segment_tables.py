@@ -48,7 +48,6 @@ def write_segment_tables(folder: str, overview: Overview) -> None:
 
 def _profile_records(overview: Overview) -> list[dict[str, Any]]:
     profiles, crown, encoder = overview.profiles, overview.crown, overview.evidence.encoder
-    place = {column.name: at for at, column in enumerate(encoder.numbers)}
     records = []
     for level in overview.model.levels:
         for segment, node in zip(np.sort(level.ids), overview.nodes_by_id(level), strict=True):
@@ -61,7 +60,7 @@ def _profile_records(overview: Overview) -> list[dict[str, Any]]:
                         column.categories, profiles.text_shares[column.name][node]
                     )
                 else:
-                    at = place[column.name]
+                    at = encoder.place_of_number[column.name]
                     record |= {
                         "missing": profiles.missing[node, at],
                         "mean": profiles.means[node, at],

@@ -21,7 +21,7 @@ FILE, ROW = "_file", "_row"
 _PIECE_ROWS = (32_768, 500_000)
 _PIECES_WANTED = 40
 # Not powers of two, at which the columns of a block would share cache sets.
-_BATCH_VALUES = 512_000
+_BATCH_VALUES = 1_024_000
 _BATCH_ROWS = (2_000, 64_000)
 
 

@@ -89,7 +89,7 @@ def _merge_freely(
         pairs, lengths = merge_single(points, distances.NORMS[metric])
         return Merges(pairs, distances.from_norm(lengths, metric))
     # Means taken far from the origin lose digits.
-    points = points - np.median(points[:: 1 + len(points) // 1000], axis=0)
+    points = points - np.median(points[:: 1 + len(points) // 32], axis=0)
     if linkage == "divisive":
         return split_down(points, weights)
     return merge_means(points, weights, linkage)

@@ -38,9 +38,9 @@ def suggest_k(matrix: np.ndarray) -> Suggestion:
         )
     else:
         k = next((k for k in ranked if k in _USUAL_K), ranked[0])
-        among = f"from {_USUAL_K[0]} to {_USUAL_K[-1]}" if k in _USUAL_K else "on so few leaves"
+        among = f"Of {_USUAL_K[0]} to {_USUAL_K[-1]} segments" if k in _USUAL_K else "Still"
         reason = (
             "There is no clear k: no merge is twice as high as the one before. "
-            f"{k} has the largest jump {among} ({ratios[k]:.2f} times)."
+            f"{among}, {k} has the largest jump ({ratios[k]:.2f} times)."
         )
     return Suggestion(k, clear, tuple(other for other in ranked if other != k)[:4], reason)

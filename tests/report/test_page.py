@@ -123,7 +123,7 @@ def test_users_text_stays_text(work, visit):
     assert sorted(row[0] for row in cells(page, "#numbers")) == sorted(NASTY)
     assert sorted(row[0] for row in cells(page, "#texts")) == sorted(NASTY)
     assert all(text in page.inner_text(part) for text in NASTY for part in ("#done", "#changes"))
-    assert page.inner_text("h1") == f"Segments of {name}"
+    assert page.inner_text("h1") == "Segments of <i>t"
     assert (page.locator("script").count(), page.locator("img").count()) == (2, 0)
 
 

@@ -19,6 +19,9 @@ const html = (tag, attributes, ...children) => filled(document.createElement(tag
 const svg = (tag, attributes, ...children) =>
   filled(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 
+// Long column names break between their words.
+const breakable = (name) => name.split(/(?<=[_.])|(?<=[a-z])(?=[A-Z])/).flatMap((word) => [word, html("wbr", {})]);
+
 function segmentsAt(k) {
   const cut = DATA.cuts[k];
   const segments = cut.nodes.map((node, at) => ({
@@ -53,7 +56,7 @@ function percent(share, digits = 1) {
   return share > 0 && share * 100 < least / 2 ? `<${least}%` : `${(share * 100).toFixed(digits)}%`;
 }
 
-const FORMATS = Array.from({ length: 13 }, (_, n) => new Intl.NumberFormat("en", { maximumFractionDigits: n }));
+const FORMATS = Array.from({ length: 13 }, (_, n) => new Intl.NumberFormat("en", { maximumFractionDigits: n, useGrouping: "min2" }));
 
 // Three digits, or as many more as it takes to tell apart values that differ by `spread`.
 function amount(value, spread = Infinity) {

@@ -59,10 +59,11 @@ function mapAxis({ values, knee }, from, to) {
   const low = Math.max(warp(sorted[0]), warp(sorted[tail]) - margin);
   const high = Math.min(warp(sorted.at(-1)), warp(sorted.at(-1 - tail)) + margin);
   const scale = linear(low, high, from, to);
-  const powers = Array.from({ length: 12 }, (_, n) => 10 ** (Math.round(Math.log10(knee)) + n));
+  const powers = Array.from({ length: 12 }, (_, n) => 10 ** (Math.round(Math.log10(knee)) + n))
+    .flatMap((power) => ((high - low) * 110 < Math.abs(to - from) ? [power, 3 * power] : [power]));
   const ticks = knee
     ? [0, ...powers, ...powers.map((p) => -p)].map((value) => ({ value, label: tickLabel(value, Math.abs(value)) }))
-    : niceTicks(low, high, Math.max(3, Math.abs(to - from) / 90));
+    : niceTicks(low, high, Math.max(5, Math.abs(to - from) / 90));
   return {
     place: (value) => scale(Math.max(low, Math.min(high, warp(value)))),
     ticks: ticks.filter(({ value }) => warp(value) >= low && warp(value) <= high),
@@ -96,16 +97,17 @@ function drawMap(segments) {
   const clouds = new Map();
   const labels = [];
   const taken = [];
+  const r = segments.length * 30 > width ? 7.5 : 11.5;
   for (const [segment, points] of [...dots].sort((a, b) => b[1].length - a[1].length)) {
     if (!points.length) continue;
     const d = points.map(([px, py]) => `M${px.toFixed(1)},${py.toFixed(1)}h0`).join("");
     const size = DATA.map.branches.length < 200 ? 9 : width > 640 ? 5 : 3.5;
     clouds.set(segment, svg("path", { d, stroke: segment.colour, "stroke-width": size, "stroke-linecap": "round", opacity: 0.75 }));
-    const [cx, cy] = clearSpot([0, 1].map((side) => medianOf(points.map((point) => point[side]))), taken);
+    const [cx, cy] = clearSpot([0, 1].map((side) => medianOf(points.map((point) => point[side]))), taken, 2 * r + 1);
     const label = svg("g", { class: "segment", cursor: "default" },
       svg("title", {}, `Segment ${segment.id}, ${percent(segment.share)}: ${segment.description}`),
-      svg("circle", { cx, cy, r: 11.5, fill: "#fff", stroke: segment.colour, "stroke-width": 2.5 }),
-      svg("text", { x: cx, y: cy + 4.5, class: "strong", "text-anchor": "middle" }, String(segment.id)));
+      svg("circle", { cx, cy, r, fill: "#fff", stroke: segment.colour, "stroke-width": r / 4.6 }),
+      svg("text", { x: cx, y: cy + 0.4 * r, class: "strong", style: `font-size:${1.15 * r}px`, "text-anchor": "middle" }, String(segment.id)));
     const fade = (others) => clouds.forEach((cloud, s) => cloud.setAttribute("opacity", s === segment ? 0.75 : others));
     label.addEventListener("pointerenter", () => fade(0.07));
     label.addEventListener("pointerleave", () => fade(0.75));
@@ -116,9 +118,9 @@ function drawMap(segments) {
 }
 
 // Spirals outwards to the first spot where a label hides no other.
-function clearSpot([x, y], taken) {
+function clearSpot([x, y], taken, room) {
   let spot = [x, y];
-  for (let step = 1; step < 80 && taken.some(([tx, ty]) => Math.hypot(tx - spot[0], ty - spot[1]) < 24); step++) {
+  for (let step = 1; step < 80 && taken.some(([tx, ty]) => Math.hypot(tx - spot[0], ty - spot[1]) < room); step++) {
     spot = [x + 6 * Math.sqrt(step) * Math.cos(2.4 * step), y + 6 * Math.sqrt(step) * Math.sin(2.4 * step)];
   }
   taken.push(spot);

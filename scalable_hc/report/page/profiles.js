@@ -3,7 +3,8 @@ const WHOLE_TABLE = profileOf(ROOT);
 
 function stabilityInWords(value) {
   if (value === null) return MISSING;
-  return `${value >= 0.75 ? "stable" : value >= 0.5 ? "loose" : "weak"} ${value.toFixed(2)}`;
+  const shown = value.toFixed(2);
+  return `${shown >= 0.75 ? "stable" : shown >= 0.5 ? "loose" : "weak"} ${shown}`;
 }
 
 function drawSegments(segments) {
@@ -14,7 +15,7 @@ function drawSegments(segments) {
     html("th", {}, measured ? "Stability" : ""), html("th", { class: "text wide" }, "What sets it apart"));
   const rows = segments.map((segment) => html("tr", {},
     html("td", { class: "text" }, chip(segment)),
-    html("td", {}, FORMATS[0].format(segment.rows)),
+    html("td", {}, segment.rows.toLocaleString("en")),
     html("td", {}, percent(segment.share)),
     html("td", { class: "text size" }, html("span", { class: "bar", style: `width:${(90 * segment.share) / largest}px;background:${segment.colour}` })),
     html("td", {}, measured ? stabilityInWords(segment.stability) : ""),
@@ -39,11 +40,12 @@ function drawNumbers(segments, showAll) {
     const cell = (at, attributes) => html("td", attributes,
       amount(column.means[at], column.spread), html("small", {}, amount(column.medians[at], column.spread)));
     return html("tr", {},
-      html("th", {}, column.name, column.feature ? [] : html("small", {}, "not clustered on")),
+      html("th", {}, breakable(column.name), column.feature ? [] : html("small", {}, "not clustered on")),
       cell(WHOLE_TABLE, { class: "all" }),
       segments.map(({ profile }) => cell(profile, { style: shade(column.contrasts[profile]) })));
   });
   byId("numbers").replaceChildren(...(rows.length ? [heatHead(segments), ...rows] : []));
+  byId("sideways").hidden = byId("numbers").offsetWidth <= byId("numbers").parentNode.clientWidth;
   byId("all-numbers").hidden = DATA.numbers.length <= NUMBERS_AT_FIRST;
   byId("all-numbers").textContent = showAll ? `Show the first ${NUMBERS_AT_FIRST}` : `Show all ${DATA.numbers.length} columns`;
 }

@@ -1,0 +1,70 @@
+"""The weekly job: transactions to a customer table to `update`.
+
+    python weekly.py --transactions 'transactions/*.parquet' --work /var/lib/segments
+
+Transactions have the columns customer_id, order_id, ordered_at and amount. For other names or
+features, edit the query. The exit code is that of `scalable-hc update`.
+"""
+
+import argparse
+import datetime
+import filecmp
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+import duckdb
+
+import scalable_hc as shc
+
+# Totals over all time grow every week, and would in the end be held back as drift.
+WINDOW_DAYS = 365
+CUSTOMERS = """
+    SELECT customer_id,
+           date_diff('day', max(ordered_at)::DATE, $as_of::DATE) AS recency_days,
+           count(DISTINCT order_id) AS orders,
+           sum(amount::DECIMAL(18, 4)) AS spend
+    FROM read_parquet($transactions)
+    WHERE customer_id IS NOT NULL
+      AND ordered_at < $as_of::DATE AND ordered_at >= $as_of::DATE - $window::INTEGER
+    GROUP BY customer_id
+    ORDER BY customer_id
+"""
+
+
+def write_customers(transactions: str, as_of: datetime.date, path: Path) -> None:
+    """Write the table whole or not at all, and leave it alone if it has not changed."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".") as folder:
+        draft = Path(folder) / path.name
+        values = {"transactions": transactions, "as_of": as_of, "window": WINDOW_DAYS}
+        duckdb.execute(
+            f"COPY ({CUSTOMERS}) TO $draft (FORMAT parquet)", values | {"draft": str(draft)}
+        )
+        if not (path.exists() and filecmp.cmp(draft, path, shallow=False)):
+            os.replace(draft, path)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--transactions", required=True, help="Parquet files, as a path or glob")
+    parser.add_argument("--work", type=Path, required=True, help="for the table and the store")
+    parser.add_argument("--as-of", type=datetime.date.fromisoformat, default=datetime.date.today())
+    parser.add_argument("--config", type=Path, default=Path(__file__).with_name("weekly.yaml"))
+    options = parser.parse_args()
+
+    customers = options.work / "customers.parquet"
+    try:
+        write_customers(options.transactions, options.as_of, customers)
+        paths = {"input.path": customers, "output.path": options.work / "store"}
+        run = shc.update(options.config, paths)
+    except (duckdb.Error, shc.ScalableHCError) as error:
+        print(error, file=sys.stderr)
+        return getattr(error, "exit_code", shc.InputError.exit_code)
+    print(f"Run {run.run_id} is {run.status}. Report: {run.report_path}")
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
