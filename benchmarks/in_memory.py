@@ -63,11 +63,11 @@ def higra_graph(rows):
     return build
 
 
-def ours_estimator(rows):
+def ours_estimator():
     import scalable_hc as shc
 
     estimator = shc.HierarchicalClustering(K)
-    return lambda: estimator.fit_predict(rows), lambda: estimator.predict(rows)
+    return estimator.fit_predict, estimator.predict
 
 
 def ward_cut(centres):
@@ -76,40 +76,47 @@ def ward_cut(centres):
     return fcluster(linkage(centres, "ward"), K, "maxclust")
 
 
-def scikit_learn_estimator(rows):
+def scikit_learn_estimator():
     from sklearn.cluster import MiniBatchKMeans
 
     kmeans = MiniBatchKMeans(512, random_state=0)
 
-    def labels(find):
-        nearest = find(rows)
-        return ward_cut(kmeans.cluster_centers_)[nearest]
+    def fit(rows):
+        # Each step draws from all rows, so the default batch takes minutes on large arrays.
+        kmeans.set_params(batch_size=np.clip(len(rows) // 64, 1024, 65_536)).fit(rows)
+        kmeans.segments = ward_cut(kmeans.cluster_centers_)
+        return kmeans.segments[kmeans.labels_]
 
-    return partial(labels, kmeans.fit_predict), partial(labels, kmeans.predict)
+    return fit, lambda rows: kmeans.segments[kmeans.predict(rows)]
 
 
-def faiss_estimator(rows):
+def faiss_estimator():
     import faiss
 
-    kmeans = faiss.Kmeans(rows.shape[1], 512, niter=15, seed=0, min_points_per_centroid=1)
+    fitted = {}
 
-    def labels(train):
+    def fit(rows):
         narrow = rows.astype(np.float32)
-        if train:
-            kmeans.train(narrow)
-        return ward_cut(kmeans.centroids)[kmeans.index.search(narrow, 1)[1].ravel()]
+        kmeans = faiss.Kmeans(rows.shape[1], 512, niter=15, seed=0, min_points_per_centroid=1)
+        kmeans.train(narrow)
+        fitted.update(index=kmeans.index, segments=ward_cut(kmeans.centroids))
+        return predict(narrow)
 
-    return partial(labels, True), partial(labels, False)
+    def predict(rows):
+        nearest = fitted["index"].search(rows.astype(np.float32, copy=False), 1)[1]
+        return fitted["segments"][nearest.ravel()]
+
+    return fit, predict
 
 
 def fitting(estimator, rows):
-    return estimator(rows)[0]
+    return partial(estimator()[0], rows)
 
 
 def predicting(estimator, rows):
-    fit, predict = estimator(rows)
-    fit()
-    return predict
+    fit, predict = estimator()
+    fit(rows[:50_000])
+    return partial(predict, rows)
 
 
 LINKAGES = {"ours": ours_linkage, "scipy": scipy_linkage, "fastcluster": fastcluster_linkage}
@@ -142,7 +149,14 @@ def main(contender, n_rows, n_features, spread):
     result = work()
     seconds = time.perf_counter() - start
     labelled = contender.startswith(("fit/", "predict/"))
-    print(json.dumps([seconds, adjusted_rand_score(truth, result) if labelled else None]))
+    print(
+        json.dumps(
+            [
+                seconds,
+                adjusted_rand_score(truth[-100_000:], result[-100_000:]) if labelled else None,
+            ]
+        )
+    )
 
 
 if __name__ == "__main__":

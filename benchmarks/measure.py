@@ -59,8 +59,8 @@ def compare(title, contenders, repeats):
     runs = {name: [] for name in contenders}
     for _ in range(repeats):
         for name, contender in contenders.items():
-            # One run says enough about a contender that takes minutes.
-            if sum(run.seconds for run in runs[name]) < 40:
+            # One run says enough about a contender that is this slow.
+            if sum(run.seconds for run in runs[name]) < 15:
                 runs[name].append(contender())
     medians = {name: statistics.median_high(found) for name, found in runs.items()}
     ours = next(iter(medians.values()))

@@ -226,7 +226,9 @@ def estimator(bench):
     """The estimator's `fit` and `predict` on arrays."""
     sizes = [(10_000, 16), (MILLION, 4), (5 * MILLION, 16), (5 * MILLION, 16, 3), (MILLION, 128)]
     for size, task in product(sizes, ("fit", "predict")):
-        bench.in_memory(task, Workload(*size), ("scikit-learn", "faiss"))
+        # scikit-learn is never the faster peer, and takes a minute on each large array.
+        slow = ["scikit-learn"] * (task == "predict" or size[1:] == (16,))
+        bench.in_memory(task, Workload(*size), ("faiss", *slow))
 
 
 def startup(bench):

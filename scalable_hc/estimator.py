@@ -14,6 +14,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from scalable_hc import limits
 from scalable_hc.array_rows import ArrayRows, is_frame
+from scalable_hc.config.methods import USUAL_MICRO_CLUSTERS
 from scalable_hc.errors import ConfigError, InputError
 from scalable_hc.fit import Plan, Sample, fit, grow, k_of, sample_size
 from scalable_hc.micro.centres import Centres
@@ -24,8 +25,6 @@ from scalable_hc.tree import edges
 from scalable_hc.tree.build import build_tree
 from scalable_hc.tree.cut import largest_first, segment_of_leaf
 from scalable_hc.tree.linkage import checked_block, checked_method, checked_weights, condensed_copy
-
-_USUAL_MICRO_CLUSTERS = 512
 
 
 def _has_coordinates(estimator: "HierarchicalClustering") -> bool:
@@ -181,7 +180,7 @@ class HierarchicalClustering(ClusterMixin, BaseEstimator):
         rows_are_leaves = self.connectivity is not None or not _has_coordinates(self)
         clusters = self.n_micro_clusters
         if isinstance(clusters, str):
-            clusters = None if rows_are_leaves else _USUAL_MICRO_CLUSTERS
+            clusters = None if rows_are_leaves else USUAL_MICRO_CLUSTERS
         elif clusters is not None and rows_are_leaves:
             raise ConfigError(
                 "connectivity and precomputed distances describe rows, not micro-clusters. Leave "

@@ -25,7 +25,7 @@ _SAMPLE_VALUES = 8 << 20
 _SAMPLE_ROWS_PER_CENTRE = (32, 256)
 _REFINE_STEPS = 100
 _STRAY_SHARE_OF_MEAN = 1 / 16
-# Copies of the rows that are alive at once, as measured, in exact mode and while fitting centres.
+# About how many copies of the rows are alive at once, in exact mode and while fitting centres.
 _COPIES_OF_SAMPLE = 16, 6
 
 

@@ -21,6 +21,13 @@ def test_the_demo_finds_its_five_kinds_of_customer(work):
     assert all(f"{name}: 4 of 4 pieces" in done.stderr for name in ("survey", "assign", "label"))
 
 
+def test_the_demo_does_not_publish_over_real_runs(work):
+    work.write(customers(100))
+    run = work.run(2)
+    assert work.command("demo", "--output", "store").returncode == 2
+    assert shc.load(work.store).run_id == run.run_id
+
+
 def test_a_store_through_its_life(work):
     def summary(*arguments):
         return json.loads(work.command(*arguments, "--json", check=True).stdout)

@@ -2,6 +2,8 @@
 
 from scalable_hc.errors import ConfigError, did_you_mean
 
+USUAL_MICRO_CLUSTERS = 512
+
 LINKAGES = ("ward", "average", "complete", "single", "centroid", "divisive")
 CENTROID_LINKAGES = ("ward", "centroid", "divisive")
 GRAPH_LINKAGES = ("ward", "average", "complete", "single")

@@ -6,7 +6,7 @@ from pydantic import BaseModel, ConfigDict, model_validator
 
 from scalable_hc import limits
 from scalable_hc.config import values as v
-from scalable_hc.config.methods import LINKAGES, METRICS, check_method
+from scalable_hc.config.methods import LINKAGES, METRICS, USUAL_MICRO_CLUSTERS, check_method
 from scalable_hc.config.values import AutoNames, Limit, Name, Names, Share, parsed_by
 
 
@@ -39,7 +39,7 @@ class FeaturesConfig(Section):
 class MicroConfig(Section):
     clusters: Annotated[
         int | str, parsed_by(v.or_word("rows", v.integer(1, limits.MICRO_CLUSTERS)))
-    ] = 512
+    ] = USUAL_MICRO_CLUSTERS
     sample: Annotated[int | str, parsed_by(v.or_word("auto", v.integer(1)))] = "auto"
 
 
@@ -110,9 +110,9 @@ class Config(Section):
             graph=self.tree.neighbors is not None,
             refine=self.cut.refine,
         )
-        if isinstance(clusters, int) and self.cut.k != "auto" and max(self.cut.k) > clusters:  # type: ignore[operator]
+        if isinstance(clusters, int) and isinstance(k := self.cut.k, tuple) and max(k) > clusters:
             raise ValueError(
-                f"cut.k is {max(self.cut.k):,}, but the tree will have at most {clusters:,} "
+                f"cut.k is {max(k):,}, but the tree will have at most {clusters:,} "
                 "leaves. Lower cut.k, or raise micro.clusters."
             )
         if isinstance(clusters, int) and isinstance(sample, int) and sample < clusters:

@@ -134,8 +134,11 @@ def levels(value: Any) -> tuple[int, ...]:
 
 
 def scales(value: Any) -> str | dict[str, str]:
-    # In Python, None is the natural spelling of "none".
-    scale = one_of(*SCALES)
+    def scale(name: Any) -> str:
+        if name is None:  # It would spell "none", which an empty key hardly means.
+            raise ValueError(f"it is empty. Write one of: {', '.join(SCALES)}.")
+        return choice(name, SCALES)
+
     return by_column(scale)(value) if isinstance(value, dict) else scale(value)
 
 

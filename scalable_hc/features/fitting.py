@@ -1,7 +1,6 @@
 """Settles the roles on the sample's values, and fits the encoder."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -38,8 +37,7 @@ def fit_encoder(
     """Return the encoder and the final roles."""
     settings, schema = config.features, table.schema
     weights = None if table.reader.weight is None else table.reader.weights(sample)
-    scales = _by_feature(settings.scale, "features.scale", table, roles)
-    importance = _by_feature(settings.importance, "features.importance", table, roles)
+    scales, importance = roles.scales, roles.importance
     usual_scale = settings.scale if isinstance(settings.scale, str) else "auto"
 
     def fit(name: str) -> Encoding | str:
@@ -73,19 +71,6 @@ def fit_encoder(
     if not encoder.width:
         raise no_features_error(by_column)
     return encoder, settled
-
-
-def _by_feature(setting: Any, key: str, table: Table, roles: Roles) -> dict[str, Any]:
-    if not isinstance(setting, dict):
-        return {}
-    found = {table.schema.named(name, key).name: value for name, value in setting.items()}
-    for name in found:
-        if (role := roles.by_column[name]).use != "feature":
-            raise ConfigError(
-                f"{key} names {name!r}, which is not a feature: {role.reason}. "
-                "List it in features.columns, or drop the entry."
-            )
-    return found
 
 
 def _unfit(name: str, column: Tame, is_integer: bool, table: Table) -> str | None:

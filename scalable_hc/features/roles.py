@@ -1,7 +1,7 @@
 """Gives each column a role and a reason, as far as names, types and the first rows can tell."""
 
-from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -37,7 +37,9 @@ class Roles:
     by_column: dict[str, Role]
     ids: tuple[str, ...]
     kinds: dict[str, Kind]  # of the features and profiled columns
-    widths: dict[str, int] = field(default_factory=dict)  # of vectors
+    widths: dict[str, int]  # of vectors
+    scales: dict[str, str]
+    importance: dict[str, float]
 
     @property
     def width(self) -> int:
@@ -47,9 +49,8 @@ class Roles:
 def first_roles(table: Table, config: Config, engine: Engine) -> Roles:
     schema, settings = table.schema, config.features
 
-    def listed(setting: str, wanted: object) -> list[str]:
-        found = () if isinstance(wanted, str) else wanted
-        return [schema.named(name, setting).name for name in found]  # type: ignore[attr-defined]
+    def listed(setting: str, wanted: str | tuple[str, ...]) -> list[str]:
+        return [] if wanted == "auto" else [schema.named(name, setting).name for name in wanted]
 
     excluded = set(listed("features.exclude", settings.exclude))
     described = set(listed("features.describe", settings.describe))
@@ -98,7 +99,27 @@ def first_roles(table: Table, config: Config, engine: Engine) -> Roles:
     check_width(sum(widths.values()))
     if not any(role.use == "feature" for role in roles.values()):
         raise no_features_error(roles)
-    return Roles(roles, ids or POSITION, {name: read_as(schema[name]) for name in used}, widths)
+    return Roles(
+        roles,
+        ids or POSITION,
+        {name: read_as(schema[name]) for name in used},
+        widths,
+        _by_feature(settings.scale, "features.scale", schema, roles),
+        _by_feature(settings.importance, "features.importance", schema, roles),
+    )
+
+
+def _by_feature(setting: Any, key: str, schema: Schema, roles: dict[str, Role]) -> dict[str, Any]:
+    if not isinstance(setting, dict):
+        return {}
+    found = {schema.named(name, key).name: value for name, value in setting.items()}
+    for name in found:
+        if (role := roles[name]).use != "feature":
+            raise ConfigError(
+                f"{key} names {name!r}, which is not a feature: {role.reason}. "
+                "List it in features.columns, or drop the entry."
+            )
+    return found
 
 
 def no_features_error(roles: dict[str, Role]) -> InputError:

@@ -1,6 +1,7 @@
 """`demo`: make a customer table and run on it."""
 
 import tempfile
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -8,9 +9,11 @@ import pyarrow.parquet as pq
 
 from scalable_hc.arrays import null_where, texts, to_arrow
 from scalable_hc.engine import Progress
+from scalable_hc.errors import ConfigError
 from scalable_hc.pipeline.run import run
-from scalable_hc.result import Run
+from scalable_hc.result import Run, load, store_at
 
+_TABLE = "demo-customers"
 _SHARDS, _SHARD_ROWS = 4, 50_000
 _CHANNELS = ("web", "app", "shop")
 # Share; typical age, days since the last order, orders, basket and discount; favourite channel.
@@ -26,11 +29,20 @@ _TYPES = np.array(
 
 
 def demo(store: str, progress: Progress | None = None) -> Run:
+    """Run into a new store, or into one that only the demo has used."""
+    opened = store_at(store)
+    if opened.current() and not load(store).summary["input"]["path"][0].endswith(_TABLE):
+        raise ConfigError(f"{opened.path} holds real runs. Give the demo another --output.")
+    with tempfile.TemporaryDirectory() as folder:
+        write_customers(table := Path(folder, _TABLE))
+        return run({"input": {"path": table}, "output": {"path": store}}, progress=progress)
+
+
+def write_customers(folder: Path) -> None:
+    folder.mkdir(parents=True)
     rng = np.random.default_rng(0)
-    with tempfile.TemporaryDirectory(prefix="customers-") as folder:
-        for shard in range(_SHARDS):
-            pq.write_table(_customers(rng, shard * _SHARD_ROWS), f"{folder}/part-{shard}.parquet")
-        return run({"input": {"path": folder}, "output": {"path": store}}, progress=progress)
+    for shard in range(_SHARDS):
+        pq.write_table(_customers(rng, shard * _SHARD_ROWS), folder / f"part-{shard}.parquet")
 
 
 def _customers(rng: np.random.Generator, first_id: int) -> pa.Table:

@@ -5,6 +5,7 @@ import json
 import numpy as np
 
 from scalable_hc.config.load import load_config
+from scalable_hc.config.methods import USUAL_MICRO_CLUSTERS
 from scalable_hc.engine import Engine
 from scalable_hc.features.fitting import fit_encoder
 from scalable_hc.features.roles import POSITION, first_roles
@@ -30,7 +31,7 @@ def init(paths: list[str], store: str = "store") -> str:
     with Engine() as engine:
         table = open_table(config.input, engine)
         roles = first_roles(table, config, engine)
-        plan = Plan(Method(), int(config.micro.clusters))
+        plan = Plan(Method(), USUAL_MICRO_CLUSTERS)
         draws = draw(table, sample_size(plan, int(table.rows.sum()), roles.width), config.seed)
         sample = read_sample(table, draws, roles.kinds, roles.width, engine)
         encoder, roles = fit_encoder(table, sample, roles, config, engine.threads)

@@ -48,7 +48,9 @@ def fresh_run(job: Job, publish: bool) -> Run:
 
     with engine.timing("fit"):
         attempt = partial(_fit, job, table, roles)
-        survey, (model, suggestion), roles = surveyed(job, table, kinds, roles.width, attempt)
+        survey, (model, suggestion), roles = surveyed(
+            job, table, kinds, roles.width, job.plan, attempt
+        )
         check_segment_count(model)
         model = _with_inherited_ids(job, model, survey)
         evidence = survey.evidence(model)

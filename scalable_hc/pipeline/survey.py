@@ -9,7 +9,7 @@ import numpy as np
 
 from scalable_hc.errors import ConfigError, InputError
 from scalable_hc.features.encoder import Encoder
-from scalable_hc.fit import Sample, sample_size
+from scalable_hc.fit import Plan, Sample, sample_size
 from scalable_hc.micro.centres import Centres
 from scalable_hc.micro.sums import CentreSums, grouped
 from scalable_hc.model import Model
@@ -37,7 +37,7 @@ class Survey:
     ) -> None:
         self._job, self._table, self._size = job, table, size
         self._kinds: Kinds = {**kinds, **dict.fromkeys(table.reader.weight_columns, "number")}
-        self.is_pilot = pilot is not None
+        self.is_pilot, self.began_assigning = pilot is not None, False
         draws = draw(table, size, job.config.seed, pilot)
         self.rows = read_sample(table, draws, self._kinds, width, job.engine)
 
@@ -50,7 +50,7 @@ class Survey:
         return Sample(encoder.encode(self.rows).block, self.weights, whole)
 
     def assign(self, encoder: Encoder, sample: Sample, centres: Centres) -> CentreSums:
-        job, table = self._job, self._table
+        job, table, self.began_assigning = self._job, self._table, True
         kinds, expected = self._kinds, None
         if self.is_pilot:
             expected = Expectation.of(sample.assign(centres))
@@ -81,11 +81,15 @@ class Survey:
 
 
 def surveyed(
-    job: Job, table: Table, kinds: Kinds, width: int, attempt: Callable[[Survey], Result]
+    job: Job,
+    table: Table,
+    kinds: Kinds,
+    width: int,
+    plan: Plan,
+    attempt: Callable[[Survey], Result],
 ) -> Result:
     """Return `attempt(survey)` on a pilot if that stands, or else on a survey of all pieces."""
-    plan, wanted = job.plan, job.config.micro.sample
-    n_rows = int(table.weighted_rows.sum())
+    wanted, n_rows = job.config.micro.sample, int(table.weighted_rows.sum())
     size = sample_size(plan, n_rows, width, wanted if isinstance(wanted, int) else None)
     # With as few centres as `refine` leaves, an unlike piece could pass for alike.
     if not plan.refine and (pilot := pilot_pieces(table, size)):
@@ -94,9 +98,9 @@ def surveyed(
             return attempt(survey)
         except Unlike:
             log.info("The shards differ from one another, so all of them are sampled.")
-        # What is wrong with a pilot, such as having no varying column, may not be with the table.
         except (ConfigError, InputError):
-            if hasattr(survey, "spill"):  # The fault was found on the whole table.
+            # What a pilot lacks, such as a column that varies, the table may have.
+            if survey.began_assigning:
                 raise
         del survey
     return attempt(Survey(job, table, kinds, width, size, None))

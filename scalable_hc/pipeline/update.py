@@ -2,10 +2,12 @@
 
 import json
 import logging
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from scalable_hc.config.load import ConfigSource, Overrides, load_config
+from scalable_hc.config.methods import USUAL_MICRO_CLUSTERS
 from scalable_hc.config.settings import Config
 from scalable_hc.engine import Progress
 from scalable_hc.errors import ConfigError, shell_command
@@ -72,7 +74,9 @@ def _update(job: Job, previous: Run, publish: bool) -> Run:
 
     with job.engine.timing("fit"):
         kinds = {column.name: column.kind for column in encoder.columns}
-        survey, model = surveyed(job, table, kinds, max(encoder.width, len(kinds)), attempt)
+        # No tree is built on today's rows, so a bounded sample serves exact mode too.
+        plan = replace(job.plan, clusters=job.plan.clusters or USUAL_MICRO_CLUSTERS)
+        survey, model = surveyed(job, table, kinds, max(encoder.width, len(kinds)), plan, attempt)
         evidence = survey.evidence(model)
     panel = label_table(job, table, ids, model, survey.spill)
 

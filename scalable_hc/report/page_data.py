@@ -131,4 +131,6 @@ def _short(values: Any) -> Any:
     """Return numbers at eight digits, with None for NaN."""
     sizes = np.floor(np.log10(np.abs(np.nan_to_num(values)).clip(1e-290)))
     up, down = 10 ** (7 - sizes).clip(0), 10 ** (sizes - 7).clip(0)
-    return np.where(np.isnan(values), None, np.round(values * up / down) / up * down).tolist()  # type: ignore[call-overload]
+    short = np.array(np.round(values * up / down) / up * down, object)
+    short[np.isnan(values)] = None
+    return short.tolist()

@@ -122,6 +122,8 @@ class Store:
         """Write a run's last file, and make all of it survive a power cut."""
         folder = self.folder(summary["run_id"])
         files.remove(f"{folder}/{WORK}")
+        for name in files.entries(f"{folder}/labels").keys() - summary["label_files"]:
+            files.remove(f"{folder}/labels/{name}")  # half a file, from a worker that was killed
         self.write_summary(summary)
         for path in (f"{folder}/labels", f"{folder}/model", folder, f"{self.path}/runs"):
             files.sync_folder(path)

@@ -70,6 +70,7 @@ BOMB = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n},' * 10}]\n" for
         ("features: {exclude: *.parquet}", "put quotes"),
         ("features: {exclude: 2024-13-45}", "not valid YAML"),
         ("features: {scale: {a: robust}}", "'robust' is not an option"),
+        ("features:\n  scale:", "line 6: features.scale: it is empty"),
         ("micro: {clusters: 1000000}", "1 to 20,000"),
         ("micro: {sample: 100}", "too few"),
         ("tree: {metric: cityblock}", "works on means"),

@@ -1,0 +1,58 @@
+"""Each kind of benchmark at toy size, so that it keeps working. Nothing here judges a time."""
+
+import numpy as np
+import pytest
+
+from benchmarks import in_memory
+from benchmarks.suites import SUITES, Bench
+from benchmarks.tables import Workload
+
+
+def rows_printed(capsys):
+    return [
+        [cell.strip() for cell in line.split("|")[1:-1]]
+        for line in capsys.readouterr().out.splitlines()
+    ]
+
+
+@pytest.fixture
+def bench(tmp_path):
+    return Bench(tmp_path, scale=1e-4, repeats=1, keep_tables=False)
+
+
+def test_the_product_and_both_peers_find_the_segments(bench, capsys):
+    SUITES["headline"](bench)
+    rows = rows_printed(capsys)
+    assert [row[1] for row in rows] == ["scalable_hc", "tuned", "recipe"] * 2
+    assert min(float(row[5]) for row in rows) > 0.8
+
+
+def test_the_other_commands_on_a_realistic_table(bench):
+    with bench.table(Workload(50_000_000, realistic=True, shard_rows=2000)) as table:
+        found = [
+            table.run(),
+            table.update(),
+            table.predict(),
+            table.tuned(),
+            table.tuned("predict"),
+        ]
+        assert min(measured.ari for measured in found) > 0.7
+        assert min(table.cut().peak_mb, table.recut().peak_mb) > 20
+
+
+def test_a_cluster(bench, capsys):
+    SUITES["cluster"](bench)
+    assert len({row[5] for row in rows_printed(capsys)}) == 1
+
+
+def test_in_memory_contenders(bench, capsys):
+    bench.in_memory("fit", Workload(10), ("faiss",))
+    assert min(float(row[5]) for row in rows_printed(capsys)) > 0.8
+    rows = Workload(1000, 4, spread=3).array()[0]
+    found = {
+        name: prepare(rows)()
+        for name, prepare in in_memory.CONTENDERS.items()
+        if "divisive" not in name
+    }
+    np.testing.assert_allclose(found["ward/ours"], found["ward/fastcluster"])
+    assert found["graph/ours"][:, :2].tolist() == np.sort(found["graph/scikit-learn"][0]).tolist()

@@ -1,0 +1,83 @@
+"""The examples in the README, the docs and configs/ run as they are written."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+
+import duckdb
+import pytest
+
+import scalable_hc as shc
+from scalable_hc.config import yaml_text
+from scalable_hc.config.load import load_config
+from scalable_hc.pipeline.demo import write_customers
+from tests.helpers import ROOT, labels
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text("utf-8"), re.S | re.M)
+
+
+@pytest.fixture
+def here(tmp_path, monkeypatch):
+    """A working folder with the example configs, and the table that they and the docs name."""
+    write_customers(tmp_path / "data/customers")
+    (tmp_path / "data/customers/_SUCCESS").touch()
+    shutil.copytree(ROOT / "configs", tmp_path / "configs")
+    (tmp_path / "configs/data").symlink_to(tmp_path / "data")
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.mark.parametrize("name", sorted(path.name for path in (ROOT / "configs").glob("*.yaml")))
+def test_example_configs(here, name):
+    run = shc.run(f"configs/{name}")
+    assert len(set(labels(run)["segment"].to_pylist())) == run.summary["k"] > 1
+    assert shc.update(f"configs/{name}").status == "unchanged"
+
+
+@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)
+def test_python_examples(here, page):
+    exec("\n".join(blocks(page, "python")), {})
+
+
+@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "sh")], ids=lambda p: p.name)
+def test_shell_examples(here, page):
+    lines = [
+        line for line in "".join(blocks(page, "sh")).splitlines() if line.startswith("scalable-hc")
+    ]
+    path = {"PATH": os.path.dirname(sys.executable) + os.pathsep + os.environ["PATH"]}
+    subprocess.run(["sh", "-e", "-c", "\n".join(lines)], env=os.environ | path, check=True)
+    assert shc.load("store").summary["rows"] == 200_000
+
+
+def test_sql_examples(here):
+    run = shc.run("configs/customers.yaml", {"output.path": "store"})
+    shc.run("configs/customers.yaml", {"output.path": "by-position", "input.id": []})
+    expected = [(segment["id"], segment["rows"]) for segment in run.summary["segments"]]
+    queries = blocks(ROOT / "docs/operating.md", "sql")
+    assert len(queries) == 3
+    for query in queries:
+        found = duckdb.connect().execute(query).df()
+        assert list(zip(found["segment"], found["customers"], strict=True)) == expected
+
+
+def test_the_config_page_shows_every_key_with_its_default():
+    shown = yaml_text.parse(blocks(ROOT / "docs/config.md", "yaml")[0], "").value
+    defaults = load_config({key: {"path": shown[key]["path"]} for key in ("input", "output")})
+    expected = defaults.model_dump(mode="json")
+    for key in ("input", "output"):
+        expected[key]["path"] = shown[key]["path"]
+    assert shown == expected
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\(([^)#]+)#?([^)]*)\)", page.read_text("utf-8")):
+        assert (page.parent / target).exists()
+        if anchor:
+            titles = re.findall("^#+ (.*)", (page.parent / target).read_text("utf-8"), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", t).lower().replace(" ", "-") for t in titles]

@@ -1,0 +1,85 @@
+import datetime
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+
+import kubernetes_validate
+import numpy as np
+import pytest
+
+import scalable_hc as shc
+from scalable_hc.config import yaml_text
+from tests.helpers import ROOT
+
+JOBS = ROOT / "jobs"
+
+
+@pytest.fixture
+def weekly(work):
+    """Return a function that runs a schedule's command, with its paths moved into the workspace."""
+    rng, n = np.random.default_rng(0), 30_000
+    today, customer = np.datetime64(datetime.date.today()), (rng.random(n) ** 3 * 3000).astype(int)
+    orders = {
+        "customer_id": customer,
+        "order_id": np.arange(n),
+        "ordered_at": (today - rng.integers(0, 500, n)).astype("datetime64[ms]"),
+        "amount": rng.lognormal(3 + customer % 3, 0.5),
+    }
+    work.write(orders)
+    moved = {
+        "/opt/segments/jobs/weekly.py": JOBS / "weekly.py",
+        "/data/transactions/*.parquet": work.table / "*.parquet",
+        "/var/lib/segments": work.folder,
+    }
+
+    def run(command, weeks_ago=0):
+        arguments = [moved.get(word, word) for word in command[1:]]
+        if weeks_ago:
+            arguments += ["--as-of", str(today - 7 * weeks_ago)]
+        return subprocess.run([sys.executable, *arguments], capture_output=True, text=True)
+
+    return run
+
+
+def program(name):
+    if not (path := shutil.which(name)) and not os.environ.get("CI"):
+        pytest.skip(f"checking this schedule needs {name}")
+    return path
+
+
+def cron_command():
+    return shlex.split((JOBS / "crontab").read_text().splitlines()[-1])[5:-1]
+
+
+def test_the_job_week_by_week(work, weekly):
+    for weeks_ago in (3, 2, 1):
+        assert "is published" in weekly(cron_command(), weeks_ago).stdout
+    assert "is unchanged" in weekly(cron_command(), 1).stdout
+    assert min(run["changes"]["kept"] for run in shc.runs(work.store)[1:]) > 0.85
+    assert weekly(cron_command(), 70).returncode == 4
+    shutil.rmtree(work.table)
+    assert weekly(cron_command()).returncode == 3
+
+
+def test_crontab_accepts_the_line():
+    subprocess.run([program("crontab"), "-n", JOBS / "crontab"], check=True)
+
+
+def test_systemd_accepts_the_timer_and_its_command_runs(work, weekly):
+    service = (JOBS / "segments.service").read_text()
+    assert weekly(shlex.split(service.partition("ExecStart=")[2].splitlines()[0])).returncode == 0
+    installed = service.replace("/opt/segments/.venv/bin/python", sys.executable)
+    (work.folder / "segments.service").write_text(installed)
+    units = [work.folder / "segments.service", shutil.copy(JOBS / "segments.timer", work.folder)]
+    done = subprocess.run([program("systemd-analyze"), "verify", *units], capture_output=True)
+    assert (done.returncode, done.stderr) == (0, b"")
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_the_cronjob_fits_its_schema_and_its_command_runs(weekly):
+    manifest = yaml_text.parse((JOBS / "cronjob.yaml").read_bytes(), "").value
+    kubernetes_validate.validate(manifest, kubernetes_validate.utils.latest_version(), strict=True)
+    pod = manifest["spec"]["jobTemplate"]["spec"]["template"]["spec"]
+    assert weekly(pod["containers"][0]["command"]).returncode == 0
