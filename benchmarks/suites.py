@@ -71,9 +71,10 @@ class Contest:
     folder: Path
     output: Path
 
-    def _timed(self, name, *arguments, labels=""):
+    def _timed(self, name, *arguments, labels="", keep=False):
         """Run a contender that writes into the folder `name`, and score its labels."""
-        shutil.rmtree(self.output / name, ignore_errors=True)
+        if not keep:
+            shutil.rmtree(self.output / name, ignore_errors=True)
         self.output.mkdir(exist_ok=True)
         warm(self.folder)
         measured = python(*arguments)
@@ -111,7 +112,7 @@ class Contest:
 
     def update(self):
         next(self.folder.glob("*.parquet")).touch()
-        return self._timed("none", *self.job("update"), labels="../store/latest/labels")
+        return self._timed("store", *self.job("update"), labels="latest/labels", keep=True)
 
     def predict(self):
         paths = (self.output / "store", "--input", self.folder, "--output", self.output / "new")

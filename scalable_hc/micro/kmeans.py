@@ -20,6 +20,7 @@ _STEPS_PER_BATCH = 3
 _FEWEST_STEPS = 12
 _PRODUCTS_PER_TASK = 1 << 27
 _MOST_PARTS = 8
+_SEEDING_FEATURES = 64
 
 
 def fit_centres(
@@ -79,6 +80,11 @@ def _summarise(
 
 def _seeds(block: np.ndarray, weights: np.ndarray, draws: np.ndarray) -> np.ndarray:
     centred = block - block[:, :1]
+    if len(block) > _SEEDING_FEATURES:
+        # Rough distances are enough to spread seeds, so features are folded with random signs.
+        rng = np.random.default_rng(0)
+        centred *= rng.choice([-1, 1], (len(block), 1)) * rng.uniform(0.8, 1.2, (len(block), 1))
+        centred = np.array([centred[n::_SEEDING_FEATURES].sum(0) for n in range(_SEEDING_FEATURES)])
     narrow = (centred * (2.0**40 / (np.abs(centred).max() or 1))).astype(np.float32, order="C")
     chosen = np.empty(len(draws), np.int64)
     sq_gaps = np.full(len(weights), np.inf, np.float32)

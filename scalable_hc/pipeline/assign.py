@@ -15,7 +15,7 @@ from scalable_hc.micro.nearest import Nearest
 from scalable_hc.micro.sums import CentreSums
 from scalable_hc.micro.unit_rows import zero_rows_error
 from scalable_hc.pipeline.pilot import Expectation
-from scalable_hc.tables.pieces import ROW, Piece, Reader
+from scalable_hc.tables.pieces import FILE, ROW, Piece, Reader
 from scalable_hc.tables.sample import Collector, Draw, Kinds, text_names
 
 
@@ -53,14 +53,15 @@ class Placer:
         self, piece: Piece, kinds: Kinds, zero_rows: ZeroRows, extra: tuple[str, ...] = ()
     ) -> Iterator[Placed]:
         """Yield each batch. Its block is overwritten by the next one."""
-        names = [*kinds, *extra, *[ROW] * self.encoder.unit_rows]
+        names = [*kinds, *extra, *[FILE, ROW] * self.encoder.unit_rows]
         room = None
         few_values = text_names(kinds) - set(extra)
         for path, batch in self.reader.batches(piece, names, self.encoder.width, few_values):
             encoded = self.encoder.encode(batch, path, room)
             room = encoded.block.base
             if len(zero := encoded.zero_rows):
-                zero_rows.merge(ZeroRows(len(zero), f"row {batch[ROW][zero[0]]} of {path}"))
+                first = f"row {batch[ROW][zero[0]]} of {batch[FILE][zero[0]]}"
+                zero_rows.merge(ZeroRows(len(zero), first))
             yield Placed(path, batch, encoded, self.centres.nearest(encoded.block))
 
     def distances(self, placed: Placed) -> np.ndarray:

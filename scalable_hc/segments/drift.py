@@ -60,6 +60,8 @@ def _index(old: np.ndarray, old_weights: np.ndarray, new: np.ndarray, weights: n
     sizes = [w.sum() ** 2 / (w * w).sum() for w in (old_weights, weights)]
     used, half_row = before + now > 0, 0.5 / min(sizes)
     index = ((now - before) * np.log((now + half_row) / (before + half_row)))[used].sum()
-    # Two samples of one population differ by this much, which would hold back small tables.
-    chance = (used.sum() - 1) * (1 / sizes[0] + 1 / sizes[1])
+    # Two samples of one population can differ by this much, which would hold back small tables:
+    # the index is a scaled chi-square, and this is its mean plus two deviations.
+    freedom = used.sum() - 1
+    chance = (freedom + 2 * np.sqrt(2 * freedom)) * (1 / sizes[0] + 1 / sizes[1])
     return max(0.0, float(index - chance))

@@ -2,11 +2,12 @@
 
 import numpy as np
 import pyarrow as pa
+from pyarrow import types
 
 from scalable_hc.arrays import texts, to_numpy, undictionary
 from scalable_hc.kernels import kernel
 
-_TYPES = pa.types
+_NULL = np.uint64(0x6A09E667F3BCC908)
 
 
 def hash_ids(columns: list[pa.Array]) -> np.ndarray:
@@ -15,20 +16,24 @@ def hash_ids(columns: list[pa.Array]) -> np.ndarray:
     for column in map(undictionary, columns):
         if isinstance(column, pa.ExtensionArray):
             column = column.storage
-        if _TYPES.is_integer(column.type):
-            _mix(hashes, to_numpy(column, np.int64).view(np.uint64))
+        if types.is_integer(column.type):
+            values = to_numpy(column, np.int64).view(np.uint64)
         else:
-            _mix(hashes, _hash_bytes(_as_bytes(column)))
+            values = _hash_bytes(_as_bytes(column))
+        if column.null_count:  # Within a composite id, null is not 0 or the empty string.
+            values = np.where(to_numpy(column.is_null(), bool), _NULL, values)
+        values.flags.writeable = False  # One type of array to compile for.
+        _mix(hashes, values)
     return hashes
 
 
 def _as_bytes(column: pa.Array) -> pa.Array:
     kind = column.type
-    if _TYPES.is_nested(kind):
+    if types.is_nested(kind):
         column = texts(map(ascii, column.to_pylist()))
-    elif _TYPES.is_temporal(kind):
+    elif types.is_temporal(kind):
         column = column.view(pa.int64() if kind.bit_width == 64 else pa.int32()).cast(pa.string())
-    elif _TYPES.is_floating(kind) or _TYPES.is_decimal(kind) or _TYPES.is_boolean(kind):
+    elif types.is_floating(kind) or types.is_decimal(kind) or types.is_boolean(kind):
         column = column.cast(pa.string())
     return column.cast(pa.large_binary())
 
@@ -38,7 +43,6 @@ def _hash_bytes(column: pa.Array) -> np.ndarray:
     hashes = np.empty(len(column), np.uint64)
     bounds = np.frombuffer(memoryview(offsets).toreadonly(), np.int64)[column.offset :]
     _fnv1a(np.frombuffer(memoryview(data or b"").toreadonly(), np.uint8), bounds, hashes)
-    hashes.flags.writeable = False
     return hashes
 
 

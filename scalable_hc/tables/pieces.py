@@ -20,6 +20,7 @@ FILE, ROW = "_file", "_row"
 
 _PIECE_ROWS = (32_768, 500_000)
 _PIECES_WANTED = 40
+_MANY_SHARDS = 8
 # Not powers of two, at which the columns of a block would share cache sets.
 _BATCH_VALUES = 1_024_000
 _BATCH_ROWS = (2_000, 64_000)
@@ -71,19 +72,37 @@ class Reader:
         width: int = 0,
         few_values: frozenset[str] = frozenset(),
     ) -> Iterator[tuple[str, pa.RecordBatch]]:
-        """Yield each batch with its shard's path. A column that a shard lacks is all null.
+        """Yield each batch with where it is from. A column that a shard lacks is all null.
 
         `width` is the values in a row, where vectors make that more than the columns. Text
         columns in `few_values` come as dictionaries, which are quicker to read.
         """
         names = list(dict.fromkeys([*names, *(c.column for c in self.conditions)]))
         batch_rows = int(np.clip(_BATCH_VALUES // max(width, len(names)), *_BATCH_ROWS))
+        # Small batches are joined, as each has a fixed cost. Across shards that blurs which one
+        # a message names, so it is done only where they are many.
+        across_shards = len(piece.parts) > _MANY_SHARDS
+        waiting: list[tuple[str, pa.RecordBatch]] = []
+        n_rows = 0
         for part in piece.parts:
+            path = part.shard.file.path
             for batch, stored in _part_batches(part, names, batch_rows, few_values):
                 if self.conditions:
                     batch = batch.filter(to_arrow(self._passing(batch, part.shard, stored)))
+                if waiting and not (
+                    (across_shards or path == waiting[0][0])
+                    and batch.schema == waiting[0][1].schema
+                ):
+                    yield _joined(waiting)
+                    waiting, n_rows = [], 0
                 if batch.num_rows:
-                    yield part.shard.file.path, batch
+                    waiting.append((path, batch))
+                    n_rows += batch.num_rows
+                if n_rows >= batch_rows // 2:
+                    yield _joined(waiting)
+                    waiting, n_rows = [], 0
+        if waiting:
+            yield _joined(waiting)
 
     def _passing(self, batch: pa.RecordBatch, shard: Shard, stored: set[str]) -> np.ndarray:
         keys, passing = shard.file.keys, np.ones(batch.num_rows, bool)
@@ -108,6 +127,14 @@ class Reader:
                 f"in {path}. A weight must be finite and at least 0; input.filter can drop rows."
             )
         return weights
+
+
+def _joined(batches: list[tuple[str, pa.RecordBatch]]) -> tuple[str, pa.RecordBatch]:
+    if len(batches) == 1:
+        return batches[0]
+    first, last = batches[0][0], batches[-1][0]
+    where = first if first == last else f"a shard from {first} to {last}"
+    return where, pa.concat_batches([batch for _, batch in batches])
 
 
 def _part_batches(

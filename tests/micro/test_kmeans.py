@@ -7,9 +7,9 @@ from scalable_hc.micro.kmeans import fit_centres
 from tests.helpers import blobs
 
 
-@pytest.mark.parametrize("spread", [1, 8])
-def test_fits_as_well_as_scikit_learn(spread):
-    rows = blobs(30_000, 8, 10, spread=spread)[0]
+@pytest.mark.parametrize(("n_features", "spread"), [(8, 1), (8, 8), (100, 4)])
+def test_fits_as_well_as_scikit_learn(n_features, spread):
+    rows = blobs(30_000, n_features, 10, spread=spread)[0]
     ours = fit_centres(np.ascontiguousarray(rows.T), np.ones(len(rows)), 128, seed=0)
     theirs = MiniBatchKMeans(128, reassignment_ratio=0, random_state=0).fit(rows).cluster_centers_
     errors = [cdist(rows, centres, "sqeuclidean").min(axis=1).mean() for centres in (ours, theirs)]

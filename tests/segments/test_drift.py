@@ -12,7 +12,7 @@ def drift(work, before, now):
 
 
 def test_equals_the_index_on_deciles(work):
-    before, now = RNG.normal(size=N), RNG.normal(0.5, 1, N)
+    before, now = np.random.default_rng(0).normal([[0], [0.5]], 1, (2, N))
     edges = [-np.inf, *np.quantile(before, np.arange(1, 10) / 10), np.inf]
     shares = np.histogram(now, edges)[0] / N
     assert drift(work, before, now) == pytest.approx(
@@ -38,5 +38,7 @@ def test_sees_a_change(work, before, now):
     assert drift(work, before, now) > 0.25
 
 
-def test_two_small_samples_of_one_population_pass(work):
-    assert drift(work, RNG.normal(size=80), RNG.normal(size=80)) < 0.25
+@pytest.mark.parametrize("seed", range(10))
+def test_small_tables_pass_by_chance_but_not_in_other_units(work, seed):
+    before, now = np.random.default_rng(seed).lognormal(size=(2, 80))
+    assert drift(work, before, now) < 0.25 < drift(work, before, 100 * now)

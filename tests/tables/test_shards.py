@@ -1,6 +1,7 @@
 import datetime
 import os
 from decimal import Decimal
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -172,3 +173,16 @@ def test_a_folder_key_can_be_described_or_clustered_on(work):
     assert column_of(work.fresh(2), "shop")["role"] == "profile"
     run = work.fresh(2, features_columns=["x", "shop"], features_scale="none")
     assert canonical(segments(run)) == [0] * 10 + [1] * 10
+
+
+@pytest.mark.parametrize("key", IDS, ids=lambda ids: str(ids.type))
+def test_many_small_shards_are_joined_without_mixing_their_dictionaries(work, key):
+    words = [[f"w{n % 7}", "same", None] for n in range(40)]
+    for n, word in enumerate(words):
+        work.write({"key": key, "word": word}, f"part-{n}.parquet")
+    run = work.run(9, features_columns="word", input_id=["_file", "key"])
+    assert canonical(segments(run)) == canonical([str(word) for shard in words for word in shard])
+    assert labels(run)["key"].to_pylist() == key.to_pylist() * 40
+    assert [Path(path).stem for path in labels(run)["_file"].to_pylist()[::3]] == [
+        f"part-{n}" for n in range(40)
+    ]
