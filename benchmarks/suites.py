@@ -151,7 +151,7 @@ def matrix(bench):
         bench.runs(
             [Workload(rows, spread=3), Workload(rows, realistic=True), Workload(rows, ordered=True)]
         )
-    bench.runs([Workload(100 * MILLION, realistic=True), Workload(MILLION, 128, realistic=True)])
+    bench.runs([Workload(MILLION, 128, realistic=True, shard_rows=100_000)])
 
 
 def shapes(bench):

@@ -18,7 +18,7 @@ from scalable_hc.config.methods import USUAL_MICRO_CLUSTERS
 from scalable_hc.errors import ConfigError, InputError
 from scalable_hc.fit import Plan, Sample, fit, grow, k_of, sample_size
 from scalable_hc.micro.centres import Centres
-from scalable_hc.micro.nearest import Nearest
+from scalable_hc.micro.scan import Nearest
 from scalable_hc.micro.sums import CentreSums
 from scalable_hc.report import plots, projection
 from scalable_hc.tree import edges

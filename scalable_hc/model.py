@@ -110,4 +110,7 @@ def _arrow_table(frame: Any, encoder: "Encoder") -> Any:
         raise InputError(f"predict takes a pandas, Polars or Arrow table, not {type(frame)}.")
     by_name = {str(name): name for name in frame.columns}
     encoder.check_present(by_name, "the frame")
-    return pa.table(frame[[by_name[name] for name in names]]).select(names)
+    try:
+        return pa.table(frame[[by_name[name] for name in names]]).select(names)
+    except (pa.ArrowInvalid, pa.ArrowTypeError) as error:
+        raise InputError(f"A column of the frame mixes types: {error}") from None

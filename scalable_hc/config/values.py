@@ -174,7 +174,11 @@ def _condition(value: Any) -> tuple[str, str, Any]:
 def _operand(value: Any) -> Any:
     if isinstance(value, datetime.date):
         return str(value)
-    if not isinstance(value, str | int | float | None) or value != value:
+    if (
+        not isinstance(value, str | int | float | None)
+        or value in (math.inf, -math.inf)
+        or value != value
+    ):
         raise ValueError(f'cannot compare a column with {value!r}. For a list, use "in".')
     return value
 

@@ -8,7 +8,8 @@ import numpy as np
 
 from scalable_hc.micro import kdtree
 from scalable_hc.micro.kmeans import fit_centres
-from scalable_hc.micro.nearest import CentreSearch, Nearest
+from scalable_hc.micro.nearest import CentreSearch
+from scalable_hc.micro.scan import Nearest
 from scalable_hc.micro.sums import CentreSums
 
 _PIVOTS = 16

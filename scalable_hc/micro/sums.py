@@ -7,7 +7,7 @@ import numpy as np
 
 from scalable_hc.kernels import kernels
 from scalable_hc.lanes import aligned_zeros, load, packed, store
-from scalable_hc.micro.nearest import Nearest
+from scalable_hc.micro.scan import Nearest
 
 # Sums are kept in bands of four columns, which one vector instruction adds to.
 BAND = 4

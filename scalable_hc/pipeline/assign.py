@@ -11,7 +11,7 @@ from scalable_hc import files
 from scalable_hc.features.encoder import Encoded, Encoder, Tally
 from scalable_hc.features.kernels import ColumnSums, RawColumns
 from scalable_hc.micro.centres import Centres
-from scalable_hc.micro.nearest import Nearest
+from scalable_hc.micro.scan import Nearest
 from scalable_hc.micro.sums import CentreSums
 from scalable_hc.micro.unit_rows import zero_rows_error
 from scalable_hc.pipeline.pilot import Expectation

@@ -57,7 +57,7 @@ def _index(old: np.ndarray, old_weights: np.ndarray, new: np.ndarray, weights: n
     before, now = (
         np.bincount(b, w, n_bins) / w.sum() for b, w in ((old, old_weights), (new, weights))
     )
-    sizes = [w.sum() ** 2 / (w * w).sum() for w in (old_weights, weights)]
+    sizes = [1 / ((w / w.sum()) ** 2).sum() for w in (old_weights, weights)]
     used, half_row = before + now > 0, 0.5 / min(sizes)
     index = ((now - before) * np.log((now + half_row) / (before + half_row)))[used].sum()
     # Two samples of one population can differ by this much, which would hold back small tables:

@@ -7,7 +7,7 @@ import numpy as np
 from scalable_hc.engine import on_threads
 from scalable_hc.errors import InputError
 from scalable_hc.fit import Plan, Sample, fit
-from scalable_hc.micro.nearest import Nearest
+from scalable_hc.micro.scan import Nearest
 from scalable_hc.micro.sums import CentreSums
 from scalable_hc.model import Model
 from scalable_hc.segments.crown import Crown

@@ -174,3 +174,9 @@ def test_the_model_predicts_on_any_frame(work, frame):
     assert (model.predict(reordered, k=9) == segments(run, "segment_k9")).all()
     with pytest.raises(shc.InputError, match="needs the column 'x0'"):
         model.predict(frame({"X0": [1.0]}))
+
+
+@pytest.mark.parametrize("values", [["1", "2"], ["1", 2]])
+def test_the_model_refuses_text_for_a_number(work, values):
+    with pytest.raises(shc.InputError, match="olumn"):
+        work.cluster([1, 2, 9], 2).model.predict(pd.DataFrame({"x0": values}))

@@ -63,6 +63,7 @@ def test_rows_that_pass(work, condition, ids):
         ("[contry, ==, DE]", shc.ConfigError, "Did you mean 'country'"),
         ("[country, ==, 007]", shc.ConfigError, "in quotes"),
         ("[n, ==, many]", shc.ConfigError, "not such a value"),
+        ("[x, <, .inf]", shc.ConfigError, "cannot compare"),
         ("[n, like, 1]", shc.ConfigError, "not an option"),
         ("[country, ==, XX]", shc.InputError, "No row passes"),
     ],
