@@ -48,7 +48,8 @@ def python(*arguments, exit_code=0, variables=None):
 def warm(folder):
     """Bring a folder's files into the page cache."""
     buffer = bytearray(1 << 20)
-    for path in Path(folder).glob("*.parquet"):
+    # Twice: Linux spends time on a cached page's second use, which the first contender would pay.
+    for path in 2 * list(Path(folder).glob("*.parquet")):
         with open(path, "rb", buffering=0) as file:
             while file.readinto(buffer):
                 pass
@@ -60,7 +61,7 @@ def compare(title, contenders, repeats):
     for _ in range(repeats):
         for name, contender in contenders.items():
             # One run says enough about a contender that is this slow.
-            if sum(run.seconds for run in runs[name]) < 15:
+            if all(run.seconds < 20 for run in runs[name]):
                 runs[name].append(contender())
     medians = {name: statistics.median_high(found) for name, found in runs.items()}
     ours = next(iter(medians.values()))

@@ -168,7 +168,7 @@ def commands(bench):
     for rows in (10_000, MILLION, 20 * MILLION, 100 * MILLION):
         with bench.table(workload := Workload(rows)) as table:
             compare = partial(bench.compare, workload=workload)
-            compare("run", contenders={"scalable_hc": table.run, "tuned": table.tuned})
+            table.run()
             compare("update", contenders={"scalable_hc": table.update, "tuned": table.tuned})
             reusing = partial(table.tuned, "predict")
             compare("predict", contenders={"scalable_hc": table.predict, "tuned": reusing})
