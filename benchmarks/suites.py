@@ -81,17 +81,19 @@ class Contest:
         return measured._replace(ari=self._ari(self.output / name / labels))
 
     def _ari(self, labels):
-        """Labels are in the table's order, so every 97th row of each can be compared."""
+        """Labels are in the table's order, so a million evenly spaced rows can be compared."""
+        n_rows = sum(pq.read_metadata(path).num_rows for path in self.folder.glob("*.parquet"))
+        step = max(1, n_rows // MILLION)
 
-        def every_97th(folder, column):
+        def spaced(folder, column):
             picked, seen = [], 0
             for path in sorted(folder.glob("*.parquet")):
                 values = pq.ParquetFile(path).read([column])[column].to_numpy()
-                picked.append(values[-seen % 97 :: 97].copy())
+                picked.append(values[-seen % step :: step].copy())
                 seen += len(values)
             return np.concatenate(picked)
 
-        return adjusted_rand_score(every_97th(self.folder, "truth"), every_97th(labels, "segment"))
+        return adjusted_rand_score(spaced(self.folder, "truth"), spaced(labels, "segment"))
 
     def job(self, command, *more):
         paths = ("--input", self.folder, "--output", self.output / "store")
