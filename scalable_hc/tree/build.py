@@ -69,6 +69,15 @@ def _measured(points: np.ndarray, method: Method) -> tuple[np.ndarray, str]:
     return np.ascontiguousarray(block.T), "cosine"
 
 
+def _near_origin(points: np.ndarray) -> np.ndarray:
+    """Means taken far from the origin lose digits, so a column that lies far out is moved.
+
+    The others stay: shifting them would round their values, and could turn a tie the other way.
+    """
+    low, high = points.min(axis=0), points.max(axis=0)
+    return points - np.where(np.abs(low) > 2 * (high - low), low, 0)
+
+
 def _all_pairs(
     points: np.ndarray, weights: np.ndarray, linkage: str, metric: str, threads: int | None
 ) -> np.ndarray:
@@ -88,8 +97,7 @@ def _merge_freely(
     if linkage == "single":
         pairs, lengths = merge_single(points, distances.NORMS[metric])
         return Merges(pairs, distances.from_norm(lengths, metric))
-    # Means taken far from the origin lose digits.
-    points = points - np.median(points[:: 1 + len(points) // 32], axis=0)
+    points = _near_origin(points)
     if linkage == "divisive":
         return split_down(points, weights)
     return merge_means(points, weights, linkage)
@@ -120,7 +128,7 @@ def _merge_on_graph(
         points, weights = points[leaves], weights[leaves]
     is_ward = linkage == "ward"
     lengths = distances.along_edges(points, graph, "sqeuclidean" if is_ward else metric)
-    means = points - points[0] if is_ward else no_points
+    means = _near_origin(points) if is_ward else no_points
     pairs, heights = merge_along(graph, lengths, means, weights, linkage)
     return Merges(leaves[pairs], heights)
 

@@ -116,6 +116,12 @@ def test_divisive_splits_are_two_means_optima_with_the_largest_error_first(seed,
         assert nearest.tolist() == [0] * len(a) + [1] * len(b)
 
 
+@pytest.mark.parametrize("method", ["ward", "centroid", "divisive"])
+def test_an_offset_costs_no_digits(method):
+    far = blobs(200)[0] + 1.7e12
+    np.testing.assert_allclose(shc.linkage(far, method), shc.linkage(far - 1.7e12, method), 1e-9)
+
+
 def test_one_row_has_an_empty_tree():
     assert shc.linkage([[1.0, 2.0]]).shape == (0, 4)
 
