@@ -14,6 +14,7 @@ from concurrent.futures import (
     Executor,
     ProcessPoolExecutor,
     ThreadPoolExecutor,
+    wait,
 )
 from contextlib import contextmanager
 from functools import partial
@@ -124,14 +125,20 @@ class _Pool:
         # A partial hides the arguments from Dask, which would search them for keys.
         graph = {("piece", n): (partial(task, item),) for n, item in enumerate(items)}
         hooks = (None, None, None, lambda *_: advance(), None)
+        submitted = []
+
+        def submit(*call: Any) -> Any:
+            submitted.append(self._executor.submit(*call))
+            return submitted[-1]
+
         try:
-            return list(
-                dask.local.get_async(
-                    self._executor.submit, self.slots, graph, list(graph), callbacks=[hooks]
-                )
-            )
+            keys = list(graph)
+            return list(dask.local.get_async(submit, self.slots, graph, keys, callbacks=[hooks]))
         except BrokenExecutor:
             raise TryAgain("A worker process died, perhaps for lack of memory.") from None
+        finally:
+            # Dask raises while other tasks still run, and they would write after any clean-up.
+            wait(submitted)
 
     def close(self) -> None:
         self._executor.shutdown(cancel_futures=True)

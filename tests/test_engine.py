@@ -74,3 +74,16 @@ def test_results_come_in_order_and_few_at_a_time():
         for expected, found in enumerate(pool.map("", task, range(50), result_bytes=10**9)):
             assert found == expected
             assert len(started) <= expected + 8
+
+
+def test_no_task_is_still_running_when_a_failure_surfaces():
+    finished = []
+
+    def task(n):
+        time.sleep(0.05 + 0.3 * n)
+        finished.append(1 / n)
+
+    with engine.Engine(workers=2) as pool:
+        with pytest.raises(ZeroDivisionError):
+            list(pool.map("", task, [0, 1]))
+        assert finished == [1]

@@ -58,20 +58,20 @@ def predict(
         overrides,
     )
     folder = config.output.path
-    with (
-        delivery.delivering(folder, run.run_id, "--output"),
-        Engine(config.engine.scheduler, config.engine.workers, progress) as engine,
-    ):
+    delivery.check_free(folder, "--output")
+    with Engine(config.engine.scheduler, config.engine.workers, progress) as engine:
         table = _opened(config, engine)
         model.table_encoder.check_present(table.schema, "the input")
         labels = label_format(table, _ids(run, table, config), model, config.output.distance)
         placer = Placer(table.reader, model.table_encoder, model.leaves.centres)
         task = partial(_predict_piece, placer, model.leaves.leaf_of_centre, labels, folder)
         rows, wild, zero_rows = np.zeros(len(model.leaves), np.int64), 0, ZeroRows()
-        for piece_rows, piece_wild, zero in engine.map("predict", task, table.pieces, rows.nbytes):
-            rows, wild = rows + piece_rows, wild + piece_wild
-            zero_rows.merge(zero)
-        zero_rows.refuse()
+        with delivery.delivering(folder, run.run_id, "--output"):
+            results = engine.map("predict", task, table.pieces, rows.nbytes)
+            for piece_rows, piece_wild, zero in results:
+                rows, wild = rows + piece_rows, wild + piece_wild
+                zero_rows.merge(zero)
+            zero_rows.refuse()
     if wild:
         log.warning(f"{counted(wild, 'wild value')}, far outside the model's, counted as missing.")
     return Prediction(folder, _summary(run, folder, rows))

@@ -41,6 +41,7 @@ def delivering(folder: str, run_id: str, setting: str) -> Iterator[None]:
             with files.syncing(folder):
                 files.sync_folder(folder)
         except BaseException:
+            # The marker stays, so that a part from a task that is still running is known as ours.
             with suppress(OSError, ScalableHCError):
                 _clear(folder)
             raise
@@ -48,7 +49,7 @@ def delivering(folder: str, run_id: str, setting: str) -> Iterator[None]:
 
 
 def _clear(folder: str) -> None:
-    for name in [*filter(_OURS.fullmatch, files.entries(folder)), DELIVERY_MARKER]:
+    for name in filter(_OURS.fullmatch, files.entries(folder)):
         files.remove(f"{folder}/{name}")
 
 
