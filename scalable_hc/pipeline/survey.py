@@ -59,7 +59,7 @@ class Survey:
             draws = [Draw(piece, np.empty(0, np.int64)) for piece in table.pieces]
             read = {c.name for c in (*encoder.features, *encoder.numbers)} | {table.reader.weight}
             kinds = {name: kind for name, kind in kinds.items() if name in read}
-        # A pilot's last tasks may still be writing when the second attempt begins.
+        # On a cluster, a pilot's last tasks may still be writing when the second attempt begins.
         prefix = f"{job.folder}/{WORK}/{'pilot' if self.is_pilot else 'centres'}"
         self.spill = Spill(prefix, len(centres), job.config.output.distance)
         placer = Placer(table.reader, encoder, centres)

@@ -82,10 +82,12 @@ def open_shard(shard: Shard, as_dictionary: frozenset[str] = frozenset()) -> Ite
 
 def _dictionary_columns(metadata: Any, wanted: frozenset[str]) -> list[str]:
     """Return those of `wanted` that pyarrow can read as dictionaries: not the delta-encoded."""
+    if not wanted:
+        return []
     groups = [metadata.row_group(n) for n in range(metadata.num_row_groups)]
     return [
         column.path
-        for at, column in enumerate(metadata.schema if wanted else ())
+        for at, column in enumerate(metadata.schema)
         if column.path in wanted
         and not any("DELTA" in name for group in groups for name in group.column(at).encodings)
     ]
