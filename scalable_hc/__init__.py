@@ -13,23 +13,29 @@ _HOMES = {
     "HeldBack": "errors",
     "HierarchicalClustering": "estimator",
     "InputError": "errors",
-    "Model": "model",
+    "Model": "core.model",
     "Run": "result",
     "ScalableHCError": "errors",
     "StoreError": "errors",
     "TryAgain": "errors",
-    "cut": "pipeline.cut",
-    "linkage": "tree.linkage",
+    "cut": "commands.cut",
+    "linkage": "hierarchy",
     "load": "result",
-    "predict": "pipeline.predict",
-    "publish": "pipeline.publish",
-    "run": "pipeline.run",
+    "predict": "commands.predict",
+    "publish": "commands.publish",
+    "run": "commands.run",
     "runs": "result",
-    "update": "pipeline.update",
+    "update": "commands.update",
 }
 __all__ = list(_HOMES)
 
 if TYPE_CHECKING:
+    from scalable_hc.commands.cut import cut as cut
+    from scalable_hc.commands.predict import predict as predict
+    from scalable_hc.commands.publish import publish as publish
+    from scalable_hc.commands.run import run as run
+    from scalable_hc.commands.update import update as update
+    from scalable_hc.core.model import Model as Model
     from scalable_hc.errors import ConfigError as ConfigError
     from scalable_hc.errors import HeldBack as HeldBack
     from scalable_hc.errors import InputError as InputError
@@ -37,16 +43,10 @@ if TYPE_CHECKING:
     from scalable_hc.errors import StoreError as StoreError
     from scalable_hc.errors import TryAgain as TryAgain
     from scalable_hc.estimator import HierarchicalClustering as HierarchicalClustering
-    from scalable_hc.model import Model as Model
-    from scalable_hc.pipeline.cut import cut as cut
-    from scalable_hc.pipeline.predict import predict as predict
-    from scalable_hc.pipeline.publish import publish as publish
-    from scalable_hc.pipeline.run import run as run
-    from scalable_hc.pipeline.update import update as update
+    from scalable_hc.hierarchy import linkage as linkage
     from scalable_hc.result import Run as Run
     from scalable_hc.result import load as load
     from scalable_hc.result import runs as runs
-    from scalable_hc.tree.linkage import linkage as linkage
 
 
 def __getattr__(name: str) -> Any:

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from scalable_hc.core.micro.centres import Centres
+from scalable_hc.core.micro.sums import CentreSums
 from scalable_hc.engine import Engine
-from scalable_hc.micro.centres import Centres
-from scalable_hc.micro.sums import CentreSums
-from scalable_hc.micro.unit_rows import normalise, zero_rows_error
-from scalable_hc.tree.linkage import check_finite
+from scalable_hc.features.unit_rows import normalise, zero_rows_error
+from scalable_hc.hierarchy import check_finite
 
 _BLOCK_VALUES = 1 << 17
 _FEWEST_BLOCK_ROWS = 1024

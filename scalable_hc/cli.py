@@ -127,7 +127,7 @@ def publish(
 @app.command()
 def init(input: Annotated[list[str], _INPUT], output: Annotated[str, _STORE] = "store") -> None:
     """Print a commented config: each column, its role and the reason."""
-    from scalable_hc.pipeline.init import init
+    from scalable_hc.commands.init import init
 
     sys.stdout.buffer.write(init(input, output).encode())
 
@@ -135,7 +135,7 @@ def init(input: Annotated[list[str], _INPUT], output: Annotated[str, _STORE] = "
 @app.command()
 def demo(output: Annotated[str, _STORE] = "demo-store", as_json: AsJson = False) -> None:
     """Make a customer table and run on it."""
-    from scalable_hc.pipeline.demo import demo
+    from scalable_hc.commands.demo import demo
 
     _work(demo, as_json, output)
 

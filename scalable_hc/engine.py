@@ -106,15 +106,15 @@ class Engine:
             while results:
                 yield results.pop()
 
-
-def on_threads(
-    task: Callable[[Item], Result], items: Sequence[Item], threads: int | None = None
-) -> list[Result]:
-    """Return `task(item)` for each item, computed by threads of this process."""
-    if len(items) <= 1 or threads == 1:
-        return [task(item) for item in items]
-    with Engine(workers=threads or "auto") as engine:
-        return list(engine.map("", task, items))
+    def reduce(
+        self,
+        name: str,
+        task: Callable[[Item], Result],
+        items: Sequence[Item],
+        combine: Callable[[list[Result]], Result],
+    ) -> Result:
+        """Return `task(item)` over all items, combined in their order."""
+        return combine(list(self.map(name, task, items)))
 
 
 class _Pool:

@@ -15,16 +15,17 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from scalable_hc import limits
 from scalable_hc.array_rows import ArrayRows, is_frame
 from scalable_hc.config.methods import USUAL_MICRO_CLUSTERS
+from scalable_hc.core.fit import Plan, Sample, fit, grow, k_of, sample_size
+from scalable_hc.core.micro.centres import Centres
+from scalable_hc.core.micro.scan import Nearest
+from scalable_hc.core.micro.sums import CentreSums
+from scalable_hc.core.tree import edges
+from scalable_hc.core.tree.build import build_tree
+from scalable_hc.core.tree.cut import largest_first, segment_of_leaf
+from scalable_hc.engine import CPU_COUNT
 from scalable_hc.errors import ConfigError, InputError
-from scalable_hc.fit import Plan, Sample, fit, grow, k_of, sample_size
-from scalable_hc.micro.centres import Centres
-from scalable_hc.micro.scan import Nearest
-from scalable_hc.micro.sums import CentreSums
+from scalable_hc.hierarchy import checked_block, checked_method, checked_weights, condensed_copy
 from scalable_hc.report import plots, projection
-from scalable_hc.tree import edges
-from scalable_hc.tree.build import build_tree
-from scalable_hc.tree.cut import largest_first, segment_of_leaf
-from scalable_hc.tree.linkage import checked_block, checked_method, checked_weights, condensed_copy
 
 
 def _has_coordinates(estimator: "HierarchicalClustering") -> bool:
@@ -195,7 +196,7 @@ class HierarchicalClustering(ClusterMixin, BaseEstimator):
             raise ConfigError(f"n_clusters={k} needs n_micro_clusters of at least that, or None.")
         seed = check_random_state(self.random_state).randint(2**31)
         ks = None if k is None or isinstance(k, str) else (int(k),)
-        return Plan(method, clusters, ks, height, self.refine, seed, allow_fewer=True)
+        return Plan(method, clusters, ks, height, self.refine, seed, CPU_COUNT, allow_fewer=True)
 
     def _validated(self, X: Any, reset: bool) -> Any:
         """Check names and shape only. Values are checked block by block, which copies nothing."""
@@ -238,7 +239,9 @@ class HierarchicalClustering(ClusterMixin, BaseEstimator):
             condensed = condensed_copy(square[np.ix_(live, live)])[0]
             self.leaf_labels_[~live] = square[np.ix_(~live, live)].argmin(axis=1)
         self._leaf_weights = weights[live]
-        return build_tree(condensed, self._leaf_weights, plan.method, self._graph(X, live))
+        return build_tree(
+            condensed, self._leaf_weights, plan.method, self._graph(X, live), plan.threads
+        )
 
     def _graph(self, X: Any, live: np.ndarray) -> np.ndarray | None:
         """Return the edges of `connectivity` between the rows that have weight."""

@@ -9,7 +9,7 @@ from scalable_hc.errors import ConfigError
 from scalable_hc.store.folders import Store
 
 if TYPE_CHECKING:
-    from scalable_hc.model import Model
+    from scalable_hc.core.model import Model
     from scalable_hc.store.saved_model import Saved
 
 Path = str | os.PathLike[str]
@@ -53,9 +53,9 @@ class Run:
         """Draw a sample of rows on the two main components, or on the only two features."""
         from scalable_hc.report import plots, projection
 
-        evidence, segments = self.saved.evidence, self.model.segments_at()
-        view = projection.of_evidence(evidence)
-        labels = segments[evidence.sample_leaves[: len(view.x.values)]]
+        row_stats, segments = self.saved.row_stats, self.model.segments_at()
+        view = projection.of_row_stats(row_stats)
+        labels = segments[row_stats.sample_leaves[: len(view.x.values)]]
         return plots.plot_segments(view, labels, self.model.levels[0].ids, ax)
 
 

@@ -10,9 +10,9 @@ import duckdb
 import pytest
 
 import scalable_hc as shc
+from scalable_hc.commands.demo import write_customers
 from scalable_hc.config import yaml_text
 from scalable_hc.config.load import load_config
-from scalable_hc.pipeline.demo import write_customers
 from tests.helpers import ROOT, labels
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

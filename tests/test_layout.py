@@ -4,30 +4,9 @@ from tests.helpers import ROOT
 
 # Imports point down this list, never up.
 LAYERS = [
-    *(
-        "__main__",
-        "cli",
-        "terminal",
-        "estimator",
-        "array_rows",
-        "pipeline",
-        "result",
-        "report",
-        "store",
-    ),
-    *(
-        "segments",
-        "fit",
-        "model",
-        "tree",
-        "features",
-        "micro",
-        "tables",
-        "engine",
-        "files",
-        "config",
-    ),
-    *("arrays", "lanes", "kernels", "limits", "errors", "__version__"),
+    *("__main__", "cli", "terminal", "estimator", "array_rows", "hierarchy", "commands"),
+    *("passes", "result", "report", "store", "segments", "core", "features", "sources"),
+    *("engine", "config", "arrays", "native", "limits", "errors", "__version__"),
 ]
 
 

@@ -11,9 +11,9 @@ from scalable_hc.arrays import texts, to_numpy
 from scalable_hc.errors import InputError, did_you_mean
 from scalable_hc.features.kernels import MISSING, WILD, RawColumns, scale_columns
 from scalable_hc.features.scaling import Scaling
-from scalable_hc.micro.unit_rows import normalise
-from scalable_hc.tables.schema import Kind, kind_of
-from scalable_hc.tables.values import standardised, text_codes, vector_block, vector_size
+from scalable_hc.features.unit_rows import normalise
+from scalable_hc.sources.schema import Kind, kind_of
+from scalable_hc.sources.values import standardised, text_codes, vector_block, vector_size
 
 Rows: TypeAlias = pa.RecordBatch | pa.Table
 

@@ -9,7 +9,6 @@ import pyarrow.compute as pc
 from scalable_hc import limits
 from scalable_hc.arrays import to_numpy, whole
 from scalable_hc.config.settings import Config
-from scalable_hc.engine import on_threads
 from scalable_hc.errors import ConfigError, InputError
 from scalable_hc.features import names
 from scalable_hc.features.encoder import Encoder, Encoding, vector_lengths
@@ -22,8 +21,9 @@ from scalable_hc.features.roles import (
     no_features_error,
 )
 from scalable_hc.features.scaling import Scaling, Tame, fit_scaling, tame
-from scalable_hc.tables.table import Table
-from scalable_hc.tables.values import vector_block, vector_size
+from scalable_hc.native.threads import on_threads
+from scalable_hc.sources.table import Table
+from scalable_hc.sources.values import vector_block, vector_size
 
 _FEWEST_ROWS_TO_COUNT = 20
 # Eight-digit dates, then seconds to nanoseconds since 1970 that fall after 1990.

@@ -11,10 +11,10 @@ import numpy as np
 from numba import types
 from numba.extending import intrinsic
 
-from scalable_hc.kernels import kernel, kernels
-from scalable_hc.lanes import aligned_zeros, bits, filled, load, packed, store, where
-from scalable_hc.micro.sums import BAND, unbanded
+from scalable_hc.native.compiling import kernel, kernels
+from scalable_hc.native.simd import aligned_zeros, bits, filled, load, packed, store, where
 
+BAND = 4
 MISSING, WILD, CAPPED = range(3)
 TOTAL, SQUARES, MISSING_WEIGHT, MISSING_ROWS = range(4)
 
@@ -144,4 +144,5 @@ class ColumnSums:
 
     def by_centre(self) -> np.ndarray:
         """Return (centres, columns, 4), indexed last by TOTAL, SQUARES and the two MISSING."""
-        return unbanded(self.banded, self._n_columns).transpose(1, 2, 0)
+        moved = self.banded.transpose(2, 0, 3, 1)
+        return moved.reshape(len(moved), -1, 4)[:, : self._n_columns]

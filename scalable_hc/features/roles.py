@@ -12,12 +12,12 @@ from scalable_hc.config.settings import Config
 from scalable_hc.engine import Engine
 from scalable_hc.errors import ConfigError, InputError, counted, listing
 from scalable_hc.features import names
-from scalable_hc.tables.ids import hash_ids
-from scalable_hc.tables.pieces import FILE, ROW
-from scalable_hc.tables.sample import read_head
-from scalable_hc.tables.schema import Column, Kind, Schema
-from scalable_hc.tables.table import Table
-from scalable_hc.tables.values import standardised, vector_size
+from scalable_hc.sources.head import read_head
+from scalable_hc.sources.ids import hash_ids
+from scalable_hc.sources.pieces import FILE, ROW
+from scalable_hc.sources.schema import Column, Kind, Schema
+from scalable_hc.sources.table import Table
+from scalable_hc.sources.values import standardised, vector_size
 
 FEW_VALUES = 50
 POSITION = (FILE, ROW)

@@ -41,7 +41,7 @@ def render_report(overview: Overview, summary: dict[str, Any], settings: dict[st
         summary=summary,
         data=data,
         table_name=summary["input"]["path"][0].rpartition("/")[2].removesuffix(".parquet"),
-        n_numbers=len(overview.evidence.encoder.numbers),
+        n_numbers=len(overview.row_stats.encoder.numbers),
         colours=colours_of(overview.model.levels[0].ids),
         moves=_moves_table(summary["changes"]),
         publish_command=shell_command("publish", store, summary["run_id"]),

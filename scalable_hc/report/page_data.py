@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from scalable_hc.model import Level
+from scalable_hc.core.model import Level
+from scalable_hc.core.tree import cut
 from scalable_hc.report import projection
 from scalable_hc.report.colours import colours_of
-from scalable_hc.segments.crown import DRAWN_BRANCHES
 from scalable_hc.segments.describe import shortened
 from scalable_hc.segments.matching import matched_level, overlap
 from scalable_hc.segments.overview import Overview
-from scalable_hc.tree import cut
+from scalable_hc.segments.tree_top import DRAWN_BRANCHES
 
 # These keep the page under 2 MB for any table.
 _MOST_CELLS = 25_000
@@ -24,22 +24,24 @@ _MOST_VALUES = 12
 
 def page_data(overview: Overview, summary: dict[str, Any]) -> dict[str, Any]:
     """Nodes are numbered as in `tree`, a linkage matrix over the branches that can be drawn."""
-    crown = overview.crown
-    n_drawn = min(DRAWN_BRANCHES, crown.n_branches)
-    tree = cut.top(crown.matrix, n_drawn)
-    in_crown = np.append(crown.nodes(n_drawn), np.arange(crown.root - n_drawn + 2, crown.root + 1))
+    tree_top = overview.tree_top
+    n_drawn = min(DRAWN_BRANCHES, tree_top.n_branches)
+    tree = cut.top(tree_top.matrix, n_drawn)
+    in_top = np.append(
+        tree_top.nodes(n_drawn), np.arange(tree_top.root - n_drawn + 2, tree_top.root + 1)
+    )
     # Every node of a slider's cut, and the root.
-    shown = np.union1d(tree[n_drawn - crown.slider_k[-1] :, :2], len(in_crown) - 1).astype(int)
-    nodes = in_crown[shown]
-    view = projection.of_evidence(overview.evidence)
-    leaves = overview.evidence.sample_leaves[: len(view.x.values)]
+    shown = np.union1d(tree[n_drawn - tree_top.slider_k[-1] :, :2], len(in_top) - 1).astype(int)
+    nodes = in_top[shown]
+    view = projection.of_row_stats(overview.row_stats)
+    leaves = overview.row_stats.sample_leaves[: len(view.x.values)]
     return {
-        "k": min(summary["k"], crown.slider_k[-1]),
+        "k": min(summary["k"], tree_top.slider_k[-1]),
         "levels": list(overview.segments),
         "suggested": overview.suggestion.k,
         "tree": [[int(a), int(b), height] for a, b, height, _ in tree.tolist()],
-        "shares": crown.shares[in_crown].tolist(),
-        "rows": crown.rows[in_crown].tolist(),
+        "shares": tree_top.shares[in_top].tolist(),
+        "rows": tree_top.rows[in_top].tolist(),
         "cuts": _cuts(overview, tree, summary["next_id"]),
         "profiled": shown.tolist(),
         "descriptions": [overview.description(node) for node in nodes],
@@ -54,23 +56,25 @@ def page_data(overview: Overview, summary: dict[str, Any]) -> dict[str, Any]:
                 }
                 for axis in view
             ],
-            "branches": crown.segment_of_branch(n_drawn)[crown.branch_of_leaf[leaves]].tolist(),
+            "branches": tree_top.segment_of_branch(n_drawn)[
+                tree_top.branch_of_leaf[leaves]
+            ].tolist(),
         },
     }
 
 
 def _cuts(overview: Overview, tree: np.ndarray, unused_id: int) -> dict[int, dict[str, Any]]:
-    crown, levels = overview.crown, overview.model.levels
-    weights = crown.weights[: crown.n_branches].clip(1e-300)
+    tree_top, levels = overview.tree_top, overview.model.levels
+    weights = tree_top.weights[: tree_top.n_branches].clip(1e-300)
     settled = colours_of(levels[0].ids)
 
     def shared(k: int, before: int) -> np.ndarray:
-        sides = crown.segment_of_branch(k), crown.segment_of_branch(before)
+        sides = tree_top.segment_of_branch(k), tree_top.segment_of_branch(before)
         return overlap(*sides, weights, (k, before))
 
     cuts = {}
-    for k in crown.slider_k:
-        by_size = Level(cut.largest_first(crown.weights[crown.nodes(k)]))
+    for k in tree_top.slider_k:
+        by_size = Level(cut.largest_first(tree_top.weights[tree_top.nodes(k)]))
         ids = matched_level(by_size, levels, shared, unused_id).ids.tolist()
         colours = colours_of(ids, settled)
         cuts[k] = overview.scores[k] | {
@@ -83,7 +87,7 @@ def _cuts(overview: Overview, tree: np.ndarray, unused_id: int) -> dict[int, dic
 
 
 def _numbers(overview: Overview, nodes: np.ndarray) -> list[dict[str, Any]]:
-    encoder, profiles, root = overview.evidence.encoder, overview.profiles, overview.crown.root
+    encoder, profiles, root = overview.row_stats.encoder, overview.profiles, overview.tree_top.root
     telling = overview.telling_numbers(overview.model.levels[0].k)
     columns = []
     for name, at in list(telling.items())[: _MOST_CELLS // len(nodes)]:
@@ -108,14 +112,14 @@ def _numbers(overview: Overview, nodes: np.ndarray) -> list[dict[str, Any]]:
 
 def _texts(overview: Overview, nodes: np.ndarray) -> list[dict[str, Any]]:
     """Return the text columns, those whose values differ most between the segments first."""
-    crown, shares = overview.crown, overview.profiles.text_shares
-    segments = crown.nodes(overview.model.levels[0].k)
+    tree_top, shares = overview.tree_top, overview.profiles.text_shares
+    segments = tree_top.nodes(overview.model.levels[0].k)
 
     def sameness(name: str) -> float:
-        gaps = np.nan_to_num(np.abs(shares[name][segments] - shares[name][crown.root]))
-        return -float(crown.shares[segments] @ gaps.sum(axis=1))
+        gaps = np.nan_to_num(np.abs(shares[name][segments] - shares[name][tree_top.root]))
+        return -float(tree_top.shares[segments] @ gaps.sum(axis=1))
 
-    columns = {column.name: column for column in overview.evidence.encoder.columns}
+    columns = {column.name: column for column in overview.row_stats.encoder.columns}
     texts = []
     for name in sorted(shares, key=sameness)[:_MOST_TEXT_COLUMNS]:
         values, found = columns[name].categories[:_MOST_VALUES], shares[name][nodes]

@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
+from scalable_hc.core.micro.sums import grouped
+from scalable_hc.core.tree.cut import over_nodes
 from scalable_hc.errors import ConfigError
-from scalable_hc.micro.sums import grouped
 from scalable_hc.report.colours import UNCUT, colours_of
 from scalable_hc.report.projection import View
-from scalable_hc.tree.cut import over_nodes
 
 _MOST_IN_LEGEND = 12
 

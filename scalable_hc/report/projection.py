@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 if TYPE_CHECKING:
-    from scalable_hc.segments.evidence import Evidence
+    from scalable_hc.segments.row_stats import RowStats
 
 MAP_ROWS = 2_500
 _POWER_STEPS = 8
@@ -22,14 +22,14 @@ class View(NamedTuple):
     y: Axis
 
 
-def of_evidence(evidence: "Evidence") -> View:
+def of_row_stats(row_stats: "RowStats") -> View:
     """Return the view of the first rows of the kept sample."""
-    encoder = evidence.encoder
+    encoder = row_stats.encoder
     if encoder.width > 2 or any(column.kind != "number" for column in encoder.features):
-        return of_block(evidence.block[:, :MAP_ROWS], [c.name for c in encoder.features], False)
+        return of_block(row_stats.block[:, :MAP_ROWS], [c.name for c in encoder.features], False)
     axes = []
     for column in encoder.features:
-        values, scaling = column.raw(evidence.sample.slice(0, MAP_ROWS))[0], column.scalings[0]
+        values, scaling = column.raw(row_stats.sample.slice(0, MAP_ROWS))[0], column.scalings[0]
         present = (values >= scaling.low) & (values <= scaling.high)
         axes.append(Axis(column.name, np.where(present, values, scaling.median), scaling.knee))
     return _of_axes(axes)

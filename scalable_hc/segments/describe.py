@@ -3,18 +3,18 @@
 import numpy as np
 
 from scalable_hc.features.encoder import Encoder, Encoding
-from scalable_hc.segments.crown import Crown
 from scalable_hc.segments.profiles import Profiles
+from scalable_hc.segments.tree_top import TreeTop
 
 _MOST_PHRASES = 3
 # In standard deviations of the scaled feature.
 _NOTABLE, _STRONG = 0.3, 1.5
 
 
-def describe(node: int, crown: Crown, profiles: Profiles, encoder: Encoder) -> str:
-    if not crown.weights[node]:
+def describe(node: int, tree_top: TreeTop, profiles: Profiles, encoder: Encoder) -> str:
+    if not tree_top.weights[node]:
         return "no rows"
-    if node == crown.root:
+    if node == tree_top.root:
         return "all rows"
     contrasts = profiles.contrasts[node]
     starts = np.array([span.start for span in encoder.spans.values()])

@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 
 from scalable_hc.features.encoder import Encoding
-from scalable_hc.segments.evidence import Evidence
+from scalable_hc.segments.row_stats import RowStats
 
 _DECILES = np.linspace(0.1, 0.9, 9)
 _DOMINANT_SHARE = 0.1
@@ -12,7 +12,7 @@ _MOST_COMPONENTS = 16
 _MOST_CATEGORIES = 20
 
 
-def drift(before: Evidence, sample: pa.Table, weights: np.ndarray) -> dict[str, float]:
+def drift(before: RowStats, sample: pa.Table, weights: np.ndarray) -> dict[str, float]:
     """Return the index for each of the earlier run's features that today's sample still has."""
     found = {}
     for column in before.encoder.features:

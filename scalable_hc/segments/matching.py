@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
-from scalable_hc.model import Level, Model
-from scalable_hc.tree.cut import segment_of_leaf
+from scalable_hc.core.model import Level, Model
+from scalable_hc.core.tree.cut import segment_of_leaf
 
 
 def overlap(

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from scalable_hc.model import Level, Model
-from scalable_hc.segments.crown import Crown
+from scalable_hc.core.model import Level, Model
+from scalable_hc.core.tree.choose_k import Suggestion
 from scalable_hc.segments.describe import describe
-from scalable_hc.segments.evidence import Evidence
 from scalable_hc.segments.profiles import profile
+from scalable_hc.segments.row_stats import RowStats
 from scalable_hc.segments.scores import score_cuts
-from scalable_hc.tree.choose_k import Suggestion
+from scalable_hc.segments.tree_top import TreeTop
 
 _MEANS_IN_SUMMARY = 5
 
@@ -20,19 +20,19 @@ class Overview:
     def __init__(
         self,
         model: Model,
-        evidence: Evidence,
+        row_stats: RowStats,
         suggestion: Suggestion,
         stability: dict[int, np.ndarray],
     ) -> None:
-        self.model, self.evidence, self.suggestion = model, evidence, suggestion
+        self.model, self.row_stats, self.suggestion = model, row_stats, suggestion
         self.stability = stability
-        self.crown = Crown(model)
-        self.profiles = profile(self.crown, evidence)
-        ks = [*self.crown.shown_k, suggestion.k, *suggestion.runners_up]
-        self.scores = score_cuts(self.crown, evidence, ks)
+        self.tree_top = TreeTop(model)
+        self.profiles = profile(self.tree_top, row_stats)
+        ks = [*self.tree_top.shown_k, suggestion.k, *suggestion.runners_up]
+        self.scores = score_cuts(self.tree_top, row_stats, ks)
 
     def description(self, node: int) -> str:
-        return describe(node, self.crown, self.profiles, self.evidence.encoder)
+        return describe(node, self.tree_top, self.profiles, self.row_stats.encoder)
 
     @cached_property
     def segments(self) -> dict[int, list[dict[str, Any]]]:
@@ -40,30 +40,32 @@ class Overview:
         return {level.k: self._records(level) for level in self.model.levels}
 
     def nodes_by_id(self, level: Level) -> np.ndarray:
-        return self.crown.nodes(level.k)[np.argsort(level.ids)]
+        return self.tree_top.nodes(level.k)[np.argsort(level.ids)]
 
     def telling_numbers(self, k: int) -> dict[str, int]:
         """Return the numbers' places by name: features first, those that differ most leading."""
-        encoder, nodes = self.evidence.encoder, self.crown.nodes(k)
-        between = self.crown.shares[nodes] @ self.profiles.contrasts[nodes] ** 2
+        encoder, nodes = self.row_stats.encoder, self.tree_top.nodes(k)
+        between = self.tree_top.shares[nodes] @ self.profiles.contrasts[nodes] ** 2
         strength = {name: between[span].mean().round(9) for name, span in encoder.spans.items()}
         return dict(
             sorted(encoder.place_of_number.items(), key=lambda item: -strength.get(item[0], -1))
         )
 
     def _records(self, level: Level) -> list[dict[str, Any]]:
-        crown, parents = self.crown, np.full(level.k, None)
+        tree_top, parents = self.tree_top, np.full(level.k, None)
         if coarser := [other for other in self.model.levels if other.k < level.k]:
             above = max(coarser, key=lambda other: other.k)
-            parents[crown.segment_of_branch(level.k)] = above.ids[crown.segment_of_branch(above.k)]
+            parents[tree_top.segment_of_branch(level.k)] = above.ids[
+                tree_top.segment_of_branch(above.k)
+            ]
         stability = self.stability.get(level.k, np.full(level.k, np.nan))
         telling = dict(list(self.telling_numbers(level.k).items())[:_MEANS_IN_SUMMARY])
         records = [
             {
                 "id": int(level.ids[at]),
                 "parent": parents[at],
-                "rows": int(crown.rows[node]),
-                "share": float(crown.shares[node]),
+                "rows": int(tree_top.rows[node]),
+                "share": float(tree_top.shares[node]),
                 "description": self.description(node),
                 "stability": None if np.isnan(stability[at]) else float(stability[at]),
                 "means": {
@@ -71,6 +73,6 @@ class Overview:
                     for name, at in telling.items()
                 },
             }
-            for at, node in enumerate(crown.nodes(level.k))
+            for at, node in enumerate(tree_top.nodes(level.k))
         ]
         return sorted(records, key=lambda record: record["id"])

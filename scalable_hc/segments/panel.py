@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from scalable_hc.arrays import to_numpy
-from scalable_hc.tables.ids import hash_ids
+from scalable_hc.sources.ids import hash_ids
 
 _PANEL_IDS = 100_000
 _LARGEST_HASH = 2**64 - 1

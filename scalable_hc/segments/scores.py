@@ -5,34 +5,36 @@ from typing import Any
 
 import numpy as np
 
-from scalable_hc.micro.sums import grouped
-from scalable_hc.segments.crown import Crown
-from scalable_hc.segments.evidence import Evidence
-from scalable_hc.tree.choose_k import height_ratios
+from scalable_hc.core.micro.sums import grouped
+from scalable_hc.core.tree.choose_k import height_ratios
+from scalable_hc.segments.row_stats import RowStats
+from scalable_hc.segments.tree_top import TreeTop
 
 _SILHOUETTE_ROWS = 1_000
 
 
-def score_cuts(crown: Crown, evidence: Evidence, ks: Iterable[int]) -> dict[int, dict[str, Any]]:
+def score_cuts(
+    tree_top: TreeTop, row_stats: RowStats, ks: Iterable[int]
+) -> dict[int, dict[str, Any]]:
     """Return the scores of each k that the tree has. `height` is that of the last merge undone."""
-    ks = sorted({k for k in ks if k <= crown.n_branches})
-    ratios = height_ratios(crown.model.tree.matrix, ks[-1])
+    ks = sorted({k for k in ks if k <= tree_top.n_branches})
+    ratios = height_ratios(tree_top.model.tree.matrix, ks[-1])
     rows = slice(_SILHOUETTE_ROWS)
-    weights = evidence.sample_weights[rows]
-    branches = crown.branch_of_leaf[evidence.sample_leaves[rows]]
+    weights = row_stats.sample_weights[rows]
+    branches = tree_top.branch_of_leaf[row_stats.sample_leaves[rows]]
     seen, branch_of_row = np.unique(branches, return_inverse=True)
-    to_branches = grouped(_distances(evidence.block[:, rows]) * weights[:, None], branch_of_row)
-    total = crown.total_sq_error
+    to_branches = grouped(_distances(row_stats.block[:, rows]) * weights[:, None], branch_of_row)
+    total = tree_top.total_sq_error
     scores = {}
     for k in ks:
-        segments = np.unique(crown.segment_of_branch(k)[seen], return_inverse=True)[1]
+        segments = np.unique(tree_top.segment_of_branch(k)[seen], return_inverse=True)[1]
         silhouette = _silhouette(grouped(to_branches, segments), segments[branch_of_row], weights)
         scores[k] = {
             "k": k,
-            "height": float(crown.matrix[1 - k, 2]) if k > 1 else None,
+            "height": float(tree_top.matrix[1 - k, 2]) if k > 1 else None,
             "height_ratio": ratios.get(k),
             "silhouette": silhouette,
-            "variance_explained": 1 - crown.sq_error(k) / total if total else None,
+            "variance_explained": 1 - tree_top.sq_error(k) / total if total else None,
         }
     return scores
 

@@ -15,10 +15,10 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
-from scalable_hc import files
 from scalable_hc.errors import ScalableHCError, StoreError, TryAgain, listing
+from scalable_hc.sources import files
+from scalable_hc.sources.parquet.discover import RUN_ID
 from scalable_hc.store.lock import locked
-from scalable_hc.tables.discover import RUN_ID
 
 SUMMARY = "summary.json"
 WORK = "_work"

@@ -9,11 +9,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from scalable_hc import files
 from scalable_hc.arrays import to_arrow, to_numpy
+from scalable_hc.core.micro.lookup import looked_up
 from scalable_hc.errors import StoreError
-from scalable_hc.micro.lookup import looked_up
-from scalable_hc.tables.pieces import FILE
+from scalable_hc.sources import files
+from scalable_hc.sources.pieces import FILE
 
 _GROUP_ROWS = 1 << 18
 _LEAF, _DISTANCE = "micro_cluster", "distance"

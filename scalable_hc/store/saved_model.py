@@ -10,16 +10,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from scalable_hc import __version__, files
+from scalable_hc import __version__
 from scalable_hc.arrays import to_arrow, to_numpy, whole
+from scalable_hc.core.micro.centres import Centres
+from scalable_hc.core.model import Leaves, Level, Model
+from scalable_hc.core.tree.build import Method, Tree
+from scalable_hc.core.tree.choose_k import Suggestion
 from scalable_hc.errors import StoreError
 from scalable_hc.features.encoder import Encoder
-from scalable_hc.micro.centres import Centres
-from scalable_hc.model import Leaves, Level, Model
-from scalable_hc.segments.evidence import Evidence
 from scalable_hc.segments.panel import Panel
-from scalable_hc.tree.build import Method, Tree
-from scalable_hc.tree.choose_k import Suggestion
+from scalable_hc.segments.row_stats import RowStats
+from scalable_hc.sources import files
 
 FORMAT_VERSION = 1
 _MODEL, _CHECKSUMS = "model.json", "checksums.json"
@@ -31,7 +32,7 @@ class Saved:
     """A model with all that `update`, `predict` and `cut` need beside it."""
 
     model: Model
-    evidence: Evidence
+    row_stats: RowStats
     suggestion: Suggestion
     ids: tuple[str, ...]
     panel: Panel | None  # none where rows have no id of their own
@@ -39,7 +40,7 @@ class Saved:
 
     def resolved_settings(self) -> dict[str, Any]:
         """Return the settings with what `auto` chose, as a config that repeats the run."""
-        settings, columns = copy.deepcopy(self.settings), self.evidence.encoder.columns
+        settings, columns = copy.deepcopy(self.settings), self.row_stats.encoder.columns
         settings["input"]["id"] = list(self.ids)
         settings["features"]["columns"] = [column.name for column in columns if column.scalings]
         settings["features"]["describe"] = [
@@ -52,7 +53,7 @@ class Saved:
 
 
 def save_model(folder: str, saved: Saved) -> None:
-    model, evidence = saved.model, saved.evidence
+    model, row_stats = saved.model, saved.row_stats
     leaves, centres = model.leaves, model.leaves.centres
     panel = saved.panel or Panel(0, np.empty(0, np.uint64), *np.empty((2, 0), np.int64))
     tables = {
@@ -62,13 +63,13 @@ def save_model(folder: str, saved: Saved) -> None:
             weight=leaves.weights,
             rows=leaves.rows,
             sq_error=leaves.sq_errors,
-            column_sums=evidence.column_sums.reshape(len(leaves), -1),
+            column_sums=row_stats.column_sums.reshape(len(leaves), -1),
         ),
         "tree": _table(
             **dict(zip(("left", "right", "height", "leaves"), model.tree.matrix.T, strict=True))
         ),
-        "sample": evidence.sample,
-        "sample_rows": _table(weight=evidence.sample_weights, leaf=evidence.sample_leaves),
+        "sample": row_stats.sample,
+        "sample_rows": _table(weight=row_stats.sample_weights, leaf=row_stats.sample_leaves),
         "panel": _table(id_hash=panel.hashes, leaf=panel.leaves, rows=panel.rows),
     }
     description = {
@@ -80,7 +81,7 @@ def save_model(folder: str, saved: Saved) -> None:
         "suggestion": saved.suggestion._asdict(),
         "exact": centres.exact,
         "pivots": None if centres.pivots is None else centres.pivots.tolist(),
-        "encoder": evidence.encoder.to_json(),
+        "encoder": row_stats.encoder.to_json(),
         "ids": saved.ids,
         "panel": saved.panel and {"threshold": str(panel.threshold), "null_ids": panel.null_ids},
         "settings": saved.settings,
@@ -135,14 +136,14 @@ def _assemble(description: dict[str, Any], contents: dict[str, bytes]) -> Saved:
         encoder,
     )
     column_sums = column_sums.reshape(len(weights), len(encoder.numbers), 4)
-    evidence = Evidence(encoder, column_sums, tables["sample"], *_arrays(tables["sample_rows"]))
+    row_stats = RowStats(encoder, column_sums, tables["sample"], *_arrays(tables["sample_rows"]))
     panel = None
     if about := description["panel"]:
         hashes, leaves, counts = _arrays(tables["panel"])
         panel = Panel(int(about["threshold"]), hashes, leaves, counts, about["null_ids"])
     suggestion = Suggestion(**description["suggestion"])
     ids = tuple(description["ids"])
-    return Saved(model, evidence, suggestion, ids, panel, description["settings"])
+    return Saved(model, row_stats, suggestion, ids, panel, description["settings"])
 
 
 def parquet_bytes(table: pa.Table) -> pa.Buffer:

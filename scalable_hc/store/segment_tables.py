@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from scalable_hc import files
 from scalable_hc.arrays import null_where, texts, to_arrow
 from scalable_hc.segments.overview import Overview
+from scalable_hc.sources import files
 from scalable_hc.store.saved_model import parquet_bytes
 
 _SEGMENT_TYPES = {
@@ -47,13 +47,13 @@ def write_segment_tables(folder: str, overview: Overview) -> None:
 
 
 def _profile_records(overview: Overview) -> list[dict[str, Any]]:
-    profiles, crown, encoder = overview.profiles, overview.crown, overview.evidence.encoder
+    profiles, tree_top, encoder = overview.profiles, overview.tree_top, overview.row_stats.encoder
     records = []
     for level in overview.model.levels:
         for segment, node in zip(np.sort(level.ids), overview.nodes_by_id(level), strict=True):
             for column in encoder.columns:
                 role = "feature" if column.scalings else "profile"
-                record = {"k": level.k, "segment": segment, "rows": crown.rows[node]}
+                record = {"k": level.k, "segment": segment, "rows": tree_top.rows[node]}
                 record |= {"column": column.name, "kind": column.kind, "role": role}
                 if column.kind == "text":
                     record |= _text_record(
@@ -66,8 +66,8 @@ def _profile_records(overview: Overview) -> list[dict[str, Any]]:
                         "mean": profiles.means[node, at],
                         "std": profiles.deviations[node, at],
                         "median": profiles.medians[node, at],
-                        "overall_mean": profiles.means[crown.root, at],
-                        "overall_median": profiles.medians[crown.root, at],
+                        "overall_mean": profiles.means[tree_top.root, at],
+                        "overall_median": profiles.medians[tree_top.root, at],
                     }
                 records.append(record)
     return records

@@ -6,7 +6,7 @@ import pytest
 from scipy.optimize import linear_sum_assignment
 from sklearn.metrics import silhouette_score
 
-from scalable_hc.model import Level
+from scalable_hc.core.model import Level
 from scalable_hc.segments.matching import matched_level
 from tests import reference
 from tests.helpers import blobs, customers, segments

@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import scalable_hc as shc
-from scalable_hc import files
+from scalable_hc.sources import files
 from tests.helpers import customers, labels
 
 # The command, sending itself a signal halfway through a pass or at one of its changes on disk.

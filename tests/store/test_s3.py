@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import scalable_hc as shc
-from scalable_hc import files
+from scalable_hc.sources import files
 from scalable_hc.store import folders
 from tests.helpers import customers, free_port, labels, serving
 

@@ -1,0 +1,88 @@
+"""`init`: a commented config with each column's role and the reason."""
+
+import json
+
+import numpy as np
+
+from scalable_hc.config.load import load_config
+from scalable_hc.config.methods import USUAL_MICRO_CLUSTERS
+from scalable_hc.core.fit import Plan, sample_size
+from scalable_hc.core.tree.build import Method
+from scalable_hc.engine import Engine
+from scalable_hc.features.fitting import fit_encoder
+from scalable_hc.features.roles import POSITION, first_roles
+from scalable_hc.passes.sample import draw, read_sample
+from scalable_hc.segments.panel import Panel, threshold_for
+from scalable_hc.sources.pieces import Piece
+from scalable_hc.sources.table import Table, open_table
+
+_REST = """
+cut:
+  k: auto  # or a number, or a list such as [4, 12] for nested levels
+
+output:
+  path: {store}
+"""
+
+
+def init(paths: list[str], store: str = "store") -> str:
+    """Return a config for a table. Its paths are absolute, so it runs from any folder."""
+    config = load_config({"input": {"path": paths}, "output": {"path": store}})
+    with Engine() as engine:
+        table = open_table(config.input, engine)
+        roles = first_roles(table, config, engine)
+        plan = Plan(Method(), USUAL_MICRO_CLUSTERS)
+        draws = draw(table, sample_size(plan, int(table.rows.sum()), roles.width), config.seed)
+        sample = read_sample(table, draws, roles.kinds, roles.width, engine)
+        encoder, roles = fit_encoder(table, sample, roles, config, engine.threads)
+        repeats = roles.ids != POSITION and _repeated_share(table, roles.ids, engine)
+    transforms = {column.name: f"; {column.transform}" for column in encoder.features}
+
+    def entries(use: str, lead: str) -> list[str]:
+        chosen = {_quoted(n): (r, n) for n, r in roles.by_column.items() if r.use == use}
+        width = min(32, max(map(len, chosen), default=0))
+        return [
+            f"{lead}{quoted:<{width}}  # {_one_line(role.reason)}{transforms.get(name, '')}"
+            for quoted, (role, name) in chosen.items()
+        ]
+
+    lines = [f"# {table.stored_rows:,} rows. Run with: scalable-hc run THIS_FILE", "", "input:"]
+    lines += ["  path:", *(f"    - {_quoted(path)}" for path in config.input.path)]
+    if roles.ids == POSITION:
+        lines.append("  id: auto  # no column identifies the rows, so labels carry _file and _row")
+    else:
+        lines += ["  id:", *entries("id", "    - ")]
+    lines += ["", "features:", "  columns:", *entries("feature", "    - ")]
+    if described := entries("profile", "    - "):
+        lines += ["  describe:  # profiled, never clustered on", *described]
+    if left_out := entries("left out", "  #   "):
+        lines += ["  # Left out:", *left_out]
+    if repeats:
+        lines += [
+            "",
+            "checks:",
+            f"  duplicate_ids: null  # {repeats:.1%} of the rows share their id",
+        ]
+    return "\n".join(lines) + "\n" + _REST.format(store=_quoted(config.output.path))
+
+
+def _repeated_share(table: Table, ids: tuple[str, ...], engine: Engine) -> float | None:
+    """Naming an id turns on the check for repeats, and the config must run as it stands."""
+    threshold = threshold_for(table.stored_rows)
+
+    def of_piece(piece: Piece) -> Panel:
+        batches = (batch for _, batch in table.reader.batches(piece, ids))
+        return Panel.merged(
+            [Panel.of([b[name] for name in ids], np.zeros(len(b)), threshold) for b in batches]
+        )
+
+    return Panel.merged(list(engine.map("ids", of_piece, table.pieces))).duplicate_share
+
+
+def _quoted(name: str) -> str:
+    # JSON's strings are YAML's too, but YAML refuses some unprintable characters unescaped.
+    return json.dumps(name, ensure_ascii=not name.isprintable())
+
+
+def _one_line(text: str) -> str:
+    return text if text.isprintable() else ascii(text)

@@ -1,0 +1,1 @@
+"""From rows to a model: micro-clusters, trees and segments. Arrays only."""

@@ -1,0 +1,327 @@
+"""A float64 k-d tree whose points can move, gain weight or leave between searches.
+
+One search serves Ward, centroid and single linkage, the neighbour graph and exact prediction.
+Points lie in *slots*, column by column in packs of 32, so buckets are scanned with vector
+instructions. Buckets widen with the dimension, until the search is a plain vectorised scan.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
+
+from scalable_hc.native.compiling import kernels
+from scalable_hc.native.simd import (
+    aligned_zeros,
+    bits,
+    filled,
+    larger,
+    load,
+    magnitude,
+    multiply_add,
+    store,
+    unpacked,
+)
+from scalable_hc.native.threads import on_threads
+
+kernel = kernels(calling=aligned_zeros)
+inlined = kernels(calling=aligned_zeros, inline=True)
+
+SQUARED, CITYBLOCK, CHEBYSHEV = range(3)
+NO_GROUP = -2
+_MIXED = -1
+_PACK = 32
+_BOX_LANES = 4
+_QUERIES_PER_TASK = 8192
+
+
+class KDTree(NamedTuple):
+    """Node 1 is the root, the children of n are 2n and 2n + 1, and the last half are buckets.
+
+    The cost between two points is their distance divided by the sum of their `lightness`.
+    A search passes over points of its own `group`.
+    """
+
+    packs: np.ndarray  # (slots / 32, features padded to 4, 32); infinite where a slot is empty
+    boxes: np.ndarray  # (nodes, 2, features padded): lowest and highest coordinates
+    lightness: np.ndarray  # (slots,)
+    node_lightness: np.ndarray  # (nodes,): at least that of every point below
+    groups: np.ndarray  # (slots,)
+    node_groups: np.ndarray  # (nodes,): the one group below, if there is only one
+    point_of_slot: np.ndarray  # (points,): the first slots are the filled ones
+    norm: int
+
+
+class Search(NamedTuple):
+    """The query, results and working space of `search`."""
+
+    query: np.ndarray
+    costs: np.ndarray  # ascending
+    slots: np.ndarray
+    distances: np.ndarray
+    waiting: np.ndarray
+    waiting_bounds: np.ndarray
+
+
+def build(points: np.ndarray, norm: int = SQUARED, weights: np.ndarray | None = None) -> KDTree:
+    """Index `points` (points, features), each in a group of its own, numbered as its slot.
+
+    With `weights` a cost is Ward's: the growth in squared error. Without, it is the distance.
+    """
+    n_points, n_features = points.shape
+    padded = _padded(points)
+    packs_wanted = -(-n_points // _PACK)
+    widest = 1 if n_features <= 6 else 2 if n_features <= 10 else 8
+    n_buckets = 1 << (-(-packs_wanted // widest) - 1).bit_length()
+    n_slots = n_buckets * -(-packs_wanted // n_buckets) * _PACK
+    order = np.arange(n_points)
+    boxes = np.empty((2 * n_buckets, 2, padded.shape[1]))
+    _arrange(padded, order, boxes, n_slots // n_buckets)
+
+    slots = np.full((n_slots, padded.shape[1]), np.inf)
+    slots[:n_points] = padded[order]
+    packs = aligned_zeros((n_slots // _PACK, slots.shape[1], _PACK), np.float64)
+    packs[:] = slots.reshape(-1, _PACK, slots.shape[1]).transpose(0, 2, 1)
+    lightness = np.zeros(n_slots)
+    lightness[:n_points] = 0.5 if weights is None else 1 / weights[order]
+    node_lightness = _over_nodes(lightness, n_buckets, np.max)
+    mixed = np.full(2 * n_buckets, _MIXED)
+    return KDTree(packs, boxes, lightness, node_lightness, np.arange(n_slots), mixed, order, norm)
+
+
+def regrouped(tree: KDTree, groups: np.ndarray) -> KDTree:
+    """Return the tree with the filled slots in `groups`, which are numbers from 0."""
+    groups = np.pad(groups, (0, len(tree.groups) - len(groups)), mode="edge")
+    low, high = (_over_nodes(groups, len(tree.boxes) // 2, pick) for pick in (np.min, np.max))
+    return tree._replace(groups=groups, node_groups=np.where(low == high, low, _MIXED))
+
+
+def points_by_slot(tree: KDTree) -> np.ndarray:
+    """Return the filled slots' points (points, features padded), as they now stand."""
+    points = tree.packs.transpose(0, 2, 1).reshape(-1, tree.packs.shape[1])
+    return np.ascontiguousarray(points[: len(tree.point_of_slot)])
+
+
+def new_search(tree: KDTree, n_results: int = 1) -> Search:
+    return Search(
+        np.zeros(tree.packs.shape[1]),
+        np.empty(n_results),
+        np.empty(n_results, np.int64),
+        np.empty(_PACK),
+        np.empty(128, np.int64),
+        np.empty(128),
+    )
+
+
+def nearest(tree: KDTree, queries: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the nearest point to each of `queries` (rows, features), and its cost."""
+    slots, costs = _query(tree, _padded(queries), np.full(len(queries), NO_GROUP), 1)
+    return tree.point_of_slot[slots[:, 0]], costs[:, 0]
+
+
+def neighbors(tree: KDTree, count: int, threads: int) -> np.ndarray:
+    """Return, by slot, the slots of the `count` nearest other points."""
+    points = points_by_slot(tree)
+
+    def of_range(start: int) -> np.ndarray:
+        rows = slice(start, min(start + _QUERIES_PER_TASK, len(points)))
+        return _query(tree, points[rows], tree.groups[rows], count)[0].astype(np.int32)
+
+    return np.concatenate(on_threads(of_range, range(0, len(points), _QUERIES_PER_TASK), threads))
+
+
+def _padded(points: np.ndarray) -> np.ndarray:
+    padded = np.zeros((len(points), points.shape[1] + -points.shape[1] % _BOX_LANES))
+    padded[:, : points.shape[1]] = points
+    return padded
+
+
+def _over_nodes(by_slot: np.ndarray, n_buckets: int, pick: Callable[..., Any]) -> np.ndarray:
+    levels = [pick(by_slot.reshape(n_buckets, -1), axis=1)]
+    while len(levels[0]) > 1:
+        levels.insert(0, pick(levels[0].reshape(-1, 2), axis=1))
+    return np.concatenate([levels[0], *levels])
+
+
+def _query(
+    tree: KDTree, queries: np.ndarray, groups: np.ndarray, count: int
+) -> tuple[np.ndarray, np.ndarray]:
+    slots, costs = np.empty((len(queries), count), np.int64), np.empty((len(queries), count))
+    _search_each(tree, new_search(tree, count), queries, groups, slots, costs)
+    return slots, costs
+
+
+@kernel
+def _arrange(points: np.ndarray, order: np.ndarray, boxes: np.ndarray, bucket_slots: int) -> None:
+    """Split each node's stretch of `order` along its widest feature, and fill `boxes`."""
+    span, first_of_level = bucket_slots * len(boxes) // 2, 1
+    for node in range(1, len(boxes)):
+        if node == 2 * first_of_level:
+            span, first_of_level = span // 2, node
+        start = (node - first_of_level) * span
+        stop = min(start + span, len(order))
+        low, high = boxes[node, 0], boxes[node, 1]
+        for feature in range(len(low)):
+            low[feature], high[feature] = np.inf, -np.inf
+        for at in range(start, stop):
+            point = order[at]
+            for feature in range(len(low)):
+                low[feature] = min(low[feature], points[point, feature])
+                high[feature] = max(high[feature], points[point, feature])
+        middle = start + span // 2
+        if span == bucket_slots or middle >= stop:
+            continue
+        widest = 0
+        for feature in range(len(low)):
+            if high[feature] - low[feature] > high[widest] - low[widest]:
+                widest = feature
+        # Hoare's selection, which stays linear where values repeat.
+        first, last = start, stop - 1
+        while first < last:
+            pivot = points[order[first + (last - first) * 3 // 7], widest]
+            left, right = first, last
+            while left <= right:
+                while points[order[left], widest] < pivot:
+                    left += 1
+                while points[order[right], widest] > pivot:
+                    right -= 1
+                if left <= right:
+                    order[left], order[right] = order[right], order[left]
+                    left, right = left + 1, right - 1
+            if middle <= right:
+                last = right
+            elif middle >= left:
+                first = left
+            else:
+                break
+
+
+@kernel
+def _search_each(
+    tree: KDTree,
+    s: Search,
+    queries: np.ndarray,
+    groups: np.ndarray,
+    slots: np.ndarray,
+    costs: np.ndarray,
+) -> None:
+    for row in range(len(queries)):
+        for feature in range(queries.shape[1]):
+            s.query[feature] = queries[row, feature]
+        search(tree, s, 0.5, groups[row], np.inf)
+        for rank in range(slots.shape[1]):
+            slots[row, rank], costs[row, rank] = s.slots[rank], s.costs[rank]
+
+
+@kernel
+def search_from(tree: KDTree, s: Search, slot: int, below: float) -> None:
+    """Search for the points nearest to the one in `slot`."""
+    for feature in range(len(s.query)):
+        s.query[feature] = tree.packs[slot // _PACK, feature, slot % _PACK]
+    search(tree, s, tree.lightness[slot], tree.groups[slot], below)
+
+
+@kernel
+def search(tree: KDTree, s: Search, lightness: float, group: int, below: float) -> None:
+    """Fill `s` with the cheapest points that cost strictly less than `below`; -1 for none."""
+    packs, boxes, slot_lightness, norm = tree.packs, tree.boxes, tree.lightness, tree.norm
+    query, costs, slots, distances, waiting, bounds = s
+    n_buckets = len(boxes) // 2
+    packs_per_bucket = len(packs) // n_buckets
+    for rank in range(len(costs)):
+        costs[rank], slots[rank] = below, -1
+    worst = below
+    waiting[0], bounds[0], n_waiting = 1, 0.0, 1
+    while n_waiting:
+        n_waiting -= 1
+        node = waiting[n_waiting]
+        if bounds[n_waiting] >= worst or tree.node_groups[node] == group:
+            continue
+        if node < n_buckets:
+            left, right = (
+                _to_box(boxes, 2 * node, query, norm),
+                _to_box(boxes, 2 * node + 1, query, norm),
+            )
+            left /= lightness + tree.node_lightness[2 * node]
+            right /= lightness + tree.node_lightness[2 * node + 1]
+            near = 2 * node + (right < left)
+            waiting[n_waiting], bounds[n_waiting] = near ^ 1, max(left, right)
+            waiting[n_waiting + 1], bounds[n_waiting + 1] = near, min(left, right)
+            n_waiting += 2
+            continue
+        for offset in range(packs_per_bucket):
+            pack = (node - n_buckets) * packs_per_bucket + offset
+            to_pack = filled(0.0, _PACK)
+            for feature in range(len(query)):
+                values = load(packs, (pack * len(query) + feature) * _PACK, _PACK)
+                to_pack = _widened(to_pack, values - query[feature], norm)
+            together = load(slot_lightness, pack * _PACK, _PACK) + lightness
+            hopeful = bits(to_pack <= together * worst)
+            store(distances, 0, to_pack)
+            while hopeful:
+                lane = trailing_zeros(hopeful)
+                hopeful &= hopeful - 1
+                slot = pack * _PACK + lane
+                cost = distances[lane] / (lightness + slot_lightness[slot])
+                if cost < worst and tree.groups[slot] != group:
+                    rank = len(costs) - 1
+                    while rank and costs[rank - 1] > cost:
+                        costs[rank], slots[rank] = costs[rank - 1], slots[rank - 1]
+                        rank -= 1
+                    costs[rank], slots[rank] = cost, slot
+                    worst = costs[len(costs) - 1]
+
+
+@inlined
+def _widened(distance: Any, gap: Any, norm: int) -> Any:
+    """Return lanes of distances with one more feature's gap taken in."""
+    if norm == SQUARED:
+        return multiply_add(gap, gap, distance)
+    return distance + magnitude(gap) if norm == CITYBLOCK else larger(distance, magnitude(gap))
+
+
+@inlined
+def _to_box(boxes: np.ndarray, node: int, query: np.ndarray, norm: int) -> float:
+    distance, low = filled(0.0, _BOX_LANES), 2 * node * len(query)
+    for at in range(0, len(query), _BOX_LANES):
+        x = load(query, at, _BOX_LANES)
+        below, above = (
+            load(boxes, low + at, _BOX_LANES),
+            load(boxes, low + len(query) + at, _BOX_LANES),
+        )
+        distance = _widened(distance, larger(larger(below - x, x - above), 0), norm)
+    a, b, c, d = unpacked(distance)
+    return max(a, b, c, d) if norm == CHEBYSHEV else (a + b) + (c + d)
+
+
+@kernel
+def absorb(tree: KDTree, weights: np.ndarray, kept: int, gone: int) -> None:
+    """Move the point in slot `kept` to the weighted mean of the two, and empty slot `gone`."""
+    packs, boxes = tree.packs, tree.boxes
+    pull = weights[gone] / (weights[kept] + weights[gone])
+    weights[kept], weights[gone] = weights[kept] + weights[gone], 0.0
+    n_buckets = len(boxes) // 2
+    bucket = n_buckets + kept // (len(weights) // n_buckets)
+    for feature in range(packs.shape[1]):
+        value = packs[kept // _PACK, feature, kept % _PACK]
+        value += pull * (packs[gone // _PACK, feature, gone % _PACK] - value)
+        packs[kept // _PACK, feature, kept % _PACK] = value
+        packs[gone // _PACK, feature, gone % _PACK] = np.inf
+        node = bucket
+        while node and not boxes[node, 0, feature] <= value <= boxes[node, 1, feature]:
+            boxes[node, 0, feature] = min(boxes[node, 0, feature], value)
+            boxes[node, 1, feature] = max(boxes[node, 1, feature], value)
+            node //= 2
+
+
+@kernel
+def cost_between(tree: KDTree, a: int, b: int) -> float:
+    """Return the cost between two slots of a SQUARED tree."""
+    total = 0.0
+    for feature in range(tree.packs.shape[1]):
+        gap = (
+            tree.packs[a // _PACK, feature, a % _PACK] - tree.packs[b // _PACK, feature, b % _PACK]
+        )
+        total += gap * gap
+    return total / (tree.lightness[a] + tree.lightness[b])

@@ -1,0 +1,124 @@
+"""Distances between leaves under each metric: for all pairs, or along given edges."""
+
+import numpy as np
+
+from scalable_hc import limits
+from scalable_hc.core.micro.kdtree import CHEBYSHEV, CITYBLOCK, SQUARED
+from scalable_hc.core.tree.pairwise import row_offsets
+from scalable_hc.errors import ConfigError, InputError
+from scalable_hc.native.threads import on_threads
+
+# The metrics that a k-d tree can search. For cosine the points have length 1.
+NORMS = {
+    "euclidean": SQUARED,
+    "sqeuclidean": SQUARED,
+    "cosine": SQUARED,
+    "cityblock": CITYBLOCK,
+    "chebyshev": CHEBYSHEV,
+}
+_VALUES_PER_STEP = 1 << 18
+_ROWS_PER_TASK = 256
+
+
+def from_norm(values: np.ndarray, metric: str) -> np.ndarray:
+    """Convert distances in the metric's k-d tree norm to the metric, in place."""
+    if metric == "euclidean":
+        return np.sqrt(values, out=values)
+    return np.divide(values, 2, out=values) if metric == "cosine" else values
+
+
+def needs_all_pairs(linkage: str, metric: str, graph: bool) -> bool:
+    return metric not in NORMS or (linkage in ("average", "complete") and not graph)
+
+
+def check_all_pairs_fit(n_leaves: int, linkage: str, metric: str) -> None:
+    needed, budget = 4 * n_leaves * (n_leaves - 1), limits.memory_budget_bytes()
+    if needed > budget:
+        raise ConfigError(
+            f"{linkage} linkage with the {metric} metric on {n_leaves:,} leaves needs every "
+            f"pair's distance: {needed / 2**30:,.1f} GiB, and {budget / 2**30:,.1f} GiB can be "
+            "used. Use micro-clusters (micro.clusters: 512, or n_micro_clusters=512), a graph of "
+            "neighbors, or Euclidean ward or single linkage, which need linear memory."
+        )
+
+
+def all_pairs(points: np.ndarray, weights: np.ndarray, metric: str, threads: int) -> np.ndarray:
+    """Return the condensed distances, as SciPy's `pdist` would on the repeated rows."""
+    from scipy.spatial.distance import cdist
+
+    n_leaves, offsets = len(points), row_offsets(len(points))
+    options = _fitted_options(points, weights, metric) if n_leaves > 1 else {}
+    condensed = np.empty(n_leaves * (n_leaves - 1) // 2)
+    name = "sqeuclidean" if metric == "cosine" else metric
+    step = max(1, _VALUES_PER_STEP // n_leaves)
+
+    def fill(first: int) -> bool:
+        valid, last = True, min(first + _ROWS_PER_TASK, n_leaves - 1)
+        for start in range(first, last, step):
+            rows = cdist(points[start : min(start + step, last)], points[start:], name, **options)
+            if metric == "cosine":
+                from_norm(rows, metric)
+            for leaf, row in enumerate(rows, start):
+                row = row[leaf - start + 1 :]
+                condensed[offsets[leaf] + leaf + 1 : offsets[leaf] + n_leaves] = row
+                valid &= metric in NORMS or bool(np.isfinite(row).all() and row.min() >= 0)
+        return valid
+
+    starts = range(0, n_leaves - 1, _ROWS_PER_TASK)
+    if not all(on_threads(fill, starts, threads if n_leaves > 1024 else 1)):
+        raise InputError(
+            f"The {metric} metric is undefined or negative for some pairs of these rows. "
+            "Use another metric, or leave those rows out."
+        )
+    return condensed
+
+
+def _fitted_options(points: np.ndarray, weights: np.ndarray, metric: str) -> dict[str, np.ndarray]:
+    if metric not in ("seuclidean", "mahalanobis"):
+        return {}
+    total = weights.sum()
+    spread = np.atleast_2d(np.cov(points.T, aweights=weights, bias=True))
+    spread *= total / (total - 1) if total > 1 else 1
+    if metric == "seuclidean":
+        return {"V": np.diag(spread)}
+    if np.linalg.matrix_rank(spread) < len(spread):
+        raise InputError(
+            "The mahalanobis metric needs more rows than features, and no feature that is "
+            "constant or a sum of others."
+        )
+    return {"VI": np.linalg.inv(spread)}
+
+
+def along_edges(points: np.ndarray, edges: np.ndarray, metric: str) -> np.ndarray:
+    """Return the length of each edge (edges, 2), for a metric in `NORMS`."""
+    lengths, step = np.empty(len(edges)), max(1, _VALUES_PER_STEP // points.shape[1])
+    for start in range(0, len(edges), step):
+        ends = edges[start : start + step]
+        gaps = np.abs(points[ends[:, 0]] - points[ends[:, 1]])
+        if NORMS[metric] == SQUARED:
+            lengths[start : start + step] = np.einsum("ij,ij->i", gaps, gaps)
+        else:
+            lengths[start : start + step] = (np.sum if metric == "cityblock" else np.max)(gaps, 1)
+    return from_norm(lengths, metric)
+
+
+def row_of(condensed: np.ndarray, offsets: np.ndarray, leaf: int) -> np.ndarray:
+    """Return one leaf's distances to all leaves, with infinity for itself."""
+    later = condensed[offsets[leaf] + leaf + 1 : offsets[leaf] + len(offsets)]
+    return np.concatenate([condensed[offsets[:leaf] + leaf], [np.inf], later])
+
+
+def between_parts(
+    condensed: np.ndarray, part: np.ndarray, weights: np.ndarray, linkage: str
+) -> np.ndarray:
+    """Return the condensed mean, largest or smallest distance between parts of the leaves."""
+    offsets, n_parts = row_offsets(len(part)), part.max() + 1
+    combine = {"average": np.add, "complete": np.maximum, "single": np.minimum}[linkage]
+    square = np.full((n_parts, n_parts), np.inf if linkage == "single" else 0.0)
+    shares = weights / np.bincount(part, weights)[part]
+    for leaf in range(len(part)):
+        row = row_of(condensed, offsets, leaf)
+        combine.at(
+            square[part[leaf]], part, row * shares * shares[leaf] if combine is np.add else row
+        )
+    return square[np.triu_indices(n_parts, 1)]

@@ -1,0 +1,153 @@
+"""Top-down trees: split by weighted 2-means, the largest squared error first."""
+
+import numpy as np
+
+from scalable_hc.core.tree.merges import Merges
+from scalable_hc.native.compiling import allocating_kernel
+
+_POWER_STEPS = 12
+_MOST_STEPS = 100
+
+
+def split_down(points: np.ndarray, weights: np.ndarray) -> Merges:
+    """Return the splits as merges, the last split first, each at the Ward height of its halves.
+
+    No choice is random, so a leaf of weight w acts as w equal leaves.
+    """
+    merges, sq_errors = Merges.blank(len(points) - 1), np.zeros(len(points) - 1)
+    stretches = np.zeros((len(points), 2), np.int64)
+    stretches[0, 1] = len(points)
+    leaves, work = np.arange(len(points)), np.zeros((4, points.shape[1]))
+    points = np.array(points, order="C")
+    _split_all(points, weights.copy(), leaves, stretches, work, sq_errors, *merges)
+    return merges.take(np.argsort(-sq_errors, kind="stable")[::-1])
+
+
+@allocating_kernel
+def _split_all(
+    points: np.ndarray,
+    weights: np.ndarray,
+    leaves: np.ndarray,
+    stretches: np.ndarray,
+    work: np.ndarray,
+    sq_errors: np.ndarray,
+    pairs: np.ndarray,
+    heights: np.ndarray,
+) -> None:
+    """Split each stretch of the leaves in place, and queue its halves."""
+    queued = 1
+    sq_errors[:] = np.inf
+    for step in range(len(heights)):
+        start, stop = stretches[step]
+        part, part_weights = points[start:stop], weights[start:stop]
+        # Capped by the parent's, so that rounding cannot put a child first.
+        sq_errors[step] = min(sq_errors[step], _centre(part, part_weights, work[0]))
+        sides = _first_guess(part, part_weights, work[0], work[1])
+        heights[step] = _two_means(part, part_weights, sides, work[2:])
+        middle = start
+        for at in range(start, stop):
+            if not sides[at - start]:
+                for feature in range(points.shape[1]):
+                    value = points[at, feature]
+                    points[at, feature], points[middle, feature] = points[middle, feature], value
+                weights[at], weights[middle] = weights[middle], weights[at]
+                leaves[at], leaves[middle] = leaves[middle], leaves[at]
+                middle += 1
+        pairs[step, 0], pairs[step, 1] = leaves[start], leaves[middle]
+        for first, last in ((start, middle), (middle, stop)):
+            if last - first > 1:
+                stretches[queued, 0], stretches[queued, 1] = first, last
+                sq_errors[queued] = sq_errors[step]
+                queued += 1
+
+
+@allocating_kernel
+def _centre(points: np.ndarray, weights: np.ndarray, mean: np.ndarray) -> float:
+    """Move the points' weighted mean to the origin; return their squared error."""
+    total, sq_error = weights.sum(), 0.0
+    mean[:] = 0
+    for row in range(len(points)):
+        for f in range(len(mean)):
+            mean[f] += weights[row] / total * (points[row, f] - points[0, f])
+    for f in range(len(mean)):
+        mean[f] += points[0, f]
+    for row in range(len(points)):
+        for f in range(len(mean)):
+            points[row, f] -= mean[f]
+            sq_error += weights[row] * points[row, f] * points[row, f]
+    return sq_error
+
+
+@allocating_kernel
+def _first_guess(
+    points: np.ndarray, weights: np.ndarray, axis: np.ndarray, turned: np.ndarray
+) -> np.ndarray:
+    """Return the sides of the best threshold along the main axis of centred points."""
+    n_rows, n_features = points.shape
+    along, farthest = np.zeros(n_rows), 0
+    for row in range(n_rows):
+        for f in range(n_features):
+            along[row] += points[row, f] * points[row, f]
+        if along[row] > along[farthest]:
+            farthest = row
+    for f in range(n_features):
+        turned[f] = points[farthest, f]
+    for _ in range(_POWER_STEPS):
+        size = 1e-300
+        for f in range(n_features):
+            size = max(size, abs(turned[f]))
+        for f in range(n_features):
+            axis[f], turned[f] = turned[f] / size, 0.0
+        for row in range(n_rows):
+            position = 0.0
+            for f in range(n_features):
+                position += points[row, f] * axis[f]
+            along[row] = position
+            for f in range(n_features):
+                turned[f] += weights[row] * position * points[row, f]
+    order, total = np.argsort(along), weights.sum()
+    best_gain, best_count = 0.0, n_rows // 2
+    weight = moment = 0.0
+    for count in range(1, n_rows):
+        weight += weights[order[count - 1]]
+        moment += weights[order[count - 1]] * along[order[count - 1]]
+        gain = moment / weight * moment / max(total - weight, weights[order[count]])
+        if gain > best_gain and along[order[count - 1]] < along[order[count]]:
+            best_gain, best_count = gain, count
+    sides = np.zeros(n_rows, np.int64)
+    for at in range(best_count, n_rows):
+        sides[order[at]] = 1
+    return sides
+
+
+@allocating_kernel
+def _two_means(
+    points: np.ndarray, weights: np.ndarray, sides: np.ndarray, means: np.ndarray
+) -> float:
+    """Improve `sides` in place, leaving neither empty; return the Ward height between them."""
+    n_rows, n_features = points.shape
+    totals, counts = np.zeros(2), np.zeros(2, np.int64)
+    for step in range(_MOST_STEPS + 1):
+        means[:], totals[:], counts[:] = 0, 0, 0
+        for row in range(n_rows):
+            totals[sides[row]] += weights[row]
+            counts[sides[row]] += 1
+        for row in range(n_rows):
+            for f in range(n_features):
+                means[sides[row], f] += weights[row] / totals[sides[row]] * points[row, f]
+        moved = False
+        for row in range(n_rows if step < _MOST_STEPS else 0):
+            own, lean = sides[row], 0.0
+            for f in range(n_features):
+                middle = (means[0, f] + means[1, f]) / 2
+                lean += (points[row, f] - middle) * (means[1 - own, f] - means[own, f])
+            if lean > 0 and counts[own] > 1:
+                sides[row], moved = 1 - own, True
+                counts[own] -= 1
+                counts[1 - own] += 1
+        if not moved:
+            break
+    sq_distance = 0.0
+    for f in range(n_features):
+        sq_distance += (means[0, f] - means[1, f]) * (means[0, f] - means[1, f])
+    return np.sqrt(2 * sq_distance / (1 / totals[0] + 1 / totals[1]))

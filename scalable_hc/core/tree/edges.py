@@ -1,0 +1,52 @@
+"""The edges of a graph on the leaves: int32 (edges, 2), each once, lower end first, sorted."""
+
+from typing import Any
+
+import numpy as np
+
+from scalable_hc.core.tree.distances import row_of
+from scalable_hc.core.tree.pairwise import row_offsets
+from scalable_hc.errors import InputError
+
+
+def of_neighbors(neighbors: np.ndarray) -> np.ndarray:
+    """Return the edges from each leaf to its row of `neighbors` (leaves, count)."""
+    return _undirected(np.arange(len(neighbors))[:, None], neighbors, len(neighbors))
+
+
+def nearest_in(condensed: np.ndarray, n_leaves: int, count: int) -> np.ndarray:
+    """Return each leaf's `count` nearest leaves by condensed distances."""
+    offsets = row_offsets(n_leaves)
+    rows = (row_of(condensed, offsets, leaf) for leaf in range(n_leaves))
+    return np.array([np.argsort(row, kind="stable")[:count].copy() for row in rows])
+
+
+def of_connectivity(connectivity: Any, n_leaves: int) -> np.ndarray:
+    """Return the edges of a square matrix. Every stored entry is one, a stored zero too.
+
+    A graph of distances stores a zero between equal rows.
+    """
+    from scipy import sparse
+
+    matrix = sparse.coo_array(connectivity)
+    if matrix.shape != (n_leaves, n_leaves):
+        raise InputError(
+            f"connectivity has shape {matrix.shape}, but needs a row and a column for each of "
+            f"the {n_leaves:,} rows."
+        )
+    # Block formats pad with zeros that nobody stored.
+    stored = matrix.data != 0 if getattr(connectivity, "format", "") == "bsr" else slice(None)
+    return _undirected(matrix.row[stored], matrix.col[stored], n_leaves)
+
+
+def _undirected(starts: np.ndarray, ends: np.ndarray, n_leaves: int) -> np.ndarray:
+    keys = np.minimum(starts, ends, dtype=np.int64)
+    keys *= n_leaves
+    keys += np.maximum(starts, ends)
+    keys = keys[starts != ends]
+    keys.sort()
+    first = np.ones(len(keys), bool)
+    first[1:] = keys[1:] != keys[:-1]
+    edges = np.empty((first.sum(), 2), np.int32)
+    np.divmod(keys[first], n_leaves, out=(edges[:, 0], edges[:, 1]), casting="unsafe")
+    return edges

@@ -1,0 +1,74 @@
+"""Merges as the algorithms report them, and their conversion to a linkage matrix."""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from scalable_hc.native.compiling import kernel
+
+
+class Merges(NamedTuple):
+    """Each merge names its two clusters by any one leaf of each."""
+
+    pairs: np.ndarray  # int64 (merges, 2)
+    heights: np.ndarray
+
+    @classmethod
+    def blank(cls, count: int) -> Self:
+        return cls(np.zeros((count, 2), np.int64), np.zeros(count))
+
+    @classmethod
+    def joined(cls, parts: list[Self]) -> Self:
+        return cls(*map(np.concatenate, zip(cls.blank(0), *parts, strict=True)))
+
+    def take(self, which: np.ndarray | slice) -> Self:
+        return type(self)(self.pairs[which], self.heights[which])
+
+    def by_height(self) -> Self:
+        return self.take(np.argsort(self.heights, kind="stable"))
+
+
+def linkage_matrix(merges: Merges) -> np.ndarray:
+    n_leaves = len(merges.heights) + 1
+    matrix = np.empty((n_leaves - 1, 4))
+    matrix[:, 2] = merges.heights
+    pairs = np.ascontiguousarray(merges.pairs, np.int64)
+    _number_nodes(pairs, np.arange(2 * n_leaves - 1), np.ones(2 * n_leaves - 1), matrix)
+    return matrix
+
+
+def spanning(merges: Merges, n_leaves: int) -> tuple[Merges, np.ndarray]:
+    """Return the merges that join two clusters when taken in order, and each leaf's root."""
+    roots, useful = np.arange(n_leaves), np.zeros(len(merges.heights), bool)
+    _join(np.ascontiguousarray(merges.pairs, np.int64), roots, useful)
+    return merges.take(useful), roots
+
+
+@kernel
+def _root(parents: np.ndarray, node: int) -> int:
+    while parents[node] != node:
+        parents[node] = parents[parents[node]]
+        node = parents[node]
+    return node
+
+
+@kernel
+def _number_nodes(
+    pairs: np.ndarray, parents: np.ndarray, sizes: np.ndarray, matrix: np.ndarray
+) -> None:
+    for step in range(len(pairs)):
+        a, b = _root(parents, pairs[step, 0]), _root(parents, pairs[step, 1])
+        node = len(pairs) + 1 + step
+        parents[a] = parents[b] = node
+        sizes[node] = sizes[a] + sizes[b]
+        matrix[step, 0], matrix[step, 1], matrix[step, 3] = min(a, b), max(a, b), sizes[node]
+
+
+@kernel
+def _join(pairs: np.ndarray, parents: np.ndarray, useful: np.ndarray) -> None:
+    for step in range(len(pairs)):
+        a, b = _root(parents, pairs[step, 0]), _root(parents, pairs[step, 1])
+        useful[step] = a != b
+        parents[max(a, b)] = min(a, b)
+    for leaf in range(len(parents)):
+        parents[leaf] = _root(parents, leaf)

@@ -1,0 +1,51 @@
+"""Single linkage as a minimum spanning tree, by Boruvka's method. Memory is linear."""
+
+import numpy as np
+
+from scalable_hc.core.micro import kdtree
+from scalable_hc.core.micro.kdtree import KDTree, Search, search_from
+from scalable_hc.core.tree.merges import Merges, spanning
+from scalable_hc.native.compiling import kernels
+
+
+def merge_single(points: np.ndarray, norm: int) -> Merges:
+    """Return the merges in order, with heights in the k-d tree's `norm`."""
+    index, n_points = kdtree.build(points, norm), len(points)
+    search = kdtree.new_search(index)
+    partners, floors = np.full(n_points, -1), np.zeros(n_points)
+    forest = Merges.blank(0)
+    while len(forest.heights) < n_points - 1:
+        exits = Merges(np.zeros((n_points, 2), np.int64), np.full(n_points, np.inf))
+        _find_exits(index, search, np.argsort(floors, kind="stable"), partners, floors, *exits)
+        exits = exits.take(np.isfinite(exits.heights)).by_height()
+        forest, roots = spanning(Merges.joined([forest, exits]), n_points)
+        index = kdtree.regrouped(index, roots)
+    return Merges(index.point_of_slot[forest.pairs], forest.heights).by_height()
+
+
+@kernels(calling=search_from)
+def _find_exits(
+    index: KDTree,
+    s: Search,
+    order: np.ndarray,
+    partners: np.ndarray,
+    floors: np.ndarray,
+    pairs: np.ndarray,
+    costs: np.ndarray,
+) -> None:
+    """Find the shortest edge out of each group.
+
+    A point's distance to the other groups only grows. `floors` keeps a lower bound on it, which
+    is exact while the point's partner is outside its group, so most points need no new search.
+    """
+    groups = index.groups
+    for slot in order:
+        group = groups[slot]
+        if floors[slot] >= costs[group]:
+            continue
+        if partners[slot] < 0 or groups[partners[slot]] == group:
+            # Looking further than needed buys a floor that lasts through later rounds.
+            search_from(index, s, slot, 4 * costs[group])
+            partners[slot], floors[slot] = s.slots[0], s.costs[0]
+        if floors[slot] < costs[group]:
+            pairs[group, 0], pairs[group, 1], costs[group] = slot, partners[slot], floors[slot]

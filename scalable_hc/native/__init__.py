@@ -1,0 +1,1 @@
+"""What compiled code stands on: numba's set-up, SIMD vectors and threads."""

@@ -1,0 +1,63 @@
+"""A job: a held store, a new run folder in it, and an engine."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from scalable_hc.config.settings import Config
+from scalable_hc.core.fit import Plan
+from scalable_hc.core.tree.build import Method
+from scalable_hc.engine import Engine, Progress
+from scalable_hc.errors import TryAgain
+from scalable_hc.result import Run, load
+from scalable_hc.store.folders import Store
+
+
+@dataclass
+class Job:
+    config: Config
+    store: Store
+    engine: Engine
+    run_id: str
+    previous: Run | None  # the run that was published when the job began
+    unused_id: int
+    began: float = field(default_factory=time.perf_counter)
+
+    @property
+    def folder(self) -> str:
+        return self.store.folder(self.run_id)
+
+    @property
+    def plan(self) -> Plan:
+        tree, cut, clusters = self.config.tree, self.config.cut, self.config.micro.clusters
+        return Plan(
+            Method(tree.linkage, tree.metric, tree.neighbors),
+            clusters if isinstance(clusters, int) else None,
+            k=cut.k if isinstance(cut.k, tuple) else None,
+            height=cut.height,
+            refine=cut.refine,
+            seed=self.config.seed,
+            threads=self.engine.threads,
+        )
+
+
+@contextmanager
+def started(config: Config, progress: Progress | None, read: Run | None = None) -> Iterator[Job]:
+    """Yield a job. If it fails, the store is left as it was.
+
+    `read` is the published run, if the caller has read it already and relies on it.
+    """
+    store = Store(config.output.path)
+    with store.writing():
+        current = store.current()
+        if read is not None and read.run_id != current:
+            raise TryAgain(f"Another job published to {store.path} meanwhile. Run this one again.")
+        previous = read or (None if current is None else load(store.path))
+        unused_id = store.unused_id()
+        # The engine closes first: its tasks must have stopped before their folder is cleared.
+        with (
+            store.new_run() as run_id,
+            Engine(config.engine.scheduler, config.engine.workers, progress) as engine,
+        ):
+            yield Job(config, store, engine, run_id, previous, unused_id)

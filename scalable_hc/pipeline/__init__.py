@@ -1,1 +1,0 @@
-"""The commands, and the passes over a table that they share."""

@@ -1,0 +1,71 @@
+"""The top of the tree, on which every cut that a run or its report shows can be worked out."""
+
+from functools import cached_property
+
+import numpy as np
+
+from scalable_hc.core.micro.sums import grouped
+from scalable_hc.core.model import Model
+from scalable_hc.core.tree import cut
+
+DRAWN_BRANCHES = 100
+_SLIDER_K = 30
+
+
+class TreeTop:
+    """The last merges, as a small tree over *branches*. Cuts of it are cuts of the whole tree.
+
+    `nodes(k)` lists a cut's nodes in the same order as a `Level` lists their ids.
+    """
+
+    def __init__(self, model: Model) -> None:
+        self.model = model
+        wanted = max(DRAWN_BRANCHES, *(level.k for level in model.levels))
+        self.n_branches = min(wanted, len(model.leaves))
+        self.matrix = cut.top(model.tree.matrix, self.n_branches)
+        self.branch_of_leaf = cut.segment_of_leaf(model.tree.matrix, self.n_branches)
+        self.root = 2 * self.n_branches - 2
+        self.weights = self.sums(model.leaves.weights)
+        self.rows = self.sums(model.leaves.rows)
+        self.shares = self.weights / self.weights[self.root]
+
+    def sums(self, by_leaf: np.ndarray) -> np.ndarray:
+        """Return the sum of `by_leaf` (leaves, ...) below each node."""
+        return cut.over_nodes(self.matrix, grouped(by_leaf, self.branch_of_leaf))
+
+    def nodes(self, k: int) -> np.ndarray:
+        return cut.nodes_at(self.matrix, k)
+
+    def segment_of_branch(self, k: int) -> np.ndarray:
+        return cut.segment_of_leaf(self.matrix, k)
+
+    @cached_property
+    def shown_k(self) -> list[int]:
+        """The levels, and the cuts that the report's slider offers."""
+        return sorted({*self.slider_k, *(level.k for level in self.model.levels)})
+
+    @cached_property
+    def slider_k(self) -> range:
+        """From 2 to 30, or on to the run's own levels where those can still be drawn."""
+        ks = [level.k for level in self.model.levels]
+        last = max(_SLIDER_K, *(k for k in (*ks, 0) if k <= DRAWN_BRANCHES))
+        return range(min(2, *ks), min(last, self.n_branches) + 1)
+
+    @cached_property
+    def centroids(self) -> np.ndarray:
+        """Each node's centroid, measured from that of the whole table."""
+        leaves = self.model.leaves
+        centred = leaves.centroids - np.average(leaves.centroids, 0, leaves.weights)
+        totals = self.sums(centred * leaves.weights[:, None])
+        return totals / np.where(self.weights, self.weights, 1)[:, None]
+
+    @cached_property
+    def total_sq_error(self) -> float:
+        leaves = self.model.leaves
+        centred = leaves.centroids - np.average(leaves.centroids, 0, leaves.weights)
+        return float(leaves.sq_errors.sum() + leaves.weights @ (centred**2).sum(axis=1))
+
+    def sq_error(self, k: int) -> float:
+        nodes = self.nodes(k)
+        between = self.weights[nodes] @ (self.centroids[nodes] ** 2).sum(axis=1)
+        return max(0.0, self.total_sq_error - float(between))

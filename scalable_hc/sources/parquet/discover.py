@@ -1,0 +1,147 @@
+"""Finds the shards behind files, folders and globs, and nothing that only looks like one."""
+
+import fnmatch
+import posixpath
+import re
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+from urllib.parse import unquote
+
+from pyarrow.fs import FileInfo, FileType
+
+from scalable_hc.errors import InputError, TryAgain, listing
+from scalable_hc.sources import files
+from scalable_hc.sources.parquet.unsupported import conversion_advice, refuse_table_formats
+
+# What our own output looks like, so that it is never read back by accident.
+RUN_ID = r"\d{8}T\d{6}\.\d{3}Z-[0-9a-f]{4}"
+DELIVERY_MARKER = "_SCALABLE_HC"
+
+_PARQUET_SUFFIXES = (".parquet", ".parq", ".pq")
+_UNFINISHED = re.compile(r"(\.(tmp|temp|crc|bak|part|partial|inprogress|crdownload)|_copying_|~)$")
+_NULL_KEY = "__HIVE_DEFAULT_PARTITION__"
+
+
+class Found(NamedTuple):
+    path: str
+    size: int
+    modified_ns: int
+    keys: dict[str, str | None]  # from key=value folders below the path that the user gave
+
+
+def find_shards(paths: Iterable[str], require: str | None = None) -> tuple[list[Found], list[str]]:
+    """Return the shards in natural order, each once, and the other files that were ignored."""
+    shards: dict[str, Found] = {}
+    ignored: list[str] = []
+    for path in paths:
+        with files.explained(f"read {path}", InputError):
+            root, matches = _expand(path)
+            if require is not None:
+                _check_marker(require, root, matches)
+            if not matches:
+                raise InputError(f"The input {path} does not exist, or matches no file.")
+            found, others = _shards_below(root, matches, named=path in matches)
+        if not found:
+            raise InputError(f"{path} holds no Parquet file.{conversion_advice(others)}")
+        for shard in found:
+            shards.setdefault(files.real(shard.path), shard)
+        ignored += others
+    return sorted(shards.values(), key=lambda shard: _natural(shard.path)), ignored
+
+
+def _natural(path: str) -> tuple[list[str | int], str]:
+    words = re.split(r"([0-9]+)", path)
+    return [int(word) if n % 2 else word for n, word in enumerate(words)], path
+
+
+def _expand(path: str) -> tuple[str, dict[str, FileInfo]]:
+    """Return the folder where the path's fixed part ends, and the files or folders it names."""
+    entry = files.info(path)
+    if entry.type != FileType.NotFound:
+        return (posixpath.dirname(path) if entry.is_file else path), {path: entry}
+    root, patterns = path, list[str]()
+    while re.search(r"[*?[]", root) and not files.exists(root):
+        root, pattern = posixpath.split(root)
+        patterns.insert(0, pattern)
+    return root, dict(_glob(root, patterns)) if patterns and files.is_folder(root) else {}
+
+
+def _glob(folder: str, patterns: list[str]) -> Iterator[tuple[str, FileInfo]]:
+    pattern, *rest = patterns
+    if pattern == "**" and rest:
+        yield from _glob(folder, rest)
+    for name, entry in files.entries(folder).items():
+        path = posixpath.join(folder, name)
+        if not fnmatch.fnmatchcase(name, pattern) or (_is_hidden(name) and pattern[0] != name[0]):
+            continue
+        if not rest:
+            yield path, entry
+        elif entry.type == FileType.Directory:
+            yield from _glob(path, patterns if pattern == "**" else rest)
+
+
+def _check_marker(marker: str, root: str, matches: dict[str, FileInfo]) -> None:
+    folders = {posixpath.dirname(path) if e.is_file else path for path, e in matches.items()}
+    wanted = [posixpath.join(folder, marker) for folder in sorted(folders or {root})]
+    absent = [path for path in wanted if not files.exists(path)]
+    if absent and not files.exists(posixpath.join(root, marker)):
+        raise TryAgain(f"The input is not ready: input.require waits for {listing(absent)}.")
+
+
+def _is_hidden(name: str) -> bool:
+    return name.startswith(".") or (name.startswith("_") and "=" not in name)
+
+
+def _shards_below(
+    root: str, matches: dict[str, FileInfo], named: bool
+) -> tuple[list[Found], list[str]]:
+    below: dict[str, FileInfo] = {}
+    for path, entry in matches.items():
+        inside = files.entries(path, True) if entry.type == FileType.Directory else {"": entry}
+        below |= {
+            posixpath.join(path, name) if name else path: entry
+            for name, entry in inside.items()
+            if entry.type != FileType.Directory and not any(map(_is_hidden, name.split("/")))
+        }
+    ours = _own_output(root, {posixpath.dirname(path) for path in below})
+    shards, others = [], []
+    for path, entry in below.items():
+        if path.startswith(ours):
+            continue
+        if entry.type == FileType.NotFound and path.lower().endswith(_PARQUET_SUFFIXES):
+            raise InputError(f"{path} is a link to a file that does not exist.")
+        if (named and path in matches) or _is_parquet(path, entry):
+            shards.append(Found(path, entry.size, entry.mtime_ns, _keys(path[len(root) :])))
+        else:
+            others.append(path)
+    refuse_table_formats(root, {posixpath.dirname(shard.path) for shard in shards})
+    return shards, others
+
+
+def _own_output(root: str, folders: set[str]) -> tuple[str, ...]:
+    """Return the prefixes of the stores, exports and predictions below `root`."""
+    prefixes = set()
+    for folder in folders - {root}:
+        run = re.search(rf"/runs/{RUN_ID}(/|$)", folder)
+        if run and run.start() >= len(root):
+            store = folder[: run.start()]
+            prefixes |= {f"{store}/runs/", f"{store}/latest/", f"{store}/CURRENT"}
+        elif "=" not in posixpath.basename(folder) and files.exists(f"{folder}/{DELIVERY_MARKER}"):
+            prefixes.add(f"{folder}/")
+    return tuple(prefixes)
+
+
+def _is_parquet(path: str, entry: FileInfo) -> bool:
+    name = path.lower()
+    if name.endswith(_PARQUET_SUFFIXES):
+        return True
+    if _UNFINISHED.search(name) or not entry.size:
+        return False
+    # Hive and Athena write no suffix, and pandas suggests .parquet.gzip.
+    with files.open_file(path) as file:
+        return file.read(4) == b"PAR1"
+
+
+def _keys(relative: str) -> dict[str, str | None]:
+    pairs = [folder.split("=", 1) for folder in relative.split("/")[:-1] if "=" in folder]
+    return {unquote(key): None if value == _NULL_KEY else unquote(value) for key, value in pairs}

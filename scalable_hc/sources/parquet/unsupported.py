@@ -1,0 +1,59 @@
+"""Inputs that are not plain Parquet tables, and how to make one of them."""
+
+import shlex
+from contextlib import suppress
+
+from scalable_hc.errors import InputError, listing
+from scalable_hc.sources import files
+
+_TEXT_SUFFIXES = (".csv", ".tsv", ".txt", ".json", ".jsonl", ".ndjson")
+_EXPORTS = {
+    "Delta": "with DuckDB: COPY (FROM delta_scan('{0}')) TO 'table.parquet'",
+    "Iceberg": "with DuckDB: COPY (FROM iceberg_scan('{0}')) TO 'table.parquet'",
+    "Hudi": "with Spark: spark.read.format('hudi').load('{0}').write.parquet('table')",
+}
+
+
+def refuse_table_formats(root: str, folders: set[str]) -> None:
+    """Refuse shards in or below the folder of a Delta, Iceberg or Hudi table."""
+    seen: set[str] = set()
+    for start in sorted(folders):
+        folder: str | None = start
+        while folder is not None and folder not in seen:
+            seen.add(folder)
+            # A table's own folder is not a partition, and S3 charges for each look.
+            is_partition = len(folder) > len(root) and "=" in folder.rpartition("/")[2]
+            if not is_partition and (name := _table_format(folder, start)):
+                raise InputError(
+                    f"{folder} is a table in {name} format. Its Parquet files include rows that "
+                    "were deleted or replaced, so they cannot be read as they lie. Export the "
+                    f"current rows first, for example {_EXPORTS[name].format(folder)}"
+                )
+            folder = files.parent(folder)
+
+
+def _table_format(folder: str, shards_folder: str) -> str | None:
+    # Folders above the input may be closed to this user.
+    with suppress(OSError):
+        if files.is_folder(f"{folder}/_delta_log"):
+            return "Delta"
+        if files.is_folder(f"{folder}/.hoodie"):
+            return "Hudi"
+        in_data = f"{shards_folder}/".startswith(f"{folder}/data/") or folder == shards_folder
+        if in_data and any(".metadata.json" in n for n in files.entries(f"{folder}/metadata")):
+            return "Iceberg"
+    return None
+
+
+def conversion_advice(paths: list[str]) -> str:
+    """Return sentences, each after a space, on files that are not Parquet."""
+    for path in paths:
+        if path.lower().removesuffix(".gz").endswith(_TEXT_SUFFIXES):
+            source = path
+            if len(paths) > 1:
+                folder, _, name = path.rpartition("/")
+                source = f"{folder}/*.{name.partition('.')[2]}"
+            query = "COPY (FROM '{}') TO 'table.parquet'".format(source.replace("'", "''"))
+            quoted = shlex.quote(query) if set(query) & set('"$`\\!') else f'"{query}"'
+            return f" Convert CSV or JSON text to Parquet first:\n  duckdb -c {quoted}"
+    return f" Found instead: {listing(paths, 3)}." if paths else ""

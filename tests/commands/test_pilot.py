@@ -1,0 +1,61 @@
+"""A pilot of a few pieces stands only where the others are alike."""
+
+import numpy as np
+import pytest
+from sklearn.metrics import adjusted_rand_score
+
+from tests.helpers import blobs, column_of, columns_of, labels, segments
+
+SHARDS, SHARD_ROWS = 40, 33_000
+SETTINGS = {"micro_clusters": 128, "micro_sample": 32_768, "features_scale": "standard"}
+
+
+@pytest.fixture
+def table():
+    return blobs(SHARDS * SHARD_ROWS, 4)
+
+
+def centres_from(run):
+    return run.summary["input"]["centres_from"]
+
+
+def test_alike_shards_are_read_once_but_all_are_sampled(work, table):
+    rows, truth = table
+    shard = np.arange(len(rows)) // SHARD_ROWS
+    work.shard(columns_of(rows) | {"era": np.where(shard < 2, "early", "late")}, SHARDS)
+    run = work.run(4, **SETTINGS)
+    assert centres_from(run) == "pilot"
+    assert adjusted_rand_score(truth[::50], segments(run)[::50]) > 0.999
+    assert run.saved.row_stats.sample["era"].to_pylist().count("early") == pytest.approx(
+        1638, rel=0.1
+    )
+    assert labels(work.fresh(4, engine_workers=1, **SETTINGS)).equals(labels(run))
+
+
+def test_sorted_shards_are_all_surveyed(work, table):
+    rows, truth = table
+    work.shard(columns_of(rows[np.argsort(truth, kind="stable")]), SHARDS)
+    run = work.run(4, **SETTINGS)
+    assert centres_from(run) == "all shards"
+    assert adjusted_rand_score(np.sort(truth)[::50], segments(run)[::50]) > 0.999
+
+
+@pytest.mark.parametrize("distance", [30, 1e7])
+def test_a_small_group_in_one_shard_gets_its_own_micro_clusters(work, table, distance):
+    rows, group = table[0], slice(-len(table[0]) // 500, None)
+    rows[group] = (
+        rows[0] + [distance, 0, 0, 0] + np.random.default_rng(0).normal(size=rows[group].shape)
+    )
+    work.shard(columns_of(rows), SHARDS)
+    run = work.run(4, **SETTINGS)
+    leaves = segments(run, "micro_cluster")
+    assert np.isin(leaves, leaves[group]).sum() == len(rows[group])
+    assert column_of(run, "x0")["wild"] == 0
+
+
+def test_a_column_that_varies_only_outside_the_pilot_is_a_feature(work, table):
+    flag = np.arange(len(table[0])) < SHARD_ROWS
+    work.shard(columns_of(table[0]) | {"flag": flag}, SHARDS)
+    assert "flag" in work.run(4, **SETTINGS).summary["features"]
+    assert segments(work.fresh(2, features_columns="flag", **SETTINGS)).tolist() == flag.tolist()
+    assert work.fresh(2, features_exclude=["x0", "x1", "x2", "x3"], **SETTINGS).summary["k"] == 2
