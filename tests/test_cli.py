@@ -117,5 +117,5 @@ def test_the_first_run_says_that_it_compiles(work):
     settings = os.environ | {"NUMBA_CACHE_DIR": str(work.folder / "cache")}
     said = ["Compiling" in work.command("run", *JOB, env=settings, check=True).stderr for _ in "12"]
     assert said == [True, False]
-    compiled = {path.name.split(".")[0] for path in (work.folder / "cache").rglob("*.nbi")}
+    compiled = {path.name.split(".")[0] for path in (work.folder / "cache").rglob("*.nbc")}
     assert "means" in compiled and not compiled & {"graph", "divisive", "pairwise", "single"}

@@ -11,7 +11,7 @@ import numpy as np
 from numba import types
 from numba.extending import intrinsic
 
-from scalable_hc.native.compiling import kernel, kernels
+from scalable_hc.native.compiling import kernel
 from scalable_hc.native.simd import aligned_zeros, bits, filled, load, packed, store, where
 
 BAND = 4
@@ -95,7 +95,7 @@ def scale_columns(
         counts[column, CAPPED] += capped
 
 
-@kernels(calling=aligned_zeros)
+@kernel
 def sum_columns(
     addresses: np.ndarray,
     bounds: np.ndarray,

@@ -1,60 +1,46 @@
-"""How every numba kernel is compiled: serial, free of the GIL, and cached on disk."""
+"""How every numba kernel is compiled: on its first call, serial, free of the GIL, and cached.
 
-import inspect
-import logging
-import zlib
+`kernel` is the usual decorator. It can make no array or list, and in return numba counts no
+references, which would cost an atomic operation for each array in each inner call.
+`inlined` is a kernel that is always merged into its callers. `allocating_kernel` can make arrays.
+"""
+
+import hashlib
 from collections.abc import Callable
-from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
-import numba
-from numba.core import event
+from scalable_hc.native.numba_internals import compile_later
+
+__all__ = ["allocating_kernel", "inlined", "kernel"]
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-def kernels(
-    *, calling: Callable[..., Any] | None = None, allocating: bool = False, inline: bool = False
-) -> Callable[[Function], Function]:
-    """Return a decorator that compiles a function on its first call.
+def _digest_of_kernel_sources() -> str:
+    """Return a digest of every file that uses this package of compiled code.
 
-    Unless `allocating`, a kernel can make no array or list, and in return numba counts no
-    references, which would cost an atomic operation for each array in each inner call.
-
-    numba's cache watches only a function's own file. Where kernels call into another module,
-    name one of its functions as `calling`, and that file's digest joins their names.
+    A kernel's machine code holds that of the kernels it calls, so an edit to any of these files
+    outdates them all. A constant that a kernel reads must be defined in one of them too.
     """
-    options = {"nogil": True, "error_model": "numpy", "_nrt": allocating, "forceinline": inline}
-    source = calling and Path(inspect.getfile(inspect.unwrap(calling))).read_bytes()
-
-    def compile_later(function: Function) -> Function:
-        if source:
-            function.__qualname__ += f"_{zlib.crc32(source):08x}"
-        try:
-            return numba.njit(cache=True, **options)(function)
-        except RuntimeError:  # No cache folder can be written, as in a read-only image.
-            return numba.njit(**options)(function)
-
-    return compile_later
+    digest = hashlib.sha256()
+    for path in sorted(Path(__file__).parents[1].rglob("*.py")):
+        source = path.read_bytes()
+        if path.parent.name == "native" or b"scalable_hc.native" in source:
+            digest.update(source)
+    return digest.hexdigest()[:16]
 
 
-kernel = kernels()
-allocating_kernel = kernels(allocating=True)
+_SOURCES = _digest_of_kernel_sources()
 
 
-@cache
-def _announce_compiling() -> None:
-    logging.getLogger(__name__).info("Compiling kernels for this machine; later runs skip this.")
+def kernel(function: Function) -> Function:
+    return compile_later(function, _SOURCES)
 
 
-class _CompileListener(event.Listener):
-    def on_start(self, compiling: Any) -> None:
-        if compiling.data["dispatcher"].py_func.__module__.startswith(__package__):
-            _announce_compiling()
-
-    def on_end(self, compiling: Any) -> None:
-        pass
+def inlined(function: Function) -> Function:
+    return compile_later(function, _SOURCES, inline=True)
 
 
-event.register("numba:compile", _CompileListener())
+def allocating_kernel(function: Function) -> Function:
+    return compile_later(function, _SOURCES, allocating=True)

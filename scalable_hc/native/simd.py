@@ -15,13 +15,15 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
-from numba.core.registry import cpu_target
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+from scalable_hc.native.numba_internals import processor_features
+
+_INT32 = ir.IntType(32)
 
 
 def _register_bytes() -> int:
-    features = cpu_target.target_context.codegen().magic_tuple()[2].split(",")
+    features = processor_features()
     return 64 if "+avx512f" in features else 32 if "+avx" in features else 16
 
 
@@ -60,10 +62,8 @@ def _lowering(emit: Callable[..., Any]) -> Callable[..., Any]:
 
 def _spread(builder: Any, scalar: Any, width: int) -> Any:
     blank = ir.Constant(ir.VectorType(scalar.type, width), ir.Undefined)
-    first = builder.insert_element(blank, scalar, cgutils.int32_t(0))
-    return builder.shuffle_vector(
-        first, blank, ir.Constant(ir.VectorType(cgutils.int32_t, width), None)
-    )
+    first = builder.insert_element(blank, scalar, _INT32(0))
+    return builder.shuffle_vector(first, blank, ir.Constant(ir.VectorType(_INT32, width), None))
 
 
 def _define_operator(function: Any, emit: Callable[..., Any], is_test: bool = False) -> None:
@@ -91,9 +91,8 @@ def _llvm(name: str) -> Callable[..., Any]:
         kind = vectors[0].type
         full_name = f"llvm.{name}.v{kind.count}{kind.element.intrinsic_name}"
         signature = ir.FunctionType(kind, [kind] * len(vectors))
-        return builder.call(
-            cgutils.get_or_insert_function(builder.module, signature, full_name), vectors
-        )
+        function = builder.module.declare_intrinsic(full_name, fnty=signature)
+        return builder.call(function, vectors)
 
     return _lowering(emit)
 
@@ -129,10 +128,10 @@ def highest(typing: Any, lanes: Any) -> Any:
 
     def emit(builder: Any, vector: Any) -> Any:
         while (half := vector.type.count // 2) > 0:
-            kind = ir.VectorType(cgutils.int32_t, half)
+            kind = ir.VectorType(_INT32, half)
             masks = (ir.Constant(kind, list(range(at, at + half))) for at in (0, half))
             vector = _larger(builder, *(builder.shuffle_vector(vector, vector, m) for m in masks))
-        return builder.extract_element(vector, cgutils.int32_t(0))
+        return builder.extract_element(vector, _INT32(0))
 
     return lanes.dtype(lanes), _lowering(emit)
 
@@ -160,8 +159,9 @@ def packed(typing: Any, scalars: Any) -> Any:
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         vector = ir.Constant(context.get_value_type(kind), ir.Undefined)
-        for lane, scalar in enumerate(cgutils.unpack_tuple(builder, values[0])):
-            vector = builder.insert_element(vector, scalar, cgutils.int32_t(lane))
+        for lane in range(kind.width):
+            scalar = builder.extract_value(values[0], lane)
+            vector = builder.insert_element(vector, scalar, _INT32(lane))
         return vector
 
     return kind(scalars), lower
@@ -172,8 +172,11 @@ def unpacked(typing: Any, lanes: Any) -> Any:
     """Return lanes as a tuple of scalars."""
 
     def emit(builder: Any, vector: Any) -> Any:
-        scalars = [builder.extract_element(vector, cgutils.int32_t(n)) for n in range(lanes.width)]
-        return cgutils.pack_array(builder, scalars)
+        scalars = ir.Constant(ir.ArrayType(vector.type.element, lanes.width), ir.Undefined)
+        for lane in range(lanes.width):
+            scalar = builder.extract_element(vector, _INT32(lane))
+            scalars = builder.insert_value(scalars, scalar, lane)
+        return scalars
 
     return types.UniTuple(lanes.dtype, lanes.width)(lanes), _lowering(emit)
 
@@ -184,7 +187,7 @@ def transposed(typing: Any, lanes: Any, n_rows: Any) -> Any:
     if not isinstance(n_rows, types.IntegerLiteral):
         return None
     order = np.arange(lanes.width).reshape(n_rows.literal_value, -1).T.ravel().tolist()
-    mask = ir.Constant(ir.VectorType(cgutils.int32_t, lanes.width), order)
+    mask = ir.Constant(ir.VectorType(_INT32, lanes.width), order)
     return lanes(lanes, n_rows), lambda _, builder, __, v: builder.shuffle_vector(v[0], v[0], mask)
 
 
@@ -203,6 +206,17 @@ def bits(typing: Any, mask: Any) -> Any:
         return builder.zext(builder.bitcast(vector, ir.IntType(mask.width)), ir.IntType(64))
 
     return types.int64(mask), _lowering(emit)
+
+
+@intrinsic
+def trailing_zeros(typing: Any, number: Any) -> Any:
+    """Return the position of the lowest set bit of an integer that is not zero."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        zero_is_undefined = ir.IntType(1)(1)
+        return builder.cttz(values[0], zero_is_undefined)
+
+    return number(number), lower
 
 
 def _pointer(context: Any, builder: Any, signature: Any, values: Any, kind: Lanes) -> Any:

@@ -9,9 +9,8 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 
-from scalable_hc.native.compiling import kernels
+from scalable_hc.native.compiling import inlined, kernel
 from scalable_hc.native.simd import (
     aligned_zeros,
     bits,
@@ -21,12 +20,10 @@ from scalable_hc.native.simd import (
     magnitude,
     multiply_add,
     store,
+    trailing_zeros,
     unpacked,
 )
 from scalable_hc.native.threads import on_threads
-
-kernel = kernels(calling=aligned_zeros)
-inlined = kernels(calling=aligned_zeros, inline=True)
 
 SQUARED, CITYBLOCK, CHEBYSHEV = range(3)
 NO_GROUP = -2

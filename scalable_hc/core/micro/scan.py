@@ -9,10 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from scalable_hc.native.compiling import kernels
+from scalable_hc.native.compiling import inlined, kernel
 from scalable_hc.native.simd import (
     REGISTER_BYTES,
-    aligned_zeros,
     bits,
     filled,
     highest,
@@ -26,9 +25,6 @@ from scalable_hc.native.simd import (
     transposed,
     where,
 )
-
-kernel = kernels(calling=aligned_zeros)
-inlined = kernels(calling=aligned_zeros, inline=True)
 
 # Two registers of rows against four centres: eight sums in flight keep the processor busy.
 TILE = 2 * REGISTER_BYTES // 4

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from scalable_hc.core.micro.scan import Nearest
-from scalable_hc.native.compiling import kernels
+from scalable_hc.native.compiling import kernel
 from scalable_hc.native.simd import aligned_zeros, load, packed, store
 
 # Sums are kept in bands of four columns, which one vector instruction adds to.
@@ -71,7 +71,7 @@ def grouped(values: np.ndarray, group: np.ndarray) -> np.ndarray:
     return values[order] if len(starts) == len(order) else np.add.reduceat(values[order], starts)
 
 
-@kernels(calling=aligned_zeros)
+@kernel
 def _add(
     block: np.ndarray,
     row_weights: np.ndarray,

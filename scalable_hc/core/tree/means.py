@@ -7,7 +7,7 @@ import numpy as np
 from scalable_hc.core.micro import kdtree
 from scalable_hc.core.micro.kdtree import KDTree, Search, absorb, search_from
 from scalable_hc.core.tree.merges import Merges
-from scalable_hc.native.compiling import kernels
+from scalable_hc.native.compiling import allocating_kernel, kernel
 
 # Merging leaves empty slots and loose boxes, so the index is rebuilt after this share is gone.
 _SHARE_PER_ROUND = 0.25
@@ -37,7 +37,7 @@ def merge_means(points: np.ndarray, weights: np.ndarray, linkage: str) -> Merges
     return merges.by_height() if linkage == "ward" else merges
 
 
-@kernels(calling=search_from)
+@kernel
 def _follow_chains(
     index: KDTree,
     s: Search,
@@ -79,7 +79,7 @@ def _follow_chains(
         index.lightness[kept] = 1 / weights[kept]
 
 
-@kernels(calling=search_from, allocating=True)
+@allocating_kernel
 def _merge_closest(
     index: KDTree, s: Search, weights: np.ndarray, pairs: np.ndarray, costs: np.ndarray
 ) -> None:

@@ -5,7 +5,7 @@ import numpy as np
 from scalable_hc.core.micro import kdtree
 from scalable_hc.core.micro.kdtree import KDTree, Search, search_from
 from scalable_hc.core.tree.merges import Merges, spanning
-from scalable_hc.native.compiling import kernels
+from scalable_hc.native.compiling import kernel
 
 
 def merge_single(points: np.ndarray, norm: int) -> Merges:
@@ -23,7 +23,7 @@ def merge_single(points: np.ndarray, norm: int) -> Merges:
     return Merges(index.point_of_slot[forest.pairs], forest.heights).by_height()
 
 
-@kernels(calling=search_from)
+@kernel
 def _find_exits(
     index: KDTree,
     s: Search,

@@ -52,7 +52,8 @@ def test_agrees_on_other_processors(processor, tmp_path):
             pytest.skip("this processor has no AVX2")
         settings |= {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma"}
     script = (
-        "import tests.conftest, tests.core.micro.test_nearest as t, scalable_hc.native.simd as simd\n"
+        "import tests.conftest, tests.core.micro.test_nearest as t\n"
+        "from scalable_hc.native import simd\n"
         "t.test_agrees_with_brute_force()\n"
         "print(simd.REGISTER_BYTES)"
     )

@@ -1,0 +1,96 @@
+"""Every use of numba's private interfaces: its disk cache, its options and its target."""
+
+import hashlib
+import logging
+import pickle
+import sys
+import uuid
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numba
+from numba.core.caching import FunctionCache
+from numba.core.registry import cpu_target
+from numba.core.serialize import dumps
+
+_CHECKSUM_BYTES = 32
+
+
+def processor_features() -> list[str]:
+    """Return the features that numba compiles for, such as "+avx2"."""
+    _triple, _name, features = cpu_target.target_context.codegen().magic_tuple()
+    return features.split(",")
+
+
+def compile_later(
+    function: Callable[..., Any], sources: str, *, allocating: bool = False, inline: bool = False
+) -> Any:
+    """Return `function` as a kernel, cached for as long as the digest `sources` stays the same."""
+    options = {"nogil": True, "error_model": "numpy", "_nrt": allocating, "forceinline": inline}
+    dispatcher = numba.njit(**options)(function)
+    with suppress(RuntimeError):  # No cache folder can be written, as in a read-only image.
+        dispatcher._cache = _KernelCache(function, sources)
+    return dispatcher
+
+
+class _KernelCache(FunctionCache):
+    """numba's cache in numba's folder, with our own files in place of its index."""
+
+    def __init__(self, function: Callable[..., Any], sources: str) -> None:
+        super().__init__(function)
+        name = f"{function.__module__.rpartition('.')[2]}.{function.__name__}"
+        self._cache_file = _KernelFiles(Path(self.cache_path), name, sources)
+
+
+class _KernelFiles:
+    """The compiled forms of one kernel, a file for each.
+
+    numba numbers its files through a shared index, so two processor types that compile at once
+    can take the same number and then load each other's code. Here a file's name says what it holds.
+    """
+
+    def __init__(self, folder: Path, name: str, sources: str) -> None:
+        self._folder = folder
+        self._name = name
+        self._ending = f".{sources}.nbc"
+
+    def load(self, key: Any) -> Any:
+        """Return what was saved under `key`, or None if that is missing or damaged."""
+        with suppress(OSError):
+            content = self._path(key).read_bytes()
+            checksum, payload = content[:_CHECKSUM_BYTES], content[_CHECKSUM_BYTES:]
+            if checksum == hashlib.sha256(payload).digest():
+                return pickle.loads(payload)
+        _announce_compiling()
+        return None
+
+    def save(self, key: Any, compiled: Any) -> None:
+        payload = dumps(compiled)
+        unfinished = self._folder / f"{uuid.uuid4().hex}{self._ending}"
+        with suppress(OSError):  # A full disk only costs the next run its compiling.
+            self._remove_outdated()
+            try:
+                unfinished.write_bytes(hashlib.sha256(payload).digest() + payload)
+                unfinished.replace(self._path(key))
+            finally:
+                unfinished.unlink(missing_ok=True)
+
+    def _path(self, key: Any) -> Path:
+        """numba's key holds the argument types, the processor's type and the bytecode."""
+        variant = repr((key, numba.__version__, sys.implementation.cache_tag))
+        digest = hashlib.sha256(variant.encode()).hexdigest()[:16]
+        return self._folder / f"{self._name}.{digest}{self._ending}"
+
+    def _remove_outdated(self) -> None:
+        """numba keeps a cache folder for each source folder, so all files here are ours."""
+        for path in self._folder.glob("*.nb[ci]"):
+            if not path.name.endswith(self._ending):
+                path.unlink(missing_ok=True)
+
+
+@cache
+def _announce_compiling() -> None:
+    logging.getLogger(__name__).info("Compiling kernels for this machine; later runs skip this.")
