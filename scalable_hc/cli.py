@@ -31,7 +31,8 @@ _INPUT = typer.Option(
 _STORE = typer.Option("--output", metavar="STORE", help="The store's folder.")
 ConfigFile = Annotated[str | None, typer.Argument(metavar="[CONFIG]", help="A YAML config.")]
 StoreArgument = Annotated[str, typer.Argument(metavar="STORE", help="The store's folder.")]
-K = Annotated[str | None, typer.Option("-k", metavar="K", help="Segments: auto, 8, or 4,12.")]
+_K = typer.Option("-k", metavar="K", help="Segments: auto, 8, the best of 5..8, or levels 4,12.")
+K = Annotated[str | None, _K]
 Sets = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="A dotted key and a YAML value. Repeatable."),

@@ -11,6 +11,7 @@ CATEGORIES = 1_000
 MICRO_CLUSTERS = 20_000
 SEGMENTS = 5_000
 LEVELS = 20
+K_RANGE = 100
 NEIGHBORS = 1_000
 WORKERS = 1_024
 # Larger values overflow float64 when squared, weighted and summed.

@@ -44,7 +44,8 @@ def cut(
     )
     check_export(config)
     with started(config, progress, source) as job:
-        why = "refine made its segments the leaves" if config.cut.refine else "the run made no more"
+        refined = config.cut.refine is True
+        why = "refine made its segments the leaves" if refined else "the run made no more"
         with job.engine.timing("fit"):
             model, suggestion = fit.cut(before.model, job.plan, why)
             check_segment_count(model)
@@ -61,7 +62,7 @@ def cut(
             )
 
         saved = replace(before, model=model, settings=config.model_dump(mode="json"))
-        if not config.cut.refine or k == "auto":
+        if not refined or k == "auto":
             saved = replace(saved, suggestion=suggestion)
         about = {key: source.summary[key] for key in TABLE_KEYS}
         return finish(job, Labelled("cut", saved, about, None), publish)

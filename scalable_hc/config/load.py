@@ -1,4 +1,4 @@
-"""Builds a `Config` from a file or a mapping and overrides, and explains what is wrong."""
+"""Builds a `Config` from a file or a mapping, and overrides."""
 
 import contextlib
 import os
@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from scalable_hc import limits
-from scalable_hc.config import values, yaml_text
+from scalable_hc.config import problems, values, yaml_text
 from scalable_hc.config.settings import SECTIONS, Config
 from scalable_hc.config.yaml_text import Key
 from scalable_hc.errors import ConfigError, did_you_mean
@@ -17,9 +17,8 @@ ConfigSource = str | os.PathLike[str] | Mapping[str, Any] | Config | None
 Overrides = Mapping[str, Any]
 
 _PATH_KEYS = (("input", "path"), ("output", "path"), ("output", "export"))
-_SHORTCUTS = {"input.path": "--input", "output.path": "--output"}
+# Overriding one way to cut drops the other from the file.
 _RIVALS = {"cut.k": "height", "cut.height": "k"}
-_MOST_PROBLEMS = 5
 
 
 def load_config(source: ConfigSource, overrides: Overrides | None = None) -> Config:
@@ -40,10 +39,7 @@ def load_config(source: ConfigSource, overrides: Overrides | None = None) -> Con
     try:
         return Config.model_validate(dict.fromkeys(SECTIONS) | raw)
     except ValidationError as error:
-        # An unknown key often explains a missing one, so it comes first.
-        problems = sorted(error.errors(), key=lambda problem: problem["type"] == "missing")
-        lines = [_explain(problem, places) for problem in problems[:_MOST_PROBLEMS]]
-        raise ConfigError("\n".join(lines)) from None
+        raise ConfigError(problems.explain(error, places)) from None
 
 
 def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
@@ -101,28 +97,3 @@ def _override(raw: dict[str, Any], dotted: str, value: Any) -> None:
             raw[name] = {}
         raw = raw[name]
     raw[last] = value
-
-
-def _explain(problem: Mapping[str, Any], places: dict[Key, str]) -> str:
-    key = tuple(map(str, problem["loc"]))[:2]
-    dotted, place = ".".join(key), places.get(key, "")
-    match problem["type"]:
-        case "extra_forbidden" | "invalid_key":
-            return f"{place}Unknown key {dotted!r}. {_nearest_key(key)}"
-        case "missing":
-            return f"{dotted} is required. Set it in the config, or with {_SHORTCUTS[dotted]}."
-        case "model_type":
-            keys = ", ".join(SECTIONS[dotted].model_fields)
-            return f"{place}{dotted} is a section. Under it, indented, go: {keys}."
-    cause = problem["msg"].removeprefix("Value error, ")
-    return f"{place}{dotted}: {cause}" if dotted else cause
-
-
-def _nearest_key(key: Key) -> str:
-    everywhere = [f"{name}.{k}" for name, section in SECTIONS.items() for k in section.model_fields]
-    misplaced = [dotted for dotted in [*everywhere, "seed"] if dotted.split(".")[-1] == key[-1]]
-    if len(misplaced) == 1 or ".".join(key) in everywhere:
-        *parents, last = (misplaced or [".".join(key)])[0].split(".")
-        home = f"indented under {parents[0]}:" if parents else "at the top level."
-        return f"Did you mean {'.'.join([*parents, last])!r}? It goes {home}"
-    return did_you_mean(key[-1], (SECTIONS[key[0]] if len(key) > 1 else Config).model_fields)

@@ -1,16 +1,40 @@
-"""Every setting with its default, parsed once into frozen models."""
+"""Every setting with its default, parsed once into frozen models. docs/config.md explains them."""
 
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, model_validator
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from scalable_hc import limits
-from scalable_hc.config import values as v
+from scalable_hc.config.k_range import KRange
 from scalable_hc.config.methods import LINKAGES, METRICS, USUAL_MICRO_CLUSTERS, check_method
-from scalable_hc.config.values import AutoNames, Limit, Name, Names, Share, parsed_by
+from scalable_hc.config.values import (
+    ANY_CASE,
+    AutoNames,
+    ByColumn,
+    Conditions,
+    Count,
+    K,
+    Limit,
+    Location,
+    Name,
+    Number,
+    Scale,
+    Scheduler,
+    Several,
+    Share,
+    Whole,
+    one_of,
+)
+
+Importance = Annotated[Limit, Field(le=10**6)]
+MicroClusters = Annotated[Count, Field(le=limits.MICRO_CLUSTERS)]
+Neighbors = Annotated[Count, Field(le=limits.NEIGHBORS)]
+Workers = Annotated[Count, Field(le=limits.WORKERS)]
 
 
 class Section(BaseModel):
+    """A group of settings that refuses unknown keys and cannot be changed."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
     @model_validator(mode="before")
@@ -20,43 +44,48 @@ class Section(BaseModel):
 
 
 class InputConfig(Section):
-    path: Annotated[tuple[str, ...], parsed_by(v.paths)]
+    """Which table to read, and which of its rows."""
+
+    path: Annotated[Several[Location], Field(min_length=1)]
     id: AutoNames = "auto"
-    filter: Annotated[tuple[tuple[str, str, Any], ...], parsed_by(v.conditions)] = ()
-    weight: Name = None
-    require: Name = None
+    filter: Conditions = ()
+    weight: Name | None = None
+    require: Name | None = None
 
 
 class FeaturesConfig(Section):
+    """Which columns to cluster on, and how they become numbers."""
+
     columns: AutoNames = "auto"
-    exclude: Names = ()
-    scale: Annotated[str | dict[str, str], parsed_by(v.scales)] = "auto"
-    importance: Annotated[dict[str, float], parsed_by(v.by_column(v.number(0, 10**6)))] = {}
-    describe: Names = ()
-    missing: Annotated[str, parsed_by(v.one_of("median", "error"))] = "median"
+    exclude: Several[Name] = ()
+    scale: Scale | dict[Name, Scale] = "auto"
+    importance: ByColumn[Importance] = {}
+    describe: Several[Name] = ()
+    missing: Annotated[Literal["median", "error"], ANY_CASE] = "median"
+    missing_values: ByColumn[Several[Number | str]] = {}
 
 
 class MicroConfig(Section):
-    clusters: Annotated[
-        int | str, parsed_by(v.or_word("rows", v.integer(1, limits.MICRO_CLUSTERS)))
-    ] = USUAL_MICRO_CLUSTERS
-    sample: Annotated[int | str, parsed_by(v.or_word("auto", v.integer(1)))] = "auto"
+    """How many leaves the tree has, and how many rows they are fitted on."""
+
+    clusters: Annotated[Literal["rows"] | MicroClusters, ANY_CASE] = USUAL_MICRO_CLUSTERS
+    sample: Annotated[Literal["auto"] | Count, ANY_CASE] = "auto"
 
 
 class TreeConfig(Section):
-    linkage: Annotated[str, parsed_by(v.one_of(*LINKAGES))] = "ward"
-    metric: Annotated[str, parsed_by(v.one_of(*METRICS))] = "euclidean"
-    neighbors: Annotated[int | None, parsed_by(v.optional(v.integer(1, limits.NEIGHBORS)))] = None
+    """How leaves are merged."""
 
-
-def _k(value: Any) -> Any:
-    return "auto" if value is None else v.or_word("auto", v.levels)(value)
+    linkage: Annotated[str, one_of(LINKAGES)] = "ward"
+    metric: Annotated[str, one_of(METRICS)] = "euclidean"
+    neighbors: Neighbors | None = None
 
 
 class CutConfig(Section):
-    k: Annotated[str | tuple[int, ...], parsed_by(_k)] = "auto"
-    height: Limit = None
-    refine: bool = False
+    """Where the tree is cut. `k` is "auto", a `KRange`, or a tuple with a number for each level."""
+
+    k: K = "auto"
+    height: Limit | None = None
+    refine: Annotated[Literal["auto"] | bool, ANY_CASE] = "auto"
     stability: bool | None = None
 
     @model_validator(mode="after")
@@ -67,27 +96,33 @@ class CutConfig(Section):
 
 
 class OutputConfig(Section):
-    path: Annotated[str, parsed_by(v.path)]
+    """Where runs go, and what happens when one is published."""
+
+    path: Location
     distance: bool = False
-    export: Annotated[str | None, parsed_by(v.optional(v.path))] = None
-    keep: Annotated[int | str, parsed_by(v.or_word("all", v.integer(1)))] = "all"
+    export: Location | None = None
+    keep: Annotated[Literal["all"] | Count, ANY_CASE] = "all"
 
 
 class ChecksConfig(Section):
-    duplicate_ids: Share = 0.001
-    row_change: Limit = 0.2
-    drift: Limit = 0.25
-    kept: Share = 0.6
+    """The limits that hold a run back. None turns a check off."""
+
+    duplicate_ids: Share | None = 0.001
+    row_change: Limit | None = 0.2
+    drift: Limit | None = 0.25
+    kept: Share | None = 0.6
 
 
 class EngineConfig(Section):
-    scheduler: Annotated[str, parsed_by(v.scheduler)] = "threads"
-    workers: Annotated[int | str, parsed_by(v.or_word("auto", v.integer(1, limits.WORKERS)))] = (
-        "auto"
-    )
+    """Where the tasks run."""
+
+    scheduler: Scheduler = "threads"
+    workers: Annotated[Literal["auto"] | Workers, ANY_CASE] = "auto"
 
 
 class Config(Section):
+    """All the settings of one job. Its JSON dump validates to an equal `Config`."""
+
     input: InputConfig
     features: FeaturesConfig
     micro: MicroConfig
@@ -96,30 +131,42 @@ class Config(Section):
     output: OutputConfig
     checks: ChecksConfig
     engine: EngineConfig
-    seed: Annotated[int, parsed_by(v.integer(0, 2**32 - 1))] = 0
+    seed: Annotated[Whole, Field(ge=0, le=2**32 - 1)] = 0
 
     @model_validator(mode="after")
-    def _sections_agree(self) -> Self:
+    def _method_has_meaning(self) -> Self:
         if self.tree.metric == "precomputed":
             raise ValueError("tree.metric: precomputed distances are for Python only.")
-        clusters, sample = self.micro.clusters, self.micro.sample
         check_method(
             self.tree.linkage,
             self.tree.metric,
-            exact=clusters == "rows",
+            exact=self.micro.clusters == "rows",
             graph=self.tree.neighbors is not None,
-            refine=self.cut.refine,
+            refine=self.cut.refine is True,
         )
-        if isinstance(clusters, int) and isinstance(k := self.cut.k, tuple) and max(k) > clusters:
-            raise ValueError(
-                f"cut.k is {max(k):,}, but the tree will have at most {clusters:,} "
-                "leaves. Lower cut.k, or raise micro.clusters."
-            )
-        if isinstance(clusters, int) and isinstance(sample, int) and sample < clusters:
+        return self
+
+    @model_validator(mode="after")
+    def _micro_clusters_suit_the_rest(self) -> Self:
+        clusters, sample, k = self.micro.clusters, self.micro.sample, self.cut.k
+        if clusters == "rows":
+            return self
+        if k != "auto":
+            most_segments = k.high if isinstance(k, KRange) else max(k)
+            if most_segments > clusters:
+                raise ValueError(
+                    f"cut.k asks for {most_segments:,} segments, but the tree will have at most "
+                    f"{clusters:,} leaves. Lower cut.k, or raise micro.clusters."
+                )
+        if sample != "auto" and sample < clusters:
             raise ValueError(
                 f"micro.sample is {sample:,} rows, too few for {clusters:,} micro-clusters. "
                 "Raise it, or lower micro.clusters."
             )
+        return self
+
+    @model_validator(mode="after")
+    def _output_is_not_input(self) -> Self:
         if self.output.path in self.input.path:
             raise ValueError("output.path is the input itself. Name a new or empty folder.")
         return self

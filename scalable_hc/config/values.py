@@ -1,73 +1,46 @@
-"""The kinds of value that settings take, as forgiving as they can be without guessing."""
+"""The kinds of value that settings take, as forgiving as they can be without guessing.
+
+Pydantic checks types and bounds. The functions here only reshape what people type before it
+does so, or check what it has no type for.
+"""
 
 import datetime
 import math
 import os
-from collections.abc import Callable
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import BeforeValidator
+from pydantic import AfterValidator, BeforeValidator, Field, InstanceOf, PlainSerializer
 
 from scalable_hc import limits
+from scalable_hc.config.k_range import KRange
 from scalable_hc.config.methods import choice
 
-SCALES = ("auto", "standard", "none")
 OPERATORS = ("==", "!=", "<", "<=", ">", ">=", "in", "not in")
 
-
-def parsed_by(parse: Callable[[Any], Any]) -> Any:
-    return BeforeValidator(parse)
+T = TypeVar("T")
 
 
-def is_word(value: Any, word: str) -> bool:
-    return isinstance(value, str) and value.strip().lower() == word
+def _lower_case(value: Any) -> Any:
+    return value.strip().lower() if isinstance(value, str) else value
 
 
-def or_word(word: str, parse: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    """Accept `word`, or else whatever `parse` accepts."""
-
-    def either(value: Any) -> Any:
-        try:
-            return word if is_word(value, word) else parse(value)
-        except ValueError as error:
-            raise ValueError(f"{error} It can also be {word!r}.") from None
-
-    return either
+def _not_a_flag(value: Any) -> Any:
+    if isinstance(value, bool):  # Pydantic would read true as 1.
+        raise ValueError(f"expected a number, not {str(value).lower()}.")
+    return value
 
 
-def optional(parse: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    return lambda value: None if value is None else parse(value)
+def _listed(value: Any) -> Any:
+    if value is None:
+        return ()
+    return value if isinstance(value, list | tuple) else [value]
 
 
-def number(low: float, high: float = math.inf) -> Callable[[Any], float]:
-    def parse(value: Any) -> float:
-        try:
-            found = math.nan if isinstance(value, bool) else float(value)
-        except (TypeError, ValueError, OverflowError):
-            found = math.nan
-        if not (math.isfinite(found) and low <= found <= high):
-            span = f"of at least {low:,}" if high == math.inf else f"from {low:,} to {high:,}"
-            raise ValueError(f"expected a number {span}, not {value!r}.")
-        return found
-
-    return parse
+def _without_repeats(items: tuple[T, ...]) -> tuple[T, ...]:
+    return tuple(dict.fromkeys(items))
 
 
-def integer(low: int, high: float = math.inf) -> Callable[[Any], int]:
-    def parse(value: Any) -> int:
-        found = number(low, high)(value)
-        if not found.is_integer():
-            raise ValueError(f"expected a whole number, not {value!r}.")
-        return int(found)
-
-    return parse
-
-
-def one_of(*options: str) -> Callable[[Any], str]:
-    return lambda value: choice(value, options)
-
-
-def text(value: Any) -> str:
+def _text(value: Any) -> str:
     if isinstance(value, list | tuple | dict):
         raise ValueError(f"expected one name, not a {type(value).__name__}.")
     if not isinstance(value, str):
@@ -77,28 +50,35 @@ def text(value: Any) -> str:
     return value
 
 
-def several(parse: Callable[[Any], Any]) -> Callable[[Any], tuple[Any, ...]]:
-    """Accept a list, or one item where a list is expected. Repeats count once."""
-
-    def each(value: Any) -> tuple[Any, ...]:
-        items = () if value is None else value if isinstance(value, list | tuple) else [value]
-        return tuple(dict.fromkeys(map(parse, items)))
-
-    return each
+def _auto_or_names(value: Any) -> Any:
+    return "auto" if isinstance(value, str) and _lower_case(value) == "auto" else _listed(value)
 
 
-def by_column(parse: Callable[[Any], Any]) -> Callable[[Any], dict[str, Any]]:
-    def each(value: Any) -> dict[str, Any]:
-        if not isinstance(value, dict | None):
-            raise ValueError(f"expected a map from column to value, not {value!r}.")
-        return {text(name): parse(item) for name, item in (value or {}).items()}
+ANY_CASE = BeforeValidator(_lower_case)
+NOT_A_FLAG = BeforeValidator(_not_a_flag)
 
-    return each
+Whole = Annotated[int, NOT_A_FLAG]
+Number = Annotated[float, Field(allow_inf_nan=False), NOT_A_FLAG]
+Count = Annotated[Whole, Field(ge=1)]
+Limit = Annotated[Number, Field(ge=0)]
+Share = Annotated[Number, Field(ge=0, le=1)]
+Name = Annotated[str, BeforeValidator(_text)]
+
+# A list, or one item that stands for a list of one. Repeats count once.
+Several = Annotated[tuple[T, ...], BeforeValidator(_listed), AfterValidator(_without_repeats)]
+ByColumn = Annotated[dict[Name, T], BeforeValidator(lambda value: {} if value is None else value)]
+AutoNames = Annotated[Literal["auto"] | Several[Name], BeforeValidator(_auto_or_names)]
+Scale = Annotated[Literal["auto", "standard", "none"], ANY_CASE]
+
+
+def one_of(options: tuple[str, ...]) -> BeforeValidator:
+    """Accept the names, and their aliases, that the estimator accepts."""
+    return BeforeValidator(lambda value: choice(value, options))
 
 
 def path(value: Any, start: str = "") -> str:
     """Return an s3:// address, or an absolute local path. A relative one begins at `start`."""
-    name = text(os.fspath(value) if isinstance(value, os.PathLike) else value)
+    name = _text(os.fspath(value) if isinstance(value, os.PathLike) else value)
     scheme, separator, rest = name.partition("://")
     if not separator or "/" in scheme:
         return os.path.abspath(os.path.join(start, os.path.expanduser(name)))
@@ -106,7 +86,7 @@ def path(value: Any, start: str = "") -> str:
     if scheme.lower() not in ("s3", "s3a"):
         raise ValueError(f"{scheme}:// is not supported. Use a local path or s3://.")
     bucket, _, key = rest.partition("/")
-    if not bucket or any(mark in bucket for mark in "@:?") or ("?" in key and _has_query(key)):
+    if not bucket or any(mark in bucket for mark in "@:?") or _has_query(key):
         raise ValueError(
             "write the address as s3://bucket/prefix. Credentials and the endpoint belong in "
             "the AWS_* environment variables."
@@ -119,44 +99,48 @@ def _has_query(key: str) -> bool:
     return "=" in key.partition("?")[2].partition("/")[0]
 
 
-def paths(value: Any) -> tuple[str, ...]:
-    if not (found := several(path)(value)):
-        raise ValueError("expected at least one path.")
-    return found
+Location = Annotated[str, BeforeValidator(lambda value: path(value))]
 
 
-def levels(value: Any) -> tuple[int, ...]:
-    items = value.strip("[] ").split(",") if isinstance(value, str) else value
-    found = several(integer(1, limits.SEGMENTS))(items)
-    if not 1 <= len(found) <= limits.LEVELS:
-        raise ValueError(f"expected 1 to {limits.LEVELS} numbers, not {len(found)}.")
-    return found
+def _k_as_typed(value: Any) -> Any:
+    """Turn each way to write k into "auto", a range or a list."""
+    value = "auto" if value is None else _lower_case(value)
+    if not isinstance(value, str):
+        return value if isinstance(value, KRange) else _listed(value)
+    if ".." in value:
+        return KRange.parse(value)
+    return value if value == "auto" else value.strip("[] ").split(",")
 
 
-def scales(value: Any) -> str | dict[str, str]:
-    def scale(name: Any) -> str:
-        if name is None:  # It would spell "none", which an empty key hardly means.
-            raise ValueError(f"it is empty. Write one of: {', '.join(SCALES)}.")
-        return choice(name, SCALES)
+_Levels = Annotated[
+    Several[Annotated[Count, Field(le=limits.SEGMENTS)]],
+    Field(min_length=1, max_length=limits.LEVELS),
+]
+K = Annotated[
+    Literal["auto"] | _Levels | InstanceOf[KRange],
+    BeforeValidator(_k_as_typed),
+    PlainSerializer(lambda k: str(k) if isinstance(k, KRange) else k),
+]
 
-    return by_column(scale)(value) if isinstance(value, dict) else scale(value)
 
-
-def scheduler(value: Any) -> str:
+def _scheduler(value: Any) -> str:
     if isinstance(value, str) and value.startswith(("tcp://", "tls://")):
         if "@" in value:
             raise ValueError("write the address as tcp://host:port, with no user or password.")
         return value
-    if is_word(value, "threads") or is_word(value, "processes"):
-        return str(value).strip().lower()
+    if _lower_case(value) in ("threads", "processes"):
+        return _lower_case(value)
     raise ValueError("expected threads, processes or an address such as tcp://host:8786.")
 
 
-def conditions(value: Any) -> tuple[tuple[str, str, Any], ...]:
+Scheduler = Annotated[str, BeforeValidator(_scheduler)]
+
+
+def _conditions(value: Any) -> tuple[tuple[str, str, Any], ...]:
     if not value:
         return ()
-    lone = not isinstance(value, list | tuple) or not isinstance(value[0], list | tuple)
-    return tuple(map(_condition, [value] if lone else value))
+    is_list_of_conditions = isinstance(value, list | tuple) and isinstance(value[0], list | tuple)
+    return tuple(map(_condition, value if is_list_of_conditions else [value]))
 
 
 def _condition(value: Any) -> tuple[str, str, Any]:
@@ -165,26 +149,19 @@ def _condition(value: Any) -> tuple[str, str, Any]:
     column, operator, operand = value
     operator = "==" if operator == "=" else choice(operator, OPERATORS)
     if operator in ("in", "not in"):
-        return text(column), operator, several(_operand)(operand)
+        return column, operator, _without_repeats(tuple(map(_operand, _listed(operand))))
     if operand is None and operator not in ("==", "!="):
         raise ValueError(f'null goes with "==" or "!=", not with "{operator}".')
-    return text(column), operator, _operand(operand)
+    return column, operator, _operand(operand)
 
 
 def _operand(value: Any) -> Any:
     if isinstance(value, datetime.date):
         return str(value)
-    if (
-        not isinstance(value, str | int | float | None)
-        or value in (math.inf, -math.inf)
-        or value != value
-    ):
+    is_finite = isinstance(value, float) and math.isfinite(value)
+    if not (is_finite or isinstance(value, str | int | None)):
         raise ValueError(f'cannot compare a column with {value!r}. For a list, use "in".')
     return value
 
 
-Names = Annotated[tuple[str, ...], parsed_by(several(text))]
-AutoNames = Annotated[str | tuple[str, ...], parsed_by(or_word("auto", several(text)))]
-Name = Annotated[str | None, parsed_by(optional(text))]
-Limit = Annotated[float | None, parsed_by(optional(number(0)))]
-Share = Annotated[float | None, parsed_by(optional(number(0, 1)))]
+Conditions = Annotated[tuple[tuple[Name, str, Any], ...], BeforeValidator(_conditions)]

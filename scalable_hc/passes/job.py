@@ -36,7 +36,7 @@ class Job:
             clusters if isinstance(clusters, int) else None,
             k=cut.k if isinstance(cut.k, tuple) else None,
             height=cut.height,
-            refine=cut.refine,
+            refine=cut.refine is True,
             seed=self.config.seed,
             threads=self.engine.threads,
         )

@@ -1,10 +1,15 @@
+import json
 import os
+from pathlib import Path
 
+import numpy as np
 import pytest
 
 from scalable_hc import ConfigError
 from scalable_hc.config import yaml_text
+from scalable_hc.config.k_range import KRange
 from scalable_hc.config.load import load_config, parse_assignments
+from scalable_hc.config.settings import Config
 
 PATHS = "input:\n  path: data\noutput:\n  path: store\n"
 
@@ -38,14 +43,55 @@ def test_overrides_win_and_replace_the_other_way_to_cut(tmp_path):
     assert config.features.importance == {"emp.var.rate": 2}
 
 
-def test_a_dumped_config_loads_as_it_was(tmp_path):
-    config = loaded(
-        tmp_path, PATHS, "features.exclude=['007', no]", "input.filter=[d, in, 2024-01-01]"
-    )
+@pytest.mark.parametrize(
+    ("typed", "k"),
+    [
+        (None, "auto"),
+        (" Auto", "auto"),
+        ("8", (8,)),
+        (8.0, (8,)),
+        (np.int64(8), (8,)),
+        ("[4, 12, 4]", (4, 12)),
+        ("5..8", KRange(5, 8)),
+        ("5 .. 5", KRange(5, 5)),
+        (KRange(2, 100), KRange(2, 100)),
+    ],
+)
+def test_each_way_to_write_k(typed, k):
     assert (
-        loaded(tmp_path, yaml_text.dump(config.model_dump(mode="json"))).model_dump()
-        == config.model_dump()
+        load_config({"input": {"path": "a"}, "output": {"path": "b"}}, {"cut.k": typed}).cut.k == k
     )
+
+
+def test_missing_values_keep_numbers_and_text_apart(tmp_path):
+    text = PATHS + "features:\n  missing_values: {age: -999, plan: [n/a, '', '0'], spend: []}"
+    expected = {"age": (-999.0,), "plan": ("n/a", "", "0"), "spend": ()}
+    assert loaded(tmp_path, text).features.missing_values == expected
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    "assignments",
+    [
+        [],
+        ["features.exclude=['007', no]", "input.filter=[d, in, 2024-01-01]", "input.id=[]"],
+        ["cut.k=5..8", "cut.refine=false", "features.missing_values.a=[1, '1']"],
+        ["cut.k=[4, 12]", "features.columns=[auto]", "features.scale.a=None", "output.keep=2"],
+        ["cut.height=1.5", "micro.clusters=Rows", "micro.sample=1e6", "checks.kept=null"],
+    ],
+)
+def test_a_dumped_config_loads_as_it_was(tmp_path, assignments):
+    config = loaded(tmp_path, PATHS, *assignments)
+    dumped = config.model_dump(mode="json")
+    assert Config.model_validate(json.loads(json.dumps(dumped))).model_dump() == config.model_dump()
+    assert loaded(tmp_path, yaml_text.dump(dumped)).model_dump() == config.model_dump()
+    assert load_config(config) == config
+
+
+def test_the_settings_of_a_first_release_store_are_valid():
+    store = Path(__file__).parents[1] / "store/format_1/store"
+    config = load_config(next(store.glob("runs/*/config.yaml")))
+    assert (config.cut.k, config.cut.refine, config.micro.clusters) == ((3, 5), False, "rows")
 
 
 BOMB = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n},' * 10}]\n" for n in range(9))
@@ -58,20 +104,34 @@ BOMB = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n},' * 10}]\n" for
         ("feature:\n  scale: none", "line 5: Unknown key 'feature'. Did you mean 'features'"),
         ("k: 5", "Did you mean 'cut.k'"),
         ("cut: 5", "cut is a section"),
-        ("cut: {k: 0}", "line 5: cut.k: expected a number from 1"),
+        ("cut: {k: 0}", "line 5: cut.k: expected a number of at least 1, not 0. .* 'auto'"),
         ("cut: {k: true}", "cut.k: expected a number"),
         ("cut: {k: 2.5}", "whole number"),
         ("cut: {k: 3, height: 2}", "Keep one"),
         ("cut: {k: 600}", "at most 512 leaves"),
+        ("cut: {k: []}", "cut.k: expected at least 1 value"),
+        ("cut: {k: 8..5}", "line 5: cut.k: a range goes from low to high within 2..100"),
+        ("cut: {k: 1..5}", "1..5 does not"),
+        ("cut: {k: 5..101}", "5..101 does not"),
+        ("cut: {k: 5...8}", "as in 5..8"),
+        ("cut: {k: 5..40}\nmicro: {clusters: 30}", "40 segments.*at most 30 leaves"),
+        ("cut: {refine: maybe}", "true or false, not 'maybe'. It can also be 'auto'"),
+        ("cut.k: 5", "Did you mean 'cut.k'. It goes indented under cut:"),
+        ("seed: -1", "line 5: seed: expected a number of at least 0, not -1"),
+        ("checks: {kept: 60}", "checks.kept: expected a number of at most 1, not 60"),
+        ("checks: {drift: .nan}", "checks.drift: expected a finite number"),
+        ("features: {importance: [a]}", "expected a map from column to value"),
+        ("features: {missing_values: {a: true}}", "missing_values: expected a number, not true"),
+        ("features: {missing_values: {2024: 0}}", "Put it in quotes"),
         ("cut: {height: .inf}", "cut.height"),
         ("cut:\n  k: 3\n  k: 4", "line 7: cut.k is already set on line 6"),
         ("cut:\n\tk: 3", "line 6: not valid YAML"),
         ("features: {exclude: [007]}", "Put it in quotes"),
         ("features: {exclude: *.parquet}", "put quotes"),
         ("features: {exclude: 2024-13-45}", "not valid YAML"),
-        ("features: {scale: {a: robust}}", "'robust' is not an option"),
+        ("features: {scale: {a: robust}}", "'standard' or 'none', not 'robust'"),
         ("features:\n  scale:", "line 6: features.scale: it is empty"),
-        ("micro: {clusters: 1000000}", "1 to 20,000"),
+        ("micro: {clusters: 1000000}", "at most 20,000, not 1000000. It can also be 'rows'"),
         ("micro: {sample: 100}", "too few"),
         ("tree: {metric: cityblock}", "works on means"),
         ("tree: {linkage: average, metric: jaccard}", "no meaning between micro-clusters"),
