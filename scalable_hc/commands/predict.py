@@ -12,8 +12,8 @@ from scalable_hc.config.settings import Config
 from scalable_hc.core.micro.lookup import looked_up
 from scalable_hc.engine import Engine, Progress
 from scalable_hc.errors import ConfigError, counted
-from scalable_hc.features.kernels import WILD
 from scalable_hc.features.roles import POSITION, checked_ids
+from scalable_hc.features.scaler import WILD
 from scalable_hc.passes.assign import Placer, ZeroRows
 from scalable_hc.passes.label import label_format
 from scalable_hc.result import Path, Run, load

@@ -12,8 +12,8 @@ from scalable_hc import __version__
 from scalable_hc.core.tree.cut import count_inversions, is_tied
 from scalable_hc.engine import DASK_VERSION
 from scalable_hc.errors import counted, listing
+from scalable_hc.features.column_sums import MISSING_ROWS
 from scalable_hc.features.encoder import Encoder
-from scalable_hc.features.kernels import MISSING_ROWS
 from scalable_hc.features.roles import Role
 from scalable_hc.passes.assign import Assigned
 from scalable_hc.passes.survey import Survey
@@ -64,7 +64,7 @@ def _about_columns(
 ) -> list[Record]:
     records = {n: {"name": n, "role": r.use, "reason": r.reason} for n, r in roles.items()}
     details: dict[str, Record] = {}
-    missing_rows = assigned.column_sums.by_centre()[..., MISSING_ROWS].sum(axis=0)
+    missing_rows = assigned.column_sums.by_group()[..., MISSING_ROWS].sum(axis=0)
     for column, rows in zip(encoder.numbers, missing_rows, strict=True):
         details[column.name] = {"missing": int(rows)}
     for column in encoder.features:

@@ -89,10 +89,9 @@ class Model:
         labels = np.empty(table.num_rows, np.int32)
         step = max(1024, _PREDICT_VALUES // encoder.width)
         zero_rows: list[int] = []
-        room = np.empty(min(step, table.num_rows) * encoder.width)
         for start in range(0, table.num_rows, step):
-            encoded = encoder.encode(table.slice(start, step), "the frame", room)
-            zero_rows.extend(start + encoded.zero_rows)
+            encoded = encoder.encode(table.slice(start, step), "the frame")
+            zero_rows.extend(start + np.flatnonzero(encoded.is_zero))
             labels[start : start + step] = segments[self.leaves.of_block(encoded.block)]
         if zero_rows:
             raise zero_rows_error(len(zero_rows), f"row {zero_rows[0]}")

@@ -9,13 +9,15 @@ import pyarrow as pa
 
 from scalable_hc.arrays import texts, to_numpy
 from scalable_hc.errors import InputError, did_you_mean
-from scalable_hc.features.kernels import MISSING, WILD, RawColumns, scale_columns
+from scalable_hc.features.raw import READABLE_TYPES, RawColumns
+from scalable_hc.features.scaler import MISSING, WILD, Encoded, RawRows, Tally
 from scalable_hc.features.scaling import Scaling
-from scalable_hc.features.unit_rows import normalise
 from scalable_hc.sources.schema import Kind, kind_of
 from scalable_hc.sources.values import standardised, text_codes, vector_block, vector_size
 
 Rows: TypeAlias = pa.RecordBatch | pa.Table
+
+_READ_AS_THEY_LIE = {pa.from_numpy_dtype(dtype): dtype.type for dtype in READABLE_TYPES}
 
 
 @dataclass(frozen=True)
@@ -47,13 +49,18 @@ class Encoding:
         return text_codes(rows[self.name], self.name, self._categories)
 
     def raw(self, rows: Rows) -> list[np.ndarray]:
-        """Return the unscaled values for `scalings`, then those for `profile`. Null is NaN."""
+        """Return the unscaled values for `scalings`, then those for `profile`. Null is NaN.
+
+        Those of a standardised sample are float64. Others can be of any of `READABLE_TYPES`.
+        """
         if self.kind == "text":
             codes = self.codes(rows)
             absent = np.where(codes < 0, np.nan, 0)
             return [absent + (codes == code) for code in range(len(self.scalings))]
         values = rows[self.name]
         if self.kind == "number":
+            if values.type in _READ_AS_THEY_LIE and not values.null_count:
+                return [to_numpy(values, _READ_AS_THEY_LIE[values.type])]
             if values.type != pa.float64():
                 values = standardised(values, self.name, "number")
             return [to_numpy(values, np.float64, np.nan)]
@@ -79,27 +86,21 @@ def vector_lengths(block: np.ndarray, scalings: tuple[Scaling, ...]) -> np.ndarr
     return np.sqrt(np.einsum("ij,ij->j", usable, usable))
 
 
-@dataclass
-class Tally:
-    """What encoding met: missing, wild and capped values by feature, and odd rows."""
+class Unscaled(NamedTuple):
+    """Some rows, read out of Arrow but not yet scaled."""
 
-    counts: np.ndarray  # int64 (features, 3)
-    blank_rows: int = 0
-
-    def merge(self, other: Self) -> None:
-        self.counts += other.counts
-        self.blank_rows += other.blank_rows
-
-
-class Encoded(NamedTuple):
-    block: np.ndarray
+    features: RawRows
     numbers: dict[str, np.ndarray]  # by feature column, the raw values for its profile
-    tally: Tally
-    zero_rows: np.ndarray  # under cosine, the rows that have no direction
 
 
 @dataclass(frozen=True)
 class Encoder:
+    """Turns a table's columns into features: cleaned, scaled and, under cosine, of length 1.
+
+    `columns` holds the features and the columns that are only profiled, in the table's order.
+    With `missing="error"`, a missing value is refused instead of being taken as the median.
+    """
+
     columns: tuple[Encoding, ...]
     unit_rows: bool = False
     missing: str = "median"
@@ -144,36 +145,34 @@ class Encoder:
                     f"{did_you_mean(column.name, names)}"
                 )
 
-    def encode(
-        self, rows: Rows, where: str = "the input", room: np.ndarray | None = None
-    ) -> Encoded:
-        """Encode the rows, into the flat array `room` if one is lent and large enough."""
+    def unscaled(self, rows: Rows) -> Unscaled:
         arrays, numbers = [], {}
         for column in self.features:
             values = column.raw(rows)
             arrays += values[: len(column.scalings)]
             numbers[column.name] = values[-1]
-        raw, size = RawColumns(arrays, rows.num_rows), self.width * rows.num_rows
-        room = np.empty(size) if room is None or len(room) < size else room
-        block = room[:size].reshape(self.width, rows.num_rows)
-        counts, blank = np.zeros((self.width, 3), np.int64), np.ones(rows.num_rows, bool)
-        scale_columns(raw.addresses, self._scalings, block, counts, blank)
-        if self.missing == "error":
-            self._refuse_missing(counts, where)
-        zero_rows = normalise(block) if self.unit_rows else np.empty(0, np.int64)
-        return Encoded(block, numbers, Tally(counts, int(np.count_nonzero(blank))), zero_rows)
+        columns = RawColumns(arrays, rows.num_rows)
+        return Unscaled(RawRows(columns, self._scalings, self.unit_rows), numbers)
 
-    def _refuse_missing(self, counts: np.ndarray, where: str) -> None:
+    def encode(self, rows: Rows, where: str = "the input") -> Encoded:
+        encoded = self.unscaled(rows).features.encoded()
+        self.check_missing(encoded.tally, where)
+        return encoded
+
+    def check_missing(self, tally: Tally, where: str) -> None:
+        """Refuse the missing values that scaling met, if they are errors."""
+        if self.missing != "error":
+            return
         for name, span in self.spans.items():
             for count, what in ((MISSING, "null, NaN or infinite"), (WILD, "wild")):
-                if counts[span, count].any():
+                if tally.counts[span, count].any():
                     raise InputError(
                         f"Column {name!r} has {what} values in {where}, and features.missing is "
                         "error. Mend them, filter them out, or set features.missing: median."
                     )
 
     def profiled(self, rows: Rows, known: dict[str, np.ndarray] | None = None) -> list[np.ndarray]:
-        """Return the raw values of `numbers`, reusing those that `encode` already made."""
+        """Return the raw values of `numbers`, reusing those that `unscaled` already made."""
         known = known or {}
         return [known[c.name] if c.name in known else c.raw(rows)[-1] for c in self.numbers]
 

@@ -10,8 +10,10 @@ import pyarrow as pa
 from scalable_hc.core.micro.centres import Centres
 from scalable_hc.core.micro.scan import Nearest
 from scalable_hc.core.micro.sums import CentreSums
-from scalable_hc.features.encoder import Encoded, Encoder, Tally
-from scalable_hc.features.kernels import ColumnSums, RawColumns
+from scalable_hc.features.column_sums import ColumnSums
+from scalable_hc.features.encoder import Encoder
+from scalable_hc.features.raw import RawColumns
+from scalable_hc.features.scaler import Encoded, Tally
 from scalable_hc.features.unit_rows import zero_rows_error
 from scalable_hc.passes.pilot import Expectation
 from scalable_hc.passes.sample import Collector, Draw, Kinds, text_names
@@ -54,12 +56,10 @@ class Placer:
     ) -> Iterator[Placed]:
         """Yield each batch. Its block is overwritten by the next one."""
         names = [*kinds, *extra, *[FILE, ROW] * self.encoder.unit_rows]
-        room = None
         few_values = text_names(kinds) - set(extra)
         for path, batch in self.reader.batches(piece, names, self.encoder.width, few_values):
-            encoded = self.encoder.encode(batch, path, room)
-            room = encoded.block.base
-            if len(zero := encoded.zero_rows):
+            encoded = self.encoder.encode(batch, path)
+            if len(zero := np.flatnonzero(encoded.is_zero)):
                 first = f"row {batch[ROW][zero[0]]} of {batch[FILE][zero[0]]}"
                 zero_rows.merge(ZeroRows(len(zero), first))
             yield Placed(path, batch, encoded, self.centres.nearest(encoded.block))
@@ -97,15 +97,15 @@ class Assigned:
     def zeros(cls, encoder: Encoder, n_centres: int) -> Self:
         return cls(
             CentreSums.zeros(n_centres, encoder.width),
-            ColumnSums(encoder.number_scalings, n_centres),
+            ColumnSums(encoder.number_scalings[:, :3], n_centres),
             Tally(np.zeros((encoder.width, 3), np.int64)),
             ZeroRows(),
         )
 
     def merge(self, other: Self) -> None:
         self.sums.merge(other.sums)
-        self.column_sums.banded += other.column_sums.banded
-        self.tally.merge(other.tally)
+        self.column_sums._banded += other.column_sums._banded
+        self.tally = Tally.total([self.tally, other.tally])
         self.zero_rows.merge(other.zero_rows)
 
 
@@ -120,9 +120,9 @@ def assign_piece(
             path, batch, encoded, found = placed
             weights = reader.weights(batch, path)
             assigned.sums.add(encoded.block, weights, found)
-            numbers = RawColumns(encoder.profiled(batch, encoded.numbers), batch.num_rows)
+            numbers = RawColumns(encoder.profiled(batch), batch.num_rows)
             assigned.column_sums.add(numbers, found.centre, weights)
-            assigned.tally.merge(encoded.tally)
+            assigned.tally = Tally.total([assigned.tally, encoded.tally])
             collector.add(batch, None if reader.weight is None else weights)
             records = np.empty(batch.num_rows, spill.record)
             records["centre"] = found.centre

@@ -9,8 +9,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from scalable_hc.core.micro.sums import CentreSums
-from scalable_hc.features.encoder import Tally
-from scalable_hc.features.kernels import WILD
+from scalable_hc.features.scaler import WILD, Tally
 from scalable_hc.sources.table import Table
 
 _PILOT_PIECES = 4

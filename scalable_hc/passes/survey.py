@@ -75,7 +75,7 @@ class Survey:
         return self.assigned.sums
 
     def row_stats(self, model: Model) -> RowStats:
-        by_centre = self.assigned.column_sums.by_centre()
+        by_centre = self.assigned.column_sums.by_group()
         column_sums = grouped(by_centre, model.leaves.leaf_of_centre)
         return RowStats.keep(model, column_sums, self.rows, self.weights, self._job.config.seed)
 

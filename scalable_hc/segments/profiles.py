@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from scalable_hc.core.tree.cut import over_nodes
-from scalable_hc.features.kernels import MISSING_ROWS, MISSING_WEIGHT, SQUARES, TOTAL
+from scalable_hc.features.column_sums import MISSING_ROWS, MISSING_WEIGHT, SQUARES, TOTAL
 from scalable_hc.native.compiling import kernel
 from scalable_hc.segments.row_stats import RowStats
 from scalable_hc.segments.tree_top import TreeTop
