@@ -14,6 +14,7 @@ from typing import Any
 import numba
 from numba.core.caching import FunctionCache
 from numba.core.registry import cpu_target
+from numba.core.runtime import rtsys
 from numba.core.serialize import dumps
 
 _CHECKSUM_BYTES = 32
@@ -43,6 +44,15 @@ class _KernelCache(FunctionCache):
         super().__init__(function)
         name = f"{function.__module__.rpartition('.')[2]}.{function.__name__}"
         self._cache_file = _KernelFiles(Path(self.cache_path), name, sources)
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        """Load a kernel with numba's memory runtime alone.
+
+        numba would first import all that it needs for compiling, SciPy's linear algebra included,
+        which takes a third of a second. Where a kernel is missing, the compiler does so itself.
+        """
+        rtsys.initialize(context)
+        return self._load_overload(signature, context)
 
 
 class _KernelFiles:

@@ -65,6 +65,12 @@ def test_an_edit_to_a_called_kernel_replaces_the_cache(package):
     assert not cache_files(package) & before
 
 
+def test_loading_a_kernel_does_not_import_the_compiler_s_libraries(package):
+    run(package)
+    script = CALL + "import sys; print('scipy.linalg' in sys.modules)"
+    assert run(package, script).split() == ["11", "cached", "False"]
+
+
 def test_damaged_files_are_compiled_again(package):
     run(package)
     emptied, halved = sorted(cache_files(package))
