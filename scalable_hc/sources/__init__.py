@@ -1,1 +1,1 @@
-"""Parquet tables: finding the shards, one schema for all, pieces, reading and sampling."""
+"""Where rows come from: sources, one schema for all their shards, pieces and filters."""

@@ -13,9 +13,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from scalable_hc.arrays import texts, to_numpy, undictionary
+from scalable_hc.arrays import texts, to_arrow, to_numpy, undictionary
 from scalable_hc.errors import ConfigError, listing
 from scalable_hc.sources.schema import kind_of
+from scalable_hc.sources.values import in_days
 
 _COMPARISONS = {
     "<": (operator.lt, "less"),
@@ -26,6 +27,8 @@ _COMPARISONS = {
 
 
 class Condition(NamedTuple):
+    """One entry of `input.filter`. The operand of `in` and `not in` is a tuple."""
+
     column: str
     operator: str
     operand: Any
@@ -48,9 +51,7 @@ class Condition(NamedTuple):
             if self.operator in _COMPARISONS:
                 matched = pc.call_function(_COMPARISONS[self.operator][1], [column, values[0]])
             else:
-                # is_in tells -0.0 from 0.0, and equal does not.
-                one = len(values) == 1
-                matched = pc.equal(column, values[0]) if one else pc.is_in(column, values)
+                matched = _is_in(column, values)
             found = to_numpy(matched, bool)
         if self.negated:
             return ~found & ~missing
@@ -100,7 +101,19 @@ class Condition(NamedTuple):
         return Condition(self.column, "==", value)
 
 
+def _is_in(column: pa.Array, values: pa.Array) -> pa.Array:
+    if len(values) == 1:
+        return pc.equal(column, values[0])
+    if pa.types.is_floating(values.type):
+        # Unlike equal, is_in tells -0.0 from 0.0.
+        zeros = values.filter(to_arrow(to_numpy(values, np.float64) == 0))
+        values = pa.concat_arrays([values, pc.negate(zeros)])
+    return pc.is_in(column, values)
+
+
 def _comparable(column: pa.Array) -> pa.Array:
+    if pa.types.is_duration(column.type):
+        return in_days(column)
     if pa.types.is_float16(column.type):
         return column.cast(pa.float32())
     return column.cast(pa.large_string()) if pa.types.is_string_view(column.type) else column

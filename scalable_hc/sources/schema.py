@@ -2,17 +2,17 @@
 
 import unicodedata
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import pyarrow as pa
 from pyarrow import types
 
 from scalable_hc.errors import ConfigError, InputError, did_you_mean, listing
-from scalable_hc.sources.parquet.footers import Footer
+from scalable_hc.sources.structs import has_fields, is_spark_vector
 
 Kind = Literal["number", "text", "time", "vector", "empty", "other", "mixed"]
-_SPARK_VECTOR_FIELDS = ["type", "size", "indices", "values"]
 
 
 def _is_text(kind: pa.DataType) -> bool:
@@ -30,24 +30,38 @@ def kind_of(arrow_type: pa.DataType) -> Kind:
         t = t.storage_type
     if types.is_integer(t) or types.is_floating(t) or types.is_decimal(t) or types.is_boolean(t):
         return "number"
+    if types.is_duration(t):
+        return "number"
     if _is_text(t):
         return "text"
     if types.is_temporal(t):
         return "time"
     if types.is_list(t) or types.is_large_list(t) or types.is_fixed_size_list(t):
         return "vector" if kind_of(t.value_type) == "number" else "other"
-    if types.is_struct(t) and [child.name for child in t] == _SPARK_VECTOR_FIELDS:
+    if is_spark_vector(t):
         return "vector"
     return "empty" if types.is_null(t) else "other"
 
 
+class Layout(NamedTuple):
+    """The columns of one shard. The fields of its structs are among them, with dotted names."""
+
+    fields: tuple[tuple[str, pa.DataType], ...]
+    folder_keys: tuple[str, ...] = ()
+    index_columns: tuple[str, ...] = ()
+    categories: tuple[str, ...] = ()  # columns that their writer declares to be categories
+
+
 @dataclass
 class Column:
+    """One column across all shards, which may each give it another type or lack it."""
+
     name: str
     types: dict[pa.DataType, str] = field(default_factory=dict)  # each with a shard that has it
     absent_from: list[str] = field(default_factory=list)
     is_folder_key: bool = False
     is_index: bool = False
+    is_category: bool = False
 
     @property
     def kind(self) -> Kind:
@@ -61,6 +75,14 @@ class Column:
     @property
     def is_integer(self) -> bool:
         return all(types.is_integer(plain(t)) or types.is_null(t) for t in self.types)
+
+    @property
+    def is_duration(self) -> bool:
+        return any(map(types.is_duration, self.types))
+
+    @property
+    def is_struct(self) -> bool:
+        return any(map(has_fields, self.types))
 
     @property
     def lossless_type(self) -> pa.DataType | None:
@@ -80,6 +102,8 @@ class Column:
 
 
 class Schema(dict[str, Column]):
+    """The columns of a table by name, in the order in which the shards have them."""
+
     def named(self, name: str, setting: str) -> Column:
         """Return the column that a setting names. Accents match however they were typed."""
         if name in self:
@@ -93,29 +117,29 @@ class Schema(dict[str, Column]):
         raise ConfigError(f"{setting} names {name!r}, but the table has no such column. {hint}")
 
 
-def unify(footers: list[Footer]) -> Schema:
-    """Merge the schemas of shards that have rows. A column in a file wins over a folder key."""
-    alike: dict[tuple[object, ...], list[Footer]] = {}
-    for footer in footers:
-        key = (id(footer.fields), footer.index_columns, *footer.shard.file.keys)
-        alike.setdefault(key, []).append(footer)
-    schema, layouts = Schema(), []
-    for group in alike.values():
-        shard, fields, index_columns = group[0]
-        stored = dict(fields)
-        if len(stored) < len(fields):
-            twice = Counter(name for name, _ in fields).most_common(1)[0][0]
-            raise InputError(f"{shard.file.path} has two columns named {twice!r}. Rename one.")
-        if shard.range_index:
-            stored[shard.range_index.name] = pa.int64()
-        keys = {key: pa.string() for key in shard.file.keys if key not in stored}
+def unify(shards: Iterable[tuple[str, Layout]]) -> Schema:
+    """Merge the layouts of named shards. A column in a file wins over a folder key."""
+    # Shards that share their fields are told apart without comparing each type.
+    alike: dict[tuple[object, ...], tuple[Layout, list[str]]] = {}
+    for shard, layout in shards:
+        key = (id(layout.fields), layout.folder_keys, layout.index_columns, layout.categories)
+        alike.setdefault(key, (layout, []))[1].append(shard)
+
+    schema, names_in_shards = Schema(), []
+    for layout, group in alike.values():
+        stored = dict(layout.fields)
+        if len(stored) < len(layout.fields):
+            twice = Counter(name for name, _ in layout.fields).most_common(1)[0][0]
+            raise InputError(f"{group[0]} has two columns named {twice!r}. Rename one.")
+        keys = {key: pa.string() for key in layout.folder_keys if key not in stored}
         for name, arrow_type in (stored | keys).items():
             column = schema.setdefault(name, Column(name))
-            column.types.setdefault(arrow_type, shard.file.path)
-            column.is_folder_key |= name in shard.file.keys
-            column.is_index |= name in index_columns
-        layouts.append((stored.keys() | keys, group))
-    for names, group in layouts:
+            column.types.setdefault(arrow_type, group[0])
+            column.is_folder_key |= name in layout.folder_keys
+            column.is_index |= name in layout.index_columns
+            column.is_category |= name in layout.categories
+        names_in_shards.append((stored.keys() | keys, group))
+    for names, group in names_in_shards:
         for name in schema.keys() - names:
-            schema[name].absent_from += [footer.shard.file.path for footer in group]
+            schema[name].absent_from += group
     return schema

@@ -4,11 +4,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from scalable_hc.arrays import to_numpy, undictionary, whole
+from scalable_hc import limits
+from scalable_hc.arrays import null_where, to_arrow, to_numpy, undictionary, whole
 from scalable_hc.errors import InputError
 from scalable_hc.sources.schema import Kind, kind_of
 
 _TYPES = {"number": pa.float64(), "text": pa.large_string(), "vector": pa.large_list(pa.float64())}
+_UNITS_IN_DAY = {"s": 86_400, "ms": 86_400e3, "us": 86_400e6, "ns": 86_400e9}
 
 
 def standardised(column: pa.Array | pa.ChunkedArray, name: str, kind: Kind) -> pa.Array:
@@ -23,17 +25,46 @@ def standardised(column: pa.Array | pa.ChunkedArray, name: str, kind: Kind) -> p
         values = values.storage
     if pa.types.is_struct(values.type):
         values = _spark_values(values, name)
+    if kind == "number" and pa.types.is_duration(values.type):
+        return in_days(values)
     return values if values.type == _TYPES[kind] else values.cast(_TYPES[kind], safe=False)
 
 
+def in_days(durations: pa.Array) -> pa.Array:
+    units = durations.view(pa.int64()).cast(pa.float64(), safe=False)
+    return pc.divide(units, to_arrow(np.array([_UNITS_IN_DAY[durations.type.unit]], float))[0])
+
+
 def _spark_values(vectors: pa.StructArray, name: str) -> pa.Array:
-    kind, _, _, values = vectors.flatten()
-    if (to_numpy(kind, np.int8, null=1) != 1).any():
+    """Return Spark ML vectors as lists. Spark stores each row dense or sparse, as is smaller."""
+    forms, sizes, indices, values = vectors.flatten()
+    sparse = to_numpy(forms, np.int8, null=1) == 0
+    if not sparse.any():
+        return values
+    n_stored = to_numpy(pc.list_value_length(values), np.int64)
+    lengths = np.where(sparse, to_numpy(sizes, np.int64), n_stored)
+    if lengths.max() > limits.FEATURES:
         raise InputError(
-            f"Column {name!r} holds sparse Spark vectors. Make them dense first, with "
-            "pyspark.ml.functions.vector_to_array."
+            f"Column {name!r} holds vectors of {lengths.max():,} numbers, over the limit of "
+            f"{limits.FEATURES:,} features. Reduce them first."
         )
-    return values
+
+    # For each stored value: its row, and its place in that row's vector.
+    rows = np.repeat(np.arange(len(vectors)), n_stored)
+    places = np.arange(len(rows)) - (np.cumsum(n_stored) - n_stored)[rows]
+    indices = indices.filter(to_arrow(sparse))
+    damaged = InputError(f"Column {name!r} holds a sparse vector whose indices do not fit it.")
+    if (to_numpy(pc.list_value_length(indices), np.int64) != n_stored[sparse]).any():
+        raise damaged
+    places[sparse[rows]] = to_numpy(pc.list_flatten(indices), np.int64, null=-1)
+    if (lengths < 0).any() or ((places < 0) | (places >= lengths[rows])).any():
+        raise damaged
+
+    starts = np.append(0, np.cumsum(lengths))
+    dense = np.zeros(starts[-1])
+    dense[starts[rows] + places] = to_numpy(pc.list_flatten(values), np.float64, np.nan)
+    lists = pa.LargeListArray.from_arrays(to_arrow(starts), to_arrow(dense))
+    return null_where(lists, to_numpy(vectors.is_null(), bool))
 
 
 def vector_size(vectors: pa.Array | pa.ChunkedArray) -> int:
@@ -43,7 +74,8 @@ def vector_size(vectors: pa.Array | pa.ChunkedArray) -> int:
 def vector_block(vectors: pa.Array, name: str, size: int) -> np.ndarray:
     """Return standardised vectors as a block (size, rows). A null or empty one is all NaN."""
     lengths = to_numpy(pc.list_value_length(vectors), np.int64)
-    if len(odd := lengths[(lengths != size) & (lengths != 0)]):
+    odd = lengths[(lengths != size) & (lengths != 0)]
+    if len(odd):
         raise InputError(
             f"Column {name!r} holds vectors of {size:,} and of {odd[0]:,} numbers. "
             "All must be of one length."

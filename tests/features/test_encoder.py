@@ -131,12 +131,35 @@ def test_a_vector_equals_its_components_unscaled(work, as_column):
     assert pq.read_table(f"{run.path}/profiles.parquet")["column"].to_pylist() == ["v"] * 4
 
 
-def test_ragged_and_sparse_vectors_are_refused(work):
-    sparse = pa.array([{"type": 0, "size": 9, "indices": [1], "values": [1.0]}], spark([]).type)
-    for column, message in (([[1.0, 2], [1.0]], "of 2 and of 1 numbers"), (sparse, "sparse Spark")):
-        work.write({"v": column})
-        with pytest.raises(shc.InputError, match=message):
-            work.run(1, features_columns="v")
+@pytest.mark.parametrize(
+    ("vector", "message"),
+    [
+        ({"type": 1, "values": [1.0]}, "of 2 and of 1 numbers"),
+        ({"type": 0, "size": 2, "indices": [2], "values": [1.0]}, "do not fit"),
+        ({"type": 0, "size": 2, "indices": [], "values": [1.0]}, "do not fit"),
+        ({"type": 0, "size": 2**30, "indices": [1], "values": [1.0]}, "over the limit"),
+    ],
+)
+def test_ragged_and_damaged_vectors_are_refused(work, vector, message):
+    work.write({"v": pa.array([{"type": 1, "values": [1.0, 2]}, vector], spark([]).type)})
+    with pytest.raises(shc.InputError, match=message):
+        work.run(1, features_columns="v")
+
+
+def test_sparse_spark_vectors_equal_dense_ones(work):
+    rng = np.random.default_rng(0)
+    rows = rng.random((300, 5)) * (rng.random((300, 5)) < 0.4)
+
+    def stored(row):
+        places = np.flatnonzero(row)
+        if len(places) > 2:
+            return {"type": 1, "values": row}
+        return {"type": 0, "size": 5, "indices": places, "values": row[places]}
+
+    work.write({"v": pa.array([*map(stored, rows), None], spark([]).type)}, row_group_size=70)
+    mixed = work.fresh(4, features_columns="v")
+    work.write({"v": [*rows.tolist(), None]})
+    assert labels(mixed).equals(labels(work.fresh(4, features_columns="v")))
 
 
 @pytest.mark.parametrize("scale", ["auto", "standard"])

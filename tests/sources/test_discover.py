@@ -80,6 +80,7 @@ def test_our_own_output_inside_the_input_is_not_read(work):
     store = work.table / "out"
     work.run(2, output_path=store, output_export=work.table / "export")
     shc.predict(store, work.table, work.table / "predicted")
+    shc.predict(store, work.table, work.table / "scored/dt=2027-01-02")
     for path in (work.table, work.table / "*", work.table / "**/*.parquet"):
         run = work.fresh(2, input_path=path)
         assert (len(labels(run)), run.summary["input"]["shards"]) == (100, 1)

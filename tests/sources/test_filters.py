@@ -21,6 +21,8 @@ COLUMNS = {
     "country": pa.array(["DE", "FR", None, "NO", "DE"]).dictionary_encode(),
     "ok": [True, False, None, True, True],
     "day": [*(day.date() for day in DAYS), None],
+    "rounded": [-0.0, 0.0, 1, 2, None],
+    "away": [*(datetime.timedelta(hours=hours) for hours in (1, 36, 48, 72)), None],
     "at": pa.array([*DAYS, None], pa.timestamp("ms", "UTC")),
 }
 
@@ -47,6 +49,9 @@ def kept(work, condition):
         ("[country, in, [DE, NO]]", [0, 3, 4]),
         ("[[country, '=', DE], [n, '>', 1]]", [4]),
         ("[ok, ==, false]", [1]),
+        ("[rounded, in, [0, 1]]", [0, 1, 2]),
+        ("[rounded, not in, [-0.0, 1]]", [3]),
+        ("[away, <=, 1.5]", [0, 1]),
         ("[day, '>=', 2024-01-03]", [2, 3]),
         ("[at, <, 2024-01-03]", [0, 1]),
         ("[at, <=, '2024-01-02T01:00:00+01:00']", [0, 1]),
@@ -92,6 +97,13 @@ def test_folders_are_skipped_before_their_footers_are_read(work, condition, ids)
         )
     work.write({"id": [9]}, "date=2024-02-01/month=1/city=z/a.parquet").write_bytes(b"PAR1 cut")
     assert kept(work, condition) == ids
+
+
+def test_spark_times_far_in_the_future(work):
+    ends = [datetime.datetime(9999, 12, 31), DAYS[0], datetime.datetime(1, 1, 2)]
+    columns = {"id": [0, 1, 2], "x": [1.0, 2, 3], "valid_to": ends}
+    work.write(columns, use_deprecated_int96_timestamps=True, store_schema=False)
+    assert kept(work, "[valid_to, '>', 2025-01-01]") == [0]
 
 
 def test_a_filter_equals_a_table_filtered_beforehand(work):

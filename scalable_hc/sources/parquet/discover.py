@@ -23,6 +23,8 @@ _NULL_KEY = "__HIVE_DEFAULT_PARTITION__"
 
 
 class Found(NamedTuple):
+    """A shard as the listing shows it."""
+
     path: str
     size: int
     modified_ns: int
@@ -56,14 +58,23 @@ def _natural(path: str) -> tuple[list[str | int], str]:
 
 def _expand(path: str) -> tuple[str, dict[str, FileInfo]]:
     """Return the folder where the path's fixed part ends, and the files or folders it names."""
-    entry = files.info(path)
+    entry = _past_marker(path, files.info(path))
     if entry.type != FileType.NotFound:
         return (posixpath.dirname(path) if entry.is_file else path), {path: entry}
     root, patterns = path, list[str]()
     while re.search(r"[*?[]", root) and not files.exists(root):
         root, pattern = posixpath.split(root)
         patterns.insert(0, pattern)
-    return root, dict(_glob(root, patterns)) if patterns and files.is_folder(root) else {}
+    if patterns and _past_marker(root, files.info(root)).type == FileType.Directory:
+        return root, dict(_glob(root, patterns))
+    return root, {}
+
+
+def _past_marker(path: str, entry: FileInfo) -> FileInfo:
+    """Return a folder in place of an empty object `u` beside `u/...`, as some writers leave."""
+    if entry.is_file and not entry.size and files.is_remote(path) and files.entries(path):
+        return FileInfo(entry.path, FileType.Directory)
+    return entry
 
 
 def _glob(folder: str, patterns: list[str]) -> Iterator[tuple[str, FileInfo]]:
@@ -74,6 +85,7 @@ def _glob(folder: str, patterns: list[str]) -> Iterator[tuple[str, FileInfo]]:
         path = posixpath.join(folder, name)
         if not fnmatch.fnmatchcase(name, pattern) or (_is_hidden(name) and pattern[0] != name[0]):
             continue
+        entry = _past_marker(path, entry)
         if not rest:
             yield path, entry
         elif entry.type == FileType.Directory:
@@ -96,17 +108,25 @@ def _shards_below(
     root: str, matches: dict[str, FileInfo], named: bool
 ) -> tuple[list[Found], list[str]]:
     below: dict[str, FileInfo] = {}
+    marked: set[str] = set()  # the folders of exports and predictions
     for path, entry in matches.items():
-        inside = files.entries(path, True) if entry.type == FileType.Directory else {"": entry}
-        below |= {
-            posixpath.join(path, name) if name else path: entry
-            for name, entry in inside.items()
-            if entry.type != FileType.Directory and not any(map(_is_hidden, name.split("/")))
-        }
-    ours = _own_output(root, {posixpath.dirname(path) for path in below})
+        if entry.type != FileType.Directory:
+            below[path] = entry
+            continue
+        for name, inner in files.entries(path, True).items():
+            inner_path = posixpath.join(path, name)
+            if posixpath.basename(name) == DELIVERY_MARKER:
+                marked.add(posixpath.dirname(inner_path))
+            elif inner.type != FileType.Directory and not any(map(_is_hidden, name.split("/"))):
+                below[inner_path] = inner
+    unlisted = {posixpath.dirname(path) for path in matches if path in below} - {root}
+    marked |= {folder for folder in unlisted if files.exists(f"{folder}/{DELIVERY_MARKER}")}
+    ours = (*_stores(root, below), *(f"{folder}/" for folder in marked - {root}))
+    folders = _folders_above(below)
+
     shards, others = [], []
     for path, entry in below.items():
-        if path.startswith(ours):
+        if path.startswith(ours) or (path in folders and not entry.size):
             continue
         if entry.type == FileType.NotFound and path.lower().endswith(_PARQUET_SUFFIXES):
             raise InputError(f"{path} is a link to a file that does not exist.")
@@ -118,17 +138,25 @@ def _shards_below(
     return shards, others
 
 
-def _own_output(root: str, folders: set[str]) -> tuple[str, ...]:
-    """Return the prefixes of the stores, exports and predictions below `root`."""
+def _folders_above(paths: Iterable[str]) -> set[str]:
+    folders: set[str] = set()
+    for path in paths:
+        folder = files.parent(path)
+        while folder is not None and folder not in folders:
+            folders.add(folder)
+            folder = files.parent(folder)
+    return folders
+
+
+def _stores(root: str, paths: Iterable[str]) -> set[str]:
+    """Return the prefixes of what belongs to the stores below `root`."""
     prefixes = set()
-    for folder in folders - {root}:
+    for folder in {posixpath.dirname(path) for path in paths} - {root}:
         run = re.search(rf"/runs/{RUN_ID}(/|$)", folder)
         if run and run.start() >= len(root):
             store = folder[: run.start()]
             prefixes |= {f"{store}/runs/", f"{store}/latest/", f"{store}/CURRENT"}
-        elif "=" not in posixpath.basename(folder) and files.exists(f"{folder}/{DELIVERY_MARKER}"):
-            prefixes.add(f"{folder}/")
-    return tuple(prefixes)
+    return prefixes
 
 
 def _is_parquet(path: str, entry: FileInfo) -> bool:

@@ -33,8 +33,8 @@ def refuse_table_formats(root: str, folders: set[str]) -> None:
 
 
 def _table_format(folder: str, shards_folder: str) -> str | None:
-    # Folders above the input may be closed to this user.
-    with suppress(OSError):
+    # Folders above the input may be closed to this user. A fault that can pass is no answer.
+    with suppress(InputError), files.explained(f"look for a table's log in {folder}", InputError):
         if files.is_folder(f"{folder}/_delta_log"):
             return "Delta"
         if files.is_folder(f"{folder}/.hoodie"):
