@@ -1,4 +1,4 @@
-"""Every use of numba's private interfaces: its disk cache, its options and its target."""
+"""Every use of numba's private interfaces: its cache, options, target and calling convention."""
 
 import hashlib
 import logging
@@ -35,6 +35,11 @@ def compile_later(
     with suppress(RuntimeError):  # No cache folder can be written, as in a read-only image.
         dispatcher._cache = _KernelCache(function, sources)
     return dispatcher
+
+
+def pass_on_python_error(context: Any, builder: Any) -> None:
+    """Emit a return from the kernel that raises the error which Python's C interface has set."""
+    context.call_conv.return_exc(builder)
 
 
 class _KernelCache(FunctionCache):
