@@ -5,12 +5,14 @@ Points lie in *slots*, column by column in packs of 32, so buckets are scanned w
 instructions. Buckets widen with the dimension, until the search is a plain vectorised scan.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from scalable_hc.native.compiling import inlined, kernel
+from scalable_hc.native.signals import stop_if_signalled
 from scalable_hc.native.simd import (
     aligned_zeros,
     bits,
@@ -31,6 +33,10 @@ _MIXED = -1
 _PACK = 32
 _BOX_LANES = 4
 _QUERIES_PER_TASK = 8192
+# Beyond this many features a search may scan every point.
+_FEATURES_THAT_PRUNE = 10
+_VALUES_PER_TASK = 1 << 28
+_TIE_BREAKING_FEATURES = 32
 
 
 class KDTree(NamedTuple):
@@ -68,13 +74,12 @@ def build(points: np.ndarray, norm: int = SQUARED, weights: np.ndarray | None = 
     """
     n_points, n_features = points.shape
     padded = _padded(points)
-    packs_wanted = -(-n_points // _PACK)
-    widest = 1 if n_features <= 6 else 2 if n_features <= 10 else 8
-    n_buckets = 1 << (-(-packs_wanted // widest) - 1).bit_length()
-    n_slots = n_buckets * -(-packs_wanted // n_buckets) * _PACK
+    n_buckets, bucket_slots = _bucket_layout(n_points, n_features)
+    n_slots = n_buckets * bucket_slots
     order = np.arange(n_points)
     boxes = np.empty((2 * n_buckets, 2, padded.shape[1]))
-    _arrange(padded, order, boxes, n_slots // n_buckets)
+    widest = np.empty(min(n_features, _TIE_BREAKING_FEATURES), np.int64)
+    _arrange(padded, order, boxes, bucket_slots, widest)
 
     slots = np.full((n_slots, padded.shape[1]), np.inf)
     slots[:n_points] = padded[order]
@@ -82,9 +87,29 @@ def build(points: np.ndarray, norm: int = SQUARED, weights: np.ndarray | None = 
     packs[:] = slots.reshape(-1, _PACK, slots.shape[1]).transpose(0, 2, 1)
     lightness = np.zeros(n_slots)
     lightness[:n_points] = 0.5 if weights is None else 1 / weights[order]
-    node_lightness = _over_nodes(lightness, n_buckets, np.max)
-    mixed = np.full(2 * n_buckets, _MIXED)
-    return KDTree(packs, boxes, lightness, node_lightness, np.arange(n_slots), mixed, order, norm)
+    return KDTree(
+        packs=packs,
+        boxes=boxes,
+        lightness=lightness,
+        node_lightness=_over_nodes(lightness, n_buckets, np.max),
+        groups=np.arange(n_slots),
+        node_groups=np.full(2 * n_buckets, _MIXED),
+        point_of_slot=order,
+        norm=norm,
+    )
+
+
+def _bucket_layout(n_points: int, n_features: int) -> tuple[int, int]:
+    """Return the number of buckets, a power of two, and the slots in each."""
+    most_packs = 1
+    if n_features > _FEATURES_THAT_PRUNE:
+        most_packs = 8
+    elif n_features > 6:
+        most_packs = 2
+    n_packs = math.ceil(n_points / _PACK)
+    fewest_buckets = math.ceil(n_packs / most_packs)
+    n_buckets = 1 << (fewest_buckets - 1).bit_length()
+    return n_buckets, math.ceil(n_packs / n_buckets) * _PACK
 
 
 def regrouped(tree: KDTree, groups: np.ndarray) -> KDTree:
@@ -102,12 +127,12 @@ def points_by_slot(tree: KDTree) -> np.ndarray:
 
 def new_search(tree: KDTree, n_results: int = 1) -> Search:
     return Search(
-        np.zeros(tree.packs.shape[1]),
-        np.empty(n_results),
-        np.empty(n_results, np.int64),
-        np.empty(_PACK),
-        np.empty(128, np.int64),
-        np.empty(128),
+        query=np.zeros(tree.packs.shape[1]),
+        costs=np.empty(n_results),
+        slots=np.empty(n_results, np.int64),
+        distances=np.empty(_PACK),
+        waiting=np.empty(128, np.int64),
+        waiting_bounds=np.empty(128),
     )
 
 
@@ -120,12 +145,15 @@ def nearest(tree: KDTree, queries: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def neighbors(tree: KDTree, count: int, threads: int) -> np.ndarray:
     """Return, by slot, the slots of the `count` nearest other points."""
     points = points_by_slot(tree)
+    step = _QUERIES_PER_TASK
+    if points.shape[1] > _FEATURES_THAT_PRUNE:  # A signal waits for the running tasks.
+        step = min(step, math.ceil(_VALUES_PER_TASK / points.size))
 
     def of_range(start: int) -> np.ndarray:
-        rows = slice(start, min(start + _QUERIES_PER_TASK, len(points)))
+        rows = slice(start, min(start + step, len(points)))
         return _query(tree, points[rows], tree.groups[rows], count)[0].astype(np.int32)
 
-    return np.concatenate(on_threads(of_range, range(0, len(points), _QUERIES_PER_TASK), threads))
+    return np.concatenate(on_threads(of_range, range(0, len(points), step), threads))
 
 
 def _padded(points: np.ndarray) -> np.ndarray:
@@ -150,10 +178,13 @@ def _query(
 
 
 @kernel
-def _arrange(points: np.ndarray, order: np.ndarray, boxes: np.ndarray, bucket_slots: int) -> None:
+def _arrange(
+    points: np.ndarray, order: np.ndarray, boxes: np.ndarray, bucket_slots: int, widest: np.ndarray
+) -> None:
     """Split each node's stretch of `order` along its widest feature, and fill `boxes`."""
     span, first_of_level = bucket_slots * len(boxes) // 2, 1
     for node in range(1, len(boxes)):
+        stop_if_signalled()
         if node == 2 * first_of_level:
             span, first_of_level = span // 2, node
         start = (node - first_of_level) * span
@@ -167,31 +198,59 @@ def _arrange(points: np.ndarray, order: np.ndarray, boxes: np.ndarray, bucket_sl
                 low[feature] = min(low[feature], points[point, feature])
                 high[feature] = max(high[feature], points[point, feature])
         middle = start + span // 2
-        if span == bucket_slots or middle >= stop:
-            continue
-        widest = 0
-        for feature in range(len(low)):
-            if high[feature] - low[feature] > high[widest] - low[widest]:
-                widest = feature
-        # Hoare's selection, which stays linear where values repeat.
-        first, last = start, stop - 1
-        while first < last:
-            pivot = points[order[first + (last - first) * 3 // 7], widest]
-            left, right = first, last
-            while left <= right:
-                while points[order[left], widest] < pivot:
-                    left += 1
-                while points[order[right], widest] > pivot:
-                    right -= 1
-                if left <= right:
-                    order[left], order[right] = order[right], order[left]
-                    left, right = left + 1, right - 1
-            if middle <= right:
-                last = right
-            elif middle >= left:
-                first = left
-            else:
-                break
+        if span > bucket_slots and middle < stop:
+            _find_widest(low, high, widest)
+            _partition(points, order[start:stop], middle - start, widest)
+
+
+@kernel
+def _find_widest(low: np.ndarray, high: np.ndarray, widest: np.ndarray) -> None:
+    """Fill `widest` with a box's widest features, in falling order of width."""
+    for feature in range(len(low)):
+        width = high[feature] - low[feature]
+        rank = min(feature, len(widest))
+        while rank and width > high[widest[rank - 1]] - low[widest[rank - 1]]:
+            if rank < len(widest):
+                widest[rank] = widest[rank - 1]
+            rank -= 1
+        if rank < len(widest):
+            widest[rank] = feature
+
+
+@kernel
+def _partition(points: np.ndarray, order: np.ndarray, middle: int, features: np.ndarray) -> None:
+    """Bring the lowest points before `middle` by Hoare's selection, which is linear on ties too."""
+    first, last = 0, len(order) - 1
+    while first < last:
+        pivot = order[first + (last - first) * 3 // 7]
+        left, right = first, last
+        while left <= right:
+            while _precedes(points, order[left], pivot, features):
+                left += 1
+            while _precedes(points, pivot, order[right], features):
+                right -= 1
+            if left <= right:
+                order[left], order[right] = order[right], order[left]
+                left, right = left + 1, right - 1
+        if middle <= right:
+            last = right
+        elif middle >= left:
+            first = left
+        else:
+            break
+
+
+@inlined
+def _precedes(points: np.ndarray, a: int, b: int, features: np.ndarray) -> bool:
+    """Compare by the first of `features` that differs.
+
+    On a flag most points tie. Dealt out at random, they would give both halves the same box.
+    """
+    for rank in range(len(features)):
+        of_a, of_b = points[a, features[rank]], points[b, features[rank]]
+        if of_a != of_b:
+            return of_a < of_b
+    return False
 
 
 @kernel
@@ -204,6 +263,7 @@ def _search_each(
     costs: np.ndarray,
 ) -> None:
     for row in range(len(queries)):
+        stop_if_signalled()
         for feature in range(queries.shape[1]):
             s.query[feature] = queries[row, feature]
         search(tree, s, 0.5, groups[row], np.inf)
@@ -214,6 +274,7 @@ def _search_each(
 @kernel
 def search_from(tree: KDTree, s: Search, slot: int, below: float) -> None:
     """Search for the points nearest to the one in `slot`."""
+    stop_if_signalled()
     for feature in range(len(s.query)):
         s.query[feature] = tree.packs[slot // _PACK, feature, slot % _PACK]
     search(tree, s, tree.lightness[slot], tree.groups[slot], below)
@@ -236,12 +297,11 @@ def search(tree: KDTree, s: Search, lightness: float, group: int, below: float) 
         if bounds[n_waiting] >= worst or tree.node_groups[node] == group:
             continue
         if node < n_buckets:
-            left, right = (
-                _to_box(boxes, 2 * node, query, norm),
-                _to_box(boxes, 2 * node + 1, query, norm),
-            )
+            left = _to_box(boxes, 2 * node, query, norm)
+            right = _to_box(boxes, 2 * node + 1, query, norm)
             left /= lightness + tree.node_lightness[2 * node]
             right /= lightness + tree.node_lightness[2 * node + 1]
+            # The nearer child goes on top, so that it is searched first.
             near = 2 * node + (right < left)
             waiting[n_waiting], bounds[n_waiting] = near ^ 1, max(left, right)
             waiting[n_waiting + 1], bounds[n_waiting + 1] = near, min(left, right)
@@ -283,10 +343,8 @@ def _to_box(boxes: np.ndarray, node: int, query: np.ndarray, norm: int) -> float
     distance, low = filled(0.0, _BOX_LANES), 2 * node * len(query)
     for at in range(0, len(query), _BOX_LANES):
         x = load(query, at, _BOX_LANES)
-        below, above = (
-            load(boxes, low + at, _BOX_LANES),
-            load(boxes, low + len(query) + at, _BOX_LANES),
-        )
+        below = load(boxes, low + at, _BOX_LANES)
+        above = load(boxes, low + len(query) + at, _BOX_LANES)
         distance = _widened(distance, larger(larger(below - x, x - above), 0), norm)
     a, b, c, d = unpacked(distance)
     return max(a, b, c, d) if norm == CHEBYSHEV else (a + b) + (c + d)

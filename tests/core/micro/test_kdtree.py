@@ -7,6 +7,18 @@ from scalable_hc.core.micro import kdtree
 from scalable_hc.core.tree.distances import NORMS
 
 
+def test_flags_leave_few_buckets_overlapping():
+    rng = np.random.default_rng(0)
+    points = np.column_stack([rng.integers(0, 2, (20_000, 3)), rng.normal(0, 1e-3, 20_000)])
+    boxes = kdtree.build(points).boxes
+    low, high = boxes[len(boxes) // 2 :].transpose(1, 0, 2)
+    sample = points[:500, None]
+    holding = ((low <= sample) & (sample <= high)).all(axis=2)
+    # Its own bucket, and at most the seven that straddle two of the eight mixes of flags.
+    assert holding.sum(axis=1).max() <= 8
+    assert holding.sum(axis=1).mean() < 4
+
+
 @given(
     n_points=st.integers(2, 700),
     n_features=st.integers(1, 20),
