@@ -10,8 +10,9 @@ from scalable_hc.config.methods import GEOMETRIC_METRICS, LINKAGES, SCIPY_METRIC
 from tests import reference
 from tests.helpers import blobs
 
-PAIRWISE = ["average", "complete", "single"]
-BOTTOM_UP = ["ward", "centroid", *PAIRWISE]
+PAIRWISE = ["average", "complete", "single", "weighted"]
+BOTTOM_UP = ["ward", "centroid", "median", *PAIRWISE]
+USING_WEIGHTS = ["ward", "centroid", "average", "complete", "single"]
 BOOLEAN_METRICS = {
     "dice",
     "hamming",
@@ -45,14 +46,14 @@ def test_single_heights_equal_scipy_under_boolean_metrics(metric):
     np.testing.assert_allclose(shc.linkage(rows, "single", metric)[:, 2], expected)
 
 
-@pytest.mark.parametrize("method", ["ward", "centroid"])
+@pytest.mark.parametrize("method", ["ward", "centroid", "median"])
 def test_cosine_on_means_is_euclidean_on_unit_rows(method):
     rows = blobs(200, 5)[0]
     expected = hierarchy.linkage(rows / np.linalg.norm(rows, axis=1, keepdims=True), method)
     np.testing.assert_allclose(shc.linkage(rows, method, "cosine"), expected, 1e-7)
 
 
-@pytest.mark.parametrize("method", PAIRWISE)
+@pytest.mark.parametrize("method", BOTTOM_UP)
 def test_precomputed_distances_square_or_condensed_are_left_intact(method):
     condensed = pdist(blobs(80)[0])
     before, expected = condensed.copy(), hierarchy.linkage(condensed, method)
@@ -61,12 +62,14 @@ def test_precomputed_distances_square_or_condensed_are_left_intact(method):
     assert (condensed == before).all()
 
 
-@given(seed=st.integers(0, 9999), n=st.integers(2, 11), method=st.sampled_from(BOTTOM_UP))
+@given(seed=st.integers(0, 9999), n=st.integers(2, 11), method=st.sampled_from(USING_WEIGHTS))
 def test_weighted_trees_equal_the_slow_reference(seed, n, method):
     rng = np.random.default_rng(seed)
     rows, weights = rng.normal(size=(n, 1 + seed % 4)), rng.lognormal(0, 2, n)
-    found = reference.merges_of(shc.linkage(rows, method, weights=weights))
-    reference.assert_same_merges(found, reference.agglomerate(rows, weights, method))
+    expected = reference.agglomerate(rows, weights, method)
+    for given_as in (rows, pdist(rows)):
+        found = reference.merges_of(shc.linkage(given_as, method, weights=weights))
+        reference.assert_same_merges(found, expected)
 
 
 @pytest.mark.parametrize(

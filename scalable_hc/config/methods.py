@@ -1,38 +1,101 @@
 """Which linkages, metrics and modes go together, for the config and for Python alike."""
 
+from typing import NamedTuple
+
 from scalable_hc.errors import ConfigError, did_you_mean
 
 USUAL_MICRO_CLUSTERS = 512
 
-LINKAGES = ("ward", "average", "complete", "single", "centroid", "divisive")
-CENTROID_LINKAGES = ("ward", "centroid", "divisive")
-GRAPH_LINKAGES = ("ward", "average", "complete", "single")
+
+class Linkage(NamedTuple):
+    """What sets one linkage apart. Code asks this table, and never tests a linkage's name."""
+
+    # The algorithm on coordinates, a key of `core.tree.build`'s builders. "all pairs" holds every
+    # pair's distance; the others need linear memory.
+    builder: str
+    # How far a merged cluster is from a third one, a key of `core.tree.rules`. Without a rule, the
+    # linkage cannot be built from distances alone.
+    rule: str | None
+    # It measures between means, so its metric is Euclidean, on the rows or on unit rows.
+    on_means: bool = False
+    follows_graph: bool = False
+    # Both sides of a merge count the same, whatever they weigh.
+    ignores_weights: bool = False
+    # Half a height's square is a growth in squared error, which micro-clusters keep track of.
+    measures_error: bool = False
+
+
+LINKAGE_TABLE = {
+    "ward": Linkage("chains", "ward", on_means=True, follows_graph=True, measures_error=True),
+    "average": Linkage("all pairs", "mean", follows_graph=True),
+    "complete": Linkage("all pairs", "largest", follows_graph=True),
+    "single": Linkage("spanning tree", "smallest", follows_graph=True),
+    "weighted": Linkage("all pairs", "mean", ignores_weights=True),
+    "centroid": Linkage("closest means", "centroid", on_means=True),
+    "median": Linkage("closest means", "centroid", on_means=True, ignores_weights=True),
+    "divisive": Linkage("splits", None, on_means=True, measures_error=True),
+}
+LINKAGES = tuple(LINKAGE_TABLE)
+GRAPH_LINKAGES = tuple(name for name in LINKAGES if LINKAGE_TABLE[name].follows_graph)
+_ANY_METRIC_LINKAGES = tuple(name for name in LINKAGES if not LINKAGE_TABLE[name].on_means)
 
 # These keep their meaning between the centroids of micro-clusters.
 GEOMETRIC_METRICS = ("euclidean", "cosine", "sqeuclidean", "cityblock", "chebyshev")
 SCIPY_METRICS = (
-    *("braycurtis", "canberra", "correlation", "dice", "hamming", "jaccard", "jensenshannon"),
-    *("mahalanobis", "minkowski", "rogerstanimoto", "russellrao", "seuclidean", "sokalsneath"),
+    "braycurtis",
+    "canberra",
+    "correlation",
+    "dice",
+    "hamming",
+    "jaccard",
+    "jensenshannon",
+    "mahalanobis",
+    "minkowski",
+    "rogerstanimoto",
+    "russellrao",
+    "seuclidean",
+    "sokalsneath",
     "yule",
 )
 METRICS = (*GEOMETRIC_METRICS, *SCIPY_METRICS, "precomputed")
-_ALIASES = {"l1": "cityblock", "manhattan": "cityblock", "l2": "euclidean"}
+_METRICS_OF_MEANS = ("euclidean", "cosine")
+_ALIASES = {
+    "l1": "cityblock",
+    "manhattan": "cityblock",
+    "l2": "euclidean",
+    "chebychev": "chebyshev",
+    "matching": "hamming",
+}
 
 
 def choice(value: object, options: tuple[str, ...]) -> str:
     """Return the option that `value` names, in any letter case."""
     name = str(value).strip().lower()
-    if _ALIASES.get(name, name) not in options:
+    option = _ALIASES.get(name, name)
+    if option not in options:
         raise ConfigError(f"{value!r} is not an option. {did_you_mean(name, options)}")
-    return _ALIASES.get(name, name)
+    return option
 
 
 def check_method(linkage: str, metric: str, *, exact: bool, graph: bool, refine: bool) -> None:
     """Refuse a mix of options that has no meaning."""
-    if linkage in CENTROID_LINKAGES and metric not in ("euclidean", "cosine"):
+    traits = LINKAGE_TABLE[linkage]
+    if graph and not traits.follows_graph:
+        raise ConfigError(
+            f"{linkage} linkage cannot follow a graph of neighbors. Drop the graph, or use one "
+            f"of: {', '.join(GRAPH_LINKAGES)}."
+        )
+    if traits.on_means and metric == "precomputed":
+        # A rule finds the distances between means from those between all pairs of rows.
+        if graph or traits.rule is None:
+            raise ConfigError(
+                f"{linkage} linkage{' on a graph' if graph else ''} needs coordinates, not "
+                f"distances. Pass the rows, or use one of: {', '.join(_ANY_METRIC_LINKAGES)}."
+            )
+    elif traits.on_means and metric not in _METRICS_OF_MEANS:
         raise ConfigError(
             f"{linkage} linkage works on means, so its metric is euclidean or cosine, not "
-            f"{metric}. Change the metric, or use average, complete or single linkage."
+            f"{metric}. Change the metric, or use one of: {', '.join(_ANY_METRIC_LINKAGES)}."
         )
     if not exact and metric not in GEOMETRIC_METRICS:
         raise ConfigError(
@@ -40,13 +103,8 @@ def check_method(linkage: str, metric: str, *, exact: bool, graph: bool, refine:
             "(micro.clusters: rows, or n_micro_clusters=None), or use one of: "
             f"{', '.join(GEOMETRIC_METRICS)}."
         )
-    if graph and linkage not in GRAPH_LINKAGES:
+    if refine and (graph or metric not in _METRICS_OF_MEANS):
         raise ConfigError(
-            f"{linkage} linkage cannot follow a graph of neighbors. Drop the graph, or use one "
-            f"of: {', '.join(GRAPH_LINKAGES)}."
-        )
-    if refine and (graph or metric != "euclidean"):
-        raise ConfigError(
-            "refine runs k-means, which needs the euclidean metric and would undo a graph of "
-            "neighbors. Turn refine off, or drop the other option."
+            "refine runs k-means, which needs the euclidean or cosine metric and would undo a "
+            "graph of neighbors. Turn refine off, or drop the other option."
         )

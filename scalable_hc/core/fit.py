@@ -11,10 +11,9 @@ from scalable_hc.core.micro.centres import Centres, distinct_rows
 from scalable_hc.core.micro.kmeans import fit_centres, improve
 from scalable_hc.core.micro.sums import CentreSums, grouped
 from scalable_hc.core.model import Leaves, Level, Model
-from scalable_hc.core.tree.build import Method, build_tree
+from scalable_hc.core.tree.build import Method, build_tree, check_tree_fits
 from scalable_hc.core.tree.choose_k import Suggestion, suggest_k
 from scalable_hc.core.tree.cut import k_at_height, largest_first, segment_of_leaf
-from scalable_hc.core.tree.distances import check_all_pairs_fit, needs_all_pairs
 from scalable_hc.errors import ConfigError, counted
 
 # Assigns every row of the source to its nearest centre.
@@ -57,9 +56,7 @@ class Fitted(NamedTuple):
 
 def sample_size(plan: Plan, n_rows: int, n_features: int, wanted: int | None = None) -> int:
     """Return how many rows to fit on, or refuse at once a job that cannot fit in memory."""
-    linkage, metric = plan.method.linkage, plan.method.metric
-    if needs_all_pairs(linkage, metric, plan.method.neighbors is not None):
-        check_all_pairs_fit(min(n_rows, plan.clusters or n_rows), linkage, metric)
+    check_tree_fits(plan.method, min(n_rows, plan.clusters or n_rows))
     size = n_rows
     if plan.clusters is not None:
         fewest, usual = (plan.clusters * rows for rows in _SAMPLE_ROWS_PER_CENTRE)

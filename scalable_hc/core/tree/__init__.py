@@ -2,5 +2,5 @@
 
 A tree is SciPy's linkage matrix: row i joins two nodes into node n + i, at a height, and counts
 the leaves below (not their weights). Rows are in merge order, in which heights can fall for
-centroid, divisive and Ward on a graph.
+centroid, median, divisive and Ward on a graph.
 """

@@ -5,29 +5,39 @@ from typing import NamedTuple
 
 import numpy as np
 
-from scalable_hc.config.methods import CENTROID_LINKAGES
+from scalable_hc import limits
+from scalable_hc.config.methods import LINKAGE_TABLE, Linkage
 from scalable_hc.core.micro import kdtree
 from scalable_hc.core.tree import distances, edges
 from scalable_hc.core.tree.divisive import split_down
-from scalable_hc.core.tree.graph import merge_along
-from scalable_hc.core.tree.means import merge_means
+from scalable_hc.core.tree.graph import merge_by_lengths, merge_by_points
+from scalable_hc.core.tree.means import merge_closest, merge_ward
 from scalable_hc.core.tree.merges import Merges, linkage_matrix, spanning
 from scalable_hc.core.tree.pairwise import merge_pairwise, row_offsets
+from scalable_hc.core.tree.rules import RULES
 from scalable_hc.core.tree.single import merge_single
-from scalable_hc.errors import InputError
+from scalable_hc.errors import ConfigError, InputError
 from scalable_hc.features.unit_rows import normalise
 
 
 @dataclass(frozen=True)
 class Method:
+    """How a tree is built. With `neighbors`, it follows the graph of that many nearest leaves."""
+
     linkage: str = "ward"
     metric: str = "euclidean"
     neighbors: int | None = None
 
+    @property
+    def traits(self) -> Linkage:
+        return LINKAGE_TABLE[self.linkage]
+
 
 class Tree(NamedTuple):
+    """SciPy's linkage matrix (leaves - 1, 4), and the number of parts of the graph it followed."""
+
     matrix: np.ndarray
-    parts: int = 1  # of the graph that it followed
+    parts: int = 1
 
 
 def build_tree(
@@ -54,51 +64,60 @@ def build_tree(
     return Tree(linkage_matrix(merges), n_parts)
 
 
-def _measured(points: np.ndarray, method: Method) -> tuple[np.ndarray, str]:
-    """Return the points and the metric that the linkage really works on."""
-    if method.metric != "cosine":
-        return points, method.metric
-    if method.linkage in CENTROID_LINKAGES:
-        return points, "euclidean"
-    block = np.array(points.T, order="C")
-    if len(zero := normalise(block)):
-        raise InputError(
-            f"The rows of leaf {zero[0]} point in opposite directions, so their mean is zero and "
-            "has no cosine distance. Use more micro-clusters or neighbors, or ward linkage."
+def check_tree_fits(method: Method, n_leaves: int) -> None:
+    """Refuse a tree that needs every pair's distance, where those do not fit in memory."""
+    is_free = method.neighbors is None
+    if method.metric not in distances.NORMS or (is_free and method.traits.builder == "all pairs"):
+        check_pairs_fit(n_leaves, f"{method.linkage} linkage with the {method.metric} metric")
+
+
+def check_pairs_fit(n_leaves: int, purpose: str) -> None:
+    needed, budget = 4 * n_leaves * (n_leaves - 1), limits.memory_budget_bytes()
+    if needed > budget:
+        raise ConfigError(
+            f"{purpose} on {n_leaves:,} leaves needs every pair's distance: "
+            f"{needed / 2**30:,.1f} GiB, and {budget / 2**30:,.1f} GiB can be used. Use "
+            "micro-clusters (micro.clusters: 512, or n_micro_clusters=512), a graph of "
+            "neighbors, or Euclidean ward or single linkage, which need linear memory."
         )
-    return np.ascontiguousarray(block.T), "cosine"
-
-
-def _near_origin(points: np.ndarray) -> np.ndarray:
-    """Means taken far from the origin lose digits, so a column that lies far out is moved.
-
-    The others stay: shifting them would round their values, and could turn a tie the other way.
-    """
-    low, high = points.min(axis=0), points.max(axis=0)
-    return points - np.where(np.abs(low) > 2 * (high - low), low, 0)
-
-
-def _all_pairs(
-    points: np.ndarray, weights: np.ndarray, linkage: str, metric: str, threads: int
-) -> np.ndarray:
-    if metric == "precomputed":
-        return points
-    distances.check_all_pairs_fit(len(weights), linkage, metric)
-    return distances.all_pairs(points, weights, metric, threads)
 
 
 def _merge_freely(points: np.ndarray, weights: np.ndarray, method: Method, threads: int) -> Merges:
-    (points, metric), linkage = _measured(points, method), method.linkage
-    if distances.needs_all_pairs(linkage, metric, graph=False):
-        condensed = _all_pairs(points, weights, linkage, metric, threads)
-        return merge_pairwise(condensed, weights, linkage)
-    if linkage == "single":
-        pairs, lengths = merge_single(points, distances.NORMS[metric])
-        return Merges(pairs, distances.from_norm(lengths, metric))
-    points = _near_origin(points)
-    if linkage == "divisive":
-        return split_down(points, weights)
-    return merge_means(points, weights, linkage)
+    points, method = _as_measured(points, method)
+    builder = method.traits.builder if method.metric in distances.NORMS else "all pairs"
+    return _BUILDERS[builder](points, weights, method, threads)
+
+
+def _by_all_pairs(points: np.ndarray, weights: np.ndarray, method: Method, threads: int) -> Merges:
+    condensed = _condensed(points, weights, method, threads)
+    return merge_pairwise(condensed, weights, _rule(method), method.traits.ignores_weights)
+
+
+def _by_spanning_tree(points: np.ndarray, weights: np.ndarray, method: Method, _: int) -> Merges:
+    pairs, lengths = merge_single(points, distances.NORMS[method.metric])
+    return Merges(pairs, distances.from_norm(lengths, method.metric))
+
+
+def _by_chains(points: np.ndarray, weights: np.ndarray, method: Method, _: int) -> Merges:
+    return merge_ward(distances.near_origin(points), weights)
+
+
+def _by_closest_means(points: np.ndarray, weights: np.ndarray, method: Method, _: int) -> Merges:
+    return merge_closest(distances.near_origin(points), weights, method.traits.ignores_weights)
+
+
+def _by_splits(points: np.ndarray, weights: np.ndarray, method: Method, _: int) -> Merges:
+    return split_down(distances.near_origin(points), weights)
+
+
+# Each takes the points, their weights, the method and a number of threads.
+_BUILDERS = {
+    "all pairs": _by_all_pairs,
+    "spanning tree": _by_spanning_tree,
+    "chains": _by_chains,
+    "closest means": _by_closest_means,
+    "splits": _by_splits,
+}
 
 
 def _merge_on_graph(
@@ -108,26 +127,22 @@ def _merge_on_graph(
     graph: np.ndarray | None,
     threads: int,
 ) -> Merges:
-    (points, metric), linkage = _measured(points, method), method.linkage
-    n_leaves = len(weights)
-    count = min(method.neighbors or 0, n_leaves - 1)
-    leaves, no_points = np.arange(n_leaves), np.empty((n_leaves, 0))
+    points, method = _as_measured(points, method)
+    n_leaves, metric, rule = len(weights), method.metric, _rule(method)
+    n_neighbors = min(method.neighbors or 0, n_leaves - 1)
     if metric not in distances.NORMS:
-        condensed = _all_pairs(points, weights, linkage, metric, threads)
+        condensed = _condensed(points, weights, method, threads)
         if graph is None:
-            graph = edges.of_neighbors(edges.nearest_in(condensed, n_leaves, count))
+            graph = edges.of_neighbors(edges.nearest_in(condensed, n_leaves, n_neighbors))
         lengths = condensed[row_offsets(n_leaves)[graph[:, 0]] + graph[:, 1]]
-        return merge_along(graph, lengths, no_points, weights, linkage)
-    if graph is None:
-        index = kdtree.build(points, distances.NORMS[metric])
-        graph = edges.of_neighbors(kdtree.neighbors(index, count, threads))
-        # In the index's order, neighbours lie close together in memory.
-        leaves = index.point_of_slot
-        points, weights = points[leaves], weights[leaves]
-    is_ward = linkage == "ward"
-    lengths = distances.along_edges(points, graph, "sqeuclidean" if is_ward else metric)
-    means = _near_origin(points) if is_ward else no_points
-    pairs, heights = merge_along(graph, lengths, means, weights, linkage)
+        return merge_by_lengths(graph, lengths, weights, rule)
+    if graph is not None:
+        return merge_by_points(graph, points, weights, metric, rule)
+    index = kdtree.build(points, distances.NORMS[metric])
+    graph = edges.of_neighbors(kdtree.neighbors(index, n_neighbors, threads))
+    # In the index's order, neighbours lie close together in memory.
+    leaves = index.point_of_slot
+    pairs, heights = merge_by_points(graph, points[leaves], weights[leaves], metric, rule)
     return Merges(leaves[pairs], heights)
 
 
@@ -135,14 +150,45 @@ def _join_parts(
     points: np.ndarray, weights: np.ndarray, method: Method, inside: Merges, threads: int
 ) -> Merges:
     """Join the finished parts of a graph by their centroids, no lower than any merge inside."""
-    roots, part = np.unique(spanning(inside, len(weights))[1], return_inverse=True)
+    root_of_leaf = spanning(inside, len(weights))[1]
+    roots, part = np.unique(root_of_leaf, return_inverse=True)
     part_weights = np.bincount(part, weights)
     if method.metric in distances.NORMS:
-        parts = np.column_stack([np.bincount(part, weights * x) / part_weights for x in points.T])
+        totals = np.column_stack([np.bincount(part, weights * column) for column in points.T])
+        parts = totals / part_weights[:, None]
     else:
         # Without a geometry there are no centroids: parts are as far apart as their leaves.
-        condensed = _all_pairs(points, weights, method.linkage, method.metric, threads)
-        parts = distances.between_parts(condensed, part, weights, method.linkage)
+        condensed = _condensed(points, weights, method, threads)
+        parts = distances.between_parts(condensed, part, weights, _rule(method))
         method = replace(method, metric="precomputed")
     pairs, heights = _merge_freely(parts, part_weights, method, threads)
     return Merges(roots[pairs], np.maximum(heights, inside.heights.max(initial=0)))
+
+
+def _as_measured(points: np.ndarray, method: Method) -> tuple[np.ndarray, Method]:
+    """Return the points and the metric that the linkage really works on."""
+    if method.metric != "cosine":
+        return points, method
+    if method.traits.on_means:
+        return points, replace(method, metric="euclidean")
+    block = np.array(points.T, order="C")
+    zero_leaves = normalise(block)
+    if len(zero_leaves):
+        raise InputError(
+            f"The rows of leaf {zero_leaves[0]} point in opposite directions, so their mean is "
+            "zero and has no cosine distance. Use more micro-clusters or neighbors, or ward "
+            "linkage."
+        )
+    return np.ascontiguousarray(block.T), method
+
+
+def _condensed(points: np.ndarray, weights: np.ndarray, method: Method, threads: int) -> np.ndarray:
+    if method.metric == "precomputed":
+        return points
+    check_tree_fits(replace(method, neighbors=None), len(weights))
+    return distances.all_pairs(points, weights, method.metric, threads)
+
+
+def _rule(method: Method) -> int:
+    assert method.traits.rule is not None  # check_method has refused the linkages without one.
+    return RULES[method.traits.rule]

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from scalable_hc import limits
 from scalable_hc.core.micro.kdtree import CHEBYSHEV, CITYBLOCK, SQUARED
 from scalable_hc.core.tree.pairwise import row_offsets
-from scalable_hc.errors import ConfigError, InputError
+from scalable_hc.core.tree.rules import LARGEST, MEAN, SMALLEST
+from scalable_hc.errors import InputError
 from scalable_hc.native.threads import on_threads
 
 # The metrics that a k-d tree can search. For cosine the points have length 1.
@@ -27,19 +27,13 @@ def from_norm(values: np.ndarray, metric: str) -> np.ndarray:
     return np.divide(values, 2, out=values) if metric == "cosine" else values
 
 
-def needs_all_pairs(linkage: str, metric: str, graph: bool) -> bool:
-    return metric not in NORMS or (linkage in ("average", "complete") and not graph)
+def near_origin(points: np.ndarray) -> np.ndarray:
+    """Return a copy with the columns that lie far out moved in, where means keep their digits.
 
-
-def check_all_pairs_fit(n_leaves: int, linkage: str, metric: str) -> None:
-    needed, budget = 4 * n_leaves * (n_leaves - 1), limits.memory_budget_bytes()
-    if needed > budget:
-        raise ConfigError(
-            f"{linkage} linkage with the {metric} metric on {n_leaves:,} leaves needs every "
-            f"pair's distance: {needed / 2**30:,.1f} GiB, and {budget / 2**30:,.1f} GiB can be "
-            "used. Use micro-clusters (micro.clusters: 512, or n_micro_clusters=512), a graph of "
-            "neighbors, or Euclidean ward or single linkage, which need linear memory."
-        )
+    The others stay: shifting them would round their values, and could turn a tie the other way.
+    """
+    low, high = points.min(axis=0), points.max(axis=0)
+    return points - np.where(np.abs(low) > 2 * (high - low), low, 0)
 
 
 def all_pairs(points: np.ndarray, weights: np.ndarray, metric: str, threads: int) -> np.ndarray:
@@ -49,28 +43,30 @@ def all_pairs(points: np.ndarray, weights: np.ndarray, metric: str, threads: int
     n_leaves, offsets = len(points), row_offsets(len(points))
     options = _fitted_options(points, weights, metric) if n_leaves > 1 else {}
     condensed = np.empty(n_leaves * (n_leaves - 1) // 2)
-    name = "sqeuclidean" if metric == "cosine" else metric
-    step = max(1, _VALUES_PER_STEP // n_leaves)
+    scipy_metric = "sqeuclidean" if metric == "cosine" else metric
+    # Tasks are short, because a signal waits for the running ones.
+    step = max(1, min(_ROWS_PER_TASK, _VALUES_PER_STEP // n_leaves))
 
-    def fill(first: int) -> bool:
-        valid, last = True, min(first + _ROWS_PER_TASK, n_leaves - 1)
-        for start in range(first, last, step):
-            rows = cdist(points[start : min(start + step, last)], points[start:], name, **options)
-            if metric == "cosine":
-                from_norm(rows, metric)
-            for leaf, row in enumerate(rows, start):
-                row = row[leaf - start + 1 :]
-                condensed[offsets[leaf] + leaf + 1 : offsets[leaf] + n_leaves] = row
-                valid &= metric in NORMS or bool(np.isfinite(row).all() and row.min() >= 0)
-        return valid
+    def fill(start: int) -> None:
+        rows = cdist(points[start : start + step], points[start:], scipy_metric, **options)
+        if metric == "cosine":
+            from_norm(rows, metric)
+        for leaf, row in enumerate(rows, start):
+            to_later = row[leaf - start + 1 :]
+            if metric not in NORMS:
+                _check_defined(to_later, metric)
+            condensed[offsets[leaf] + leaf + 1 : offsets[leaf] + n_leaves] = to_later
 
-    starts = range(0, n_leaves - 1, _ROWS_PER_TASK)
-    if not all(on_threads(fill, starts, threads if n_leaves > 1024 else 1)):
+    on_threads(fill, range(0, n_leaves - 1, step), threads if n_leaves > 1024 else 1)
+    return condensed
+
+
+def _check_defined(distances: np.ndarray, metric: str) -> None:
+    if not (np.isfinite(distances) & (distances >= 0)).all():
         raise InputError(
             f"The {metric} metric is undefined or negative for some pairs of these rows. "
             "Use another metric, or leave those rows out."
         )
-    return condensed
 
 
 def _fitted_options(points: np.ndarray, weights: np.ndarray, metric: str) -> dict[str, np.ndarray]:
@@ -97,8 +93,10 @@ def along_edges(points: np.ndarray, edges: np.ndarray, metric: str) -> np.ndarra
         gaps = np.abs(points[ends[:, 0]] - points[ends[:, 1]])
         if NORMS[metric] == SQUARED:
             lengths[start : start + step] = np.einsum("ij,ij->i", gaps, gaps)
+        elif NORMS[metric] == CITYBLOCK:
+            lengths[start : start + step] = gaps.sum(axis=1)
         else:
-            lengths[start : start + step] = (np.sum if metric == "cityblock" else np.max)(gaps, 1)
+            lengths[start : start + step] = gaps.max(axis=1)
     return from_norm(lengths, metric)
 
 
@@ -109,16 +107,16 @@ def row_of(condensed: np.ndarray, offsets: np.ndarray, leaf: int) -> np.ndarray:
 
 
 def between_parts(
-    condensed: np.ndarray, part: np.ndarray, weights: np.ndarray, linkage: str
+    condensed: np.ndarray, part: np.ndarray, weights: np.ndarray, rule: int
 ) -> np.ndarray:
     """Return the condensed mean, largest or smallest distance between parts of the leaves."""
     offsets, n_parts = row_offsets(len(part)), part.max() + 1
-    combine = {"average": np.add, "complete": np.maximum, "single": np.minimum}[linkage]
-    square = np.full((n_parts, n_parts), np.inf if linkage == "single" else 0.0)
+    combine = {MEAN: np.add, LARGEST: np.maximum, SMALLEST: np.minimum}[rule]
+    square = np.full((n_parts, n_parts), np.inf if rule == SMALLEST else 0.0)
     shares = weights / np.bincount(part, weights)[part]
     for leaf in range(len(part)):
         row = row_of(condensed, offsets, leaf)
-        combine.at(
-            square[part[leaf]], part, row * shares * shares[leaf] if combine is np.add else row
-        )
+        if rule == MEAN:
+            row *= shares * shares[leaf]
+        combine.at(square[part[leaf]], part, row)
     return square[np.triu_indices(n_parts, 1)]

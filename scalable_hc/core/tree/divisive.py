@@ -1,12 +1,23 @@
 """Top-down trees: split by weighted 2-means, the largest squared error first."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from scalable_hc.core.tree.merges import Merges
-from scalable_hc.native.compiling import allocating_kernel
+from scalable_hc.native.compiling import allocating_kernel, inlined
+from scalable_hc.native.signals import stop_if_signalled
 
 _POWER_STEPS = 12
 _MOST_STEPS = 100
+
+
+class _Rows(NamedTuple):
+    """The leaves, kept in such an order that each cluster is a stretch of them."""
+
+    points: np.ndarray
+    weights: np.ndarray
+    leaves: np.ndarray
 
 
 def split_down(points: np.ndarray, weights: np.ndarray) -> Merges:
@@ -14,51 +25,49 @@ def split_down(points: np.ndarray, weights: np.ndarray) -> Merges:
 
     No choice is random, so a leaf of weight w acts as w equal leaves.
     """
-    merges, sq_errors = Merges.blank(len(points) - 1), np.zeros(len(points) - 1)
-    stretches = np.zeros((len(points), 2), np.int64)
-    stretches[0, 1] = len(points)
-    leaves, work = np.arange(len(points)), np.zeros((4, points.shape[1]))
-    points = np.array(points, order="C")
-    _split_all(points, weights.copy(), leaves, stretches, work, sq_errors, *merges)
+    n_leaves = len(points)
+    rows = _Rows(np.array(points, order="C"), weights.copy(), np.arange(n_leaves))
+    merges = Merges.blank(n_leaves - 1)
+    sq_errors = np.full(n_leaves - 1, np.inf)
+    _split_all(rows, merges, sq_errors)
     return merges.take(np.argsort(-sq_errors, kind="stable")[::-1])
 
 
 @allocating_kernel
-def _split_all(
-    points: np.ndarray,
-    weights: np.ndarray,
-    leaves: np.ndarray,
-    stretches: np.ndarray,
-    work: np.ndarray,
-    sq_errors: np.ndarray,
-    pairs: np.ndarray,
-    heights: np.ndarray,
-) -> None:
+def _split_all(rows: _Rows, merges: Merges, sq_errors: np.ndarray) -> None:
     """Split each stretch of the leaves in place, and queue its halves."""
+    work = np.zeros((4, rows.points.shape[1]))
+    stretches = np.zeros((len(rows.leaves), 2), np.int64)
+    stretches[0, 1] = len(rows.leaves)
     queued = 1
-    sq_errors[:] = np.inf
-    for step in range(len(heights)):
+    for step in range(len(sq_errors)):
         start, stop = stretches[step]
-        part, part_weights = points[start:stop], weights[start:stop]
+        points, weights = rows.points[start:stop], rows.weights[start:stop]
         # Capped by the parent's, so that rounding cannot put a child first.
-        sq_errors[step] = min(sq_errors[step], _centre(part, part_weights, work[0]))
-        sides = _first_guess(part, part_weights, work[0], work[1])
-        heights[step] = _two_means(part, part_weights, sides, work[2:])
+        sq_errors[step] = min(sq_errors[step], _centre(points, weights, work[0]))
+        along = _along_main_axis(points, weights, work[0], work[1])
+        sides = _best_threshold(along, weights)
+        merges.heights[step] = _two_means(points, weights, sides, work[2:])
         middle = start
         for at in range(start, stop):
             if not sides[at - start]:
-                for feature in range(points.shape[1]):
-                    value = points[at, feature]
-                    points[at, feature], points[middle, feature] = points[middle, feature], value
-                weights[at], weights[middle] = weights[middle], weights[at]
-                leaves[at], leaves[middle] = leaves[middle], leaves[at]
+                _swap(rows, at, middle)
                 middle += 1
-        pairs[step, 0], pairs[step, 1] = leaves[start], leaves[middle]
+        merges.pairs[step, 0], merges.pairs[step, 1] = rows.leaves[start], rows.leaves[middle]
         for first, last in ((start, middle), (middle, stop)):
             if last - first > 1:
                 stretches[queued, 0], stretches[queued, 1] = first, last
                 sq_errors[queued] = sq_errors[step]
                 queued += 1
+
+
+@inlined
+def _swap(rows: _Rows, a: int, b: int) -> None:
+    points, weights, leaves = rows
+    for feature in range(points.shape[1]):
+        points[a, feature], points[b, feature] = points[b, feature], points[a, feature]
+    weights[a], weights[b] = weights[b], weights[a]
+    leaves[a], leaves[b] = leaves[b], leaves[a]
 
 
 @allocating_kernel
@@ -79,10 +88,10 @@ def _centre(points: np.ndarray, weights: np.ndarray, mean: np.ndarray) -> float:
 
 
 @allocating_kernel
-def _first_guess(
+def _along_main_axis(
     points: np.ndarray, weights: np.ndarray, axis: np.ndarray, turned: np.ndarray
 ) -> np.ndarray:
-    """Return the sides of the best threshold along the main axis of centred points."""
+    """Return where centred points lie along their main axis, found by power iteration."""
     n_rows, n_features = points.shape
     along, farthest = np.zeros(n_rows), 0
     for row in range(n_rows):
@@ -93,6 +102,7 @@ def _first_guess(
     for f in range(n_features):
         turned[f] = points[farthest, f]
     for _ in range(_POWER_STEPS):
+        stop_if_signalled()
         size = 1e-300
         for f in range(n_features):
             size = max(size, abs(turned[f]))
@@ -105,6 +115,13 @@ def _first_guess(
             along[row] = position
             for f in range(n_features):
                 turned[f] += weights[row] * position * points[row, f]
+    return along
+
+
+@allocating_kernel
+def _best_threshold(along: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Return the sides, 0 or 1, of the split of centred values that removes the most error."""
+    n_rows = len(along)
     order, total = np.argsort(along), weights.sum()
     best_gain, best_count = 0.0, n_rows // 2
     weight = moment = 0.0
@@ -128,6 +145,7 @@ def _two_means(
     n_rows, n_features = points.shape
     totals, counts = np.zeros(2), np.zeros(2, np.int64)
     for step in range(_MOST_STEPS + 1):
+        stop_if_signalled()
         means[:], totals[:], counts[:] = 0, 0, 0
         for row in range(n_rows):
             totals[sides[row]] += weights[row]
@@ -135,8 +153,10 @@ def _two_means(
         for row in range(n_rows):
             for f in range(n_features):
                 means[sides[row], f] += weights[row] / totals[sides[row]] * points[row, f]
+        if step == _MOST_STEPS:
+            break
         moved = False
-        for row in range(n_rows if step < _MOST_STEPS else 0):
+        for row in range(n_rows):
             own, lean = sides[row], 0.0
             for f in range(n_features):
                 middle = (means[0, f] + means[1, f]) / 2

@@ -11,7 +11,7 @@ from scalable_hc.errors import InputError
 
 def of_neighbors(neighbors: np.ndarray) -> np.ndarray:
     """Return the edges from each leaf to its row of `neighbors` (leaves, count)."""
-    return _undirected(np.arange(len(neighbors))[:, None], neighbors, len(neighbors))
+    return undirected(np.arange(len(neighbors))[:, None], neighbors, len(neighbors))
 
 
 def nearest_in(condensed: np.ndarray, n_leaves: int, count: int) -> np.ndarray:
@@ -34,12 +34,14 @@ def of_connectivity(connectivity: Any, n_leaves: int) -> np.ndarray:
             f"connectivity has shape {matrix.shape}, but needs a row and a column for each of "
             f"the {n_leaves:,} rows."
         )
-    # Block formats pad with zeros that nobody stored.
-    stored = matrix.data != 0 if getattr(connectivity, "format", "") == "bsr" else slice(None)
-    return _undirected(matrix.row[stored], matrix.col[stored], n_leaves)
+    if getattr(connectivity, "format", "") == "bsr":  # Its blocks hold zeros that nobody stored.
+        stored = matrix.data != 0
+        return undirected(matrix.row[stored], matrix.col[stored], n_leaves)
+    return undirected(matrix.row, matrix.col, n_leaves)
 
 
-def _undirected(starts: np.ndarray, ends: np.ndarray, n_leaves: int) -> np.ndarray:
+def undirected(starts: np.ndarray, ends: np.ndarray, n_leaves: int) -> np.ndarray:
+    """Return the edges between `starts` and `ends`, without loops and repeats."""
     keys = np.minimum(starts, ends, dtype=np.int64)
     keys *= n_leaves
     keys += np.maximum(starts, ends)

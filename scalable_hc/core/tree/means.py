@@ -1,12 +1,14 @@
-"""Ward and centroid linkage, which replace two clusters by their mean. Memory is linear."""
+"""Ward, centroid and median linkage, which replace two clusters by a mean. Memory is linear."""
 
 import heapq
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
 from scalable_hc.core.micro import kdtree
 from scalable_hc.core.micro.kdtree import KDTree, Search, absorb, search_from
-from scalable_hc.core.tree.merges import Merges
+from scalable_hc.core.tree.merges import Merges, spanning
 from scalable_hc.native.compiling import allocating_kernel, kernel
 
 # Merging leaves empty slots and loose boxes, so the index is rebuilt after this share is gone.
@@ -14,27 +16,70 @@ _SHARE_PER_ROUND = 0.25
 _FEWEST_PER_ROUND = 128
 
 
-def merge_means(points: np.ndarray, weights: np.ndarray, linkage: str) -> Merges:
-    """Return the merges of `points` (leaves, features) of positive weight, in order."""
+def merge_ward(points: np.ndarray, weights: np.ndarray) -> Merges:
+    """Return Ward's merges of `points` (leaves, features) of positive weight, in order."""
+    pairs, costs = _in_rounds(points, weights, _ward_round, weighted_costs=True)
+    return Merges(pairs, np.sqrt(2 * costs)).by_height()
+
+
+def merge_closest(points: np.ndarray, weights: np.ndarray, ignore_weights: bool) -> Merges:
+    """Return centroid linkage's merges in order or, with `ignore_weights`, median linkage's."""
+    # Equal points would each search the slots that the others have left empty.
+    of_equals, roots = spanning(_equal_pairs(points), len(points))
+    leaves, leaf_of_point = np.unique(roots, return_inverse=True)
+    weights = np.ones(len(leaves)) if ignore_weights else np.bincount(leaf_of_point, weights)
+    one_round = partial(_closest_round, ignore_weights=ignore_weights)
+    pairs, sq_distances = _in_rounds(points[leaves], weights, one_round, weighted_costs=False)
+    return Merges.joined([of_equals, Merges(leaves[pairs], np.sqrt(sq_distances))])
+
+
+def _equal_pairs(points: np.ndarray) -> Merges:
+    """Return pairs of equal points, which lie side by side when sorted along a skew direction."""
+    direction = np.random.default_rng(0).normal(size=points.shape[1])
+    positions = np.einsum("ij,j->i", points, direction)
+    order = np.argsort(positions, kind="stable")
+    tied = np.flatnonzero(np.diff(positions[order]) == 0)
+    pairs = np.column_stack([order[tied], order[tied + 1]])
+    is_equal = (points[pairs[:, 0]] == points[pairs[:, 1]]).all(axis=1)
+    return Merges(pairs[is_equal], np.zeros(is_equal.sum()))
+
+
+def _in_rounds(
+    points: np.ndarray,
+    weights: np.ndarray,
+    one_round: Callable[[KDTree, np.ndarray, Merges], None],
+    weighted_costs: bool,
+) -> Merges:
+    """Return all merges, with the index's costs as heights.
+
+    `one_round` fills the merges that it is given with slots, and updates the weights by slot.
+    """
     leaves, rounds = np.arange(len(points)), []
     while len(leaves) > 1:
-        index = kdtree.build(points, weights=weights if linkage == "ward" else None)
+        index = kdtree.build(points, weights=weights if weighted_costs else None)
         leaves = leaves[index.point_of_slot]
-        weights = np.pad(weights[index.point_of_slot], (0, len(index.groups) - len(leaves)))
+        empty_slots = len(index.groups) - len(leaves)
+        weights = np.pad(weights[index.point_of_slot], (0, empty_slots))
         count = max(_FEWEST_PER_ROUND, int(_SHARE_PER_ROUND * len(leaves)))
-        pairs, costs = Merges.blank(min(count, len(leaves) - 1))
-        search = kdtree.new_search(index)
-        if linkage == "ward":
-            chain, chained = np.empty(len(weights), np.int64), np.zeros(len(weights), bool)
-            _follow_chains(index, search, weights, pairs, costs, chain, chained)
-        else:
-            _merge_closest(index, search, weights, pairs, costs)
-        rounds.append(Merges(leaves[pairs], np.sqrt(2 * costs if linkage == "ward" else costs)))
+        merges = Merges.blank(min(count, len(leaves) - 1))
+        one_round(index, weights, merges)
+        rounds.append(Merges(leaves[merges.pairs], merges.heights))
         left = np.flatnonzero(weights)
         points = kdtree.points_by_slot(index)[left, : points.shape[1]]
         leaves, weights = leaves[left], weights[left]
-    merges = Merges.joined(rounds)
-    return merges.by_height() if linkage == "ward" else merges
+    return Merges.joined(rounds)
+
+
+def _ward_round(index: KDTree, weights: np.ndarray, merges: Merges) -> None:
+    chain = np.empty(len(weights), np.int64)
+    chained = np.zeros(len(weights), bool)
+    _follow_chains(index, kdtree.new_search(index), weights, merges, chain, chained)
+
+
+def _closest_round(
+    index: KDTree, weights: np.ndarray, merges: Merges, ignore_weights: bool
+) -> None:
+    _merge_closest(index, kdtree.new_search(index), weights, merges, ignore_weights)
 
 
 @kernel
@@ -42,15 +87,15 @@ def _follow_chains(
     index: KDTree,
     s: Search,
     weights: np.ndarray,
-    pairs: np.ndarray,
-    costs: np.ndarray,
+    merges: Merges,
     chain: np.ndarray,
     chained: np.ndarray,
 ) -> None:
-    """Fill `pairs` with reciprocal nearest neighbours, found by following nearest neighbours.
+    """Fill `merges` with reciprocal nearest neighbours, found by following nearest neighbours.
 
     A Ward merge never brings a cluster nearer to a third, so their order does not matter.
     """
+    pairs, costs = merges
     length, start, cost_of_link = 0, 0, np.inf
     for step in range(len(costs)):
         while True:
@@ -81,13 +126,14 @@ def _follow_chains(
 
 @allocating_kernel
 def _merge_closest(
-    index: KDTree, s: Search, weights: np.ndarray, pairs: np.ndarray, costs: np.ndarray
+    index: KDTree, s: Search, weights: np.ndarray, merges: Merges, ignore_weights: bool
 ) -> None:
-    """Fill `pairs` with the closest two clusters, again and again.
+    """Fill `merges` with the closest two clusters, again and again.
 
     A cluster's key is its distance to the nearest one that existed when it last looked. Of any
     two, the later to look saw the other, so the smallest key is at most the smallest distance.
     """
+    pairs, costs = merges
     heap = [(0.0, slot) for slot in range(len(index.point_of_slot))]
     step = 0
     while step < len(costs):
@@ -99,5 +145,7 @@ def _merge_closest(
         if key <= heap[0][0]:
             pairs[step, 0], pairs[step, 1], costs[step] = slot, s.slots[0], key
             absorb(index, weights, slot, s.slots[0])
+            if ignore_weights:
+                weights[slot] = 1.0
             step, key = step + 1, 0.0
         heapq.heappush(heap, (key, slot))

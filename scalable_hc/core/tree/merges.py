@@ -19,7 +19,9 @@ class Merges(NamedTuple):
 
     @classmethod
     def joined(cls, parts: list[Self]) -> Self:
-        return cls(*map(np.concatenate, zip(cls.blank(0), *parts, strict=True)))
+        parts = [cls.blank(0), *parts]
+        pairs = np.concatenate([part.pairs for part in parts])
+        return cls(pairs, np.concatenate([part.heights for part in parts]))
 
     def take(self, which: np.ndarray | slice) -> Self:
         return type(self)(self.pairs[which], self.heights[which])
@@ -29,11 +31,13 @@ class Merges(NamedTuple):
 
 
 def linkage_matrix(merges: Merges) -> np.ndarray:
+    """Return SciPy's matrix for merges that join all leaves, in the order given."""
     n_leaves = len(merges.heights) + 1
     matrix = np.empty((n_leaves - 1, 4))
     matrix[:, 2] = merges.heights
     pairs = np.ascontiguousarray(merges.pairs, np.int64)
-    _number_nodes(pairs, np.arange(2 * n_leaves - 1), np.ones(2 * n_leaves - 1), matrix)
+    n_nodes = 2 * n_leaves - 1
+    _number_nodes(pairs, np.arange(n_nodes), np.ones(n_nodes), matrix)
     return matrix
 
 

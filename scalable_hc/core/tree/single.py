@@ -16,7 +16,8 @@ def merge_single(points: np.ndarray, norm: int) -> Merges:
     forest = Merges.blank(0)
     while len(forest.heights) < n_points - 1:
         exits = Merges(np.zeros((n_points, 2), np.int64), np.full(n_points, np.inf))
-        _find_exits(index, search, np.argsort(floors, kind="stable"), partners, floors, *exits)
+        likeliest_first = np.argsort(floors, kind="stable")
+        _find_exits(index, search, likeliest_first, partners, floors, exits)
         exits = exits.take(np.isfinite(exits.heights)).by_height()
         forest, roots = spanning(Merges.joined([forest, exits]), n_points)
         index = kdtree.regrouped(index, roots)
@@ -30,14 +31,14 @@ def _find_exits(
     order: np.ndarray,
     partners: np.ndarray,
     floors: np.ndarray,
-    pairs: np.ndarray,
-    costs: np.ndarray,
+    exits: Merges,
 ) -> None:
     """Find the shortest edge out of each group.
 
     A point's distance to the other groups only grows. `floors` keeps a lower bound on it, which
     is exact while the point's partner is outside its group, so most points need no new search.
     """
+    pairs, costs = exits
     groups = index.groups
     for slot in order:
         group = groups[slot]

@@ -73,6 +73,18 @@ def test_a_stored_zero_between_equal_rows_is_an_edge():
     assert shc.linkage(rows, "single", connectivity=graph)[:, 2].tolist() == [0, 1, 4]
 
 
+@pytest.mark.parametrize("method", GRAPH_LINKAGES)
+def test_repeated_rows_equal_scikit_learn_above_their_own_merges(method):
+    rng = np.random.default_rng(0)
+    rows = rng.normal(size=(300, 3))[rng.integers(0, 300, 500)]
+    rows[:150] = 0
+    graph = kneighbors_graph(rows, 12) + sparse.eye_array(500, k=1)
+    options = {"linkage": method, "connectivity": graph, "compute_distances": True}
+    expected = AgglomerativeClustering(1, **options).fit(rows).distances_
+    found = shc.linkage(rows, method, connectivity=graph)[:, 2]
+    np.testing.assert_allclose(found, expected, atol=1e-9)
+
+
 def test_a_graph_with_no_edge_gives_the_free_tree():
     rows = np.random.default_rng(0).normal(size=(20, 2))
     np.testing.assert_allclose(shc.linkage(rows, connectivity=np.eye(20)), shc.linkage(rows))
