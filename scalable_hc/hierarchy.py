@@ -1,73 +1,189 @@
 """`shc.linkage`: SciPy's function, with weights, graphs and less memory."""
 
 import math
+import warnings
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from scalable_hc import limits
-from scalable_hc.config.methods import LINKAGES, METRICS, check_method, choice
-from scalable_hc.core.tree import edges
-from scalable_hc.core.tree.build import Method, build_tree
+from scalable_hc.config.methods import LINKAGE_TABLE, LINKAGES, METRICS, check_method, choice
+from scalable_hc.core.tree import distances, edges
+from scalable_hc.core.tree.build import Method, build_tree, check_pairs_fit
 from scalable_hc.engine import CPU_COUNT
 from scalable_hc.errors import ConfigError, InputError
 from scalable_hc.features.unit_rows import normalise, zero_rows_error
 
+# Distances worked out in float32 miss zero by this much: absolutely, as in one minus a
+# similarity, or as a share of a typical distance, as in the root of a difference of squares.
+_ROUNDING = 1e-5
+_ROUNDING_SHARE = 1e-3
+
 
 def linkage(
-    X: Any,
+    y: Any = None,
     method: str = "ward",
-    metric: str = "euclidean",
+    metric: str | Callable[..., float] = "euclidean",
+    optimal_ordering: bool = False,
+    *,
     weights: Any = None,
     connectivity: Any = None,
     n_neighbors: int | None = None,
+    X: Any = None,
 ) -> np.ndarray:
-    """Return the exact tree over the rows of `X`, as a SciPy linkage matrix.
+    """Return the exact tree over the rows of `y`, as a SciPy linkage matrix.
 
-    `X` is (rows, features), or else distances: condensed, or square with
-    `metric="precomputed"`. A row of weight w acts as w equal rows, and the fourth column counts
-    rows of `X`. With a sparse `connectivity` or `n_neighbors`, only adjacent clusters merge.
+    The first four arguments are SciPy's, but the default method is Ward. `y`, also named `X`, is
+    (rows, features), or else distances: condensed, or square with `metric="precomputed"`.
+
+    A row of weight w acts as w equal rows, and the fourth column counts rows of `y`. With a
+    sparse `connectivity` or `n_neighbors`, only adjacent clusters merge.
     """
-    X = np.asarray(X, np.float64)
-    metric = "precomputed" if X.ndim == 1 else metric
-    chosen = checked_method(method, metric, n_neighbors, connectivity, exact=True, refine=False)
-    if chosen.metric == "precomputed":
-        points, n_rows = condensed_copy(X)
-    else:
-        if X.ndim != 2 or not X.size:
-            raise InputError(f"X must have rows and features, but its shape is {X.shape}.")
-        points, n_rows = checked_block(X.T, chosen.metric).T, len(X)
+    if (y is None) == (X is None):
+        raise ConfigError("Pass the rows or their distances once, as the first argument.")
+    if np.ndim(optimal_ordering) != 0:
+        raise ConfigError("The fourth argument is optimal_ordering. Name the others: weights=...")
+    values = _as_numbers(X if y is None else y)
+    metric = "precomputed" if values.ndim == 1 else metric
+    chosen = checked_method(
+        method,
+        metric,
+        n_neighbors,
+        connectivity,
+        exact=True,
+        refine=False,
+        trust_distances=not callable(metric),
+    )
+    points, n_rows = _points_or_distances(values, metric, chosen)
     weights = np.ones(n_rows) if weights is None else checked_weights(weights, n_rows)
     if not weights.all():
         raise InputError(f"Row {weights.argmin()} has weight 0, but each leaf needs a weight.")
     graph = None if connectivity is None else edges.of_connectivity(connectivity, n_rows)
-    return build_tree(np.ascontiguousarray(points), weights, chosen, graph, CPU_COUNT).matrix
+    condensed = _distances_to_order_by(points, weights, chosen) if optimal_ordering else None
+
+    tree = build_tree(points, weights, chosen, graph, CPU_COUNT)
+    if connectivity is not None:
+        warn_of_parts(tree.parts)
+    if condensed is None or n_rows == 1:
+        return tree.matrix
+    from scipy.cluster.hierarchy import optimal_leaf_ordering
+
+    return optimal_leaf_ordering(tree.matrix, condensed)
+
+
+def _as_numbers(values: Any) -> np.ndarray:
+    try:
+        return np.asarray(values).astype(np.float64, copy=False)
+    except (TypeError, ValueError) as error:
+        raise InputError(
+            f"linkage takes a dense array of numbers, and this {type(values).__name__} is not "
+            f"one: {error}"
+        ) from None
+
+
+def _points_or_distances(values: np.ndarray, metric: Any, method: Method) -> tuple[np.ndarray, int]:
+    """Return a checked copy of the input, as `build_tree` takes it, and the number of rows."""
+    if values.ndim not in (1, 2) or not values.size:
+        raise InputError(f"X must hold rows or distances, but its shape is {values.shape}.")
+    if callable(metric):
+        return condensed_copy(distances_by_function(values, metric))
+    if method.metric == "precomputed":
+        return condensed_copy(values)
+    warn_if_distances(values)
+    return np.ascontiguousarray(checked_block(values.T, method.metric).T), len(values)
+
+
+def _distances_to_order_by(points: np.ndarray, weights: np.ndarray, method: Method) -> np.ndarray:
+    if method.metric == "precomputed":
+        return points.copy()
+    check_pairs_fit(len(points), "optimal_ordering")
+    return distances.all_pairs(points, weights, method.metric, CPU_COUNT)
+
+
+def distances_by_function(rows: np.ndarray, metric: Callable[..., float]) -> np.ndarray:
+    """Return the condensed distances under a function of two rows."""
+    from scipy.spatial.distance import pdist
+
+    check_pairs_fit(len(rows), "A function as the metric")
+    condensed = pdist(rows, metric)
+    if not np.isfinite(condensed).all():
+        raise InputError("The metric function returned NaN or infinity for some pairs of rows.")
+    return condensed
+
+
+def warn_if_distances(rows: np.ndarray) -> None:
+    """Give SciPy's warning where the rows are square, symmetric and zero on the diagonal."""
+    if rows.shape[0] != rows.shape[1] or len(rows) < 2:
+        return
+    rounding = _rounding(rows[0])
+    if rows.min() >= -rounding and _first_uneven_row(rows, rounding) is None:
+        from scipy.cluster.hierarchy import ClusterWarning
+
+        warnings.warn(
+            "The input looks like an uncondensed distance matrix, but its rows are taken as "
+            'coordinates. If they are distances, pass metric="precomputed".',
+            ClusterWarning,
+            stacklevel=4,
+        )
+
+
+def warn_of_parts(n_parts: int) -> None:
+    if n_parts > 1:
+        warnings.warn(
+            f"the number of connected components of the connectivity matrix is {n_parts} > 1. "
+            "Each is finished first, and they are joined last.",
+            stacklevel=3,
+        )
 
 
 def checked_method(
-    linkage: str, metric: str, n_neighbors: Any, connectivity: Any, *, exact: bool, refine: bool
+    linkage: str,
+    metric: Any,
+    n_neighbors: Any,
+    connectivity: Any,
+    *,
+    exact: bool,
+    refine: bool,
+    trust_distances: bool = False,
 ) -> Method:
+    """Return the method that these options name. A function as metric gives distances.
+
+    Linkages on means need distances to be Euclidean. SciPy trusts them to be, and scikit-learn
+    does not.
+    """
     if n_neighbors is not None and connectivity is not None:
         raise ConfigError("n_neighbors and connectivity both give a graph. Pass one of them.")
     if n_neighbors is not None and n_neighbors not in range(1, limits.NEIGHBORS + 1):
         raise ConfigError(f"n_neighbors must be 1 to {limits.NEIGHBORS:,}, not {n_neighbors!r}.")
-    method = Method(choice(linkage, LINKAGES), choice(metric, METRICS), n_neighbors)
+    linkage = choice(linkage, LINKAGES)
+    metric = "precomputed" if callable(metric) else choice(metric, METRICS)
+    if LINKAGE_TABLE[linkage].on_means and metric == "precomputed" and not trust_distances:
+        raise ConfigError(
+            f"{linkage} linkage works on means, so its metric is euclidean or cosine, not a "
+            "function or precomputed. Use a linkage such as average, or pass Euclidean "
+            "distances to scalable_hc.linkage."
+        )
     graph = n_neighbors is not None or connectivity is not None
-    check_method(method.linkage, method.metric, exact=exact, graph=graph, refine=refine)
-    return method
+    check_method(linkage, metric, exact=exact, graph=graph, refine=refine)
+    return Method(linkage, metric, n_neighbors)
 
 
 def checked_block(block: np.ndarray, metric: str) -> np.ndarray:
     """Return a copy of a block (features, rows) that is finite, and of unit rows under cosine."""
     block = np.array(block, np.float64, order="C")
     check_finite(block)
-    if metric == "cosine" and len(zero := normalise(block)):
-        raise zero_rows_error(len(zero), f"row {zero[0]}")
+    if metric == "cosine":
+        zero_rows = normalise(block)
+        if len(zero_rows):
+            raise zero_rows_error(len(zero_rows), f"row {zero_rows[0]}")
     return block
 
 
 def check_finite(values: np.ndarray) -> None:
-    if values.size and not -limits.MAGNITUDE <= values.min() <= values.max() <= limits.MAGNITUDE:
+    # As Python floats, since the limit overflows narrower types.
+    lowest, highest = float(values.min(initial=0)), float(values.max(initial=0))
+    if not -limits.MAGNITUDE <= lowest <= highest <= limits.MAGNITUDE:
         raise InputError(
             f"X contains NaN, infinity or a value beyond {limits.MAGNITUDE:g}. Fill in or drop "
             "such values first."
@@ -85,31 +201,53 @@ def checked_weights(weights: Any, n_rows: int) -> np.ndarray:
     return weights
 
 
-def condensed_copy(distances: np.ndarray) -> tuple[np.ndarray, int]:
+def condensed_copy(given: np.ndarray) -> tuple[np.ndarray, int]:
     """Return square or condensed distances as a new condensed array, and the number of rows."""
-    check_finite(distances)
-    if distances.ndim == 1:
-        n_rows = (1 + math.isqrt(1 + 8 * len(distances))) // 2
-        if n_rows * (n_rows - 1) != 2 * len(distances):
+    check_finite(given)
+    if given.ndim == 1:
+        n_rows = (1 + math.isqrt(1 + 8 * len(given))) // 2
+        if n_rows * (n_rows - 1) != 2 * len(given):
             raise InputError(
                 f"A one-dimensional X holds condensed distances, but no number of rows has "
-                f"{len(distances):,} pairs. For one feature, pass X.reshape(-1, 1)."
+                f"{len(given):,} pairs. For one feature, pass X.reshape(-1, 1)."
             )
-        condensed = np.array(distances, np.float64)
+        rounding = _rounding(given[:n_rows])
+        condensed = np.array(given, np.float64)
     else:
-        n_rows = len(distances)
-        if distances.shape != (n_rows, n_rows) or not n_rows:
-            raise InputError(f"Precomputed distances must be square, not {distances.shape}.")
-        upper = [row[n + 1 :] for n, row in enumerate(distances)]
-        tolerance = 1e-5 * np.abs(distances[0]).max()
-        for n, row in enumerate(upper):
-            lower = distances[n + 1 :, n]
-            if np.abs(row - lower).max(initial=abs(distances[n, n])) > tolerance:
-                raise InputError(
-                    "Precomputed distances must be symmetric with a zero diagonal, and row "
-                    f"{n} is not. For similarities, pass one minus them."
-                )
-        condensed = np.concatenate(upper, dtype=np.float64)
-    if condensed.min(initial=0) < 0:
-        raise InputError("Precomputed distances must be at least 0.")
+        n_rows = len(given)
+        if given.shape != (n_rows, n_rows) or not n_rows:
+            raise InputError(f"Precomputed distances must be square, not of shape {given.shape}.")
+        rounding = _rounding(given[0])
+        uneven_row = _first_uneven_row(given, rounding)
+        if uneven_row is not None:
+            raise InputError(
+                "Precomputed distances must be symmetric with a zero diagonal, and row "
+                f"{uneven_row} is not. For similarities, pass one minus them."
+            )
+        above_diagonal = [row[number + 1 :] for number, row in enumerate(given)]
+        condensed = np.concatenate(above_diagonal, dtype=np.float64)
+    lowest = condensed.min(initial=0)
+    if lowest < -rounding:
+        raise InputError(
+            f"Negative values in data: a distance is {lowest:.3g}, and the least is 0."
+        )
+    if lowest < 0:
+        np.maximum(condensed, 0, out=condensed)
     return condensed, n_rows
+
+
+def _rounding(some_distances: np.ndarray) -> float:
+    """Return how far such distances may be off through rounding alone."""
+    sizes = np.abs(some_distances.astype(np.float64))
+    typical = np.median(sizes) if len(sizes) else 0.0
+    return max(_ROUNDING, _ROUNDING_SHARE * typical)
+
+
+def _first_uneven_row(square: np.ndarray, rounding: float) -> int | None:
+    """Return the first row that differs from its column or has no zero on the diagonal."""
+    for number, row in enumerate(square):
+        later = row[number:].astype(np.float64)
+        gaps = np.abs(later - square[number:, number])
+        if not (abs(later[0]) <= rounding and (gaps <= rounding + _ROUNDING * np.abs(later)).all()):
+            return number
+    return None

@@ -1,9 +1,12 @@
+import warnings
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.cluster import hierarchy
 from scipy.spatial.distance import pdist, squareform
+from sklearn.metrics.pairwise import cosine_similarity
 
 import scalable_hc as shc
 from scalable_hc.config.methods import GEOMETRIC_METRICS, LINKAGES, SCIPY_METRICS
@@ -95,7 +98,8 @@ def test_light_leaves_merge_first():
 @given(seed=st.integers(0, 999), n=st.integers(2, 400), method=st.sampled_from(LINKAGES))
 def test_ties_and_duplicates_give_a_valid_tree(seed, n, method):
     rows = np.random.default_rng(seed).integers(0, 4, (n, 2)) * 0.1
-    matrix = shc.linkage(rows, method)
+    as_distances = seed % 2 and method != "divisive"
+    matrix = shc.linkage(pdist(rows) if as_distances else rows, method)
     assert hierarchy.to_tree(matrix).count == n
     assert np.count_nonzero(matrix[:, 2] > 1e-9) == len(np.unique(rows, axis=0)) - 1
     if method in ("ward", "divisive"):
@@ -125,6 +129,59 @@ def test_an_offset_costs_no_digits(method):
     np.testing.assert_allclose(shc.linkage(far, method), shc.linkage(far - 1.7e12, method), 1e-9)
 
 
+def test_takes_scipy_s_arguments_by_name_and_in_order():
+    rows = blobs(40)[0]
+    options = {"y": rows, "method": "average", "metric": "chebychev", "optimal_ordering": True}
+    expected = hierarchy.linkage(**options)
+    assert not np.allclose(expected, hierarchy.linkage(rows, "average", "chebyshev"))
+    np.testing.assert_allclose(shc.linkage(**options), expected)
+    np.testing.assert_allclose(shc.linkage(*options.values()), expected)
+
+
+@pytest.mark.parametrize("method", BOTTOM_UP)
+def test_optimal_ordering_of_distances_equals_scipy(method):
+    condensed = pdist(blobs(40)[0])
+    expected = hierarchy.linkage(condensed, method, optimal_ordering=True)
+    np.testing.assert_allclose(shc.linkage(condensed, method, optimal_ordering=True), expected)
+
+
+@given(seed=st.integers(0, 999), n=st.integers(2, 60), method=st.sampled_from(BOTTOM_UP))
+def test_distances_of_no_geometry_equal_scipy(seed, n, method):
+    condensed = np.random.default_rng(seed).random(n * (n - 1) // 2)
+    np.testing.assert_allclose(shc.linkage(condensed, method), hierarchy.linkage(condensed, method))
+
+
+def test_a_function_as_metric_may_handle_missing_values():
+    def gap(u, v):
+        return np.nansum(np.abs(u - v))
+
+    rows = blobs(40, 4)[0]
+    rows[::5, 0] = np.nan
+    expected = hierarchy.linkage(rows, "average", gap)
+    np.testing.assert_allclose(shc.linkage(rows, "average", gap), expected)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("noise", [0, 1e-4, 0.2])
+def test_rounding_in_one_minus_a_similarity_is_accepted(noise):
+    rng = np.random.default_rng(0)
+    rows = np.tile(rng.normal(size=384) + rng.normal(0, noise, (30, 384)), (2, 1)).astype("f4")
+    square = 1 - cosine_similarity(rows) - np.float32(2e-7)
+    assert squareform(square, checks=False).min() < 0
+    found = shc.linkage(square, "single", "precomputed")[:, 2]
+    np.testing.assert_allclose(found, hierarchy.linkage(rows, "single", "cosine")[:, 2], atol=2e-6)
+    assert found.min() == 0
+
+
+def test_square_distances_taken_as_rows_get_scipy_s_warning():
+    square = squareform(pdist(blobs(20)[0]))
+    with pytest.warns(hierarchy.ClusterWarning, match="precomputed") as caught:
+        shc.linkage(square)
+    assert caught[0].filename == __file__
+    with warnings.catch_warnings(action="error"):
+        shc.linkage(square + 1)
+
+
 def test_one_row_has_an_empty_tree():
     assert shc.linkage([[1.0, 2.0]]).shape == (0, 4)
 
@@ -136,6 +193,15 @@ def test_one_row_has_an_empty_tree():
         ({"X": [[0], [1e300]]}, "beyond"),
         ({"X": np.empty((0, 2))}, "shape"),
         ({"X": [1, 2], "method": "single"}, "reshape"),
+        ({"X": []}, "shape"),
+        ({"X": [["a"], ["b"]]}, "array of numbers"),
+        ({"X": [1, 1, -0.1]}, "a distance is -0.1"),
+        ({"X": [1, 1, 1], "method": "divisive"}, "needs coordinates"),
+        ({"X": [1, 1, 1], "n_neighbors": 1}, "on a graph needs coordinates"),
+        ({"X": [[1, 0.5], [0.5, 1]], "metric": "precomputed"}, "one minus"),
+        ({"metric": lambda u, v: 1.0}, "not a function"),
+        ({"metric": lambda u, v: np.nan, "method": "single"}, "returned NaN"),
+        ({"optimal_ordering": [1, 2, 3]}, "weights="),
         ({"method": "wart"}, "Did you mean 'ward'"),
         ({"metric": "cityblock"}, "works on means"),
         ({"method": "centroid", "n_neighbors": 2}, "cannot follow a graph"),

@@ -59,10 +59,9 @@ def test_a_complete_graph_gives_the_free_tree(method):
 def test_parts_are_finished_first_and_joined_no_lower(method):
     rows = np.array([[0.0], [100], [49], [52], [1000]])
     graph = sparse.coo_array(([1, 1], ([0, 2], [1, 3])), shape=(5, 5))
-    matrices = [shc.linkage(rows, method, connectivity=graph)]
-    if method != "ward":
-        matrices.append(shc.linkage(distance.pdist(rows), method, connectivity=graph))
-    for matrix in matrices:
+    for values in [rows] if method == "ward" else [rows, distance.pdist(rows)]:
+        with pytest.warns(UserWarning, match="connected components .* is 3 > 1"):
+            matrix = shc.linkage(values, method, connectivity=graph)
         assert matrix[:, :2].tolist() == [[2, 3], [0, 1], [5, 6], [4, 7]]
         assert matrix[:3, 2].tolist() == [3, 100, 100]
 
@@ -85,6 +84,7 @@ def test_repeated_rows_equal_scikit_learn_above_their_own_merges(method):
     np.testing.assert_allclose(found, expected, atol=1e-9)
 
 
+@pytest.mark.filterwarnings("ignore:the number of connected components")
 def test_a_graph_with_no_edge_gives_the_free_tree():
     rows = np.random.default_rng(0).normal(size=(20, 2))
     np.testing.assert_allclose(shc.linkage(rows, connectivity=np.eye(20)), shc.linkage(rows))
