@@ -1,0 +1,134 @@
+"""Runs a task on many items, on threads, processes or a cluster. Nothing else imports Dask.
+
+There are two ways to do so: `map` yields each result, and `reduce` combines them in a tree. The
+order of both is fixed by the items, so sums of floats do not depend on the scheduler, on the
+number of workers or on which task finishes first.
+"""
+
+import time
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import closing, contextmanager
+from itertools import count
+from typing import Any, Protocol, Self, TypeVar
+
+import dask
+from dask.system import CPU_COUNT
+
+from scalable_hc.engine.pool import Pool
+from scalable_hc.errors import ConfigError
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+# Told the name of a pass, the tasks done and the tasks in all.
+Progress = Callable[[str, int, int], None]
+
+DASK_VERSION = dask.__version__
+
+
+class Workers(Protocol):
+    """Where tasks run. When a call ends, even by an error, none of its tasks is still running."""
+
+    def map(
+        self, name: str, task: Callable[[Any], Any], items: Sequence[Any]
+    ) -> Generator[Any, None, None]: ...
+
+    def reduce(
+        self,
+        name: str,
+        task: Callable[[Any], Any],
+        items: Sequence[Any],
+        combine: Callable[[list[Any]], Any],
+        item_done: Callable[[], None],
+    ) -> Any: ...
+
+    def close(self) -> None: ...
+
+
+class Engine:
+    """Workers, and the seconds that each pass has taken on them.
+
+    `scheduler` is "threads", "processes" or a cluster's address. `threads` is how many threads
+    this process may use. A task may run more than once, and must not change its arguments.
+    Leaving the `with` block waits for tasks that still run.
+    """
+
+    def __init__(
+        self,
+        scheduler: str = "threads",
+        workers: int | str = "auto",
+        progress: Progress | None = None,
+    ) -> None:
+        self.threads = CPU_COUNT if workers == "auto" else int(workers)
+        self.timings: dict[str, float] = {}
+        self._progress = progress or (lambda name, done, total: None)
+        self._workers = _workers_of(scheduler, self.threads)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._workers.close()
+
+    @contextmanager
+    def timing(self, name: str) -> Iterator[None]:
+        """Add the seconds spent inside to `timings[name]`, less those of passes within."""
+        start = time.perf_counter()
+        counted_before = sum(self.timings.values())
+        try:
+            yield
+        finally:
+            counted_within = sum(self.timings.values()) - counted_before
+            seconds = time.perf_counter() - start - counted_within
+            self.timings[name] = self.timings.get(name, 0) + seconds
+
+    def map(
+        self,
+        name: str,
+        task: Callable[[Item], Result],
+        items: Sequence[Item],
+        result_bytes: int = 0,
+    ) -> Iterator[Result]:
+        """Yield `task(item)` for each item, in order. Workers run only a little way ahead."""
+        self._progress(name, 0, len(items))
+        with closing(self._workers.map(name, task, items)) as results:
+            for done in range(1, len(items) + 1):
+                with self.timing(name):
+                    result = next(results)
+                self._progress(name, done, len(items))
+                yield result
+
+    def reduce(
+        self,
+        name: str,
+        task: Callable[[Item], Result],
+        items: Sequence[Item],
+        combine: Callable[[list[Result]], Result],
+    ) -> Result:
+        """Return the results of `task` on all items, combined into one by the workers.
+
+        `combine` gets the results of neighbouring items, or its own earlier results, in the order
+        of the items. It must leave them unchanged. With no items it gets an empty list.
+        """
+        self._progress(name, 0, len(items))
+        if len(items) == 0:
+            return combine([])
+        done = count(1)
+        with self.timing(name):
+            return self._workers.reduce(
+                name, task, items, combine, lambda: self._progress(name, next(done), len(items))
+            )
+
+
+def _workers_of(scheduler: str, threads: int) -> Workers:
+    if scheduler == "threads":
+        return Pool.of_threads(threads)
+    if scheduler == "processes":
+        return Pool.of_processes(threads)
+    try:
+        from scalable_hc.engine.cluster import Cluster
+    except ImportError:
+        raise ConfigError(
+            "engine.scheduler is an address, which needs dask.distributed. "
+            "Install it with: pip install distributed"
+        ) from None
+    return Cluster.at(scheduler)
