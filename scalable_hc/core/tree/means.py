@@ -142,7 +142,7 @@ def _merge_closest(
             continue
         search_from(index, s, slot, np.inf)
         key = s.costs[0]
-        if key <= heap[0][0]:
+        if (key, slot) <= heap[0]:
             pairs[step, 0], pairs[step, 1], costs[step] = slot, s.slots[0], key
             absorb(index, weights, slot, s.slots[0])
             if ignore_weights:
