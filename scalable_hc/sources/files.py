@@ -1,7 +1,6 @@
-"""One way to list, read and write files, local or on S3.
+"""One way to list, read and write files, on a local disk or in an object store.
 
-A path is a plain string: absolute, or s3://bucket/key. Each process finds its own credentials,
-so none travels with a task.
+A path is a plain string: absolute, or scheme://bucket/key with a scheme of `_OBJECT_STORES`.
 """
 
 import errno
@@ -11,46 +10,54 @@ import uuid
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from functools import cache
-from typing import Any
+from typing import Any, Protocol
 
 import pyarrow as pa
 from pyarrow import fs
 
 from scalable_hc.errors import ScalableHCError, StoreError, TryAgain
+from scalable_hc.sources.s3 import S3
 
-_S3 = "s3://"
-_S3_ATTEMPTS = 5
 _PASSING_ERRNOS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.ESTALE)
-_PASSING_S3_ERRORS = (
-    *("NETWORK_CONNECTION", "SLOW_DOWN", "SERVICE_UNAVAILABLE", "INTERNAL_FAILURE"),
-    *("REQUEST_TIMEOUT", "THROTTLING", "HTTP status 5"),
-)
+_WRITE_BUFFER_BYTES = 1 << 18
+
+
+class ObjectStore(Protocol):
+    """A remote file system, which has no folders, links, locks or renaming.
+
+    A name in it is bucket/key. Its failures are `OSError`s.
+    """
+
+    def file_system(self) -> fs.FileSystem: ...
+
+    def can_pass(self, cause: str) -> bool:
+        """Return whether an error's text is this store's way to say "try again"."""
+
+    def read(self, name: str) -> bytes: ...
+
+    def upload(self, name: str, data: Any) -> None:
+        """Write a whole object, or leave nothing behind."""
+
+
+_OBJECT_STORES: dict[str, ObjectStore] = {"s3": S3()}
+
+
+def _look_up(path: str) -> tuple[ObjectStore | None, str]:
+    """Return the object store that holds `path`, or None for the local disk, and its name there."""
+    scheme, separator, name = path.partition("://")
+    if separator and scheme in _OBJECT_STORES:
+        return _OBJECT_STORES[scheme], name
+    return None, path
 
 
 def is_remote(path: str) -> bool:
-    return path.startswith(_S3)
+    return _look_up(path)[0] is not None
 
 
 def locate(path: str) -> tuple[fs.FileSystem, str]:
-    """Return the filesystem that holds `path`, and its name there."""
-    if not is_remote(path):
-        return fs.LocalFileSystem(), path
-    variable = os.environ.get
-    endpoint = variable("AWS_ENDPOINT_URL_S3") or variable("AWS_ENDPOINT_URL")
-    region = variable("AWS_REGION") or variable("AWS_DEFAULT_REGION")
-    attempts = int(variable("AWS_MAX_ATTEMPTS") or _S3_ATTEMPTS)
-    return _s3(endpoint, region, attempts), path.removeprefix(_S3)
-
-
-@cache
-def _s3(endpoint: str | None, region: str | None, attempts: int) -> fs.FileSystem:
-    return fs.S3FileSystem(
-        endpoint_override=endpoint,
-        region=region,
-        connect_timeout=10,
-        retry_strategy=fs.AwsStandardS3RetryStrategy(attempts),
-    )
+    """Return the file system that holds `path`, and its name there."""
+    remote, name = _look_up(path)
+    return remote.file_system() if remote else fs.LocalFileSystem(), name
 
 
 @contextmanager
@@ -60,8 +67,11 @@ def explained(action: str, lasting: type[ScalableHCError] = StoreError) -> Itera
         yield
     except OSError as error:
         cause = os.strerror(error.errno) if error.errno else str(error).strip()
-        passing = error.errno in _PASSING_ERRNOS or any(s in cause for s in _PASSING_S3_ERRORS)
-        raise (TryAgain if passing else lasting)(f"Cannot {action}: {cause}") from None
+        can_pass = error.errno in _PASSING_ERRNOS or any(
+            remote.can_pass(cause) for remote in _OBJECT_STORES.values()
+        )
+        kind = TryAgain if can_pass else lasting
+        raise kind(f"Cannot {action}: {cause}") from None
 
 
 def info(path: str) -> fs.FileInfo:
@@ -97,7 +107,8 @@ def entries(folder: str, recursive: bool = False) -> dict[str, fs.FileInfo]:
 def parent(path: str) -> str | None:
     """Return the folder above `path`, or None at the root or the bucket."""
     above = posixpath.dirname(path)
-    return None if above in (path, "s3:") else above
+    is_top = above == path or is_remote(above) != is_remote(path)
+    return None if is_top else above
 
 
 def real(path: str) -> str:
@@ -111,6 +122,9 @@ def open_file(path: str) -> pa.NativeFile:
 
 
 def read(path: str) -> bytes:
+    remote, name = _look_up(path)
+    if remote:
+        return remote.read(name)
     with open_file(path) as file:
         return file.read()
 
@@ -121,27 +135,33 @@ def writing(path: str, durable: bool = True) -> Iterator[Any]:
 
     Two tasks may write one path at the same time, as when a cluster repeats a task.
     """
-    filesystem, name = locate(path)
-    folder, base = posixpath.split(name)
-    hidden = f"{folder}/.{base}.{uuid.uuid4().hex}.tmp"
+    remote, name = _look_up(path)
     with explained(f"write {path}"):
-        if is_remote(path):
+        if remote:
             # Arrow completes an upload even after an error, so upload finished bytes only.
             with pa.BufferOutputStream() as buffer:
                 yield buffer
                 data = buffer.getvalue()
-            with filesystem.open_output_stream(name, compression=None) as stream:
-                stream.write(data)
+            remote.upload(name, data)
             return
+        draft = _draft_of(path)
         try:
-            with filesystem.open_output_stream(hidden, None, 1 << 18) as stream:
+            with fs.LocalFileSystem().open_output_stream(
+                draft, None, _WRITE_BUFFER_BYTES
+            ) as stream:
                 yield stream
             if durable:
-                _sync(hidden)
-            os.replace(hidden, name)
+                _sync(draft)
+            os.replace(draft, path)
         finally:
             with suppress(FileNotFoundError):
-                os.remove(hidden)
+                os.remove(draft)
+
+
+def _draft_of(path: str) -> str:
+    """Return a name beside `path` that readers skip and no other writer takes."""
+    folder, name = posixpath.split(path)
+    return f"{folder}/.{name}.{uuid.uuid4().hex}.tmp"
 
 
 def write(path: str, data: Any) -> None:
@@ -174,8 +194,33 @@ def syncing(folder: str) -> Iterator[None]:
 
 
 def make_folder(folder: str) -> None:
-    if not is_remote(folder):  # S3 has no folders, only names with slashes.
+    if not is_remote(folder):
         os.makedirs(folder, exist_ok=True)
+
+
+def remove_if_empty(folder: str) -> None:
+    if not is_remote(folder):
+        with suppress(OSError):
+            os.rmdir(folder)
+
+
+def link_target(path: str) -> str | None:
+    """Return where a link leads, or None if `path` is no link."""
+    return os.readlink(path) if not is_remote(path) and os.path.islink(path) else None
+
+
+def link(path: str, target: str) -> None:
+    """Make or move a link in one step. Where links cannot be made, leave none."""
+    if is_remote(path):
+        return
+    draft = _draft_of(path)
+    try:
+        os.symlink(target, draft)
+        os.replace(draft, path)
+    except OSError:
+        for name in (draft, path):
+            with suppress(FileNotFoundError):
+                os.remove(name)
 
 
 def remove(path: str) -> None:

@@ -11,6 +11,7 @@ import scalable_hc as shc
 from scalable_hc.sources import files
 from scalable_hc.store import folders
 from tests.helpers import customers, free_port, labels, serving
+from tests.store.faulty_s3 import faulty_s3
 
 
 @pytest.fixture(scope="module")
@@ -26,6 +27,14 @@ def bucket(endpoint, monkeypatch):
     name = uuid.uuid4().hex
     boto3.client("s3", "us-east-1", endpoint_url=endpoint).create_bucket(Bucket=name)
     return f"s3://{name}"
+
+
+@pytest.fixture
+def faults(endpoint, bucket, monkeypatch):
+    with faulty_s3(int(endpoint.rpartition(":")[2])) as (address, faults):
+        monkeypatch.setenv("AWS_ENDPOINT_URL", address)
+        monkeypatch.setenv("AWS_MAX_ATTEMPTS", "1")
+        yield faults
 
 
 def upload(work, bucket, **options):
@@ -99,3 +108,44 @@ def test_a_missing_bucket_and_a_server_that_is_down(work, bucket, monkeypatch):
     monkeypatch.setenv("AWS_MAX_ATTEMPTS", "1")
     with pytest.raises(shc.TryAgain, match="NETWORK_CONNECTION"):
         work.run(2, input_path=f"{bucket}/table")
+
+
+@pytest.mark.parametrize("request_pattern", ["HEAD .*CURRENT", "GET .*CURRENT", "GET .*json"])
+@pytest.mark.parametrize(("status", "exit_code"), [(403, 3), (429, 75), (500, 75), (503, 75)])
+def test_only_a_refusal_that_can_pass_says_try_again(
+    bucket, faults, request_pattern, status, exit_code
+):
+    run_id = "20200101T000000.000Z-0000"
+    files.write(f"{bucket}/CURRENT", run_id)
+    files.write(f"{bucket}/runs/{run_id}/summary.json", "{}")
+    faults[request_pattern] = status
+    with pytest.raises(shc.ScalableHCError, match=r"Cannot read .*AWS Error") as refusal:
+        shc.load(bucket)
+    assert refusal.value.exit_code == exit_code
+
+
+@pytest.mark.parametrize(
+    ("request_pattern", "megabytes"), [("PUT", 0), ("partNumber=2", 21), ("POST .*uploadId", 11)]
+)
+def test_a_failed_write_leaves_no_object_and_no_open_upload(
+    endpoint, bucket, faults, request_pattern, megabytes
+):
+    direct, name = boto3.client("s3", "us-east-1", endpoint_url=endpoint), bucket[5:]
+    direct.create_multipart_upload(Bucket=name, Key="labels-of-another-job")
+    faults[request_pattern] = 503
+    with pytest.raises(shc.TryAgain, match="Cannot write"):
+        files.write(f"{bucket}/labels", bytes(1 + (megabytes << 20)))
+    assert not files.exists(f"{bucket}/labels")
+    uploads = direct.list_multipart_uploads(Bucket=name)["Uploads"]
+    assert [upload["Key"] for upload in uploads] == ["labels-of-another-job"]
+
+
+def test_a_store_copied_here_with_its_link_followed_serves_no_old_run(work, bucket):
+    work.write(customers(100))
+    work.run(2)
+    for name, entry in files.entries(str(work.store), recursive=True).items():
+        if entry.is_file:
+            files.write(f"{bucket}/{name}", files.read(entry.path))
+    assert files.exists(f"{bucket}/latest/labels/part-000000.parquet")
+    work.run(3, output_path=bucket)
+    assert not files.exists(f"{bucket}/latest")
