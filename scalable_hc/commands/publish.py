@@ -1,34 +1,54 @@
-"""`publish`: accept a held or staged run, or go back to an earlier one."""
+"""Publishing: the last step of a job, and the command that does it for a run already written."""
 
 import logging
+from contextlib import suppress
 from functools import partial
 
+from scalable_hc.config.settings import OutputConfig
 from scalable_hc.engine import Engine
-from scalable_hc.errors import ConfigError, StoreError, listing
+from scalable_hc.errors import ConfigError, StoreError
 from scalable_hc.result import Path, Run, load, store_at
-from scalable_hc.sources import files
-from scalable_hc.store import export
+from scalable_hc.store import export, integrity
 
 log = logging.getLogger(__name__)
 
 
 def publish(store: Path, run_id: str) -> Run:
-    """Make a run the published one, if it is whole."""
+    """Accept a held or staged run, or go back to an earlier one, if it is whole."""
     opened = store_at(store)
     opened.resolve(run_id)  # so that a wrong path is not created
-    with opened.writing():
-        current, run = opened.current(), load(store, run_id)
-        if absent := set(run.summary["label_files"]) - files.entries(run.labels_path).keys():
-            raise StoreError(f"Run {run_id} is damaged: its labels lack {listing(sorted(absent))}.")
-        opened.publish(run_id, instead_of=current)
-        run.status = run.summary["status"] = "published"
-        opened.write_summary(run.summary)
+    with opened.writing(), Engine() as engine:
+        current = opened.current()
+        run = load(store, run_id)
+        _check_readable(run, engine)
+        output = _output_settings(run)
+        if current is not None and current > run_id:
+            # Going back must not revive an old, lower `keep`, which would delete later runs.
+            keep: int | str = "all"
+            with suppress(StoreError):
+                keep = _output_settings(load(store, current)).keep
+            output = output.model_copy(update={"keep": keep})
         try:
-            with Engine() as engine:
-                export_labels(run, run.saved.settings["output"]["export"], engine)
+            publish_run(run, current, output, engine)
         except ConfigError as occupied:
             log.warning(f"Published, but not exported. {occupied}")
     return run
+
+
+def publish_run(run: Run, instead_of: str | None, output: OutputConfig, engine: Engine) -> None:
+    """Commit a run, delete the runs beyond `output.keep`, and copy the labels to `output.export`.
+
+    The caller holds the store, and `instead_of` is the run that was published when it took it.
+    """
+    store = run.store
+    integrity.check_present(run.path, run.summary["label_files"])
+    store.publish(run.run_id, instead_of)
+    if run.status != "published":
+        run.status = run.summary["status"] = "published"
+        store.write_summary(run.summary)
+    if output.keep != "all":
+        store.prune(output.keep)
+    export_labels(run, output.export, engine)
 
 
 def export_labels(run: Run, folder: str | None, engine: Engine) -> None:
@@ -38,3 +58,19 @@ def export_labels(run: Run, folder: str | None, engine: Engine) -> None:
     with export.delivering(folder, run.run_id, "output.export"):
         copy = partial(export.copy_part, run.labels_path, folder)
         list(engine.map("export", copy, run.summary["label_files"]))
+
+
+def _output_settings(run: Run) -> OutputConfig:
+    return OutputConfig.model_validate(run.saved.settings["output"])
+
+
+def _check_readable(run: Run, engine: Engine) -> None:
+    """Read all of a run's tables: anything may have happened to them since they were written."""
+    label_files, expected_rows = run.summary["label_files"], run.summary["rows"]
+    integrity.check_present(run.path, label_files)
+    for name in integrity.TABLES:
+        integrity.readable_rows(f"{run.path}/{name}")
+    paths = [f"{run.labels_path}/{name}" for name in label_files]
+    n_rows = sum(engine.map("verify", integrity.readable_rows, paths))
+    if n_rows != expected_rows:
+        raise StoreError(f"{run.labels_path} is damaged: {n_rows:,} rows for {expected_rows:,}.")

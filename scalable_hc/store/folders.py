@@ -1,11 +1,11 @@
 """Run folders and CURRENT. Writing CURRENT is the commit.
 
 A folder is marked unfinished before anything goes into it and before anything is deleted from it.
-Only a marked folder is ever cleared, and never the one that CURRENT names.
+Only a marked folder is ever cleared, never the one that CURRENT names, and never while the process
+that marked it may be alive.
 """
 
 import json
-import os
 import re
 import secrets
 import time
@@ -18,17 +18,22 @@ from typing import Any
 from scalable_hc.errors import ScalableHCError, StoreError, TryAgain, listing
 from scalable_hc.sources import files
 from scalable_hc.sources.parquet.discover import RUN_ID
+from scalable_hc.store import owner
+from scalable_hc.store.history import History, read_history, write_history
+from scalable_hc.store.latest import point_latest_at
 from scalable_hc.store.lock import locked
 
 SUMMARY = "summary.json"
 WORK = "_work"
 _UNFINISHED = "_UNFINISHED"
-# With no lock on S3, only long silence shows that a run is dead.
+# Only long silence shows that a run on another host is dead.
 _DEAD_AFTER_SECONDS = 24 * 3600
 
 
 @dataclass(frozen=True)
 class Store:
+    """The runs under one path. Whatever changes them belongs inside `writing`."""
+
     path: str
 
     def folder(self, run_id: str) -> str:
@@ -87,17 +92,39 @@ class Store:
                 if self._is_whole(run_id, current):
                     yield self.summary(run_id)
 
+    def published(self) -> list[str]:
+        """Return the whole runs that have been published, in the order of their last publishing."""
+        whole = set(self.finished())
+        newest_first = dict.fromkeys(reversed(self._history().published))
+        return [run_id for run_id in reversed(newest_first) if run_id in whole]
+
     def unused_id(self) -> int:
-        """Return a segment id above all that the store has used. Each run passes it on."""
-        return next((summary["next_id"] for summary in self.summaries()), 0)
+        """Return a segment id above all that the store has used."""
+        return self._history().next_id
+
+    def _history(self) -> History:
+        """Return the history up to now. Nothing else here reads state from the summaries."""
+        recorded = read_history(self.path)
+        if recorded is None:  # CURRENT has never moved, or only the first release moved it.
+            runs = [run["run_id"] for run in self.summaries() if run["status"] == "published"]
+            recorded = History(published=runs[::-1], next_id=0)
+        published, current = recorded.published, self.current()
+        if current and published[-1:] != [current]:
+            published = [*published, current]
+        # Each run passes the id on, so the newest knows the highest.
+        newest_id = next((run["next_id"] for run in self.summaries()), 0)
+        return History(published, max(recorded.next_id, newest_id))
 
     @contextmanager
     def writing(self) -> Iterator[None]:
-        """Hold the store, and clear what dead runs left."""
+        """Hold the store, and finish or clear what dead jobs left."""
         with locked(self.path), files.explained(f"write in {self.path}"):
+            current = self.current()
             for run_id in self._run_ids():
-                self._tidy(run_id, known_dead=not files.is_remote(self.path))
-            self._link_latest()
+                if run_id == current or self._is_abandoned(run_id):
+                    self._settle(run_id)
+            if current and re.fullmatch(RUN_ID, current):
+                point_latest_at(self.path, current)
             yield
 
     @contextmanager
@@ -107,20 +134,21 @@ class Store:
         run_id = f"{now}Z-{secrets.token_hex(2)}"
         try:
             files.make_folder(self.folder(run_id))
-            files.write(self._marker(run_id), "")
+            self._mark(run_id)
             for name in ("labels", "model", WORK):
                 files.make_folder(f"{self.folder(run_id)}/{name}")
             yield run_id
         finally:
-            # Whatever cannot be cleared now, the next job clears.
+            # Whatever cannot be cleared now, a later job clears.
             with suppress(OSError, ScalableHCError):
-                self._tidy(run_id, known_dead=True)
-                if not files.is_remote(self.path):
-                    os.rmdir(f"{self.path}/runs")
+                self._settle(run_id)
+                files.remove_if_empty(f"{self.path}/runs")
 
     def seal(self, summary: dict[str, Any]) -> None:
         """Write a run's last file, and make all of it survive a power cut."""
         folder = self.folder(summary["run_id"])
+        if not files.exists(self._marker(summary["run_id"])):
+            raise TryAgain(f"{folder} was deleted while it was being written. Run this job again.")
         files.remove(f"{folder}/{WORK}")
         for name in files.entries(f"{folder}/labels").keys() - summary["label_files"]:
             files.remove(f"{folder}/labels/{name}")  # half a file, from a worker that was killed
@@ -134,22 +162,23 @@ class Store:
     def publish(self, run_id: str, instead_of: str | None) -> None:
         """Move CURRENT, unless it has moved since `instead_of` was read.
 
-        On S3 the look and the write are two requests, and between them the last writer wins.
+        With no lock, the look and the write are two steps, and between them the last writer wins.
         """
+        history = self._history()
         if self.current() != instead_of:
             raise TryAgain(f"Another job published to {self.path} meanwhile. Run this one again.")
+        if instead_of is not None:
+            write_history(self.path, history)
         files.write(f"{self.path}/CURRENT", run_id + "\n")
         files.sync_folder(self.path)
-        self._tidy(run_id, known_dead=False)
-        self._link_latest()
+        files.remove(self._marker(run_id))
+        point_latest_at(self.path, run_id)
 
     def prune(self, keep: int) -> None:
-        """Delete the runs that were once published, but for `keep` with the current one."""
-        current = self.current()
-        published = [s["run_id"] for s in self.summaries() if s["status"] == "published"]
-        for run_id in [run_id for run_id in published if run_id != current][keep - 1 :]:
-            files.write(self._marker(run_id), "")
-            self._tidy(run_id, known_dead=True)
+        """Delete the runs that were once published, but for the `keep` that were so last."""
+        for run_id in self.published()[:-keep]:
+            self._mark(run_id)
+            self._settle(run_id)
 
     def _run_ids(self) -> list[str]:
         return [name for name in files.entries(f"{self.path}/runs") if re.fullmatch(RUN_ID, name)]
@@ -161,30 +190,39 @@ class Store:
         has_summary = files.exists(f"{self.folder(run_id)}/{SUMMARY}")
         return has_summary and (run_id == current or not files.exists(self._marker(run_id)))
 
-    def _tidy(self, run_id: str, known_dead: bool) -> None:
-        folder = self.folder(run_id)
-        inside = files.entries(folder)
-        if _UNFINISHED not in inside and any(not name.endswith(".tmp") for name in inside):
+    def _mark(self, run_id: str) -> None:
+        files.write(self._marker(run_id), owner.this_process())
+
+    def _unfinished_content(self, run_id: str) -> set[str] | None:
+        """Return the names in a folder that is marked, or was about to be; else None."""
+        names = set(files.entries(self.folder(run_id)))
+        is_unfinished = _UNFINISHED in names or all(name.endswith(".tmp") for name in names)
+        return names if is_unfinished else None
+
+    def _is_abandoned(self, run_id: str) -> bool:
+        """Return whether a folder is unfinished, and nobody is left to finish it."""
+        folder, names = self.folder(run_id), self._unfinished_content(run_id)
+        if names is None:
+            return False
+        try:
+            markers = [name for name in names if _UNFINISHED in name]  # or a draft of it
+            owners = [files.read(f"{folder}/{name}").decode(errors="replace") for name in markers]
+            if owners and all(map(owner.has_died, owners)):
+                return True
+            entries = [files.info(folder), *files.entries(folder, recursive=True).values()]
+        except FileNotFoundError:  # Its job is at work on it right now.
+            return False
+        changes = [entry.mtime_ns / 1e9 for entry in entries if entry.mtime_ns is not None]
+        return time.time() - max(changes, default=time.time()) > _DEAD_AFTER_SECONDS
+
+    def _settle(self, run_id: str) -> None:
+        """If a folder is unfinished, keep it if it was committed, and else delete it."""
+        folder, names = self.folder(run_id), self._unfinished_content(run_id)
+        if names is None:
             return
         if run_id == self.current():
             files.remove(self._marker(run_id))
             return
-        if not known_dead:
-            times = [e.mtime_ns for e in files.entries(folder, True).values() if e.is_file]
-            if time.time() - max(times, default=time.time_ns()) / 1e9 < _DEAD_AFTER_SECONDS:
-                return
-        for name in inside.keys() - {_UNFINISHED}:
+        for name in names - {_UNFINISHED}:  # The marker goes last.
             files.remove(f"{folder}/{name}")
         files.remove(folder)
-
-    def _link_latest(self) -> None:
-        link, spare = f"{self.path}/latest", f"{self.path}/.latest.tmp"
-        if files.is_remote(self.path) or not re.fullmatch(RUN_ID, run_id := self.current() or ""):
-            return
-        # Only a convenience: the filesystem may have no links, or the name may be the user's.
-        with suppress(OSError):
-            if not os.path.lexists(link) or os.readlink(link) != f"runs/{run_id}":
-                with suppress(FileNotFoundError):
-                    os.remove(spare)
-                os.symlink(f"runs/{run_id}", spare)
-                os.replace(spare, link)

@@ -1,0 +1,42 @@
+"""history.json: what a store must remember that its run folders do not show."""
+
+import json
+from dataclasses import asdict, dataclass
+
+from scalable_hc.errors import StoreError
+from scalable_hc.sources import files
+
+_NAME = "history.json"
+
+
+@dataclass(frozen=True)
+class History:
+    """The past of a store, written just before each time that CURRENT moves.
+
+    `published` holds each id that CURRENT has named until then, oldest first. An id repeats if its
+    run was published again. `next_id` is above every segment id in use then, which matters once
+    the run that used the highest is deleted.
+    """
+
+    published: list[str]
+    next_id: int
+
+
+def read_history(store_path: str) -> History | None:
+    path = f"{store_path}/{_NAME}"
+    with files.explained(f"read {path}"):
+        if not files.exists(path):
+            return None
+        text = files.read(path)
+    try:
+        fields = json.loads(text)
+        return History([str(run_id) for run_id in fields["published"]], int(fields["next_id"]))
+    except (ValueError, TypeError, KeyError):
+        raise StoreError(
+            f"{path} is damaged. Delete it, and runs count as published in the order they began."
+        ) from None
+
+
+def write_history(store_path: str, history: History) -> None:
+    files.write(f"{store_path}/{_NAME}", json.dumps(asdict(history), indent=2) + "\n")
+    files.sync_folder(store_path)

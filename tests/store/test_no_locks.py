@@ -1,0 +1,84 @@
+"""Two hosts on a network disk whose locks do nothing, or are refused."""
+
+import errno
+import fcntl
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+import scalable_hc as shc
+from scalable_hc.store import export, folders, owner
+from tests.helpers import customers, labels
+
+
+@pytest.fixture(autouse=True, params=["does nothing", "ENOLCK"])
+def no_locks(request, monkeypatch, work):
+    def flock(*_):
+        if request.param == "ENOLCK":
+            raise OSError(errno.ENOLCK, "No locks available")
+
+    monkeypatch.setattr(fcntl, "flock", flock)
+    work.write(customers(300))
+
+
+def once_labelled(action):
+    return lambda name, done, total: (name, done) == ("label", total) and action()
+
+
+@pytest.mark.parametrize("host", ["the same", "another"])
+def test_a_second_job_leaves_a_live_run_alone(work, monkeypatch, host):
+    def second_job():
+        with monkeypatch.context() as patch:
+            if host == "another":
+                patch.setattr(owner, "_this_host", lambda: "elsewhere")
+            work.run(2, publish=False)
+
+    run = work.run(3, progress=once_labelled(second_job))
+    assert (run.status, len(labels(run)), len(shc.runs(work.store))) == ("published", 300, 2)
+
+
+def test_of_two_jobs_that_publish_the_later_is_refused(work):
+    with pytest.raises(shc.TryAgain, match="Another job published"):
+        work.run(3, progress=once_labelled(lambda: work.run(2)))
+    assert len(labels(shc.load(work.store))) == 300
+    assert [run["k"] for run in shc.runs(work.store)] == [2]
+
+
+def test_a_run_that_was_cleared_meanwhile_is_not_published(work):
+    def clear():
+        [folder] = (work.store / "runs").iterdir()
+        shutil.rmtree(folder)
+        for name in ("labels", "model"):  # An object store would take later writes all the same.
+            (folder / name).mkdir(parents=True)
+
+    with pytest.raises(shc.TryAgain, match="deleted while it was being written"):
+        work.run(3, progress=once_labelled(clear))
+    assert not (work.store / "CURRENT").exists()
+
+
+def test_a_leftover_goes_once_its_process_is_known_dead_or_long_silent(work, monkeypatch):
+    script = "from scalable_hc.store import owner; print(owner.this_process(), end='')"
+    dead = subprocess.check_output([sys.executable, "-c", script], text=True)
+    owners = {"0000": dead, "0001": f"{dead.split()[0]} elsewhere", "0002": ""}
+    for suffix, process in owners.items():
+        folder = work.store / f"runs/20200101T000000.000Z-{suffix}"
+        folder.mkdir(parents=True)
+        (folder / "_UNFINISHED").write_text(process)
+    work.run(2)
+    assert sorted(path.name[-4:] for path in work.store.glob("runs/2020*")) == ["0001", "0002"]
+    monkeypatch.setattr(folders, "_DEAD_AFTER_SECONDS", -5)
+    work.run(2)
+    assert not list(work.store.glob("runs/2020*"))
+
+
+def test_an_export_that_another_job_took_over_is_not_called_whole(work):
+    folder = str(work.folder / "export")
+    first, second = (export.delivering(folder, run_id, "") for run_id in "ab")
+    with pytest.raises(shc.TryAgain, match="Another job is writing"), first:
+        second.__enter__()
+    assert "_SUCCESS" not in os.listdir(folder)
+    second.__exit__(None, None, None)
+    assert export.delivered_run(folder) == "b"
