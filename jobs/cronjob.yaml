@@ -8,6 +8,8 @@ spec:
   concurrencyPolicy: Forbid
   jobTemplate:
     spec:
+      # With Forbid, a job that hung would block every later week. This covers the retries too.
+      activeDeadlineSeconds: 21600
       backoffLimit: 4
       podFailurePolicy:
         rules:

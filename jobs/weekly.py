@@ -10,6 +10,7 @@ import argparse
 import datetime
 import filecmp
 import os
+import signal
 import sys
 import tempfile
 from pathlib import Path
@@ -39,9 +40,10 @@ def write_customers(transactions: str, as_of: datetime.date, path: Path) -> None
     with tempfile.TemporaryDirectory(dir=path.parent, prefix=".") as folder:
         draft = Path(folder) / path.name
         values = {"transactions": transactions, "as_of": as_of, "window": WINDOW_DAYS}
-        duckdb.execute(
-            f"COPY ({CUSTOMERS}) TO $draft (FORMAT parquet)", values | {"draft": str(draft)}
-        )
+        # By default DuckDB spills into the working folder, which under a scheduler is often /.
+        with duckdb.connect(config={"temp_directory": f"{folder}/spill"}) as database:
+            copy = f"COPY ({CUSTOMERS}) TO $draft (FORMAT parquet)"
+            database.execute(copy, values | {"draft": str(draft)})
         if not (path.exists() and filecmp.cmp(draft, path, shallow=False)):
             os.replace(draft, path)
 
@@ -54,12 +56,14 @@ def main() -> int:
     parser.add_argument("--config", type=Path, default=Path(__file__).with_name("weekly.yaml"))
     options = parser.parse_args()
 
+    # A schedule ends a job at its deadline with SIGTERM. Leaving this way deletes the drafts.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     customers = options.work / "customers.parquet"
     try:
         write_customers(options.transactions, options.as_of, customers)
         paths = {"input.path": customers, "output.path": options.work / "store"}
         run = shc.update(options.config, paths)
-    except (duckdb.Error, shc.ScalableHCError) as error:
+    except (OSError, duckdb.Error, shc.ScalableHCError) as error:
         print(error, file=sys.stderr)
         return getattr(error, "exit_code", shc.InputError.exit_code)
     print(f"Run {run.run_id} is {run.status}. Report: {run.report_path}")

@@ -1,12 +1,15 @@
 import datetime
 import os
+import runpy
 import shlex
 import shutil
 import subprocess
 import sys
 
+import duckdb
 import kubernetes_validate
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 
 import scalable_hc as shc
@@ -29,16 +32,18 @@ def weekly(work):
     }
     work.write(orders)
     moved = {
+        "python": sys.executable,
+        "/opt/segments/.venv/bin/python": sys.executable,
         "/opt/segments/jobs/weekly.py": JOBS / "weekly.py",
         "/data/transactions/*.parquet": work.table / "*.parquet",
         "/var/lib/segments": work.folder,
     }
 
     def run(command, weeks_ago=0):
-        arguments = [moved.get(word, word) for word in command[1:]]
+        line = [moved.get(word, word) for word in command]
         if weeks_ago:
-            arguments += ["--as-of", str(today - 7 * weeks_ago)]
-        return subprocess.run([sys.executable, *arguments], capture_output=True, text=True)
+            line += ["--as-of", str(today - 7 * weeks_ago)]
+        return subprocess.run(line, capture_output=True, text=True)
 
     return run
 
@@ -61,6 +66,34 @@ def test_the_job_week_by_week(work, weekly):
     assert weekly(cron_command(), 70).returncode == 4
     shutil.rmtree(work.table)
     assert weekly(cron_command()).returncode == 3
+
+
+def test_the_query_spills_though_the_working_folder_is_unusable(work, monkeypatch):
+    n, today = 2_000_000, datetime.date(2026, 1, 1)
+    orders = {"customer_id": np.arange(n), "order_id": np.arange(n), "amount": np.ones(n)}
+    work.write(orders | {"ordered_at": np.full(n, np.datetime64("2025-06-01", "ms"))})
+    (work.folder / ".tmp").touch()  # Even root cannot make DuckDB's folder of this name now.
+    monkeypatch.chdir(work.folder)
+    connect = duckdb.connect
+    small = {"memory_limit": "150MB", "threads": 1, "autoinstall_known_extensions": False}
+    monkeypatch.setattr(duckdb, "connect", lambda config: connect(config=config | small))
+    write_customers = runpy.run_path(str(JOBS / "weekly.py"))["write_customers"]
+    write_customers(f"{work.table}/*.parquet", today, work.folder / "state/customers.parquet")
+    assert pq.read_metadata(work.folder / "state/customers.parquet").num_rows == n
+    assert os.listdir(work.folder / "state") == ["customers.parquet"]
+
+
+def test_a_work_folder_that_cannot_be_made_is_named(work, weekly):
+    done = weekly([*cron_command(), "--work", work.table / "part-0.parquet/state"])
+    assert (done.returncode, "Traceback" in done.stderr) == (3, False)
+    assert "part-0.parquet/state" in done.stderr
+
+
+def test_every_schedule_ends_a_hung_job_well_before_the_next():
+    manifest = yaml_text.parse((JOBS / "cronjob.yaml").read_bytes(), "").value
+    assert manifest["spec"]["jobTemplate"]["spec"]["activeDeadlineSeconds"] == 6 * 3600
+    assert "\nRuntimeMaxSec=6h\n" in (JOBS / "segments.service").read_text()
+    assert cron_command()[0] == "timeout" and "6h" in cron_command()
 
 
 def test_crontab_accepts_the_line():
