@@ -9,11 +9,12 @@ import os
 import signal
 import sys
 from collections.abc import Callable
-from typing import Annotated, Any
+from typing import Annotated, Any, NoReturn
 
 import typer
 
 import scalable_hc
+from scalable_hc import out_of_memory
 from scalable_hc.errors import HeldBack, ScalableHCError, TryAgain
 
 app = typer.Typer(
@@ -110,7 +111,10 @@ def runs(store: StoreArgument, as_json: AsJson = False) -> None:
     from scalable_hc import terminal
 
     summaries = scalable_hc.runs(store)
-    print(json.dumps(summaries, indent=2)) if as_json else terminal.print_runs(summaries)
+    if as_json:
+        print(json.dumps(summaries, indent=2))
+    else:
+        terminal.print_runs(summaries)
 
 
 @app.command()
@@ -150,6 +154,7 @@ def _overrides(sets: list[str] | None) -> dict[str, Any]:
 def _work(command: Callable[..., Any], as_json: bool, *arguments: Any, **options: Any) -> None:
     from scalable_hc import terminal
 
+    out_of_memory.check_address_space()
     # The imports are done. Sweeping their objects again and again would cost a tenth of a second.
     gc.freeze()
     gc.enable()
@@ -162,6 +167,12 @@ def _work(command: Callable[..., Any], as_json: bool, *arguments: Any, **options
     terminal.print_result(result, as_json)
 
 
+def _exit_with(error: ScalableHCError) -> NoReturn:
+    lead = {HeldBack: "Held back", TryAgain: "Try again later"}.get(type(error), "Error")
+    print(f"{lead}: {error}", file=sys.stderr)
+    sys.exit(error.exit_code)
+
+
 def main() -> None:
     # Dask owns the threads; idle BLAS threads would only spin beside them.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
@@ -170,8 +181,11 @@ def main() -> None:
     try:
         app(prog_name="scalable-hc")
     except ScalableHCError as error:
-        lead = {HeldBack: "Held back", TryAgain: "Try again later"}.get(type(error), "Error")
-        print(f"{lead}: {error}", file=sys.stderr)
-        sys.exit(error.exit_code)
+        _exit_with(error)
+    except Exception as error:
+        lack_of_memory = out_of_memory.as_lack_of_memory(error)
+        if lack_of_memory is None:
+            raise
+        _exit_with(lack_of_memory)
     finally:
         gc.freeze()  # The process is ending, so its last sweep would be wasted.

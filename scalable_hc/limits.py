@@ -1,7 +1,11 @@
 """The stated limits. Each is far above real use, and input past one is refused at once."""
 
 import os
+import resource
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 CONFIG_BYTES = 1_000_000
 CONFIG_DEPTH = 20
@@ -16,14 +20,62 @@ NEIGHBORS = 1_000
 WORKERS = 1_024
 # Larger values overflow float64 when squared, weighted and summed.
 MAGNITUDE = 1e100
+# The libraries and their threads reserve about this much, and abort the process if they cannot.
+LEAST_ADDRESS_SPACE_BYTES = 900 << 20
 
-_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+_BUDGET_SHARE = 0.8
+_OWN_CGROUPS = Path("/proc/self/cgroup")
+_CGROUP_ROOT = Path("/sys/fs/cgroup")
+_PROCESS_CAPS = {
+    resource.RLIMIT_AS: "the cap on address space (ulimit -v)",
+    resource.RLIMIT_DATA: "the cap on data (ulimit -d)",
+}
+
+
+class MemoryLimit(NamedTuple):
+    """The most memory that this process can have, and what says so."""
+
+    size_bytes: int
+    source: str
+
+    def __str__(self) -> str:
+        return f"{self.source} is {self.size_bytes / 2**30:,.1f} GiB"
 
 
 def memory_budget_bytes() -> int:
-    """Return the most that one step may plan to use: 80% of the machine or the container."""
-    sizes = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")]
-    for path in map(Path, _CONTAINER_LIMITS):
-        if path.exists() and (text := path.read_text().strip()).isdigit():
-            sizes.append(int(text))
-    return int(0.8 * min(sizes))
+    """Return the most that one step may plan to use."""
+    return int(_BUDGET_SHARE * memory_limit().size_bytes)
+
+
+def memory_limit() -> MemoryLimit:
+    """Return the lowest of the limits on this process's memory."""
+    machine_bytes = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    machine = MemoryLimit(machine_bytes, "the machine's memory")
+    return min([machine, *_cgroup_limits(), *process_caps().values()])
+
+
+def process_caps() -> dict[int, MemoryLimit]:
+    """Return the caps that `ulimit` or a batch system has set, by their `resource` number."""
+    caps = {}
+    for kind, source in _PROCESS_CAPS.items():
+        size_bytes, _ = resource.getrlimit(kind)
+        if size_bytes != resource.RLIM_INFINITY:
+            caps[kind] = MemoryLimit(size_bytes, source)
+    return caps
+
+
+def _cgroup_limits() -> Iterator[MemoryLimit]:
+    """Yield the limits of this process's cgroup and of all above it, since each of them binds."""
+    lines = _OWN_CGROUPS.read_text().splitlines() if _OWN_CGROUPS.exists() else []
+    for line in lines:
+        _, controllers, own_group = line.split(":", 2)
+        if controllers == "":  # version 2
+            root, name = _CGROUP_ROOT, "memory.max"
+        elif "memory" in controllers.split(","):  # version 1
+            root, name = _CGROUP_ROOT / "memory", "memory.limit_in_bytes"
+        else:
+            continue
+        for group in (Path(own_group), *Path(own_group).parents):
+            with suppress(OSError, ValueError):  # A container hides groups, and "max" is no limit.
+                size_bytes = int((root / group.relative_to("/") / name).read_text())
+                yield MemoryLimit(size_bytes, f"the memory limit of cgroup {group}")

@@ -4,7 +4,16 @@ from tests.helpers import ROOT
 
 # Imports point down this list, never up.
 LAYERS = [
-    *("__main__", "cli", "terminal", "estimator", "array_rows", "hierarchy", "commands"),
+    *(
+        "__main__",
+        "cli",
+        "out_of_memory",
+        "terminal",
+        "estimator",
+        "array_rows",
+        "hierarchy",
+        "commands",
+    ),
     *("passes", "result", "report", "store", "segments", "core", "features", "sources"),
     *("engine", "config", "arrays", "native", "limits", "errors", "__version__"),
 ]

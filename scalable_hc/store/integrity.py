@@ -35,6 +35,6 @@ def readable_rows(path: str) -> int:
             )
             for group in range(parquet.num_row_groups):
                 n_rows += parquet.read_row_group(group, use_threads=False).num_rows
-    except pa.ArrowException as error:
+    except pa.ArrowInvalid as error:
         raise StoreError(f"{path} is damaged: {error}") from None
     return n_rows

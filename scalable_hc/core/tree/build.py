@@ -76,7 +76,8 @@ def check_pairs_fit(n_leaves: int, purpose: str) -> None:
     if needed > budget:
         raise ConfigError(
             f"{purpose} on {n_leaves:,} leaves needs every pair's distance: "
-            f"{needed / 2**30:,.1f} GiB, and {budget / 2**30:,.1f} GiB can be used. Use "
+            f"{needed / 2**30:,.1f} GiB, and {budget / 2**30:,.1f} GiB can be used "
+            f"({limits.memory_limit()}). Use "
             "micro-clusters (micro.clusters: 512, or n_micro_clusters=512), a graph of "
             "neighbors, or Euclidean ward or single linkage, which need linear memory."
         )
