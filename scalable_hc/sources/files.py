@@ -91,17 +91,33 @@ def entries(folder: str, recursive: bool = False) -> dict[str, fs.FileInfo]:
     """Return what a folder holds, by path below it, sorted. An absent folder holds nothing."""
     filesystem, name = locate(folder)
     found = filesystem.get_file_info(fs.FileSelector(name, True, recursive))
+    found = [entry for entry in found if _has_utf8_name(entry)]
     if not is_remote(folder):
         # Arrow passes over links that lead nowhere, and a shard must not vanish unnoticed.
         seen = {entry.path for entry in found}
         inner = [entry.path for entry in found if recursive and entry.type == fs.FileType.Directory]
         for above in filter(os.path.isdir, [name, *inner]):
-            paths = {posixpath.join(above, child) for child in os.listdir(above)} - seen
+            children = filter(str.isprintable, os.listdir(above))
+            paths = {posixpath.join(above, child) for child in children} - seen
             found += [
                 fs.FileInfo(path, fs.FileType.NotFound) for path in filter(os.path.islink, paths)
             ]
     start = len(name.rstrip("/")) + 1
     return {entry.path[start:]: entry for entry in sorted(found, key=lambda entry: entry.path)}
+
+
+def _has_utf8_name(entry: fs.FileInfo) -> bool:
+    """Arrow cannot open any other local file. Skipping one is safe unless it holds rows."""
+    try:
+        return bool(entry.path)
+    except UnicodeDecodeError as error:
+        path = error.object
+    if entry.is_file:
+        with suppress(PermissionError), open(path, "rb") as file:
+            if file.read(4) == b"PAR1":
+                shown = path.decode(errors="backslashreplace")
+                raise OSError(f"the name of {shown} is not UTF-8. Rename it.")
+    return False
 
 
 def parent(path: str) -> str | None:

@@ -38,6 +38,17 @@ def test_files_globs_and_lists_give_each_shard_once(work):
     assert names(work, "[d]") == names(work, "[d]/*.parquet") == ["[d]/4.parquet"]
 
 
+@pytest.mark.parametrize("path", ["", "*"])
+def test_a_latin_1_name_is_skipped_unless_it_hides_rows(work, path):
+    shard = work.write(ROWS)
+    stray = work.table / os.fsdecode(b"r\xe9sum\xe9")
+    stray.write_text("notes")
+    assert names(work, path) == ["part-0.parquet"]
+    stray.write_bytes(shard.read_bytes())
+    with pytest.raises(shc.InputError, match=r"r.xe9sum.xe9 is not UTF-8"):
+        names(work, path)
+
+
 def test_a_broken_link_to_a_shard_is_an_error(work):
     work.write(ROWS)
     (work.table / "part-1.parquet").symlink_to(work.folder / "gone.parquet")
