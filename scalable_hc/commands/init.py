@@ -9,8 +9,9 @@ from scalable_hc.config.methods import USUAL_MICRO_CLUSTERS
 from scalable_hc.core.fit import Plan, sample_size
 from scalable_hc.core.tree.build import Method
 from scalable_hc.engine import Engine
+from scalable_hc.features.encoder import Encoder
 from scalable_hc.features.fitting import fit_encoder
-from scalable_hc.features.roles import POSITION, first_roles
+from scalable_hc.features.roles import POSITION, Roles, first_roles
 from scalable_hc.passes.sample import draw, read_sample
 from scalable_hc.segments.panel import Panel, threshold_for
 from scalable_hc.sources.pieces import Piece
@@ -36,34 +37,44 @@ def init(paths: list[str], store: str = "store") -> str:
         sample = read_sample(table, draws, roles.kinds, roles.width, engine)
         encoder, roles = fit_encoder(table, sample, roles, config, engine.threads)
         repeats = roles.ids != POSITION and _repeated_share(table, roles.ids, engine)
-    transforms = {column.name: f"; {column.transform}" for column in encoder.features}
-
-    def entries(use: str, lead: str) -> list[str]:
-        chosen = {_quoted(n): (r, n) for n, r in roles.by_column.items() if r.use == use}
-        width = min(32, max(map(len, chosen), default=0))
-        return [
-            f"{lead}{quoted:<{width}}  # {_one_line(role.reason)}{transforms.get(name, '')}"
-            for quoted, (role, name) in chosen.items()
-        ]
-
     lines = [f"# {table.stored_rows:,} rows. Run with: scalable-hc run THIS_FILE", "", "input:"]
     lines += ["  path:", *(f"    - {_quoted(path)}" for path in config.input.path)]
     if roles.ids == POSITION:
         lines.append("  id: auto  # no column identifies the rows, so labels carry _file and _row")
     else:
-        lines += ["  id:", *entries("id", "    - ")]
-    lines += ["", "features:", "  columns:", *entries("feature", "    - ")]
-    if described := entries("profile", "    - "):
-        lines += ["  describe:  # profiled, never clustered on", *described]
-    if left_out := entries("left out", "  #   "):
-        lines += ["  # Left out:", *left_out]
+        lines += ["  id:", *_entries(roles, encoder, "id")]
+    lines += ["", "features:", *_features(roles, encoder)]
     if repeats:
-        lines += [
-            "",
-            "checks:",
-            f"  duplicate_ids: null  # {repeats:.1%} of the rows share their id",
-        ]
+        comment = f"{repeats:.1%} of the rows share their id"
+        lines += ["", "checks:", f"  duplicate_ids: null  # {comment}"]
     return "\n".join(lines) + "\n" + _REST.format(store=_quoted(config.output.path))
+
+
+def _features(roles: Roles, encoder: Encoder) -> list[str]:
+    lines = ["  columns:", *_entries(roles, encoder, "feature")]
+    described = _entries(roles, encoder, "profile")
+    if described:
+        lines += ["  describe:  # profiled, never clustered on", *described]
+    coded = [column for column in encoder.columns if column.placeholders]
+    if coded:
+        lines.append("  missing_values:  # far from all other values; write [] if real")
+        lines += [f"    {_quoted(c.name)}: {json.dumps(c.placeholders)}" for c in coded]
+    left_out = _entries(roles, encoder, "left out", lead="  #   ")
+    if left_out:
+        lines += ["  # Left out:", *left_out]
+    return lines
+
+
+def _entries(roles: Roles, encoder: Encoder, use: str, lead: str = "    - ") -> list[str]:
+    """Return a line for each column of this use, with the reason as a comment."""
+    transforms = {column.name: f"; {column.transform}" for column in encoder.features}
+    comments = {
+        _quoted(name): _one_line(role.reason) + transforms.get(name, "")
+        for name, role in roles.by_column.items()
+        if role.use == use
+    }
+    width = min(32, max(map(len, comments), default=0))
+    return [f"{lead}{name:<{width}}  # {comment}" for name, comment in comments.items()]
 
 
 def _repeated_share(table: Table, ids: tuple[str, ...], engine: Engine) -> float | None:

@@ -8,12 +8,18 @@ import numpy as np
 import pyarrow as pa
 
 from scalable_hc.arrays import texts, to_numpy
-from scalable_hc.errors import InputError, did_you_mean
+from scalable_hc.errors import InputError, did_you_mean, listing
 from scalable_hc.features.raw import READABLE_TYPES, RawColumns
 from scalable_hc.features.scaler import MISSING, WILD, Encoded, RawRows, Tally
 from scalable_hc.features.scaling import Scaling
 from scalable_hc.sources.schema import Kind, kind_of
-from scalable_hc.sources.values import standardised, text_codes, vector_block, vector_size
+from scalable_hc.sources.values import (
+    standardised,
+    text_codes,
+    vector_block,
+    vector_size,
+    wrong_type_error,
+)
 
 Rows: TypeAlias = pa.RecordBatch | pa.Table
 
@@ -34,10 +40,24 @@ class Encoding:
     scalings: tuple[Scaling, ...] = ()  # none for a column that is only profiled
     categories: tuple[str, ...] = ()
     profile: Scaling | None = None  # for the profiled number, where it is not a feature itself
+    placeholders: tuple[float | str, ...] = ()  # values that count as missing
+    from_text: bool = False  # whether the number was stored as text, and so may be again
+    eastward: bool = False  # whether it is a longitude that counts from 0 to 360
 
     @cached_property
     def _categories(self) -> pa.Array:
         return texts(self.categories).cast(pa.large_string())
+
+    @cached_property
+    def _missing_texts(self) -> pa.Array:
+        return texts(map(str, self.placeholders)).cast(pa.large_string())
+
+    @cached_property
+    def _missing_numbers(self) -> np.ndarray:
+        # A float32 column holds a placeholder such as -999.9 only roughly.
+        exact = np.array(self.placeholders, np.float64)
+        with np.errstate(over="ignore"):
+            return np.union1d(exact, exact[exact != np.round(exact)].astype(np.float32))
 
     def can_read(self, sample: pa.Table) -> bool:
         """Return whether a standardised sample has this column, of the same kind and size."""
@@ -46,7 +66,7 @@ class Encoding:
         return self.kind != "vector" or vector_size(sample[self.name]) in (0, len(self.scalings))
 
     def codes(self, rows: Rows) -> np.ndarray:
-        return text_codes(rows[self.name], self.name, self._categories)
+        return text_codes(rows[self.name], self.name, self._categories, self._missing_texts)
 
     def raw(self, rows: Rows) -> list[np.ndarray]:
         """Return the unscaled values for `scalings`, then those for `profile`. Null is NaN.
@@ -57,26 +77,39 @@ class Encoding:
             codes = self.codes(rows)
             absent = np.where(codes < 0, np.nan, 0)
             return [absent + (codes == code) for code in range(len(self.scalings))]
-        values = rows[self.name]
         if self.kind == "number":
-            if values.type in _READ_AS_THEY_LIE and not values.null_count:
-                return [to_numpy(values, _READ_AS_THEY_LIE[values.type])]
-            if values.type != pa.float64():
-                values = standardised(values, self.name, "number")
-            return [to_numpy(values, np.float64, np.nan)]
-        vectors = standardised(values, self.name, "vector")
+            values = self._numbers(rows[self.name])
+            if self.placeholders:
+                values = np.where(np.isin(values, self._missing_numbers), np.nan, values)
+            if self.eastward:
+                values = np.where((values < 0) & (values >= -180), values + 360.0, values)
+            return [values]
+        vectors = standardised(rows[self.name], self.name, "vector")
         block = vector_block(vectors, self.name, len(self.scalings))
         return [*block, vector_lengths(block, self.scalings)]
+
+    def _numbers(self, values: pa.Array | pa.ChunkedArray) -> np.ndarray:
+        if values.type in _READ_AS_THEY_LIE and not values.null_count:
+            return to_numpy(values, _READ_AS_THEY_LIE[values.type])
+        if values.type != pa.float64():
+            has_text = kind_of(values.type) == "text" and values.null_count < len(values)
+            if has_text and not self.from_text:  # Its notation was never checked.
+                raise wrong_type_error(values, self.name, "number")
+            values = standardised(values, self.name, "number")
+        return to_numpy(values, np.float64, np.nan)
 
     def to_json(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self.__dataclass_fields__}
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> Self:
-        scalings = tuple(Scaling(*scaling) for scaling in saved["scalings"])
-        profile = saved["profile"] and Scaling(*saved["profile"])
-        categories = tuple(saved["categories"])
-        return cls(saved["name"], saved["kind"], saved["transform"], scalings, categories, profile)
+        converted: dict[str, Any] = {
+            "scalings": tuple(Scaling(*scaling) for scaling in saved["scalings"]),
+            "profile": saved["profile"] and Scaling(*saved["profile"]),
+            "categories": tuple(saved["categories"]),
+            "placeholders": tuple(saved.get("placeholders", ())),
+        }
+        return cls(**(saved | converted))
 
 
 def vector_lengths(block: np.ndarray, scalings: tuple[Scaling, ...]) -> np.ndarray:
@@ -163,11 +196,15 @@ class Encoder:
         """Refuse the missing values that scaling met, if they are errors."""
         if self.missing != "error":
             return
-        for name, span in self.spans.items():
-            for count, what in ((MISSING, "null, NaN or infinite"), (WILD, "wild")):
-                if tally.counts[span, count].any():
+        for column in self.features:
+            missing = "null, NaN or infinite values"
+            if column.placeholders:
+                shown = listing(map(repr, column.placeholders))
+                missing += f", or placeholders ({shown}; see features.missing_values),"
+            for count, what in ((MISSING, missing), (WILD, "wild values")):
+                if tally.counts[self.spans[column.name], count].any():
                     raise InputError(
-                        f"Column {name!r} has {what} values in {where}, and features.missing is "
+                        f"Column {column.name!r} has {what} in {where}, and features.missing is "
                         "error. Mend them, filter them out, or set features.missing: median."
                     )
 

@@ -7,119 +7,200 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from scalable_hc import limits
-from scalable_hc.arrays import to_numpy, whole
+from scalable_hc.arrays import texts, to_numpy, whole
 from scalable_hc.config.settings import Config
 from scalable_hc.errors import ConfigError, InputError
-from scalable_hc.features import names
+from scalable_hc.features import names, rules
+from scalable_hc.features.coordinates import are_degrees, share_scale
+from scalable_hc.features.distinctness import Copies
 from scalable_hc.features.encoder import Encoder, Encoding, vector_lengths
+from scalable_hc.features.placeholders import find_placeholders
 from scalable_hc.features.roles import (
-    FEW_VALUES,
     POSITION,
-    Role,
     Roles,
+    can_be_id,
     check_width,
     no_features_error,
+    spread_over,
 )
+from scalable_hc.features.rules import Role
 from scalable_hc.features.scaling import Scaling, Tame, fit_scaling, tame
 from scalable_hc.native.threads import on_threads
+from scalable_hc.sources.number_text import UNREADABLE, parse_numbers
 from scalable_hc.sources.table import Table
 from scalable_hc.sources.values import vector_block, vector_size
-
-_FEWEST_ROWS_TO_COUNT = 20
-# Eight-digit dates, then seconds to nanoseconds since 1970 that fall after 1990.
-_TIME_RANGES = ((19000101, 21001231), *((6e8 * 1000**n, 5e9 * 1000**n) for n in range(4)))
-_COUNTS_THE_ROWS = "distinct integers that count the rows"
 
 
 def fit_encoder(
     table: Table, sample: pa.Table, roles: Roles, config: Config, threads: int
 ) -> tuple[Encoder, Roles]:
-    """Return the encoder and the final roles."""
-    settings, schema = config.features, table.schema
-    weights = None if table.reader.weight is None else table.reader.weights(sample)
-    scales, importance = roles.scales, roles.importance
-    usual_scale = settings.scale if isinstance(settings.scale, str) else "auto"
+    """Return the encoder and the final roles. `sample` has the columns of `roles.kinds`."""
+    fitter = _Fitter(table, sample, roles, config)
+    used = list(roles.kinds)
+    fitted = dict(zip(used, on_threads(fitter.fit, used, threads), strict=True))
+    encodings = {name: found for name, found in fitted.items() if isinstance(found, Encoding)}
+    dropped = {name: found for name, found in fitted.items() if isinstance(found, Role)}
+    encodings |= fitter.coordinates(encodings)
 
-    def fit(name: str) -> Encoding | str:
-        role, kind, values = roles.by_column[name], roles.kinds[name], whole(sample[name])
-        if kind == "text":
-            return _fit_text(name, values, role)
-        if kind == "vector":
-            scale = scales.get(name, "standard" if usual_scale == "standard" else "none")
-            return _fit_vector(name, values, weights, scale)
-        column = tame(to_numpy(values, np.float64, np.nan), weights)
-        if role.use == "profile":
-            return Encoding(name, "number", profile=fit_scaling(column, "none")[0])
-        if not role.listed and (reason := _unfit(name, column, schema[name].is_integer, table)):
-            return reason
-        scaling, transform = fit_scaling(column, scales.get(name, usual_scale))
-        return Encoding(name, "number", transform, (scaling,))
+    # A column that was sampled only because it might be the id keeps its first role.
+    by_column = roles.by_column | {n: r for n, r in dropped.items() if n not in roles.maybe_ids}
+    ids = roles.ids
+    counters = [name for name, role in dropped.items() if role == rules.NUMBERS_THE_ROWS]
+    counters = [name for name in counters if can_be_id(table.schema[name])]
+    if counters and ids == POSITION and config.input.id == "auto":
+        best = min(counters, key=lambda name: rules.rank_of_counter(table.schema[name]))
+        by_column[best], ids = rules.NUMBERS_THE_ROWS._replace(use="id"), (best,)
 
-    by_column, ids, columns = dict(roles.by_column), roles.ids, []
-    for name, fitted in zip(roles.kinds, on_threads(fit, list(roles.kinds), threads), strict=True):
-        if isinstance(fitted, Encoding):
-            factor = importance.get(name, 1.0)
-            scalings = tuple(scaling._replace(importance=factor) for scaling in fitted.scalings)
-            columns.append(replace(fitted, scalings=scalings))
-        elif fitted == _COUNTS_THE_ROWS and ids == POSITION and config.input.id == "auto":
-            by_column[name], ids = Role("id", fitted), (name,)
-        else:
-            by_column[name] = Role("left out", fitted)
-    encoder = Encoder(tuple(columns), config.tree.metric == "cosine", settings.missing)
+    columns = [_weighted(e, roles.importance.get(name, 1.0)) for name, e in encodings.items()]
+    encoder = Encoder(tuple(columns), config.tree.metric == "cosine", config.features.missing)
     check_width(encoder.width)
-    settled = replace(roles, by_column=by_column, ids=ids)
     if not encoder.width:
         raise no_features_error(by_column)
-    return encoder, settled
+    return encoder, replace(roles, by_column=by_column, ids=ids)
 
 
-def _unfit(name: str, column: Tame, is_integer: bool, table: Table) -> str | None:
-    """Return why `auto` leaves out a numeric column, if it does."""
-    values = column.values
-    if column.n_distinct < 2:
-        return "constant" if len(values) else "all missing"
-    low, high = values[[len(values) // 20, -1 - len(values) // 20]]
-    if names.is_time(name) and any(a <= low and high <= b for a, b in _TIME_RANGES):
-        return "a date or time written as a number"
-    if is_integer and len(values) >= _FEWEST_ROWS_TO_COUNT:
-        span, distinct = values[-1] - values[0] + 1, column.n_distinct / len(values)
-        # Repeats are allowed for, but only where the range could number the whole table.
-        fills_table = distinct > 0.98 and span >= table.weighted_rows.sum() / 2
-        if span <= 1.5 * table.stored_rows and (distinct == 1 or fills_table):
-            return _COUNTS_THE_ROWS
-    return None
+def _weighted(encoding: Encoding, importance: float) -> Encoding:
+    scalings = tuple(scaling._replace(importance=importance) for scaling in encoding.scalings)
+    return replace(encoding, scalings=scalings)
 
 
-def _fit_text(name: str, values: pa.Array, role: Role) -> Encoding | str:
-    found, counts = pc.value_counts(values.drop_null().view(pa.large_binary())).flatten()
-    if role.use == "feature" and len(found) > limits.CATEGORIES:
-        raise ConfigError(
-            f"features.columns lists the text column {name!r}, which has {len(found):,} or more "
-            f"values; the limit is {limits.CATEGORIES:,}. Group them, or if they are numbers, "
-            "store them as numbers."
+class _Fitter:
+    """Fits the columns of one sample, each by itself, so that threads can share the work."""
+
+    def __init__(self, table: Table, sample: pa.Table, roles: Roles, config: Config) -> None:
+        self._table, self._sample, self._roles = table, sample, roles
+        self._weights = None if table.reader.weight is None else table.reader.weights(sample)
+        scale = config.features.scale
+        self._usual_scale = scale if isinstance(scale, str) else "auto"
+        numbers = [name for name, kind in roles.kinds.items() if kind == "number"]
+        self._copies = Copies({name: self._numbers(name) for name in spread_over(numbers)})
+
+    def fit(self, name: str) -> Encoding | Role:
+        """Return how the column is encoded, or the role that leaves it out."""
+        if name in self._roles.maybe_ids:
+            is_id = self._numbers_the_rows(name)
+            return rules.NUMBERS_THE_ROWS if is_id else self._roles.by_column[name]
+        match self._roles.kinds[name]:
+            case "text":
+                return self._fit_text(name)
+            case "vector":
+                return self._fit_vector(name)
+        return self._fit_number(name)
+
+    def coordinates(self, encodings: dict[str, Encoding]) -> dict[str, Encoding]:
+        """Return new encodings for each latitude and longitude that are scaled by `auto`."""
+        numbers = [n for n, e in encodings.items() if e.kind == "number" and e.scalings]
+        scaled_by_auto = [name for name in numbers if self._scale(name) == "auto"]
+        shared: dict[str, Encoding] = {}
+        for pair in names.coordinate_pairs(scaled_by_auto):
+            latitude, longitude = (encodings[name] for name in pair)
+            north, east = self._usable(latitude), self._usable(longitude)
+            if are_degrees(north, east):
+                shared |= {e.name: e for e in share_scale(latitude, longitude, north, east)}
+        return shared
+
+    def _scale(self, name: str) -> str:
+        return self._roles.scales.get(name, self._usual_scale)
+
+    def _numbers(self, name: str) -> np.ndarray:
+        return to_numpy(self._sample[name], np.float64, np.nan)
+
+    def _usable(self, encoding: Encoding) -> Tame:
+        """Return the sampled values that are not missing, wild or placeholders."""
+        return tame(encoding.raw(self._sample)[0], self._weights)
+
+    def _fit_number(self, name: str) -> Encoding | Role:
+        role, column = self._roles.by_column[name], self._table.schema[name]
+        given = self._roles.missing_values.get(name)
+        encoding = Encoding(
+            name, "number", placeholders=_as_numbers(given or ()), from_text=column.kind == "text"
         )
-    if not role.listed and not len(found):
-        return "all missing"
-    # In a small table, a column of names has few values too.
-    if not role.listed and len(found) > min(FEW_VALUES, max(2, counts.sum().as_py() // 2)):
-        return "text with many values"
-    ranked = sorted(zip(-to_numpy(counts, np.int64), found.to_pylist(), strict=True))
-    categories = tuple(value.decode(errors="replace") for _, value in ranked)
-    if role.use == "profile":
-        return Encoding(name, "text", categories=categories[:FEW_VALUES])
-    if not categories:
-        raise InputError(f"features.columns lists {name!r}, which has no value in the sample.")
-    return Encoding(
-        name, "text", "0/1 per value", (Scaling(0, 1, 0),) * len(categories), categories
-    )
+        values = self._usable(encoding)
+        if given is None:
+            found = find_placeholders(values.values)
+            if found:
+                encoding = replace(encoding, placeholders=found)
+                values = self._usable(encoding)
+
+        if role.use == "profile":
+            return replace(encoding, profile=fit_scaling(values, "none")[0])
+        if not role.listed:
+            unfit = rules.by_sample(column, values.values, self._numbers_the_rows(name))
+            if unfit:
+                return unfit
+        scaling, transform = fit_scaling(values, self._scale(name))
+        return replace(encoding, transform=transform, scalings=(scaling,))
+
+    def _numbers_the_rows(self, name: str) -> bool:
+        column, schema = self._table.schema[name], self._table.schema
+        if not column.is_integer and column.kind != "text":
+            return False
+        values = self._numbers(name)
+        values = values[(np.abs(values) < UNREADABLE) & self._copies.originals(name, values)]
+        if (values != np.floor(values)).any():
+            return False
+        leads = name == next(iter(schema)) and self._roles.ids == POSITION
+        context = rules.Context(leads, int(self._table.rows.sum()), self._table.stored_rows)
+        return rules.numbers_the_rows(column, values, context)
+
+    def _fit_text(self, name: str) -> Encoding | Role:
+        role = self._roles.by_column[name]
+        placeholders = tuple(map(_as_text, self._roles.missing_values.get(name, ())))
+        values = whole(self._sample[name]).drop_null()
+        if placeholders:
+            values = values.filter(pc.invert(pc.is_in(values, _large_texts(placeholders))))
+        found, counts = pc.value_counts(values.view(pa.large_binary())).flatten()
+        if role.use == "feature" and len(found) > limits.CATEGORIES:
+            raise ConfigError(
+                f"features.columns lists the text column {name!r}, which has {len(found):,} or "
+                f"more values; the limit is {limits.CATEGORIES:,}. Group them, or if they are "
+                "numbers, store them as numbers."
+            )
+        unfit = rules.text_by_sample(len(found), len(values))
+        if unfit and not role.listed:
+            return unfit
+
+        ranked = sorted(zip(-to_numpy(counts, np.int64), found.to_pylist(), strict=True))
+        categories = tuple(value.decode(errors="replace") for _, value in ranked)
+        encoding = Encoding(name, "text", placeholders=placeholders)
+        if role.use == "profile":
+            return replace(encoding, categories=categories[: rules.FEW_VALUES])
+        if not categories:
+            raise _no_value_error(name)
+        flags = (Scaling(low=0, high=1, median=0),) * len(categories)
+        return replace(encoding, transform="0/1 per value", scalings=flags, categories=categories)
+
+    def _fit_vector(self, name: str) -> Encoding:
+        vectors = whole(self._sample[name])
+        size = vector_size(vectors)
+        if not size:
+            raise _no_value_error(name)
+        check_width(size)
+        usual = "standard" if self._usual_scale == "standard" else "none"
+        scale = self._roles.scales.get(name, usual)
+        block = vector_block(vectors, name, size)
+        scalings = tuple(fit_scaling(tame(values, self._weights), scale)[0] for values in block)
+        lengths = tame(vector_lengths(block, scalings), self._weights)
+        transform = f"vector of {size:,}, scale {scale}"
+        profile = fit_scaling(lengths, "none")[0]
+        return Encoding(name, "vector", transform, scalings, profile=profile)
 
 
-def _fit_vector(name: str, vectors: pa.Array, weights: np.ndarray | None, scale: str) -> Encoding:
-    if not (size := vector_size(vectors)):
-        raise InputError(f"features.columns lists {name!r}, which has no value in the sample.")
-    check_width(size)
-    block = vector_block(vectors, name, size)
-    scalings = tuple(fit_scaling(tame(values, weights), scale)[0] for values in block)
-    lengths = tame(vector_lengths(block, scalings), weights)
-    transform = f"vector of {size:,}, scale {scale}"
-    return Encoding(name, "vector", transform, scalings, profile=fit_scaling(lengths, "none")[0])
+def _no_value_error(name: str) -> InputError:
+    return InputError(f"features.columns lists {name!r}, which has no value in the sample.")
+
+
+def _large_texts(values: tuple[str, ...]) -> pa.Array:
+    return texts(values).cast(pa.large_string())
+
+
+def _as_text(value: float | str) -> str:
+    return value if isinstance(value, str) else str(value).removesuffix(".0")
+
+
+def _as_numbers(values: tuple[float | str, ...]) -> tuple[float, ...]:
+    """Return the values that are numbers. In a column of numbers, any other is missing anyway."""
+    if not values:
+        return ()
+    numbers = parse_numbers(_large_texts(tuple(map(_as_text, values)))).drop_null().to_pylist()
+    return tuple(number for number in numbers if number != UNREADABLE)

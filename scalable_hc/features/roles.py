@@ -1,45 +1,40 @@
-"""Gives each column a role and a reason, as far as names, types and the first rows can tell."""
+"""Gives each column a role: the user's settings first, then `rules` on types and first rows."""
 
-from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
-
-import numpy as np
-import pyarrow as pa
+from dataclasses import dataclass, field
+from typing import Any
 
 from scalable_hc import limits
-from scalable_hc.arrays import to_numpy
-from scalable_hc.config.settings import Config
+from scalable_hc.config.settings import Config, FeaturesConfig
 from scalable_hc.engine import Engine
-from scalable_hc.errors import ConfigError, InputError, counted, listing
-from scalable_hc.features import names
-from scalable_hc.sources.head import read_head
-from scalable_hc.sources.ids import hash_ids
-from scalable_hc.sources.pieces import FILE, ROW
+from scalable_hc.errors import ConfigError, InputError, listing
+from scalable_hc.features import names, rules
+from scalable_hc.features.distinctness import Copies
+from scalable_hc.features.rules import Role
+from scalable_hc.sources.head import Head
 from scalable_hc.sources.schema import Column, Kind, Schema
+from scalable_hc.sources.source import FILE, ROW
 from scalable_hc.sources.table import Table
-from scalable_hc.sources.values import standardised, vector_size
+from scalable_hc.sources.values import vector_size
 
-FEW_VALUES = 50
 POSITION = (FILE, ROW)
-_OUTPUT_COLUMNS = ("segment", "micro_cluster", "distance")
-# A shard delivered twice must not cost a table its id; the checks report it.
-_DISTINCT_SHARE_OF_ID = 0.9
-
-
-class Role(NamedTuple):
-    use: Literal["feature", "profile", "id", "weight", "left out"]
-    reason: str
-    listed: bool = False  # by the user, so the sample cannot overrule it
+_OUTPUT_COLUMNS = ("segment", "segment_name", "micro_cluster", "distance")
+_COLUMNS_TO_COMPARE_ROWS = 8
+_MOST_UNUSED_INTEGERS = 3
+_FIELD_OF_ID = Role("left out", "a field of the id")
 
 
 @dataclass
 class Roles:
+    """Each column's role, and the settings by column under the columns' true names."""
+
     by_column: dict[str, Role]
     ids: tuple[str, ...]
-    kinds: dict[str, Kind]  # of the features and profiled columns
+    kinds: dict[str, Kind]  # how to read each column that the sample needs
     widths: dict[str, int]  # of vectors
     scales: dict[str, str]
     importance: dict[str, float]
+    missing_values: dict[str, tuple[float | str, ...]] = field(default_factory=dict)
+    maybe_ids: tuple[str, ...] = ()  # unused integers, sampled only to see if one is the id
 
     @property
     def width(self) -> int:
@@ -47,22 +42,77 @@ class Roles:
 
 
 def first_roles(table: Table, config: Config, engine: Engine) -> Roles:
+    """Return the roles as far as they can be told without a sample. `fit_encoder` settles them."""
     schema, settings = table.schema, config.features
+    ids = None if config.input.id == "auto" else checked_ids(schema, config.input.id)
+    roles = _by_settings_and_type(table, settings, ids or ())
+    check_width(sum(role.use == "feature" for role in roles.values()))
 
-    def listed(setting: str, wanted: str | tuple[str, ...]) -> list[str]:
-        return [] if wanted == "auto" else [schema.named(name, setting).name for name in wanted]
+    listed = [name for name, role in roles.items() if role.listed]
+    unlisted = [name for name, role in roles.items() if not role.listed]
+    doubtful = [name for name in unlisted if rules.needs_first_rows(schema[name], roles[name])]
+    listed_text = [name for name in listed if schema[name].kind == "text"]
+    vectors = [name for name in listed if schema[name].kind == "vector"]
+    possible = [schema[n] for n in unlisted if roles[n].use != "weight" and can_be_id(schema[n])]
+    candidates = rules.id_candidates(possible) if ids is None else []
+    compared = _to_compare_rows(schema) if candidates else []
+    wanted = [*doubtful, *listed_text, *vectors]
+    if candidates:
+        wanted += [FILE, *compared, *(column.name for column in candidates)]
+    head = Head(table, wanted, engine)
 
-    excluded = set(listed("features.exclude", settings.exclude))
-    described = set(listed("features.describe", settings.describe))
-    chosen = set(listed("features.columns", settings.columns)) - excluded
-    if both := chosen & described:
+    for name in doubtful:
+        roles[name] = rules.by_first_rows(schema[name], roles[name], head)
+    numbers_as_text = [name for name in doubtful if roles[name] == rules.NUMBERS_AS_TEXT]
+    numbers_as_text += [name for name in listed_text if _is_listed_number(schema[name], head)]
+    if ids is None:
+        unused = [column for column in candidates if roles[column.name].use != "feature"]
+        found = _first_id(unused, head, Copies({name: head.hashes(name) for name in compared}))
+        for name in found:
+            roles |= dict.fromkeys(schema.fields_of(schema[name]), _FIELD_OF_ID)
+        roles, ids = roles | found, tuple(found)
+    maybe_ids = () if ids or config.input.id != "auto" else _unused_integers(possible, roles)
+
+    widths = {name: vector_size(head.values(name, "vector")) for name in vectors}
+    check_width(sum(widths.values()))
+    if not any(role.use == "feature" for role in roles.values()):
+        raise no_features_error(roles)
+    used = [name for name, role in roles.items() if role.use in ("feature", "profile")]
+    kinds = {name: read_as(schema[name]) for name in used}
+    kinds |= dict.fromkeys([*numbers_as_text, *maybe_ids], "number")
+    return Roles(
+        by_column=roles,
+        ids=ids or POSITION,
+        kinds=kinds,
+        widths=widths,
+        scales=_by_feature(settings.scale, "features.scale", schema, roles),
+        importance=_by_feature(settings.importance, "features.importance", schema, roles),
+        missing_values=_missing_values(settings, schema),
+        maybe_ids=maybe_ids,
+    )
+
+
+def _by_settings_and_type(
+    table: Table, settings: FeaturesConfig, ids: tuple[str, ...]
+) -> dict[str, Role]:
+    schema = table.schema
+
+    def listed(setting: str, wanted: str | tuple[str, ...]) -> set[str]:
+        columns = [] if wanted == "auto" else [schema.named(name, setting) for name in wanted]
+        return {name for column in columns for name in schema.fields_of(column)}
+
+    excluded = listed("features.exclude", settings.exclude)
+    described = listed("features.describe", settings.describe)
+    chosen = listed("features.columns", settings.columns) - excluded
+    if chosen & described:
         raise ConfigError(
-            f"features.columns and features.describe both list {listing(sorted(both))}. "
+            f"features.columns and features.describe both list "
+            f"{listing(sorted(chosen & described))}. "
             "Every feature is profiled anyway, so keep one of the two."
         )
-    ids = None if config.input.id == "auto" else checked_ids(schema, config.input.id)
-    if ids and len(ids) == 1 and ids[0] in chosen | described:
+    if len(ids) == 1 and ids[0] in chosen | described:
         raise ConfigError(f"{ids[0]!r} is input.id, so it cannot be a feature or be described.")
+    within_ids = listed("input.id", tuple(name for name in ids if name in schema))
 
     roles: dict[str, Role] = {}
     for name, column in schema.items():
@@ -70,43 +120,79 @@ def first_roles(table: Table, config: Config, engine: Engine) -> Roles:
             roles[name] = _listed_role(column, name in chosen)
         elif name == table.reader.weight:
             roles[name] = Role("weight", "input.weight")
-        elif name in (ids or ()):
+        elif name in ids:
             roles[name] = Role("id", "input.id")
+        elif name in within_ids:
+            roles[name] = _FIELD_OF_ID
         elif name in excluded:
             roles[name] = Role("left out", "in features.exclude")
         elif settings.columns != "auto":
             roles[name] = Role("left out", "not in features.columns")
         else:
-            roles[name] = _auto_role(column)
-    check_width(sum(role.use == "feature" for role in roles.values()))
+            roles[name] = rules.by_type(column)
+    return roles
 
-    maybe_ids = [] if ids is not None else _id_candidates(schema, roles)
-    maybe_few = [n for n, role in roles.items() if role.use == "profile" and not role.listed]
-    vectors = [name for name in chosen if schema[name].kind == "vector"]
-    head = read_head(table, maybe_ids + maybe_few + vectors, engine)
-    if ids is None:
-        ids = next(((name,) for name in maybe_ids if _identifies_rows(head, name)), ())
-        roles |= {name: Role("id", "named like an id, and distinct") for name in ids}
-    for name in maybe_few:
-        if roles[name].use == "profile" and _count_distinct(head, name)[0] > FEW_VALUES:
-            roles[name] = Role("left out", "text with many values")
 
-    used = [name for name, role in roles.items() if role.use in ("feature", "profile")]
-    widths = {
-        name: max(vector_size(standardised(batch[name], name, "vector")) for batch in head)
-        for name in vectors
-    }
-    check_width(sum(widths.values()))
-    if not any(role.use == "feature" for role in roles.values()):
-        raise no_features_error(roles)
-    return Roles(
-        roles,
-        ids or POSITION,
-        {name: read_as(schema[name]) for name in used},
-        widths,
-        _by_feature(settings.scale, "features.scale", schema, roles),
-        _by_feature(settings.importance, "features.importance", schema, roles),
-    )
+def can_be_id(column: Column) -> bool:
+    """Return whether `auto` may choose the column: labels must be able to carry it unchanged."""
+    if column.absent_from or column.lossless_type is None or _is_output_column(column.name):
+        return False
+    return not (column.kind in ("empty", "vector") or column.is_boolean or column.is_duration)
+
+
+def _is_output_column(name: str) -> bool:
+    return name in _OUTPUT_COLUMNS or name.startswith("segment_k")
+
+
+def spread_over(columns: list[str]) -> list[str]:
+    """Return a few of the columns, from all over the table, by which to tell rows apart."""
+    step = 1 + (len(columns) - 1) // _COLUMNS_TO_COMPARE_ROWS
+    return columns[:: max(1, step)]
+
+
+def _to_compare_rows(schema: Schema) -> list[str]:
+    numbers = [c.name for c in schema.values() if c.kind == "number" and not c.is_index]
+    return spread_over(numbers)
+
+
+def _first_id(candidates: list[Column], head: Head, copies: Copies) -> dict[str, Role]:
+    for column in candidates:
+        role = rules.identifies_rows(column, head, copies)
+        if role:
+            return {column.name: role}
+    return {}
+
+
+def _unused_integers(columns: list[Column], roles: dict[str, Role]) -> tuple[str, ...]:
+    """Return the indexes, and the first few integers that only the settings leave out."""
+    unused = [c for c in columns if c.is_integer and roles[c.name].use == "left out"]
+    indexes = [column.name for column in unused if column.is_index]
+    others = [c.name for c in unused if rules.by_type(c).use == "feature"]
+    unnamed = [name for name in others if not names.is_id(name) and not names.is_code(name)]
+    return (*indexes, *unnamed[:_MOST_UNUSED_INTEGERS])
+
+
+def _is_listed_number(column: Column, head: Head) -> bool:
+    role = rules.text_as_numbers(column, head)
+    if role == rules.AMBIGUOUS_NUMBERS:
+        raise InputError(
+            f"Column {column.name!r} is {role.reason}. Store it as numbers, or write it without "
+            "separators of thousands and with a decimal point."
+        )
+    return role == rules.NUMBERS_AS_TEXT
+
+
+def _missing_values(settings: FeaturesConfig, schema: Schema) -> dict[str, tuple[float | str, ...]]:
+    found = {}
+    for name, values in settings.missing_values.items():
+        column = schema.named(name, "features.missing_values")
+        if column.kind in ("vector", "other"):
+            raise ConfigError(
+                f"features.missing_values names {name!r}, which is {column.types_in_words()}. "
+                "It applies to numbers and text."
+            )
+        found[column.name] = values
+    return found
 
 
 def _by_feature(setting: Any, key: str, schema: Schema, roles: dict[str, Role]) -> dict[str, Any]:
@@ -114,7 +200,8 @@ def _by_feature(setting: Any, key: str, schema: Schema, roles: dict[str, Role]) 
         return {}
     found = {schema.named(name, key).name: value for name, value in setting.items()}
     for name in found:
-        if (role := roles[name]).use != "feature":
+        role = roles[name]
+        if role.use != "feature":
             raise ConfigError(
                 f"{key} names {name!r}, which is not a feature: {role.reason}. "
                 "List it in features.columns, or drop the entry."
@@ -124,7 +211,7 @@ def _by_feature(setting: Any, key: str, schema: Schema, roles: dict[str, Role]) 
 
 def no_features_error(roles: dict[str, Role]) -> InputError:
     reasons = {name: role.reason for name, role in roles.items()}
-    alike = " The features have only 1 distinct row." * ("constant" in reasons.values())
+    alike = " The features have only 1 distinct row." if "constant" in reasons.values() else ""
     return InputError(
         f"No column can be a feature.{alike} Left out: "
         f"{listing((f'{name!r} ({reason})' for name, reason in reasons.items()), 12)}. "
@@ -149,7 +236,7 @@ def checked_ids(schema: Schema, wanted: str | tuple[str, ...]) -> tuple[str, ...
             continue
         column = schema.named(name, "input.id")
         ids.append(column.name)
-        if name in _OUTPUT_COLUMNS or name.startswith("segment_k"):
+        if _is_output_column(name):
             raise ConfigError(f"input.id: the labels have their own column {name!r}. Rename it.")
         if column.absent_from:
             raise InputError(f"The id {name!r} is missing from {listing(column.absent_from, 3)}.")
@@ -162,6 +249,8 @@ def checked_ids(schema: Schema, wanted: str | tuple[str, ...]) -> tuple[str, ...
 
 
 def read_as(column: Column) -> Kind:
+    if column.is_category and column.kind == "number":
+        return "text"
     kinds: dict[Kind, Kind] = {"empty": "number", "time": "text"}
     return kinds.get(column.kind, column.kind)
 
@@ -176,68 +265,3 @@ def _listed_role(column: Column, is_feature: bool) -> Role:
     if column.kind == "other" or (column.kind == "vector" and not is_feature):
         raise ConfigError(f"{problem} Only numbers, text and, as features, vectors can be used.")
     return Role("feature" if is_feature else "profile", f"in {setting}", listed=True)
-
-
-def _auto_role(column: Column) -> Role:
-    name = column.name
-    if column.absent_from:
-        lacking = counted(len(column.absent_from), "shard")
-        return Role("left out", f"missing from {lacking}, such as {column.absent_from[0]}")
-    if column.is_index or names.is_row_number(name):
-        return Role("left out", "an index or row number")
-    if (names.is_id(name) or names.is_code(name)) and not column.is_boolean:
-        return Role("left out", f"named like {'an id' if names.is_id(name) else 'a code'}")
-    if column.is_folder_key and column.kind != "text":
-        return Role("left out", "a folder key")
-    match column.kind:
-        case "number":
-            return Role("feature", "a boolean" if column.is_boolean else "a number")
-        case "text":
-            return Role(
-                "profile", "a folder key" if column.is_folder_key else "text with few values"
-            )
-        case "time":
-            return Role("left out", "a date or time")
-        case "vector":
-            return Role("left out", "a vector; list it in features.columns to use it")
-        case "empty":
-            return Role("left out", "all missing")
-        case "mixed":
-            return Role("left out", f"of mixed types: {column.types_in_words()}")
-    return Role("left out", f"of a type that is not used: {next(iter(column.types))}")
-
-
-def _id_candidates(schema: Schema, roles: dict[str, Role]) -> list[str]:
-    """Return the columns that may identify rows, the likeliest first."""
-
-    def rank(name: str) -> int | None:
-        column = schema[name]
-        if roles[name].use in ("feature", "weight") or roles[name].listed or column.absent_from:
-            return None
-        if column.kind in ("empty", "vector") or column.is_boolean or column.lossless_type is None:
-            return None
-        signs = [
-            name.lower() == "id",
-            names.is_id(name),
-            column.is_index and not names.is_row_number(name),
-            names.last_word(name) in ("no", "nr", "number"),
-            column.is_index,
-        ]
-        return signs.index(True) if any(signs) and name not in _OUTPUT_COLUMNS else None
-
-    ranks = {name: found for name in schema if (found := rank(name)) is not None}
-    return sorted(ranks, key=ranks.__getitem__)
-
-
-def _identifies_rows(head: list[pa.RecordBatch], name: str) -> bool:
-    distinct, present = _count_distinct(head, name)
-    enough = max(_DISTINCT_SHARE_OF_ID * present, sum(map(len, head)) / 2)
-    return distinct >= enough or name.lower() == "id"
-
-
-def _count_distinct(head: list[pa.RecordBatch], name: str) -> tuple[int, int]:
-    """Return how many distinct values and how many values there are, nulls aside."""
-    hashes = np.concatenate(
-        [hash_ids([batch[name]])[to_numpy(batch[name].is_valid(), bool)] for batch in head]
-    )
-    return len(set(hashes.tolist())), len(hashes)

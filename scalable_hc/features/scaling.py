@@ -67,7 +67,8 @@ def _bounds(ascending: np.ndarray) -> tuple[float, float]:
     span = (high - low) or max(abs(middle), _SPAN_OF_CONSTANT)
     # In a sparse column the range ends among the smallest amounts; the usual one says more.
     first, last = ascending.searchsorted(middle), ascending.searchsorted(middle, "right")
-    if 2 <= (others := len(ascending) - (last - first)) <= len(ascending) // 2:
+    others = len(ascending) - (last - first)
+    if 2 <= others <= len(ascending) // 2:
         deviations = np.abs(np.append(ascending[:first], ascending[last:]) - middle)
         span = max(span, np.sort(deviations)[(others - 1) // 2])
     reach = _WILD_SPANS * span

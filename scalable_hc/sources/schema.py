@@ -10,7 +10,7 @@ import pyarrow as pa
 from pyarrow import types
 
 from scalable_hc.errors import ConfigError, InputError, did_you_mean, listing
-from scalable_hc.sources.structs import has_fields, is_spark_vector
+from scalable_hc.sources.structs import has_fields, is_spark_vector, nested_fields
 
 Kind = Literal["number", "text", "time", "vector", "empty", "other", "mixed"]
 
@@ -115,6 +115,12 @@ class Schema(dict[str, Column]):
         if "," in name:
             hint += " Several names go in brackets: [a, b]."
         raise ConfigError(f"{setting} names {name!r}, but the table has no such column. {hint}")
+
+    def fields_of(self, column: Column) -> list[str]:
+        """Return the columns that a struct stands for. Any other column stands for itself."""
+        structs = [pa.schema({column.name: kind}) for kind in column.types if has_fields(kind)]
+        names = [name for struct in structs for name in nested_fields(struct)]
+        return list(dict.fromkeys(names)) or [column.name]
 
 
 def unify(shards: Iterable[tuple[str, Layout]]) -> Schema:

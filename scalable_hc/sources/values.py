@@ -7,6 +7,7 @@ import pyarrow.compute as pc
 from scalable_hc import limits
 from scalable_hc.arrays import null_where, to_arrow, to_numpy, undictionary, whole
 from scalable_hc.errors import InputError
+from scalable_hc.sources.number_text import parse_numbers
 from scalable_hc.sources.schema import Kind, kind_of
 
 _TYPES = {"number": pa.float64(), "text": pa.large_string(), "vector": pa.large_list(pa.float64())}
@@ -18,8 +19,10 @@ def standardised(column: pa.Array | pa.ChunkedArray, name: str, kind: Kind) -> p
     found = kind_of(column.type)
     if found == "empty" or column.null_count == len(column):
         return pa.nulls(len(column), _TYPES[kind])
-    if found != kind and (kind, found) not in (("text", "time"), ("text", "number")):
-        raise InputError(f"Column {name!r} must hold {kind} values, but its type is {column.type}.")
+    if (found, kind) == ("text", "number"):
+        return parse_numbers(standardised(column, name, "text"))
+    if found != kind and (found, kind) not in (("time", "text"), ("number", "text")):
+        raise wrong_type_error(column, name, kind)
     values = undictionary(column)
     if isinstance(values, pa.ExtensionArray):
         values = values.storage
@@ -28,6 +31,10 @@ def standardised(column: pa.Array | pa.ChunkedArray, name: str, kind: Kind) -> p
     if kind == "number" and pa.types.is_duration(values.type):
         return in_days(values)
     return values if values.type == _TYPES[kind] else values.cast(_TYPES[kind], safe=False)
+
+
+def wrong_type_error(column: pa.Array | pa.ChunkedArray, name: str, kind: Kind) -> InputError:
+    return InputError(f"Column {name!r} must hold {kind} values, but its type is {column.type}.")
 
 
 def in_days(durations: pa.Array) -> pa.Array:
@@ -88,12 +95,20 @@ def vector_block(vectors: pa.Array, name: str, size: int) -> np.ndarray:
     return block
 
 
-def text_codes(column: pa.Array | pa.ChunkedArray, name: str, categories: pa.Array) -> np.ndarray:
-    """Return each value's place in `categories`: their count for any other, -1 for null."""
+def text_codes(
+    column: pa.Array | pa.ChunkedArray, name: str, categories: pa.Array, missing: pa.Array
+) -> np.ndarray:
+    """Return each value's place in `categories`: their count for any other, -1 for a missing one.
+
+    `missing` holds the values that count as null.
+    """
     column = whole(column)
     if isinstance(column, pa.DictionaryArray):
-        codes = np.append(text_codes(column.dictionary, name, categories), -1)
+        codes = np.append(text_codes(column.dictionary, name, categories, missing), -1)
         return codes[to_numpy(column.indices, np.int64, -1)]
     values = standardised(column, name, "text")
     codes = to_numpy(pc.index_in(values, categories), np.int32, len(categories))
-    return np.where(to_numpy(values.is_null(), bool), -1, codes)
+    absent = to_numpy(values.is_null(), bool)
+    if len(missing):
+        absent = absent | to_numpy(pc.is_in(values, missing), bool)
+    return np.where(absent, -1, codes)

@@ -30,7 +30,7 @@ def test_ids_and_codes_by_name(name):
 
 
 @pytest.mark.parametrize(
-    "name", ["paid", "valid", "monkey", "id_checks", "education-num", "cons.price.idx", "casino"]
+    "name", ["paid", "valid", "monkey", "num_orders", "education-num", "cons.price.idx", "casino"]
 )
 def test_other_names(name):
     assert not (names.is_id(name) or names.is_code(name) or names.is_row_number(name))
@@ -138,7 +138,7 @@ def test_too_many_features_or_categories(work):
     work.write({f"x{n}": [1.0, 2.0] for n in range(5001)})
     with pytest.raises(shc.ConfigError, match="5,001 features, over the limit of 5,000"):
         work.run(2)
-    work.write({"word": [str(n) for n in range(1001)], "wide": [[0.0] * 5001] + [None] * 1000})
+    work.write({"word": [f"w{n}" for n in range(1001)], "wide": [[0.0] * 5001] + [None] * 1000})
     with pytest.raises(shc.ConfigError, match="the limit is 1,000"):
         work.run(2, features_columns="word")
     with pytest.raises(shc.ConfigError, match="5,001 features"):

@@ -1,0 +1,100 @@
+"""Finds the values that stand for "unknown", such as -999 in an age.
+
+A placeholder is repeated and lies beyond all the other values, by far. How far depends on
+whether it is written like a code. Zero is always real, and so is a cap on a long tail.
+"""
+
+import re
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+
+_MOST_AT_ONE_END = 3  # surveys use 97, 98 and 99
+_CODE = re.compile(r"9[78]|99|99+[0-9]|777+|888+")
+_SMALL_NEGATIVE_CODES = (-1, -7, -8, -9, -77, -88)
+_FEWEST_ROWS_OF_CODE, _FEWEST_ROWS_OF_OTHER = 2, 5
+_MANY_VALUES = 10
+# The least gap to the other values, in units of their range.
+_GAP_OF_CODE, _GAP_OF_OTHER, _GAP_TO_FEW_VALUES = 1.5, 10, 50
+# And in units of the range of their outer tenth, which is long where a top-coded value ends it.
+_GAP_IN_TAILS = 6
+# One mistyped value beside a placeholder must not hide it.
+_ROWS_PER_STRAY, _OUTER_VALUES = 50, 12
+
+
+class _Counted(NamedTuple):
+    values: np.ndarray  # distinct, ascending
+    rows: np.ndarray
+
+
+def find_placeholders(ascending: np.ndarray) -> tuple[float, ...]:
+    """Return the placeholders among a column's sampled values."""
+    if not len(ascending):
+        return ()
+    starts = np.flatnonzero(np.append(True, ascending[1:] != ascending[:-1]))
+    if len(starts) == len(ascending):
+        return ()
+    values, rows = _without_strays(ascending[starts], np.diff(starts, append=len(ascending)))
+    n_low, n_high = _repeated_at_start(values, rows), _repeated_at_start(values[::-1], rows[::-1])
+
+    # The most first, as -999 is not far from all others while -998 is among them.
+    choices = sorted(product(range(n_low + 1), range(n_high + 1)), key=sum, reverse=True)
+    for low, high in choices:
+        stop = len(values) - high
+        if stop - low < 2:
+            continue
+        others = _Counted(values[low:stop], rows[low:stop])
+        ends = [*range(low), *range(stop, len(values))]
+        if all(_stands_apart(values[at], rows[at], others) for at in ends):
+            return tuple(values[ends].tolist())
+    return ()
+
+
+def _without_strays(values: np.ndarray, rows: np.ndarray) -> _Counted:
+    """Drop the outermost values that occur once, as far as a value near them outnumbers them."""
+    keep, places = np.ones(len(values), bool), np.arange(len(values))
+    for outer in (places[:_OUTER_VALUES], places[::-1][:_OUTER_VALUES]):
+        strays = outer[rows[outer] == 1]
+        keep[strays[: rows[outer].max() // _ROWS_PER_STRAY]] = False
+    return _Counted(values[keep], rows[keep])
+
+
+def _repeated_at_start(values: np.ndarray, rows: np.ndarray) -> int:
+    """Return how many of the first values could be placeholders: repeated, and not zero."""
+    could_be = (rows[:_MOST_AT_ONE_END] > 1) & (values[:_MOST_AT_ONE_END] != 0)
+    return int(np.cumprod(could_be).sum())
+
+
+def _stands_apart(value: float, rows: int, others: _Counted) -> bool:
+    lowest, highest = others.values[[0, -1]]
+    gap = lowest - value if value < lowest else value - highest
+    span, has_many = highest - lowest, len(others.values) >= _MANY_VALUES
+    is_code = _is_written_like_code(value)
+    if rows < (_FEWEST_ROWS_OF_CODE if is_code and abs(value) > 9 else _FEWEST_ROWS_OF_OTHER):
+        return False
+    if not is_code:
+        return has_many and gap >= _GAP_OF_OTHER * span
+    # Among amounts that are never negative, the sign sets a code apart. Next to 0, -1 may be
+    # one more step of a scale, unless it is far more common.
+    if value < 0 <= lowest and has_many and (gap > 1 or rows > 3 * others.rows[0]):
+        return True
+    if gap < _GAP_OF_CODE * span or gap < _GAP_IN_TAILS * _tail(value, others):
+        return False
+    # Few other values should be a scale such as 1 to 5. Prices of 19, 49 and 999 are all real.
+    steps = np.diff(others.values)
+    is_scale = bool(np.allclose(steps, steps[0])) and steps[0] <= 1
+    return has_many or is_scale or value < -9 or gap >= _GAP_TO_FEW_VALUES * span
+
+
+def _is_written_like_code(value: float) -> bool:
+    """Return whether the value is like -1, -9, 99, 998, 8888 or 9999.9."""
+    digits = f"{abs(value):.2f}".rstrip("0").replace(".", "")
+    return value in _SMALL_NEGATIVE_CODES or (abs(value) >= 97 and bool(_CODE.fullmatch(digits)))
+
+
+def _tail(value: float, others: _Counted) -> float:
+    """Return the range of the tenth of the other rows that is nearest to the value."""
+    values, rows = others if value < others.values[0] else (part[::-1] for part in others)
+    reached = np.cumsum(rows)
+    return float(abs(values[reached.searchsorted(reached[-1] / 10)] - values[0]))

@@ -1,0 +1,267 @@
+"""The rules that give a column its role. The values decide, and the name is a hint.
+
+They apply in three steps, each to what the one before left in use:
+
+1. `by_type`, on the schema;
+2. `by_first_rows`, which spares the sample the columns that are plainly of no use;
+3. `by_sample` and `text_by_sample`.
+
+The id is the first of `id_candidates` that `identifies_rows`, or else a column of integers that
+`by_sample` finds to number the rows. docs/features.md lists the same rules.
+"""
+
+from typing import Literal, NamedTuple
+
+import numpy as np
+import pyarrow.compute as pc
+
+from scalable_hc.arrays import to_arrow, to_numpy
+from scalable_hc.errors import counted
+from scalable_hc.features import names
+from scalable_hc.features.distinctness import (
+    Copies,
+    count_distinct,
+    count_repeats,
+    is_evenly_spread,
+    repeats_by_chance,
+)
+from scalable_hc.sources.head import Head
+from scalable_hc.sources.number_text import UNREADABLE, is_ambiguous, matches, parse_numbers
+from scalable_hc.sources.schema import Column
+from scalable_hc.sources.source import FILE
+
+FEW_VALUES = 50
+
+
+class Role(NamedTuple):
+    """What a column is used for, and why, in words for the summary and `init`."""
+
+    use: Literal["feature", "profile", "id", "weight", "left out"]
+    reason: str
+    listed: bool = False  # by the user, so the sample cannot overrule it
+
+
+NUMBERS_AS_TEXT = Role("feature", "numbers stored as text")
+AMBIGUOUS_NUMBERS = Role("left out", "text in which 1.234 or 1,234 can be read in two ways")
+NUMBERS_THE_ROWS = Role("left out", "distinct integers that count the rows")
+MANY_VALUES = Role("left out", "text with many values")
+
+# Eight-digit dates, then seconds to nanoseconds since 1970 that fall after 1990.
+_TIME_RANGES = ((19000101, 21001231), *((6e8 * 1000**n, 5e9 * 1000**n) for n in range(4)))
+_BLANK = r"(?i)^\s*(|-+|\?|\.|#?n/?a|nan|null|none|<na>|\\N)\s*$"
+_DIGIT_CODE = r"^\s*(0\d+|\+\d{8,}|\d{16,})\s*$"  # 007, a telephone, a card
+_TEXT_ID = r"^(\pL{0,8}[-_#]?\d+|[0-9a-fA-F-]{16,})$"  # C10001, or a UUID
+_MOST_WORDS_AMONG_NUMBERS = 3
+_MOST_UNREADABLE_SHARE = 0.01
+_MOST_REPEATS_IN_NAMED_ID = 0.1
+_FEWEST_ROWS_TO_COUNT = 20
+_FEWEST_ROWS_FOR_SPREAD = 100
+_ROWS_OF_FULL_SHARD = 1000
+# A measure lacks so many expected repeats once in 3,000 tables.
+_TELLING_REPEATS = 8
+_LARGEST_EXACT_INTEGER = 2.0**53
+
+
+def by_type(column: Column) -> Role:
+    if column.absent_from:
+        lacking = counted(len(column.absent_from), "shard")
+        return Role("left out", f"missing from {lacking}, such as {column.absent_from[0]}")
+    if column.is_index or names.is_row_number(column.name):
+        return Role("left out", "an index or row number")
+    if column.is_folder_key:
+        return Role("profile" if column.kind == "text" else "left out", "a folder key")
+    match column.kind:
+        case "number" if column.is_category:
+            return Role("profile", "a category")
+        case "number" if column.is_duration:
+            return Role("feature", "a duration, in days")
+        case "number":
+            return Role("feature", "a boolean" if column.is_boolean else "a number")
+        case "text":
+            return Role("profile", "text with few values")
+        case "time":
+            return Role("left out", "a date or time")
+        case "vector":
+            return Role("left out", "a vector; list it in features.columns to use it")
+        case "empty":
+            return Role("left out", "all missing")
+        case "mixed":
+            return Role("left out", f"of mixed types: {column.types_in_words()}")
+    if column.is_struct:
+        return Role("left out", "a struct, whose fields are columns of their own")
+    return Role("left out", f"of a type that is not used: {next(iter(column.types))}")
+
+
+def needs_first_rows(column: Column, role: Role) -> bool:
+    return role.use == "profile" or (role.use == "feature" and _as_code(column) is not None)
+
+
+def by_first_rows(column: Column, role: Role, head: Head) -> Role:
+    name, as_code = column.name, _as_code(column)
+    if role.use == "feature":
+        numbers = to_numpy(head.values(name, "number"), np.float64, np.nan)
+        return as_code if as_code and not _is_measure(name, numbers) else role
+    if as_code:
+        return as_code
+    n_values = count_distinct(head.hashes(name)[head.present(name)])
+    return text_as_numbers(column, head) or (MANY_VALUES if n_values > FEW_VALUES else role)
+
+
+def text_as_numbers(column: Column, head: Head) -> Role | None:
+    """Return a role if the column is text that spells amounts. Codes stay text."""
+    if column.kind != "text" or column.is_category or column.is_folder_key or _as_code(column):
+        return None
+    text = head.values(column.name, "text").drop_null()
+    has_digit, blank = matches(text, r"\d"), matches(text, _BLANK)
+    n_words = len(pc.unique(text.filter(to_arrow(~has_digit & ~blank))))
+    if not has_digit.any() or n_words > _MOST_WORDS_AMONG_NUMBERS:
+        return None
+    text = text.filter(to_arrow(has_digit))
+    numbers = to_numpy(parse_numbers(text), np.float64)
+    if np.mean(numbers == UNREADABLE) > _MOST_UNREADABLE_SHARE or matches(text, _DIGIT_CODE).any():
+        return None
+
+    is_few = count_distinct(numbers) <= FEW_VALUES
+    if is_few and (n_words or (numbers == UNREADABLE).any()):
+        return None  # 1, 2, 3 and "more" are categories
+    # Blanks explain why whole numbers are text. Without any, few or equally long ones are codes.
+    if not blank.any() and matches(text, r"^\d+$").all() and (is_few or _same_length(numbers, 5)):
+        return None
+    return AMBIGUOUS_NUMBERS if is_ambiguous(text) else NUMBERS_AS_TEXT
+
+
+def by_sample(column: Column, ascending: np.ndarray, numbers_the_rows: bool) -> Role | None:
+    """Return a role for a column of numbers if its usable values show that it is no feature."""
+    if not len(ascending) or ascending[0] == ascending[-1]:
+        return Role("left out", "constant" if len(ascending) else "all missing")
+    low, high = ascending[[len(ascending) // 20, -1 - len(ascending) // 20]]
+    if names.is_time(column.name) and any(a <= low and high <= b for a, b in _TIME_RANGES):
+        return Role("left out", "a date or time written as a number")
+    if numbers_the_rows:
+        return NUMBERS_THE_ROWS
+    as_code = _as_code(column)
+    return as_code if as_code and not _is_measure(column.name, ascending) else None
+
+
+def text_by_sample(n_values: int, n_present: int) -> Role | None:
+    """Return a role for a column of text if it is not worth profiling."""
+    if not n_values:
+        return Role("left out", "all missing")
+    # In a small table, a column of names has few values too.
+    return MANY_VALUES if n_values > min(FEW_VALUES, max(2, n_present // 2)) else None
+
+
+def id_candidates(columns: list[Column]) -> list[Column]:
+    """Return those of the unused columns that the first rows can show to be the id, best first.
+
+    Integers with no telling name are left to the sample, which sees all the shards.
+    """
+    has_index = any(column.is_index for column in columns)
+    other_index = [column for column in columns if column.is_index and not column.is_integer]
+    ranked = [
+        *(column for column in columns if column.name.lower() == "id"),
+        *(column for column in columns if names.ends_like_id(column.name)),
+        *(column for column in columns if names.is_id(column.name)),
+        *(column for column in other_index if not names.is_row_number(column.name)),
+        *(column for column in columns if names.is_numbering(column.name)),
+        *other_index,
+        *(column for column in columns if _may_be_text_id(column) and not has_index),
+    ]
+    return list({column.name: column for column in ranked}.values())
+
+
+def identifies_rows(column: Column, head: Head, copies: Copies) -> Role | None:
+    """Return the role of the id, if one of `id_candidates` has the values for it."""
+    name, hashes = column.name, head.hashes(column.name)
+    present = head.present(name)
+    judged = present & copies.originals(name, hashes)
+    is_named = names.is_id(name) or names.is_numbering(name)
+    if is_named:
+        # Ids that come again in a later shard are for the check of duplicates to report.
+        shards = head.hashes(FILE)
+        if np.count_nonzero(shards == shards[0]) >= _ROWS_OF_FULL_SHARD:
+            judged &= shards == shards[0]
+        is_distinct = count_repeats(hashes[judged]) <= _MOST_REPEATS_IN_NAMED_ID * judged.sum()
+        is_id = name.lower() == "id" or (is_distinct and present.mean() >= 0.5)
+        return Role("id", "named like an id, and distinct") if is_id else None
+    if not present.all() or count_distinct(hashes[judged]) < judged.sum():
+        return None
+    if column.is_index:
+        return Role("id", "a distinct index")
+    if judged.sum() > FEW_VALUES and matches(head.values(name, "text"), _TEXT_ID).all():
+        return Role("id", "distinct codes")
+    return None
+
+
+class Context(NamedTuple):
+    """What the rest of the table says about a column of whole numbers."""
+
+    leads: bool  # it is the first column, and no other is the id
+    rows: int  # that pass the filter
+    stored_rows: int
+
+
+def numbers_the_rows(column: Column, values: np.ndarray, context: Context) -> bool:
+    """Return whether sampled whole numbers, in the table's order, are ids and no measure."""
+    n_distinct = count_distinct(values)
+    if column.is_index:  # An index often starts again in each shard.
+        return 0 < n_distinct == len(values)
+    if n_distinct < max(_FEWEST_ROWS_TO_COUNT, len(values) / 2):
+        return False
+    repeats = count_repeats(values)
+    if np.median(np.abs(values)) > _LARGEST_EXACT_INTEGER:  # hashes
+        return repeats <= _MOST_REPEATS_IN_NAMED_ID * len(values)
+    exact = values[np.abs(values) <= _LARGEST_EXACT_INTEGER]
+    if 10 * repeats <= repeats_by_chance(exact) - _TELLING_REPEATS:
+        return True
+
+    # So thinly spread, a measure need not repeat either. One more sign must speak for an id.
+    if n_distinct < len(values):
+        return False
+    if names.may_be_id(column.name):
+        return True
+    if len(values) < _FEWEST_ROWS_FOR_SPREAD or not is_evenly_spread(values):
+        return False
+    span = np.ptp(values) + 1
+    if (np.diff(values) > 0).all() and (context.leads or span <= context.stored_rows):
+        return True
+    is_one_per_row = 1 - 10 / len(values) <= span / context.rows <= 1
+    return bool(is_one_per_row) or (context.leads and _same_length(values, 8))
+
+
+def rank_of_counter(column: Column) -> int:
+    """Order columns that number the rows: a named index, any other, and last a bare index."""
+    if not column.is_index:
+        return 1
+    return 2 if names.is_row_number(column.name) else 0
+
+
+def _as_code(column: Column) -> Role | None:
+    """Return the role that the name alone would give, if it is that of an id or a code."""
+    if column.is_boolean or column.is_duration:
+        return None
+    if names.is_id(column.name):
+        return Role("left out", "named like an id")
+    return Role("left out", "named like a code") if names.is_code(column.name) else None
+
+
+def _is_measure(name: str, numbers: np.ndarray) -> bool:
+    """Return whether the values belie a name like an id's: fractions, flags or small counts."""
+    numbers = numbers[np.isfinite(numbers)]
+    if not len(numbers) or name.lower() in ("id", "key"):
+        return False
+    if (numbers != np.floor(numbers)).any():
+        return True
+    # `id_checks` can be a count, and `shop_id` cannot.
+    can_count = names.is_id(name) and not names.ends_like_id(name)
+    largest = FEW_VALUES if can_count else 1
+    return bool(numbers.min() == 0 and numbers.max() <= largest)
+
+
+def _may_be_text_id(column: Column) -> bool:
+    return column.kind == "text" and not column.is_folder_key and not names.is_code(column.name)
+
+
+def _same_length(numbers: np.ndarray, fewest_digits: int) -> bool:
+    shortest, longest = (len(f"{number:.0f}") for number in (numbers.min(), numbers.max()))
+    return numbers.min() > 0 and fewest_digits <= shortest == longest

@@ -1,0 +1,17 @@
+"""The encoder and roles that a run would use, without the run."""
+
+from scalable_hc.config.load import load_config
+from scalable_hc.engine import Engine
+from scalable_hc.features.fitting import fit_encoder
+from scalable_hc.features.roles import first_roles
+from scalable_hc.passes.sample import draw, read_sample
+from scalable_hc.sources.table import open_table
+
+
+def fitted(work, size=100_000, **settings):
+    config = load_config(None, work.overrides(None, settings))
+    with Engine() as engine:
+        table = open_table(config.input, engine)
+        roles = first_roles(table, config, engine)
+        sample = read_sample(table, draw(table, size, 0), roles.kinds, roles.width, engine)
+        return fit_encoder(table, sample, roles, config, 1)
