@@ -133,9 +133,11 @@ class _Fitter:
 
     def _numbers_the_rows(self, name: str) -> bool:
         column, schema = self._table.schema[name], self._table.schema
-        if not column.is_integer and column.kind != "text":
-            return False
         values = self._numbers(name)
+        # pandas stores integers as floats where some are missing.
+        has_gaps = not column.is_duration and bool(np.isnan(values).any())
+        if not (column.is_integer or column.kind == "text" or has_gaps):
+            return False
         values = values[(np.abs(values) < UNREADABLE) & self._copies.originals(name, values)]
         if (values != np.floor(values)).any():
             return False

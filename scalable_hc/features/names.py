@@ -67,9 +67,17 @@ def is_code(name: str) -> bool:
     return is_numbering(name) or words(name)[-1] in _CODE_LAST
 
 
+def ends_like_code(name: str) -> bool:
+    """Return whether the last word is that of an id or a code, which is the strongest hint."""
+    last_words = _NUMBER_LAST | _CODE_LAST | _CODE_ANYWHERE
+    return ends_like_id(name) or words(name)[-1] in last_words
+
+
 def may_be_id(name: str) -> bool:
     found = words(name)
-    return found[-1] in _NUMBER_OR_COUNT or found[0] in _NUMBER_OR_COUNT - {"num"}
+    if found[0] == "num":  # `num_cliente` names one, and `num_orders` counts many
+        return bool(re.fullmatch(_HOLDERS, found[-1]))
+    return found[0] in _NUMBER_OR_COUNT or found[-1] in _NUMBER_OR_COUNT
 
 
 def is_row_number(name: str) -> bool:

@@ -1,7 +1,7 @@
 """Finds the values that stand for "unknown", such as -999 in an age.
 
 A placeholder is repeated and lies beyond all the other values, by far. How far depends on
-whether it is written like a code. Zero is always real, and so is a cap on a long tail.
+whether it is written like a code. Zeros and a cap on a long tail are real.
 """
 
 import re
@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 _MOST_AT_ONE_END = 3  # surveys use 97, 98 and 99
+_ENDS_OF_SHARES = (0, 1, 100)  # always real
 _CODE = re.compile(r"9[78]|99|99+[0-9]|777+|888+")
 _SMALL_NEGATIVE_CODES = (-1, -7, -8, -9, -77, -88)
 _FEWEST_ROWS_OF_CODE, _FEWEST_ROWS_OF_OTHER = 2, 5
@@ -19,6 +20,7 @@ _MANY_VALUES = 10
 _GAP_OF_CODE, _GAP_OF_OTHER, _GAP_TO_FEW_VALUES = 1.5, 10, 50
 # And in units of the range of their outer tenth, which is long where a top-coded value ends it.
 _GAP_IN_TAILS = 6
+_LONG_CODE = 999_990  # no price, so it need not stand clear of a tail
 # One mistyped value beside a placeholder must not hide it.
 _ROWS_PER_STRAY, _OUTER_VALUES = 50, 12
 
@@ -61,8 +63,8 @@ def _without_strays(values: np.ndarray, rows: np.ndarray) -> _Counted:
 
 
 def _repeated_at_start(values: np.ndarray, rows: np.ndarray) -> int:
-    """Return how many of the first values could be placeholders: repeated, and not zero."""
-    could_be = (rows[:_MOST_AT_ONE_END] > 1) & (values[:_MOST_AT_ONE_END] != 0)
+    """Return how many of the first values could be placeholders: repeated, and not always real."""
+    could_be = (rows[:_MOST_AT_ONE_END] > 1) & ~np.isin(values[:_MOST_AT_ONE_END], _ENDS_OF_SHARES)
     return int(np.cumprod(could_be).sum())
 
 
@@ -73,18 +75,27 @@ def _stands_apart(value: float, rows: int, others: _Counted) -> bool:
     is_code = _is_written_like_code(value)
     if rows < (_FEWEST_ROWS_OF_CODE if is_code and abs(value) > 9 else _FEWEST_ROWS_OF_OTHER):
         return False
-    if not is_code:
-        return has_many and gap >= _GAP_OF_OTHER * span
-    # Among amounts that are never negative, the sign sets a code apart. Next to 0, -1 may be
-    # one more step of a scale, unless it is far more common.
-    if value < 0 <= lowest and has_many and (gap > 1 or rows > 3 * others.rows[0]):
-        return True
-    if gap < _GAP_OF_CODE * span or gap < _GAP_IN_TAILS * _tail(value, others):
-        return False
     # Few other values should be a scale such as 1 to 5. Prices of 19, 49 and 999 are all real.
-    steps = np.diff(others.values)
-    is_scale = bool(np.allclose(steps, steps[0])) and steps[0] <= 1
-    return has_many or is_scale or value < -9 or gap >= _GAP_TO_FEW_VALUES * span
+    is_scale = not has_many and _is_scale(others.values)
+    is_long_scale = is_scale and len(others.values) > 3
+    is_very_far = gap >= _GAP_TO_FEW_VALUES * span
+    if not is_code:
+        return (has_many and gap >= _GAP_OF_OTHER * span) or (is_long_scale and is_very_far)
+
+    # Among amounts that are never negative, the sign sets a code apart. Next to 0, -1 may be
+    # one more step of a scale, unless it is far more common than 0 among many values.
+    if value < 0 <= lowest:
+        is_spike = has_many and rows > 3 * others.rows[0]
+        if is_spike or (gap > 1 and (has_many or is_long_scale)):
+            return True
+    clears_tail = abs(value) >= _LONG_CODE or gap >= _GAP_IN_TAILS * _tail(value, others)
+    is_far = gap >= _GAP_OF_CODE * span and clears_tail
+    return is_far and (has_many or is_scale or is_very_far or value < -9)
+
+
+def _is_scale(values: np.ndarray) -> bool:
+    steps = np.diff(values)
+    return bool(np.allclose(steps, steps[0]) and steps[0] <= 1)
 
 
 def _is_written_like_code(value: float) -> bool:

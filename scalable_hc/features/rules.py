@@ -253,8 +253,7 @@ def _is_measure(name: str, numbers: np.ndarray) -> bool:
     if (numbers != np.floor(numbers)).any():
         return True
     # `id_checks` can be a count, and `shop_id` cannot.
-    can_count = names.is_id(name) and not names.ends_like_id(name)
-    largest = FEW_VALUES if can_count else 1
+    largest = 1 if names.ends_like_code(name) else FEW_VALUES
     return bool(numbers.min() == 0 and numbers.max() <= largest)
 
 

@@ -60,4 +60,5 @@ def is_ambiguous(text: pa.Array) -> bool:
 def _undecorated(text: pa.Array) -> pa.Array:
     text = pc.replace_substring_regex(text, _DECORATION, "")
     text = pc.replace_substring(text, "\N{MINUS SIGN}", "-")
-    return pc.replace_substring_regex(text, r"^\((.*)\)$", r"-\1")  # an accountant's minus
+    # Accountants write -12 as (12) or as 12-.
+    return pc.replace_substring_regex(text, r"^\((.*)\)$|^(.*)-$", r"-\1\2")

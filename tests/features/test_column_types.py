@@ -40,8 +40,8 @@ def test_each_notation_reads_back(cents, notation):
 
 
 def test_words_are_null_and_other_text_is_unreadable():
-    values = [None, " ", "n/a", "(1.5)", "12%", "1,23,456", "1-2"]
-    assert parsed(values) == [None, None, None, -1.5, 12, 123456, UNREADABLE]
+    values = [None, " ", "n/a", "(1.5)", "3-", "12%", "1,23,456", "1-2"]
+    assert parsed(values) == [None, None, None, -1.5, -3, 12, 123456, UNREADABLE]
 
 
 @pytest.mark.parametrize("notation", NOTATIONS)

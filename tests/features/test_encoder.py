@@ -114,7 +114,8 @@ def spark(values):
     "as_column",
     [
         pa.array,
-        lambda v: pa.array(v, pa.list_(pa.float32(), 3)),
+        # Not every pyarrow can write a null list of fixed size.
+        lambda v: pa.array([row or [None] * 3 for row in v], pa.list_(pa.float32(), 3)),
         lambda v: pa.array(v, pa.large_list(pa.float64())),
         spark,
     ],

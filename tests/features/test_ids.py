@@ -34,6 +34,7 @@ IDS = {
     "nine digits": drawn(10**8, 10**9),
     "hashes": drawn(0, 2**62),
     "unknown on a third": np.where(np.arange(N) % 3, drawn(1, 20_000), 0),
+    "floats, some missing": np.where(np.arange(N) % 99, drawn(0, 20_000), np.nan),
     "digits as text": drawn(0, 30_000).astype(str),
     "padded": [f"{n:07}" for n in drawn(0, 10**6)],
     "prefixed": [f"K-{n}" for n in drawn(0, 10**6)],
@@ -51,7 +52,7 @@ def test_values_show_an_id_whatever_its_name(work, form):
 
 @pytest.mark.parametrize(
     "name",
-    ["SK_ID_CURR", "ID_Cliente", "cust_num", "Kundennummer", "cod_socio", "客户ID", "numero_socio"],
+    ["SK_ID_CURR", "ID_Cliente", "cust_num", "Kundennummer", "cod_socio", "客户ID", "num_cliente"],
 )
 def test_a_name_tips_the_balance_where_values_are_only_distinct(work, name):
     values = drawn(0, 10**7, 300)
@@ -70,6 +71,7 @@ def test_values_belie_a_name(work):
     kept = {
         "minutes_on_phone": rng.random(N) * 90,
         "has_promo_code": rng.integers(2, size=N),
+        "cod_orders": rng.poisson(2, N),
         "id_checks": rng.poisson(1, N),
         "education-num": rng.integers(1, 17, N),
         "order_num": rng.integers(300, size=N),
