@@ -1,23 +1,29 @@
-"""Rows in memory as a source of blocks: arrays, memory maps and frames, never copied whole."""
+"""Rows in memory, read a stretch at a time: arrays, memory maps and frames, never copied whole."""
 
-from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from scalable_hc.core.micro.centres import Centres
 from scalable_hc.core.micro.sums import CentreSums
-from scalable_hc.engine import Engine
-from scalable_hc.features.unit_rows import normalise, zero_rows_error
-from scalable_hc.hierarchy import check_finite
+from scalable_hc.features.raw import RawColumns
+from scalable_hc.features.scaler import RawRows, Tally
+from scalable_hc.features.unit_rows import zero_rows_error
+from scalable_hc.hierarchy import not_finite_error
+from scalable_hc.native.threads import on_threads
 
-_BLOCK_VALUES = 1 << 17
-_FEWEST_BLOCK_ROWS = 1024
-_BLOCKS_PER_TASK = 8
+_BATCH_VALUES = 1 << 19
+_FEWEST_BATCH_ROWS = 1024
+_MOST_TASKS = 64
 
 
 def is_frame(X: Any) -> bool:
     return hasattr(X, "columns") and hasattr(X, "dtypes")
+
+
+class Assigned(NamedTuple):
+    centres: np.ndarray  # of each row
+    sums: CentreSums
 
 
 class ArrayRows:
@@ -26,50 +32,49 @@ class ArrayRows:
     def __init__(self, X: Any, unit_rows: bool) -> None:
         self._X, self._unit_rows = X, unit_rows
         self.n_rows, self.n_features = X.shape
-        self._step = max(_FEWEST_BLOCK_ROWS, _BLOCK_VALUES // self.n_features)
+        self._batch_rows = max(_FEWEST_BATCH_ROWS, _BATCH_VALUES // self.n_features)
 
     def block(self, rows: slice | np.ndarray) -> np.ndarray:
-        """Return some rows as a checked block of its own. Zero rows are found by `assign`."""
-        return self._checked(rows)[0]
+        """Return some rows as a checked block of its own."""
+        encoded = self._raw(rows).encoded()
+        _check_finite(encoded.tally)
+        if encoded.tally.zero_rows:  # A pass over all rows counts them, and refuses them.
+            self.assign(Centres(np.ones((1, self.n_features))), None, threads=1)
+        return encoded.block
 
-    def _checked(self, rows: slice | np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _raw(self, rows: slice | np.ndarray) -> RawRows:
         if hasattr(self._X, "iloc"):
             values = self._X.iloc[rows].to_numpy(np.float64, na_value=np.nan)
         else:
             values = self._X[rows].to_numpy() if is_frame(self._X) else self._X[rows]
-        block = np.array(values.T, np.float64, order="C")
-        check_finite(block)
-        return block, normalise(block) if self._unit_rows else np.empty(0, np.int64)
+        return RawRows.as_they_are(RawColumns([values.T], len(values)), self._unit_rows)
 
-    def assign(
-        self, centres: Centres, weights: np.ndarray | None = None, summed: bool = True
-    ) -> tuple[np.ndarray, CentreSums]:
-        """Return each row's nearest centre and, if `summed`, the sums by centre."""
-        nearest = np.empty(self.n_rows, np.int32)
-        new_sums = partial(CentreSums.zeros, len(centres) * summed, self.n_features)
+    def assign(self, centres: Centres, weights: np.ndarray | None, threads: int) -> Assigned:
+        """Return each row's centre, and the sums by centre."""
+        found, is_zero = np.empty(self.n_rows, np.int32), np.empty(self.n_rows, bool)
+
+        def assign_batches(starts: np.ndarray) -> CentreSums:
+            sums = CentreSums.zeros(len(centres))
+            for start in starts.tolist():
+                rows = slice(start, start + self._batch_rows)
+                assignment = centres.assign(self._raw(rows))
+                _check_finite(assignment.tally)
+                found[rows], is_zero[rows] = assignment.centres, assignment.is_zero
+                sums.add(
+                    assignment, np.ones(len(found[rows])) if weights is None else weights[rows]
+                )
+            return sums
+
+        starts = np.arange(0, self.n_rows, self._batch_rows)
         # With many centres, a task must outweigh the sums that it returns.
-        task_rows = self._step * max(_BLOCKS_PER_TASK, len(centres) * summed // self._step)
+        n_tasks = np.clip(self.n_rows // len(centres), threads, _MOST_TASKS)
+        tasks = np.array_split(starts, min(len(starts), n_tasks))
+        sums = CentreSums.total(on_threads(assign_batches, tasks, threads))
+        if is_zero.any():
+            raise zero_rows_error(int(is_zero.sum()), f"row {is_zero.argmax()}")
+        return Assigned(found, sums)
 
-        def task(first: int) -> tuple[CentreSums, np.ndarray]:
-            sums, zero_rows = new_sums(), []
-            for start in range(first, min(first + task_rows, self.n_rows), self._step):
-                rows = slice(start, start + self._step)
-                block, zero = self._checked(rows)
-                found = centres.nearest(block)
-                nearest[rows] = found.centre
-                zero_rows.append(start + zero)
-                if summed:
-                    sums.add(
-                        block, np.ones(block.shape[1]) if weights is None else weights[rows], found
-                    )
-            return sums, np.concatenate(zero_rows)
 
-        total, zero_rows = new_sums(), []
-        with Engine() as engine:
-            tasks = range(0, self.n_rows, task_rows)
-            for sums, zero in engine.map("assign", task, tasks, total.banded_totals.nbytes):
-                total.merge(sums)
-                zero_rows.append(zero)
-        if len(zero := np.concatenate(zero_rows)):
-            raise zero_rows_error(len(zero), f"row {zero[0]}")
-        return nearest, total
+def _check_finite(tally: Tally) -> None:
+    if tally.counts.any():
+        raise not_finite_error()

@@ -162,7 +162,8 @@ def _work(command: Callable[..., Any], as_json: bool, *arguments: Any, **options
         with terminal.showing_progress() as progress:
             result = command(*arguments, progress=progress, **options)
     except HeldBack as held:
-        terminal.print_result(held.run, as_json)
+        if held.run is not None:
+            terminal.print_result(held.run, as_json)
         raise
     terminal.print_result(result, as_json)
 

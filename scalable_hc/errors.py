@@ -31,7 +31,7 @@ class StoreError(ScalableHCError):
 
 
 class HeldBack(ScalableHCError):
-    """A check kept a finished run from being published. `run` is that run."""
+    """A check kept a finished run from being published. `run` is that run; None for `predict`."""
 
     exit_code = 4
 

@@ -1,8 +1,9 @@
 """The scikit-learn face of `fit.py`."""
 
 import warnings
+from dataclasses import replace
 from numbers import Integral, Real
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClusterMixin
@@ -14,14 +15,15 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from scalable_hc import limits
 from scalable_hc.array_rows import ArrayRows, is_frame
+from scalable_hc.config.k_range import KRange
 from scalable_hc.config.methods import USUAL_MICRO_CLUSTERS
-from scalable_hc.core.fit import Plan, Sample, fit, grow, k_of, sample_size
-from scalable_hc.core.micro.centres import Centres
-from scalable_hc.core.micro.scan import Nearest
-from scalable_hc.core.micro.sums import CentreSums
+from scalable_hc.core import fit as fitting
+from scalable_hc.core.leaves import Leaves
+from scalable_hc.core.micro.sample import Sample
+from scalable_hc.core.model import Model
+from scalable_hc.core.recipe import Recipe
 from scalable_hc.core.tree import edges
 from scalable_hc.core.tree.build import build_tree
-from scalable_hc.core.tree.cut import largest_first, segment_of_leaf
 from scalable_hc.engine import CPU_COUNT
 from scalable_hc.errors import ConfigError, InputError
 from scalable_hc.hierarchy import checked_block, checked_method, checked_weights, condensed_copy
@@ -39,7 +41,7 @@ class HierarchicalClustering(ClusterMixin, BaseEstimator):
 
     Parameters
     ----------
-    n_clusters : int, "auto" or None
+    n_clusters : int, "auto", a range such as "5..8", or None
         The clusters to cut the tree into. `distance_threshold`, if given, takes its place.
     linkage : {"ward", "average", "complete", "single", "centroid", "divisive"}
     metric : str
@@ -54,8 +56,9 @@ class HierarchicalClustering(ClusterMixin, BaseEstimator):
         Merge only along the leaves' nearest-neighbour graph.
     connectivity : sparse matrix, array, callable or None
         Merge only along this graph of the rows. Equal rows then stay separate leaves.
-    refine : bool
-        Improve the cut by k-means. The clusters then become the leaves.
+    refine : bool or "auto"
+        Settle the cut into cells with straight borders. "auto" does for Ward on micro-clusters,
+        with no graph and no threshold.
     random_state : int, RandomState or None
 
     Attributes
@@ -68,7 +71,7 @@ class HierarchicalClustering(ClusterMixin, BaseEstimator):
     """
 
     _parameter_constraints: ClassVar[dict[str, Any]] = {
-        "n_clusters": [Interval(Integral, 1, None, closed="left"), StrOptions({"auto"}), None],
+        "n_clusters": [Interval(Integral, 1, None, closed="left"), str, None],
         "linkage": [str],
         "metric": [str],
         "distance_threshold": [Interval(Real, 0, None, closed="left"), None],
@@ -79,7 +82,7 @@ class HierarchicalClustering(ClusterMixin, BaseEstimator):
         ],
         "n_neighbors": [Interval(Integral, 1, limits.NEIGHBORS, closed="both"), None],
         "connectivity": ["array-like", "sparse matrix", callable, None],
-        "refine": ["boolean"],
+        "refine": ["boolean", StrOptions({"auto"})],
         "random_state": ["random_state"],
     }
 
@@ -93,7 +96,7 @@ class HierarchicalClustering(ClusterMixin, BaseEstimator):
         n_micro_clusters: int | str | None = "auto",
         n_neighbors: int | None = None,
         connectivity: Any = None,
-        refine: bool = False,
+        refine: bool | Literal["auto"] = "auto",
         random_state: Any = 0,
     ) -> None:
         self.n_clusters = n_clusters
@@ -114,33 +117,35 @@ class HierarchicalClustering(ClusterMixin, BaseEstimator):
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Build the tree and cut it. A row of weight w acts as w equal rows."""
         self._validate_params()
-        plan = self._plan()
+        self._recipe = self._checked_recipe()
         X = self._validated(X, reset=True)
         weights = None if sample_weight is None else checked_weights(sample_weight, X.shape[0])
-        if plan.method.metric == "precomputed":
-            tree = self._fit_distances(X, weights, plan)
+        if not _has_coordinates(self):
+            model = self._fit_distances(X, weights)
+        elif self.connectivity is not None:
+            model = self._fit_on_graph(X, weights)
         else:
-            self._leaves, tree = self._fit_coordinates(X, weights, plan)
-            self._leaf_weights = self._leaves.weights
-        self.linkage_matrix_, self.n_connected_components_ = tree
-        self.children_ = tree.matrix[:, :2].astype(np.intp)
-        self.distances_ = tree.matrix[:, 2].copy()
-        self.n_leaves_ = len(tree.matrix) + 1
-        if self.refine and plan.k is None:  # The threshold or "auto" has decided the leaves.
-            self._clusters = self._cut(self.n_leaves_, None)
-        else:
-            self._clusters = self._cut(*self._cut_asked())
+            model = self._fit_coordinates(X, weights)
+        self._model = model
+        self.linkage_matrix_, self.n_connected_components_ = model.tree
+        self.children_ = model.linkage_matrix[:, :2].astype(np.intp)
+        self.distances_ = model.linkage_matrix[:, 2].copy()
+        self.n_leaves_ = len(model.leaves)
+        # Cut once more, so that clusters are numbered by their weight in all rows.
+        is_given = isinstance(self._recipe.k, tuple)
+        self._clusters = self._cut(self._recipe.k if is_given else (model.levels[0].k,), None)
         self.n_clusters_ = int(self._clusters.max()) + 1
         self.labels_ = self._clusters[self.leaf_labels_]
         return self
 
     @available_if(_has_coordinates)
     def predict(self, X: Any) -> np.ndarray:
-        """Return the cluster of the leaf nearest to each row."""
+        """Return each row's cluster: that of its nearest leaf, within its cell if settled."""
         check_is_fitted(self)
-        rows = ArrayRows(self._validated(X, reset=False), self._unit_rows)
-        nearest = rows.assign(self._leaves.centres, summed=False)[0]
-        return self._clusters[self._leaves.leaf_of_centre][nearest]
+        leaves = self._model.leaves
+        rows = self._rows(self._validated(X, reset=False))
+        centres = rows.assign(leaves.centres, None, self._recipe.threads).centres
+        return self._clusters[leaves.leaf_of_centre][centres]
 
     def cut(
         self, n_clusters: int | str | None = None, distance_threshold: float | None = None
@@ -150,14 +155,14 @@ class HierarchicalClustering(ClusterMixin, BaseEstimator):
         if (n_clusters is None) == (distance_threshold is None):
             raise ConfigError("Pass either n_clusters or distance_threshold.")
         type(self)(n_clusters, distance_threshold=distance_threshold)._validate_params()
-        return self._cut(n_clusters, distance_threshold)[self.leaf_labels_]
+        return self._cut(_k_of(n_clusters), distance_threshold)[self.leaf_labels_]
 
     def plot_dendrogram(
         self, ax: Any = None, *, leaves: int | None = 40, level: int | None = None
     ) -> Any:
         """Draw the top of the tree: at most `leaves` branches, or `level` splits deep."""
         check_is_fitted(self)
-        matrix, weights = self.linkage_matrix_, self._leaf_weights
+        matrix, weights = self._model.linkage_matrix, self._model.leaves.weights
         return plots.plot_dendrogram(matrix, weights, self._clusters, ax, leaves, level)
 
     @available_if(_has_coordinates)
@@ -165,19 +170,12 @@ class HierarchicalClustering(ClusterMixin, BaseEstimator):
         """Draw a sample of the fitted rows on the two main components, or the only two features."""
         check_is_fitted(self)
         names = getattr(self, "feature_names_in_", [f"x{n}" for n in range(self.n_features_in_)])
-        view = projection.of_block(self._map_block, list(names))
+        view = projection.of_block(self._map_sample.block, list(names))
         return plots.plot_segments(
             view, self.labels_[self._map_rows], np.arange(self.n_clusters_), ax
         )
 
-    def _cut_asked(self) -> tuple[int | str | None, float | None]:
-        if self.distance_threshold is not None:
-            return None, self.distance_threshold
-        if self.n_clusters is None:
-            raise ConfigError('Set n_clusters to a number or "auto", or set distance_threshold.')
-        return self.n_clusters, None
-
-    def _plan(self) -> Plan:
+    def _checked_recipe(self) -> Recipe:
         rows_are_leaves = self.connectivity is not None or not _has_coordinates(self)
         clusters = self.n_micro_clusters
         if isinstance(clusters, str):
@@ -189,14 +187,25 @@ class HierarchicalClustering(ClusterMixin, BaseEstimator):
             )
         graph = self.n_neighbors, self.connectivity
         method = checked_method(
-            self.linkage, self.metric, *graph, exact=clusters is None, refine=self.refine
+            self.linkage, self.metric, *graph, exact=clusters is None, refine=self.refine is True
         )
-        k, height = self._cut_asked()
-        if isinstance(k, int | np.integer) and clusters is not None and k > clusters:
-            raise ConfigError(f"n_clusters={k} needs n_micro_clusters of at least that, or None.")
-        seed = check_random_state(self.random_state).randint(2**31)
-        ks = None if k is None or isinstance(k, str) else (int(k),)
-        return Plan(method, clusters, ks, height, self.refine, seed, CPU_COUNT, allow_fewer=True)
+        if self.n_clusters is None and self.distance_threshold is None:
+            raise ConfigError('Set n_clusters to a number or "auto", or set distance_threshold.')
+        k = _k_of(self.n_clusters) if self.distance_threshold is None else None
+        if isinstance(k, tuple) and clusters is not None and k[0] > clusters:
+            raise ConfigError(
+                f"n_clusters={k[0]} needs n_micro_clusters of at least that, or None."
+            )
+        return Recipe(
+            method=method,
+            clusters=clusters,
+            k=k,
+            height=self.distance_threshold,
+            refine=self.refine if isinstance(self.refine, str) else bool(self.refine),
+            seed=check_random_state(self.random_state).randint(2**31),
+            threads=CPU_COUNT,
+            allow_fewer=True,
+        )
 
     def _validated(self, X: Any, reset: bool) -> Any:
         """Check names and shape only. Values are checked block by block, which copies nothing."""
@@ -204,33 +213,40 @@ class HierarchicalClustering(ClusterMixin, BaseEstimator):
             return validate_data(self, X, reset=reset, skip_check_array=True)
         return validate_data(self, X, reset=reset, ensure_all_finite=False)
 
-    def _fit_coordinates(self, X: Any, weights: np.ndarray | None, plan: Plan) -> Any:
-        self._unit_rows = plan.method.metric == "cosine"
-        rows, rng = ArrayRows(X, self._unit_rows), np.random.default_rng(plan.seed)
-        self._map_rows = rng.choice(rows.n_rows, min(rows.n_rows, projection.MAP_ROWS), False)
-        self._map_block = rows.block(self._map_rows)
-        if self.connectivity is not None:
-            block = checked_block(rows.block(slice(None)), plan.method.metric)
-            weights = np.ones(rows.n_rows) if weights is None else weights
-            nearest = np.arange(rows.n_rows, dtype=np.int32)
-            sums = CentreSums.of(
-                block, weights, Nearest(nearest, np.zeros(len(nearest))), len(nearest)
-            )
-            centres = Centres(np.ascontiguousarray(block.T), exact=True)
-            model = grow(centres, sums, plan, self._graph(X, weights > 0)).model
-        else:
+    def _rows(self, X: Any) -> ArrayRows:
+        return ArrayRows(X, unit_rows=self._recipe.method.metric == "cosine")
 
-            def assign(centres: Centres) -> CentreSums:
-                nonlocal nearest
-                nearest, sums = rows.assign(centres, weights)
-                return sums
+    def _fit_coordinates(self, X: Any, weights: np.ndarray | None) -> Model:
+        rows, rng = self._rows(X), np.random.default_rng(self._recipe.seed)
+        self._keep_map_rows(rows, weights, rng)
+        size = self._recipe.sample_size(_n_weighted(rows, weights), rows.n_features)
+        model = fitting.fit(_sample(rows, weights, size, rng)[0], self._recipe)
+        centres, sums = rows.assign(model.leaves.centres, weights, self._recipe.threads)
+        self.leaf_labels_ = model.leaves.leaf_of_centre[centres]
+        return replace(model, leaves=model.leaves.recounted(sums))
 
-            model = fit(_sample(rows, weights, plan, rng), assign, plan).model
-        self.leaf_labels_ = model.leaves.leaf_of_centre[nearest]
-        return model.leaves, model.tree
+    def _keep_map_rows(
+        self, rows: ArrayRows, weights: np.ndarray | None, rng: np.random.Generator
+    ) -> None:
+        self._map_sample, self._map_rows = _sample(rows, weights, projection.MAP_ROWS, rng)
 
-    def _fit_distances(self, X: Any, weights: np.ndarray | None, plan: Plan) -> Any:
-        square = np.asarray(X)
+    def _fit_on_graph(self, X: Any, weights: np.ndarray | None) -> Model:
+        """Every row is a leaf, also beside an equal one, as it has its own place in the graph."""
+        recipe, rows = self._recipe, self._rows(X)
+        self._keep_map_rows(rows, weights, np.random.default_rng(recipe.seed))
+        points = checked_block(rows.block(slice(None)), recipe.method.metric).T.copy()
+        weights = np.ones(len(points)) if weights is None else weights
+        live = weights > 0
+        self.leaf_labels_ = (np.cumsum(live) - 1).astype(np.int32)
+        leaves = Leaves.of_points(points[live], weights[live])
+        if not live.all():
+            self.leaf_labels_[~live] = leaves.of_block(points[~live].T)
+        graph = self._graph(X, live)
+        tree = build_tree(leaves.centroids, leaves.weights, recipe.method, graph, recipe.threads)
+        return fitting.of_tree(leaves, tree, recipe)
+
+    def _fit_distances(self, X: Any, weights: np.ndarray | None) -> Model:
+        recipe, square = self._recipe, np.asarray(X)
         condensed, n_rows = condensed_copy(square)
         weights = np.ones(n_rows) if weights is None else weights
         live = weights > 0
@@ -238,10 +254,10 @@ class HierarchicalClustering(ClusterMixin, BaseEstimator):
         if not live.all():
             condensed = condensed_copy(square[np.ix_(live, live)])[0]
             self.leaf_labels_[~live] = square[np.ix_(~live, live)].argmin(axis=1)
-        self._leaf_weights = weights[live]
-        return build_tree(
-            condensed, self._leaf_weights, plan.method, self._graph(X, live), plan.threads
-        )
+        leaves = Leaves.of_points(np.empty((live.sum(), 0)), weights[live])
+        graph = self._graph(X, live)
+        tree = build_tree(condensed, leaves.weights, recipe.method, graph, recipe.threads)
+        return fitting.of_tree(leaves, tree, recipe)
 
     def _graph(self, X: Any, live: np.ndarray) -> np.ndarray | None:
         """Return the edges of `connectivity` between the rows that have weight."""
@@ -255,16 +271,20 @@ class HierarchicalClustering(ClusterMixin, BaseEstimator):
             else (np.cumsum(live, dtype=np.int32) - 1)[graph[live[graph].all(1)]]
         )
 
-    def _cut(self, n_clusters: int | str | None, height: float | None) -> np.ndarray:
+    def _cut(self, k: Any, height: float | None) -> np.ndarray:
         """Return each leaf's cluster."""
-        matrix = self.linkage_matrix_
-        k = k_of(matrix, height) if isinstance(n_clusters, str | None) else n_clusters
-        if k > len(self.leaf_labels_):
-            raise InputError(f"n_samples={len(self.leaf_labels_)} should be >= n_clusters={k}.")
-        if k > self.n_leaves_:
-            _warn_too_few(k, self.n_leaves_)
-        positions = segment_of_leaf(matrix, min(k, self.n_leaves_))
-        return largest_first(np.bincount(positions, self._leaf_weights))[positions]
+        if isinstance(k, tuple) and k[0] > len(self.leaf_labels_):
+            raise InputError(f"n_samples={len(self.leaf_labels_)} should be >= n_clusters={k[0]}.")
+        if isinstance(k, tuple) and k[0] > self.n_leaves_:
+            _warn_too_few(k[0], self.n_leaves_)
+        recipe = replace(self._recipe, k=k, height=height)
+        return fitting.cut(self._model, recipe, lambda: self._map_sample).segments_at()
+
+
+def _k_of(n_clusters: int | str | None) -> tuple[int] | KRange | None:
+    if n_clusters is None or n_clusters == "auto":
+        return None
+    return KRange.parse(n_clusters) if isinstance(n_clusters, str) else (int(n_clusters),)
 
 
 def _warn_too_few(k: int, n_leaves: int) -> None:
@@ -276,13 +296,18 @@ def _warn_too_few(k: int, n_leaves: int) -> None:
     )
 
 
+def _n_weighted(rows: ArrayRows, weights: np.ndarray | None) -> int:
+    return rows.n_rows if weights is None else int(np.count_nonzero(weights))
+
+
 def _sample(
-    rows: ArrayRows, weights: np.ndarray | None, plan: Plan, rng: np.random.Generator
-) -> Sample:
-    weighted = None if weights is None else np.flatnonzero(weights)
-    n_rows = rows.n_rows if weighted is None else len(weighted)
-    size = sample_size(plan, n_rows, rows.n_features)
-    chosen = np.arange(size) if size == n_rows else np.sort(rng.choice(n_rows, size, False))
-    if weights is None or weighted is None:
-        return Sample(rows.block(chosen), np.ones(size), size == n_rows)
-    return Sample(rows.block(weighted[chosen]), weights[weighted[chosen]], size == n_rows)
+    rows: ArrayRows, weights: np.ndarray | None, size: int, rng: np.random.Generator
+) -> tuple[Sample, np.ndarray]:
+    """Return up to `size` of the rows that have weight, and their numbers."""
+    n_rows = _n_weighted(rows, weights)
+    whole = size >= n_rows
+    chosen = np.arange(n_rows) if whole else np.sort(rng.choice(n_rows, size, replace=False))
+    if weights is None:
+        return Sample(rows.block(chosen), np.ones(len(chosen)), whole), chosen
+    chosen = np.flatnonzero(weights)[chosen]
+    return Sample(rows.block(chosen), weights[chosen], whole), chosen

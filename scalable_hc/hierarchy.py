@@ -184,10 +184,14 @@ def check_finite(values: np.ndarray) -> None:
     # As Python floats, since the limit overflows narrower types.
     lowest, highest = float(values.min(initial=0)), float(values.max(initial=0))
     if not -limits.MAGNITUDE <= lowest <= highest <= limits.MAGNITUDE:
-        raise InputError(
-            f"X contains NaN, infinity or a value beyond {limits.MAGNITUDE:g}. Fill in or drop "
-            "such values first."
-        )
+        raise not_finite_error()
+
+
+def not_finite_error() -> InputError:
+    return InputError(
+        f"X contains NaN, infinity or a value beyond {limits.MAGNITUDE:g}. Fill in or drop "
+        "such values first."
+    )
 
 
 def checked_weights(weights: Any, n_rows: int) -> np.ndarray:

@@ -10,7 +10,7 @@ from scalable_hc.store.folders import Store
 
 if TYPE_CHECKING:
     from scalable_hc.core.model import Model
-    from scalable_hc.store.saved_model import Saved
+    from scalable_hc.store.saved import Saved
 
 Path = str | os.PathLike[str]
 
@@ -31,9 +31,9 @@ class Run:
 
     @cached_property
     def saved(self) -> "Saved":
-        from scalable_hc.store.saved_model import load_model
+        from scalable_hc.store.model_folder import load_model
 
-        return load_model(f"{self.path}/model")
+        return load_model(self.path)
 
     @property
     def model(self) -> "Model":

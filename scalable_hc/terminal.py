@@ -11,7 +11,7 @@ from rich.cells import cell_len
 
 from scalable_hc.errors import counted, listing
 
-_PASSES = ("survey", "assign", "label", "predict", "export")
+_PASSES = ("survey", "label", "predict", "export")
 _MOST_SEGMENTS = 100
 
 Progress = Callable[[str, int, int], None]
@@ -79,6 +79,9 @@ def print_result(result: Any, as_json: bool) -> None:
 def _outcome(summary: dict[str, Any]) -> list[str]:
     lines = [f"Features: {listing(summary['features'], 8)}"]
     unused = [c for c in summary["columns"] if c["role"] == "left out"]
+    profiled = [c["name"] for c in summary["columns"] if c["role"] == "profile"]
+    if profiled:
+        lines.append(f"Only profiled, not clustered on: {listing(profiled, 8)}")
     if unused:
         lines.append("Left out: " + listing((f"{c['name']} ({c['reason']})" for c in unused), 4))
     if summary["suggestion"]["chosen"]:

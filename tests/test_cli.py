@@ -18,7 +18,7 @@ def test_the_demo_finds_its_five_kinds_of_customer(work):
     assert header.split()[:3] == ["segment", "rows", "share"] and "spend" in header
     assert [round(float(row.split()[2][:-1])) for row in rows] == [32, 24, 20, 15, 9]
     assert os.path.isfile(done.stderr.splitlines()[-1].removeprefix("Report: "))
-    assert all(f"{name}: 4 of 4 pieces" in done.stderr for name in ("survey", "assign", "label"))
+    assert all(f"{name}: 4 of 4 pieces" in done.stderr for name in ("survey", "label"))
 
 
 def test_the_demo_does_not_publish_over_real_runs(work):

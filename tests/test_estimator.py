@@ -86,7 +86,7 @@ def test_every_mode_finds_the_groups_predicts_and_cuts(mode, leaves):
 
 def test_cut_equals_a_fresh_fit():
     rows = blobs(3000, spread=5)[0]
-    fitted = HierarchicalClustering(3).fit(rows)
+    fitted = HierarchicalClustering(3, refine=False).fit(rows)
     assert (fitted.cut(11) == clone(fitted).set_params(n_clusters=11).fit_predict(rows)).all()
     assert fitted.cut(distance_threshold=fitted.distances_[-4]).max() == 4
     with pytest.raises(ValueError, match="n_clusters"):

@@ -6,14 +6,14 @@ import numpy as np
 
 from scalable_hc.config.load import load_config
 from scalable_hc.config.methods import USUAL_MICRO_CLUSTERS
-from scalable_hc.core.fit import Plan, sample_size
+from scalable_hc.core.recipe import Recipe
 from scalable_hc.core.tree.build import Method
 from scalable_hc.engine import Engine
 from scalable_hc.features.encoder import Encoder
 from scalable_hc.features.fitting import fit_encoder
 from scalable_hc.features.roles import POSITION, Roles, first_roles
-from scalable_hc.passes.sample import draw, read_sample
-from scalable_hc.segments.panel import Panel, threshold_for
+from scalable_hc.passes.sample import Survey, draw_sample
+from scalable_hc.segments.panel import Panel, PanelPicker, threshold_for
 from scalable_hc.sources.pieces import Piece
 from scalable_hc.sources.table import Table, open_table
 
@@ -32,9 +32,10 @@ def init(paths: list[str], store: str = "store") -> str:
     with Engine() as engine:
         table = open_table(config.input, engine)
         roles = first_roles(table, config, engine)
-        plan = Plan(Method(), USUAL_MICRO_CLUSTERS)
-        draws = draw(table, sample_size(plan, int(table.rows.sum()), roles.width), config.seed)
-        sample = read_sample(table, draws, roles.kinds, roles.width, engine)
+        recipe = Recipe(Method(), USUAL_MICRO_CLUSTERS, seed=config.seed)
+        sample = draw_sample(
+            Survey.for_fitting(table, roles.kinds, roles.width, recipe), engine
+        ).rows
         encoder, roles = fit_encoder(table, sample, roles, config, engine.threads)
         repeats = roles.ids != POSITION and _repeated_share(table, roles.ids, engine)
     lines = [f"# {table.stored_rows:,} rows. Run with: scalable-hc run THIS_FILE", "", "input:"]
@@ -82,12 +83,12 @@ def _repeated_share(table: Table, ids: tuple[str, ...], engine: Engine) -> float
     threshold = threshold_for(table.stored_rows)
 
     def of_piece(piece: Piece) -> Panel:
-        batches = (batch for _, batch in table.reader.batches(piece, ids))
-        return Panel.merged(
-            [Panel.of([b[name] for name in ids], np.zeros(len(b)), threshold) for b in batches]
-        )
+        picker = PanelPicker(threshold, piece.number)
+        for _, batch in table.reader.batches(piece, ids):
+            picker.add([batch[name] for name in ids], np.zeros(len(batch)))
+        return picker.panel()
 
-    return Panel.merged(list(engine.map("ids", of_piece, table.pieces))).duplicate_share
+    return engine.reduce("ids", of_piece, table.pieces, Panel.merged).duplicate_share
 
 
 def _quoted(name: str) -> str:

@@ -1,36 +1,38 @@
 """`predict`: label new rows with the model as it stands, in one pass."""
 
 import logging
-from collections.abc import Iterator, Sequence
-from functools import partial
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from scalable_hc.config.load import Overrides, check_overrides, load_config
 from scalable_hc.config.settings import Config
-from scalable_hc.core.micro.lookup import looked_up
+from scalable_hc.core.micro.sums import grouped
 from scalable_hc.engine import Engine, Progress
-from scalable_hc.errors import ConfigError, counted
+from scalable_hc.errors import ConfigError, HeldBack, counted
 from scalable_hc.features.roles import POSITION, checked_ids
 from scalable_hc.features.scaler import WILD
-from scalable_hc.passes.assign import Placer, ZeroRows
-from scalable_hc.passes.label import label_format
+from scalable_hc.passes.draws import uniform_draws
+from scalable_hc.passes.label import label_format, label_pieces
+from scalable_hc.passes.labeller import Labeller, Totals
 from scalable_hc.result import Path, Run, load
-from scalable_hc.sources.pieces import Piece
+from scalable_hc.segments.outside import check_inside
 from scalable_hc.sources.table import Table, open_table
 from scalable_hc.store import export
-from scalable_hc.store.labels import LabelFormat, Labelled, part_name
 
 _SETTABLE = (
-    *("input.id", "input.filter", "input.require", "output.distance"),
+    *("input.id", "input.filter", "input.require", "output.distance", "checks.outside"),
     *("engine.scheduler", "engine.workers"),
 )
+_CHECKED_ROWS = 4_096
 
 log = logging.getLogger(__name__)
 
 
 class Prediction(NamedTuple):
+    """Where `predict` wrote its labels, and a summary with the size of each segment."""
+
     labels_path: str
     summary: dict[str, Any]
 
@@ -45,15 +47,16 @@ def predict(
 ) -> Prediction:
     """Write labels for `input` into the new or empty folder `output`. The store is only read.
 
-    The run's own `input.filter`, `input.id` and `output.distance` apply unless overridden.
+    The run's own filter, id, `output.distance` and `checks.outside` apply unless overridden.
     """
     check_overrides(overrides, _SETTABLE, "predict")
     run = load(store)
-    then, model = run.saved.settings, run.model
+    then = run.saved.settings.model_dump(mode="json")
     config = load_config(
         {
             "input": {"path": input, "filter": then["input"]["filter"], "id": then["input"]["id"]},
             "output": {"path": output, "distance": then["output"]["distance"]},
+            "checks": then["checks"],
         },
         overrides,
     )
@@ -61,20 +64,15 @@ def predict(
     export.check_free(folder, "--output")
     with Engine(config.engine.scheduler, config.engine.workers, progress) as engine:
         table = _opened(config, engine)
-        model.table_encoder.check_present(table.schema, "the input")
-        labels = label_format(table, _ids(run, table, config), model, config.output.distance)
-        placer = Placer(table.reader, model.table_encoder, model.leaves.centres)
-        task = partial(_predict_piece, placer, model.leaves.leaf_of_centre, labels, folder)
-        rows, wild, zero_rows = np.zeros(len(model.leaves), np.int64), 0, ZeroRows()
+        labeller = _labeller(run, table, config)
         with export.delivering(folder, run.run_id, "--output"):
-            results = engine.map("predict", task, table.pieces, rows.nbytes)
-            for piece_rows, piece_wild, zero in results:
-                rows, wild = rows + piece_rows, wild + piece_wild
-                zero_rows.merge(zero)
-            zero_rows.refuse()
+            draws = uniform_draws(table, _CHECKED_ROWS, config.seed)
+            totals = label_pieces(labeller, draws, engine, "predict")
+            _check(run, totals, config.checks.outside)
+    wild = int(totals.tally.counts[:, WILD].sum())
     if wild:
         log.warning(f"{counted(wild, 'wild value')}, far outside the model's, counted as missing.")
-    return Prediction(folder, _summary(run, folder, rows))
+    return Prediction(folder, _summary(run, folder, totals))
 
 
 def _opened(config: Config, engine: Engine) -> Table:
@@ -97,35 +95,44 @@ def _ids(run: Run, table: Table, config: Config) -> tuple[str, ...]:
     return checked_ids(table.schema, run.saved.ids if has_them else POSITION)
 
 
-def _predict_piece(
-    placer: Placer, leaf_of_centre: np.ndarray, labels: LabelFormat, folder: str, piece: Piece
-) -> tuple[np.ndarray, int, ZeroRows]:
-    kinds = {column.name: column.kind for column in placer.encoder.features}
-    names = tuple(name for name, _ in labels.ids)
-    rows, wild, zero_rows = np.zeros(leaf_of_centre.max() + 1, np.int64), [], ZeroRows()
-
-    def batches() -> Iterator[Labelled]:
-        for placed in placer.place(piece, kinds, zero_rows, names):
-            leaves = looked_up(leaf_of_centre, placed.found.centre)
-            rows[:] += np.bincount(leaves, minlength=len(rows))
-            wild.append(placed.encoded.tally.counts[:, WILD].sum())
-            distances = placer.distances(placed) if labels.with_distance else None
-            yield Labelled([placed.batch[name] for name in names], leaves, distances)
-
-    labels.write(f"{folder}/{part_name(piece.number)}", batches())
-    return rows, int(sum(wild)), zero_rows
+def _labeller(run: Run, table: Table, config: Config) -> Labeller:
+    model, encoder = run.model, run.model.table_encoder
+    encoder.check_present(table.schema, "the input")
+    return Labeller(
+        reader=table.reader,
+        encoder=encoder,
+        centres=model.leaves.centres,
+        leaf_of_centre=model.leaves.leaf_of_centre,
+        labels=label_format(table, _ids(run, table, config), model, config.output.distance),
+        folder=config.output.path,
+        kinds={column.name: column.kind for column in encoder.features},
+    )
 
 
-def _summary(run: Run, folder: str, rows_by_leaf: np.ndarray) -> dict[str, Any]:
-    rows, total = np.bincount(run.model.segments_at(), rows_by_leaf), int(rows_by_leaf.sum())
+def _check(run: Run, totals: Totals, limit: float | None) -> None:
+    if limit is None:
+        return
+    n_rows = int(totals.sums.rows.sum())
+    check = check_inside(run.model, run.saved.row_stats, totals.drawn_rows, n_rows, limit)
+    if not check.passed:
+        raise HeldBack(
+            f"These rows are unlike those that the model saw, so no labels were kept:\n  {check}\n"
+            "Look for other units or missing columns. If the rows are right, "
+            "--set checks.outside=null labels them anyway."
+        )
+
+
+def _summary(run: Run, folder: str, totals: Totals) -> dict[str, Any]:
+    level, total = run.model.levels[0], int(totals.sums.rows.sum())
+    rows = grouped(totals.sums.rows, level.position_of_leaf[run.model.leaves.leaf_of_centre])
     segments = [
         {
-            "id": segment["id"],
-            "rows": int(rows[segment["id"]]),
-            "share": rows[segment["id"]] / total,
-            "description": segment["description"],
+            "id": int(level.ids[at]),
+            "rows": int(rows[at]),
+            "share": float(rows[at] / total),
+            "description": run.saved.descriptions[int(level.ids[at])],
         }
-        for segment in run.summary["segments"]
+        for at in np.argsort(level.ids)
     ]
-    about = {"run_id": run.run_id, "labels_path": folder, "rows": total, "k": run.summary["k"]}
+    about = {"run_id": run.run_id, "labels_path": folder, "rows": total, "k": level.k}
     return about | {"segments": segments}

@@ -21,12 +21,12 @@ def publish(store: Path, run_id: str) -> Run:
         current = opened.current()
         run = load(store, run_id)
         _check_readable(run, engine)
-        output = _output_settings(run)
+        output = run.saved.settings.output
         if current is not None and current > run_id:
             # Going back must not revive an old, lower `keep`, which would delete later runs.
             keep: int | str = "all"
             with suppress(StoreError):
-                keep = _output_settings(load(store, current)).keep
+                keep = load(store, current).saved.settings.output.keep
             output = output.model_copy(update={"keep": keep})
         try:
             publish_run(run, current, output, engine)
@@ -41,7 +41,7 @@ def publish_run(run: Run, instead_of: str | None, output: OutputConfig, engine: 
     The caller holds the store, and `instead_of` is the run that was published when it took it.
     """
     store = run.store
-    integrity.check_present(run.path, run.summary["label_files"])
+    integrity.check_present(run.path, run.saved.table.label_files)
     store.publish(run.run_id, instead_of)
     if run.status != "published":
         run.status = run.summary["status"] = "published"
@@ -57,16 +57,12 @@ def export_labels(run: Run, folder: str | None, engine: Engine) -> None:
         return
     with export.delivering(folder, run.run_id, "output.export"):
         copy = partial(export.copy_part, run.labels_path, folder)
-        list(engine.map("export", copy, run.summary["label_files"]))
-
-
-def _output_settings(run: Run) -> OutputConfig:
-    return OutputConfig.model_validate(run.saved.settings["output"])
+        list(engine.map("export", copy, run.saved.table.label_files))
 
 
 def _check_readable(run: Run, engine: Engine) -> None:
     """Read all of a run's tables: anything may have happened to them since they were written."""
-    label_files, expected_rows = run.summary["label_files"], run.summary["rows"]
+    label_files, expected_rows = run.saved.table.label_files, run.saved.table.rows
     integrity.check_present(run.path, label_files)
     for name in integrity.TABLES:
         integrity.readable_rows(f"{run.path}/{name}")

@@ -1,30 +1,36 @@
 """`run`: build a fresh tree and label every row."""
 
+import logging
+from contextlib import suppress
 from dataclasses import replace
-from functools import partial
+from typing import NamedTuple
 
-import numpy as np
-
-from scalable_hc.commands.finish import Labelled, check_segment_count, finish
-from scalable_hc.commands.summary import about_table
+from scalable_hc.commands.finish import check_export, check_segment_count, finish
+from scalable_hc.commands.outcome import Outcome
+from scalable_hc.commands.table_facts import to_save
 from scalable_hc.config.load import ConfigSource, Overrides, load_config
-from scalable_hc.config.settings import Config
-from scalable_hc.core.fit import Fitted, fit
+from scalable_hc.core.fit import fit
 from scalable_hc.core.model import Model
 from scalable_hc.engine import Progress
+from scalable_hc.errors import ConfigError, InputError
 from scalable_hc.features.encoder import Encoder
 from scalable_hc.features.fitting import fit_encoder
 from scalable_hc.features.roles import Roles, first_roles
 from scalable_hc.passes.job import Job, started
-from scalable_hc.passes.label import label_table
-from scalable_hc.passes.pilot import Unlike
-from scalable_hc.passes.survey import Survey, surveyed
+from scalable_hc.passes.label import Labelled, label_table
+from scalable_hc.passes.sample import Drawn, Survey, draw_sample
 from scalable_hc.result import Run
-from scalable_hc.segments.matching import inherit_ids, leaves_under
+from scalable_hc.segments.matching import in_both_models, inherit_ids
 from scalable_hc.sources.schema import Kind
 from scalable_hc.sources.table import Table, open_table
-from scalable_hc.store import export
-from scalable_hc.store.saved_model import Saved
+
+log = logging.getLogger(__name__)
+
+
+class _Fitted(NamedTuple):
+    model: Model
+    roles: Roles
+    sample: Drawn
 
 
 def run(
@@ -40,51 +46,72 @@ def run(
 
 
 def fresh_run(job: Job, publish: bool) -> Run:
-    config, engine = job.config, job.engine
+    """Sample, fit, label, finish."""
+    config = job.config
     check_export(config)
-    table = open_table(config.input, engine)
-    roles = first_roles(table, config, engine)
+    table = open_table(config.input, job.engine)
+    roles = first_roles(table, config, job.engine)
     kinds = _previous_features(job, table) | roles.kinds
+    survey = Survey.for_fitting(table, kinds, roles.width, job.recipe, config.micro.sample)
 
-    with engine.timing("fit"):
-        attempt = partial(_fit, job, table, roles)
-        survey, (model, suggestion), roles = surveyed(
-            job, table, kinds, roles.width, job.plan, attempt
-        )
+    fitted = _fit_on_pilot(job, roles, survey) or _fit(job, roles, draw_sample(survey, job.engine))
+    labelled = _label(job, roles, fitted)
+    if not labelled.stands:
+        log.info("The pilot was unlike the whole table, so the model is fitted again.")
+        fitted = _fit(job, roles, labelled.sample)
+        labelled = _label(job, roles, fitted)
+
+    saved = to_save(labelled, fitted.roles.by_column, config)
+    return finish(job, Outcome("run", saved, labelled.sample, _filter_notes(job)), publish)
+
+
+def _fit_on_pilot(job: Job, roles: Roles, survey: Survey) -> _Fitted | None:
+    # A pilot's bounds could make a real value wild, which `missing: error` would then refuse.
+    if survey.pilot_pays and job.config.features.missing != "error":
+        # What a pilot lacks, such as a column that varies, the table may have.
+        with suppress(ConfigError, InputError):
+            return _fit(job, roles, draw_sample(survey, job.engine, pilot=True))
+    return None
+
+
+def _fit(job: Job, first: Roles, drawn: Drawn) -> _Fitted:
+    with job.engine.timing("fit"):
+        encoder, roles = _encoder_of(job, first, drawn)
+        sample = drawn.encoded(encoder)
+        model = replace(fit(sample, job.recipe), encoder=encoder)
         check_segment_count(model)
-        model = _with_inherited_ids(job, model, survey)
-        row_stats = survey.row_stats(model)
-    panel = label_table(job, table, roles.ids, model, survey.spill)
-
-    saved = Saved(model, row_stats, suggestion, roles.ids, panel, config.model_dump(mode="json"))
-    about = about_table(table, config.input.path, roles.by_column, survey, saved)
-    return finish(job, Labelled("run", saved, about, survey), publish)
+        if job.previous is not None:
+            leaves = model.leaves.of_block(sample.block)
+            rows = in_both_models(leaves, job.previous.model, drawn.rows, sample.weights)
+            model = inherit_ids(model, job.previous.model, rows, job.unused_id)
+    return _Fitted(model, roles, drawn)
 
 
-def check_export(config: Config) -> None:
-    if config.output.export is not None:
-        export.check_free(config.output.export, "output.export")
+def _label(job: Job, first: Roles, fitted: _Fitted) -> Labelled:
+    """Label the table. A pilot stands only if the uniform sample leads to the same columns too."""
+    labelled = label_table(job, fitted.model, fitted.roles.ids, fitted.sample)
+    if not (labelled.from_pilot and labelled.stands):
+        return labelled
+    with job.engine.timing("fit"):
+        encoder = fitted.model.table_encoder
+        full, roles = _encoder_of(job, first, labelled.sample)
+    if roles.by_column != fitted.roles.by_column or _outline(full) != _outline(encoder):
+        return replace(labelled, stands=False)
+    # The pass has used the features and numbers. Profiled text can still take the better sample's.
+    used = {column.name: column for column in (*encoder.features, *encoder.numbers)}
+    encoder = replace(full, columns=tuple(used.get(c.name, c) for c in full.columns))
+    return replace(labelled, model=replace(labelled.model, encoder=encoder))
 
 
-def _fit(job: Job, table: Table, first: Roles, survey: Survey) -> tuple[Survey, Fitted, Roles]:
-    def encoder_of_sample() -> tuple[Encoder, Roles]:
-        return fit_encoder(table, survey.rows, first, job.config, job.engine.threads)
-
-    encoder, roles = encoder_of_sample()
-    sample = survey.sample(encoder)
-    fitted = fit(sample, partial(survey.assign, encoder, sample), job.plan)
-    if survey.is_pilot:
-        # The pass has drawn the sample of all pieces. It must lead to the same features.
-        full, roles = encoder_of_sample()
-        if _outline(full) != _outline(encoder):
-            raise Unlike
-        fitted_on = {column.name: column for column in (*encoder.features, *encoder.numbers)}
-        encoder = replace(full, columns=tuple(fitted_on.get(c.name, c) for c in full.columns))
-    return survey, fitted._replace(model=replace(fitted.model, encoder=encoder)), roles
+def _encoder_of(job: Job, first: Roles, drawn: Drawn) -> tuple[Encoder, Roles]:
+    return fit_encoder(drawn.survey.table, drawn.rows, first, job.config, job.engine.threads)
 
 
 def _outline(encoder: Encoder) -> list[object]:
-    return [(c.name, c.transform, set(c.categories)) for c in encoder.features]
+    return [
+        (c.name, c.transform, set(c.categories), c.placeholders, c.eastward)
+        for c in encoder.features
+    ]
 
 
 def _previous_features(job: Job, table: Table) -> dict[str, Kind]:
@@ -94,12 +121,9 @@ def _previous_features(job: Job, table: Table) -> dict[str, Kind]:
     return {c.name: c.kind for c in features if c.name in schema and schema[c.name].kind == c.kind}
 
 
-def _with_inherited_ids(job: Job, model: Model, survey: Survey) -> Model:
-    if job.previous is None:
-        return model
-    before = leaves_under(job.previous.model, survey.rows)
-    leaves = model.leaves.of_block(survey.sample(model.table_encoder).block)
-    # With no feature in common nothing overlaps, and every segment is new.
-    weights = survey.weights * (before is not None)
-    before = np.zeros_like(leaves) if before is None else before
-    return inherit_ids(model, job.previous.model, leaves, before, weights, job.unused_id)
+def _filter_notes(job: Job) -> list[str]:
+    before = job.previous.saved.settings.input.filter if job.previous else ()
+    dropped = {column for column, *_ in before} - {column for column, *_ in job.config.input.filter}
+    return [
+        f"The last run filtered on {name!r}, and this one does not." for name in sorted(dropped)
+    ]

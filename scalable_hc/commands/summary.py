@@ -1,7 +1,6 @@
 """The parts of summary.json."""
 
 import platform
-from collections.abc import Mapping
 from typing import Any
 
 import numba
@@ -9,85 +8,37 @@ import numpy as np
 import pyarrow as pa
 
 from scalable_hc import __version__
+from scalable_hc.core.model import Model
+from scalable_hc.core.recipe import Recipe
 from scalable_hc.core.tree.cut import count_inversions, is_tied
 from scalable_hc.engine import DASK_VERSION
-from scalable_hc.errors import counted, listing
-from scalable_hc.features.column_sums import MISSING_ROWS
-from scalable_hc.features.encoder import Encoder
-from scalable_hc.features.roles import Role
-from scalable_hc.passes.assign import Assigned
-from scalable_hc.passes.survey import Survey
-from scalable_hc.result import Run
-from scalable_hc.segments.drift import drift
+from scalable_hc.segments.checks import Changes
 from scalable_hc.segments.overview import Overview
-from scalable_hc.segments.panel import moves
-from scalable_hc.segments.stability import STALE_RATIO
-from scalable_hc.sources.table import Table
-from scalable_hc.store.labels import part_name
-from scalable_hc.store.saved_model import Saved
+from scalable_hc.segments.stability import STALE_RATIO, is_outgrown, staleness
+from scalable_hc.store.manifest import as_json
+from scalable_hc.store.saved import Saved
 
 Record = dict[str, Any]
-TABLE_KEYS = ("input", "rows", "features", "left_out", "columns", "label_files")
-_MOST_PATHS = 20
 
 
-def about_table(
-    table: Table, paths: tuple[str, ...], roles: Mapping[str, Role], survey: Survey, saved: Saved
-) -> Record:
-    """Return the keys in `TABLE_KEYS`, which a later `cut` passes on unchanged."""
-    encoder, rows = saved.row_stats.encoder, int(table.rows.sum())
+def about_table(saved: Saved) -> Record:
+    table = saved.table
+    columns = [as_json(column) for column in table.columns]
     return {
-        "input": {
-            "path": list(paths),
-            "shards": len(table.shards),
-            "pieces": len(table.pieces),
-            "fingerprint": table.fingerprint,
-            "ignored_files": table.ignored[:_MOST_PATHS],
-            "id": list(saved.ids),
-            "null_ids": saved.panel.null_ids if saved.panel else 0,
-            "rows_filtered_out": table.stored_rows - rows,
-            "rows_without_weight": rows - int(table.weighted_rows.sum()),
-            "rows_all_missing": survey.assigned.tally.blank_rows,
-            "sample_rows": survey.rows.num_rows,
-            "centres_from": "pilot" if survey.is_pilot else "all shards",
-        },
-        "rows": rows,
-        "features": [column.name for column in encoder.features],
-        "left_out": {n: role.reason for n, role in roles.items() if role.use != "feature"},
-        "columns": _about_columns(table, roles, encoder, survey.assigned),
-        "label_files": [part_name(piece.number) for piece in table.pieces],
+        "input": as_json(table.input),
+        "rows": table.rows,
+        "features": [column.name for column in saved.row_stats.encoder.features],
+        "left_out": {c.name: c.reason for c in table.columns if c.role != "feature"},
+        "columns": [{key: v for key, v in column.items() if v is not None} for column in columns],
+        "label_files": list(table.label_files),
     }
 
 
-def _about_columns(
-    table: Table, roles: Mapping[str, Role], encoder: Encoder, assigned: Assigned
-) -> list[Record]:
-    records = {n: {"name": n, "role": r.use, "reason": r.reason} for n, r in roles.items()}
-    details: dict[str, Record] = {}
-    missing_rows = assigned.column_sums.by_group()[..., MISSING_ROWS].sum(axis=0)
-    for column, rows in zip(encoder.numbers, missing_rows, strict=True):
-        details[column.name] = {"missing": int(rows)}
-    for column in encoder.features:
-        counts = assigned.tally.counts[encoder.spans[column.name]]
-        # Each of a text column's 0/1 values is missing on the same rows.
-        missing, wild, capped = (counts[0] if column.kind == "text" else counts.sum(0)).tolist()
-        details[column.name] = {
-            "transform": column.transform,
-            "importance": column.scalings[0].importance,
-            "missing": missing,
-            "wild": wild,
-            "capped": capped,
-        }
-    for name, found in details.items():
-        if name in table.schema and (absent := table.schema[name].absent_from):
-            found["absent_from"] = absent[:_MOST_PATHS]
-    return [record | details.get(name, {}) for name, record in records.items()]
-
-
-def about_segments(overview: Overview, staleness: float | None, k_is_auto: bool) -> Record:
-    model, suggestion = overview.model, overview.suggestion
-    k, matrix = model.levels[0].k, model.tree.matrix
-    scores = overview.scores
+def about_segments(overview: Overview, recipe: Recipe, is_update: bool) -> Record:
+    model, suggestion, scores = overview.model, overview.suggestion, overview.scores
+    k, matrix, leaves = model.levels[0].k, model.tree.matrix, model.leaves
+    stale_by = staleness(model, recipe) if is_update else None
+    outgrown = is_update and is_outgrown(model, overview.row_stats)
     return {
         "k": k,
         "segments": overview.segments[k],
@@ -96,21 +47,24 @@ def about_segments(overview: Overview, staleness: float | None, k_is_auto: bool)
             "linkage": model.method.linkage,
             "metric": model.method.metric,
             "neighbors": model.method.neighbors,
-            "leaves": len(model.leaves),
-            "exact": model.leaves.centres.exact,
+            "leaves": len(leaves),
+            "cells": model.n_cells,
+            # An update brings rows that are not the leaves themselves.
+            "exact": leaves.centres.exact and not leaves.sq_errors.any(),
             "graph_parts": model.tree.parts if model.method.neighbors else None,
             "inversions": count_inversions(matrix),
-            "cut_on_tie": is_tied(matrix, k),
+            # Cells are joined no lower than any merge inside one, which is no true tie.
+            "cut_on_tie": is_tied(matrix, k) and k > (model.n_cells or 0),
         },
         "quality": {
             **{name: value for name, value in scores[k].items() if name != "k"},
             "squared_error": overview.tree_top.sq_error(k),
-            "staleness": staleness,
-            "stale": staleness is not None and staleness > STALE_RATIO,
+            "staleness": stale_by,
+            "stale": outgrown or (stale_by or 0) > STALE_RATIO,
         },
         "suggestion": {
             **scores.get(suggestion.k, {"k": suggestion.k}),
-            "chosen": k_is_auto,
+            "chosen": recipe.chooses_k,
             "clear": suggestion.clear,
             "reason": suggestion.reason,
             "runners_up": [scores.get(k, {"k": k}) for k in suggestion.runners_up],
@@ -118,13 +72,11 @@ def about_segments(overview: Overview, staleness: float | None, k_is_auto: bool)
     }
 
 
-def about_changes(previous: Run, saved: Saved, summary: Record, survey: Survey | None) -> Record:
-    """Return what changed since the published run. A `cut` has no survey, and no drift."""
-    before, rows = previous.saved, summary["rows"]
-    old, new = ({s["id"]: s for s in run["segments"]} for run in (previous.summary, summary))
-    changes: Record = {
-        "rows_before": previous.summary["rows"],
-        "row_change": abs(rows - previous.summary["rows"]) / previous.summary["rows"],
+def about_changes(changes: Changes, before: Model, now: Model) -> Record:
+    old, new = _sizes(before), _sizes(now)
+    record: Record = {
+        "rows_before": changes.rows_before,
+        "row_change": changes.row_change,
         "sizes": [
             {
                 "id": segment,
@@ -135,65 +87,36 @@ def about_changes(previous: Run, saved: Saved, summary: Record, survey: Survey |
             }
             for segment in sorted(old.keys() | new.keys())
         ],
-        "drift": {},
+        "drift": changes.drift,
+        "baseline_run": changes.baseline and changes.baseline.run_id,
+        "baseline_drift": changes.baseline_drift,
         "kept": None,
         "moves": None,
     }
-    if survey is not None:
-        changes["drift"] = drift(before.row_stats, survey.rows, survey.weights)
-    if before.panel and saved.panel and before.ids == saved.ids:
-        moved = moves(
-            before.panel, before.model.segments_at(), saved.panel, saved.model.segments_at()
-        )
-        total = int(moved.ids.sum())
-        changes |= {
-            "kept": moved.kept,
-            "ids_compared": total,
-            "ids_arrived": moved.arrived,
-            "ids_left": moved.left,
-            "moves": [
-                {"from": source, "to": target, "ids": ids, "share": ids / total}
-                for (source, target), ids in zip(
-                    moved.pairs.tolist(), moved.ids.tolist(), strict=True
-                )
-            ],
-        }
-    return changes
+    moved = changes.moves
+    if moved is None:
+        return record
+    total, counts = int(moved.ids.sum()), zip(moved.pairs.tolist(), moved.ids.tolist(), strict=True)
+    return record | {
+        "kept": moved.kept,
+        "ids_compared": total,
+        "ids_arrived": moved.arrived,
+        "ids_left": moved.left,
+        "moves": [
+            {"from": source, "to": target, "ids": ids, "share": ids / total}
+            for (source, target), ids in counts
+        ],
+    }
 
 
-def notes(summary: Record) -> list[str]:
-    """Return what a reader of the segments should know, in sentences."""
-    tree, table, k = summary["tree"], summary["input"], summary["k"]
-    found = []
-    if summary["quality"]["stale"]:
-        found.append(
-            f"The model has gone stale: its squared error is {summary['quality']['staleness']:.2f} "
-            "times that of a tree built today. `scalable-hc run` builds a fresh one."
-        )
-    if (parts := tree["graph_parts"] or 1) > 1:
-        more = " That is more than k, so a segment spans several; raise tree.neighbors or k."
-        found.append(f"The graph has {parts:,} parts, which were joined last.{more * (parts > k)}")
-    if tree["cut_on_tie"]:
-        found.append("The cut falls on a tie between merges, so another cut is just as good.")
-    if tree["inversions"]:
-        found.append(
-            f"The tree has {counted(tree['inversions'], 'inversion')}, where a merge lies below "
-            "one inside it. Cuts follow the order of merges."
-        )
-    if wild := [f"{c['name']} ({c['wild']:,})" for c in summary["columns"] if c.get("wild")]:
-        found.append(f"Wild values, far outside the rest, count as missing in: {listing(wild)}.")
-    for column in summary["columns"]:
-        if absent := column.get("absent_from"):
-            found.append(f"{column['name']!r} counts as missing in {listing(absent, 3)}.")
-    if blank := table["rows_all_missing"]:
-        found.append(
-            f"Labelled at the medians: {counted(blank, 'row')} with every feature missing."
-        )
-    if table["null_ids"]:
-        found.append(f"Labelled with a null id: {counted(table['null_ids'], 'row')}.")
-    if table["ignored_files"]:
-        found.append(f"Not Parquet, so not read: {listing(table['ignored_files'], 3)}.")
-    return found
+def _sizes(model: Model) -> dict[int, Record]:
+    level, leaves = model.levels[0], model.leaves
+    rows = np.bincount(level.position_of_leaf, leaves.rows)
+    shares = np.bincount(level.position_of_leaf, leaves.weights) / leaves.weights.sum()
+    return {
+        segment: {"rows": int(rows[at]), "share": float(shares[at])}
+        for at, segment in enumerate(level.ids.tolist())
+    }
 
 
 def versions() -> dict[str, str]:

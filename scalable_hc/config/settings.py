@@ -111,6 +111,7 @@ class ChecksConfig(Section):
     row_change: Limit | None = 0.2
     drift: Limit | None = 0.25
     kept: Share | None = 0.6
+    outside: Share | None = 0.05
 
 
 class EngineConfig(Section):

@@ -1,186 +1,171 @@
-"""Sample, centres, assign, tree, cut: the only copy, over any source of blocks."""
+"""From a sample to a model: centres, a tree, a cut, and the cells that settle it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import NamedTuple
+from dataclasses import replace
 
 import numpy as np
 
-from scalable_hc import limits
-from scalable_hc.core.micro.centres import Centres, distinct_rows
-from scalable_hc.core.micro.kmeans import fit_centres, improve
-from scalable_hc.core.micro.sums import CentreSums, grouped
-from scalable_hc.core.model import Leaves, Level, Model
-from scalable_hc.core.tree.build import Method, build_tree, check_tree_fits
-from scalable_hc.core.tree.choose_k import Suggestion, suggest_k
-from scalable_hc.core.tree.cut import k_at_height, largest_first, segment_of_leaf
+from scalable_hc.config.methods import USUAL_MICRO_CLUSTERS
+from scalable_hc.core.choose_k import Suggestion, suggest_by_errors, suggest_by_heights
+from scalable_hc.core.leaves import Leaves
+from scalable_hc.core.micro.centres import Centres
+from scalable_hc.core.micro.kmeans import fit_centres
+from scalable_hc.core.micro.sample import Sample, in_sorted_order
+from scalable_hc.core.model import Model
+from scalable_hc.core.recipe import Recipe
+from scalable_hc.core.segmentation import Segmentation
+from scalable_hc.core.settle import centres_inside, settle
+from scalable_hc.core.swaps import SwapSearch
+from scalable_hc.core.tree.build import Tree, build_tree
+from scalable_hc.core.tree.cut import k_at_height
+from scalable_hc.core.tree.nested import build_nested_tree
 from scalable_hc.errors import ConfigError, counted
 
-# Assigns every row of the source to its nearest centre.
-Assign = Callable[[Centres], CentreSums]
-
-_SAMPLE_ROWS = 131_072
-_SAMPLE_VALUES = 8 << 20
-_SAMPLE_ROWS_PER_CENTRE = (32, 256)
-_REFINE_STEPS = 100
+# Centres that only start the settling are moved again later, so fewer rows can place them.
+_ROUGH_ROWS_PER_CENTRE = 64
 _STRAY_SHARE_OF_MEAN = 1 / 16
-# About how many copies of the rows are alive at once, in exact mode and while fitting centres.
-_COPIES_OF_SAMPLE = 16, 6
 
 
-@dataclass(frozen=True)
-class Plan:
-    method: Method
-    clusters: int | None  # None makes every distinct row a leaf
-    k: tuple[int, ...] | None = None  # with no height either, k is chosen
-    height: float | None = None
-    refine: bool = False
-    seed: int = 0
-    threads: int = 1
-    allow_fewer: bool = False  # fewer segments than k, where there are too few leaves
+def fit(sample: Sample, recipe: Recipe) -> Model:
+    """Return the model of a sample. Its segments have ids from 0, the largest first."""
+    leaves = _first_leaves(sample, recipe)
+    tree = _plain_tree(leaves, recipe)
+    settles = recipe.settles(tree_is_exact=leaves.centres.exact)
+    suggestion = None
+    if recipe.chooses_k or recipe.always_suggests:
+        suggestion = suggest_by_heights(tree.matrix, recipe.k_range)
+        if settles and not suggestion.clear:
+            suggestion = suggest_by_errors(sample, leaves, tree.matrix, suggestion, recipe)
+    ks = _wanted_ks(tree, suggestion, recipe, _why_no_more(leaves, recipe))
+    if settles:
+        leaves, tree = _settled(sample, leaves, tree, max(ks), recipe)
+    return Model(leaves, recipe.method, tree, _levels(leaves, tree, ks), suggestion)
 
 
-class Sample(NamedTuple):
-    block: np.ndarray
-    weights: np.ndarray  # all positive
-    whole: bool  # whether it holds every row that has weight
+def cut(model: Model, recipe: Recipe, some_rows: Callable[[], Sample]) -> Model:
+    """Return the model cut elsewhere, with ids from 0. Its leaves and tree stay.
 
-    def assign(self, centres: Centres) -> CentreSums:
-        return centres.summarise(self.block, self.weights)
-
-
-class Fitted(NamedTuple):
-    model: Model
-    suggestion: Suggestion
+    `some_rows` gives rows like those it was fitted on, in case k has to be chosen anew.
+    """
+    suggestion = model.suggestion
+    if recipe.chooses_k and (suggestion is None or suggestion.among != recipe.k_range):
+        suggestion = _suggested_anew(model, recipe, some_rows)
+    ks = _wanted_ks(model.tree, suggestion, recipe, "the run made no more")
+    return replace(model, levels=_levels(model.leaves, model.tree, ks), suggestion=suggestion)
 
 
-def sample_size(plan: Plan, n_rows: int, n_features: int, wanted: int | None = None) -> int:
-    """Return how many rows to fit on, or refuse at once a job that cannot fit in memory."""
-    check_tree_fits(plan.method, min(n_rows, plan.clusters or n_rows))
-    size = n_rows
-    if plan.clusters is not None:
-        fewest, usual = (plan.clusters * rows for rows in _SAMPLE_ROWS_PER_CENTRE)
-        auto = max(fewest, min(max(usual, _SAMPLE_ROWS), _SAMPLE_VALUES // n_features))
-        size = min(n_rows, wanted or auto)
-    copies = _COPIES_OF_SAMPLE[plan.clusters is not None]
-    edge_bytes = 0 if plan.clusters else 60 * (plan.method.neighbors or 0)
-    needed = size * (8 * copies * (n_features + 4) + edge_bytes)
-    if needed > (budget := limits.memory_budget_bytes()):
-        way_out = (
-            "Lower micro.sample or micro.clusters." if plan.clusters else "Use micro-clusters."
+def of_tree(leaves: Leaves, tree: Tree, recipe: Recipe) -> Model:
+    """Return the model of a plain tree that was built elsewhere."""
+    suggestion = suggest_by_heights(tree.matrix, recipe.k_range)
+    ks = _wanted_ks(tree, suggestion, recipe, "there are no more rows")
+    return Model(leaves, recipe.method, tree, _levels(leaves, tree, ks), suggestion)
+
+
+def _first_leaves(sample: Sample, recipe: Recipe) -> Leaves:
+    """Return the distinct rows if they are wanted or few, or else micro-clusters."""
+    rows = sample.distinct_rows(recipe.clusters) if sample.whole else None
+    if rows is not None:
+        leaves = _filled_leaves(sample, Centres(rows, exact=True), recipe.threads)
+        # The mean of equal rows is that row, without the rounding of a sum.
+        return replace(leaves, centroids=leaves.centres.points)
+    assert recipe.clusters is not None
+    fitted_on = sample
+    if recipe.settles(tree_is_exact=False):
+        rng = np.random.default_rng(recipe.seed)
+        fitted_on = sample.at_most(
+            _ROUGH_ROWS_PER_CENTRE * max(recipe.clusters, USUAL_MICRO_CLUSTERS), rng
         )
-        raise ConfigError(
-            f"Holding {size:,} rows of {counted(n_features, 'feature')} takes about "
-            f"{needed / 2**30:,.1f} GiB, and {budget / 2**30:,.1f} GiB can be used. {way_out}"
-        )
-    return size
+    centres = Centres(fit_centres(fitted_on, recipe.clusters, recipe.seed, recipe.threads))
+    if len(centres) < recipe.clusters and fitted_on is not sample:
+        centres = Centres(fit_centres(sample, recipe.clusters, recipe.seed, recipe.threads))
+    if recipe.method.neighbors is not None and len(centres) == recipe.clusters:
+        centres = _without_strays(sample, centres, recipe.threads)
+    return _filled_leaves(sample, centres, recipe.threads)
 
 
-def fit(sample: Sample, assign: Assign, plan: Plan) -> Fitted:
-    centres, why = _place_centres(sample, plan)
-    if plan.k is not None:
-        _allowed_k(plan, len(centres), why)  # before the long pass
-    if not plan.refine:
-        return grow(centres, assign(centres), plan, why=why)
-    # The sample's tree gives k and the starting centres; the improved centres become the leaves.
-    rough, suggestion = grow(centres, sample.assign(centres), plan, why=why)
-    k = tuple(level.k for level in rough.levels)
-    starts = centroids_of(rough.leaves, segment_of_leaf(rough.tree.matrix, max(k)))
-    centres = Centres(improve(sample.block, sample.weights, starts, _REFINE_STEPS, plan.threads))
-    refined = grow(centres, assign(centres), replace(plan, k=k, height=None), why=why)
-    return Fitted(refined.model, suggestion)
+def _plain_tree(leaves: Leaves, recipe: Recipe) -> Tree:
+    """The leaves go in sorted, so that the order of the table decides no tie."""
+    order = in_sorted_order(leaves.centroids.T)
+    points, weights = leaves.centroids[order], leaves.weights[order]
+    tree = build_tree(points, weights, recipe.method, threads=recipe.threads)
+    nodes = np.append(order, np.arange(len(order), 2 * len(order) - 1))
+    tree.matrix[:, :2] = np.sort(nodes[tree.matrix[:, :2].astype(np.int64)], axis=1)
+    return tree
 
 
-def _place_centres(sample: Sample, plan: Plan) -> tuple[Centres, str]:
-    """Return the centres, and why there are no more of them."""
-    block, weights, whole = sample
-    if whole and (rows := distinct_rows(block, plan.clusters)) is not None:
-        return Centres(rows, exact=True), f"the features have {counted(len(rows), 'distinct row')}"
-    assert plan.clusters is not None
-    points = fit_centres(block, weights, plan.clusters, plan.seed, plan.threads)
-    why = f"of the {plan.clusters:,} micro-clusters asked for, no more got rows"
-    if len(points) < plan.clusters:
-        why = f"the sample has {counted(len(points), 'distinct row')}"
-    elif plan.method.neighbors is not None:
-        # A centre on a few stray rows would bridge the gaps that the graph is there to respect.
-        sums = sample.assign(Centres(points))
-        least = _STRAY_SHARE_OF_MEAN / len(points)
-        points = points[
-            (sums.rows >= least * len(weights)) | (sums.weights >= least * weights.sum())
-        ]
-    return Centres.tuned(points, block), why
+def _settled(
+    sample: Sample, rough: Leaves, tree: Tree, k: int, recipe: Recipe
+) -> tuple[Leaves, Tree]:
+    """Return leaves inside `k` cells, and a tree whose cut at `k` gives those cells."""
+    cells = settle(sample, rough, SwapSearch(rough, tree.matrix), k, recipe.seed, recipe.threads)
+    most_leaves = max(k, recipe.clusters or USUAL_MICRO_CLUSTERS)
+    seeds = rough.merged_along(tree.matrix, min(len(rough), most_leaves))
+    centres = centres_inside(cells, sample, *seeds, recipe.threads)
+    leaves = _filled_leaves(sample, centres, recipe.threads)
+    assert leaves.centres.cells is not None
+    cell_of_leaf = leaves.centres.cells.of_centre
+    tree = build_nested_tree(
+        leaves.centroids, leaves.weights, cell_of_leaf, recipe.method, recipe.threads
+    )
+    return leaves, tree
 
 
-def grow(
-    centres: Centres, sums: CentreSums, plan: Plan, graph: np.ndarray | None = None, why: str = ""
-) -> Fitted:
-    """Build the tree on the centres that won weight, and cut it."""
-    live = sums.weights > 0
-    leaf_of_centre = (np.cumsum(live) - 1).astype(np.int32)
-    if not live.all():
-        owners = Centres(centres.points[live], exact=True).nearest(centres.points[~live].T)
-        leaf_of_centre[~live] = owners.centre
-    leaves = _leaves(centres, leaf_of_centre, sums, centres.points[live])
-    if centres.exact:  # The mean of equal rows is that row, without the rounding of a sum.
-        leaves = replace(leaves, centroids=centres.points[live], sq_errors=np.zeros(len(leaves)))
-    tree = build_tree(leaves.centroids, leaves.weights, plan.method, graph, plan.threads)
-    return cut(Model(leaves, plan.method, tree, ()), plan, why)
-
-
-def cut(model: Model, plan: Plan, why: str = "") -> Fitted:
-    """Return the model cut as planned, with segments numbered from 0, the largest first."""
-    matrix, suggestion = model.tree.matrix, suggest_k(model.tree.matrix)
-    if plan.k is not None:
-        ks = _allowed_k(plan, len(model.leaves), why)
+def _wanted_ks(
+    tree: Tree, suggestion: Suggestion | None, recipe: Recipe, why_no_more: str
+) -> list[int]:
+    """Return each level's k, or refuse one that the tree has too few leaves for."""
+    if recipe.height is not None:
+        return [k_at_height(tree.matrix, recipe.height)]
+    n_leaves = len(tree.matrix) + 1
+    if isinstance(recipe.k, tuple):
+        ks, needed = list(recipe.k), max(recipe.k)
     else:
-        ks = [k_of(matrix, plan.height)]
-    sizes = [np.bincount(segment_of_leaf(matrix, k), model.leaves.weights) for k in ks]
-    levels = tuple(Level(largest_first(weights)) for weights in sizes)
-    return Fitted(replace(model, levels=levels), suggestion)
-
-
-def k_of(matrix: np.ndarray, height: float | None) -> int:
-    """Return the number of segments at a height or, without one, the suggested number."""
-    return suggest_k(matrix).k if height is None else k_at_height(matrix, height)
-
-
-def follow(model: Model, sample: Sample, assign: Assign, move: bool) -> Model:
-    """Return the model with today's rows in its leaves. The tree and the cut stay."""
-    before = model.leaves
-    centres = before.centres.stepped(sample.block, sample.weights) if move else before.centres
-    leaves = _leaves(centres, before.leaf_of_centre, assign(centres), before.centroids)
-    return replace(model, leaves=leaves)
-
-
-def centroids_of(leaves: Leaves, group: np.ndarray) -> np.ndarray:
-    """Return the weighted mean of each group of leaves; zero for a group without weight."""
-    weights = grouped(leaves.weights, group)[:, None]
-    return grouped(leaves.centroids * leaves.weights[:, None], group) / np.where(
-        weights, weights, 1
-    )
-
-
-def _allowed_k(plan: Plan, n_leaves: int, why: str) -> list[int]:
-    assert plan.k is not None
-    if max(plan.k) > n_leaves and not plan.allow_fewer:
+        assert suggestion is not None
+        ks, needed = [suggestion.k], recipe.k.low if recipe.k else 1
+    if needed > n_leaves and not recipe.allow_fewer:
         raise ConfigError(
-            f"cut.k is {max(plan.k):,}, but the tree has only {n_leaves:,} "
-            f"{'leaf' if n_leaves == 1 else 'leaves'}: {why}. Lower cut.k to {n_leaves:,} or fewer."
+            f"cut.k is {needed:,}, but the tree has only {n_leaves:,} "
+            f"{'leaf' if n_leaves == 1 else 'leaves'}: {why_no_more}. "
+            f"Lower cut.k to {n_leaves:,} or fewer."
         )
-    return [min(k, n_leaves) for k in plan.k]
+    return [min(k, n_leaves) for k in ks]
 
 
-def _leaves(
-    centres: Centres, leaf_of_centre: np.ndarray, sums: CentreSums, where_empty: np.ndarray
-) -> Leaves:
-    weights = grouped(sums.weights, leaf_of_centre)
-    totals = grouped(sums.totals, leaf_of_centre)
-    centroids = np.divide(
-        totals, weights[:, None], out=where_empty.copy(), where=weights[:, None] > 0
-    )
-    # Move each centre's squared distances to its own mean, and from there to the leaf's.
-    means = sums.centroids(centres.points)
-    moved = ((means - centroids[leaf_of_centre]) ** 2 - (means - centres.points) ** 2).sum(axis=1)
-    sq_errors = grouped((sums.sq_distances + sums.weights * moved).clip(0), leaf_of_centre)
-    rows = grouped(sums.rows, leaf_of_centre)
-    return Leaves(centres, leaf_of_centre, centroids, weights, rows, sq_errors)
+def _suggested_anew(model: Model, recipe: Recipe, some_rows: Callable[[], Sample]) -> Suggestion:
+    if model.n_cells is None:
+        return suggest_by_heights(model.tree.matrix, recipe.k_range)
+    # A settled tree has a jump at its own cells, so the leaves get a plain one.
+    leaves = model.leaves.with_weight()
+    matrix = build_tree(leaves.centroids, leaves.weights, model.method).matrix
+    suggestion = suggest_by_heights(matrix, recipe.k_range)
+    if suggestion.clear:
+        return suggestion
+    return suggest_by_errors(some_rows(), leaves, matrix, suggestion, recipe)
+
+
+def _levels(leaves: Leaves, tree: Tree, ks: list[int]) -> tuple[Segmentation, ...]:
+    return tuple(Segmentation.of_cut(tree.matrix, leaves.weights, min(k, len(leaves))) for k in ks)
+
+
+def _filled_leaves(sample: Sample, centres: Centres, threads: int) -> Leaves:
+    """Return a leaf for each centre that wins a row. The others are dropped."""
+    placement = sample.placed(centres, threads)
+    while not placement.sums.rows.all():
+        centres = centres.only(placement.sums.rows > 0)
+        placement = sample.placed(centres, threads)
+    return Leaves.of_placement(centres, np.arange(len(centres), dtype=np.int32), placement)
+
+
+def _without_strays(sample: Sample, centres: Centres, threads: int) -> Centres:
+    """A centre on a few stray rows would bridge the gaps that a graph is there to respect."""
+    sums, least_share = sample.placed(centres, threads).sums, _STRAY_SHARE_OF_MEAN / len(centres)
+    enough_rows = sums.rows >= least_share * len(sample)
+    return centres.only(enough_rows | (sums.weights >= least_share * sample.weights.sum()))
+
+
+def _why_no_more(leaves: Leaves, recipe: Recipe) -> str:
+    if leaves.centres.exact:
+        return f"the features have {counted(len(leaves), 'distinct row')}"
+    if not leaves.sq_errors.any():
+        return f"the sample has {counted(len(leaves), 'distinct row')}"
+    return f"of the {recipe.clusters:,} micro-clusters asked for, no more got rows"

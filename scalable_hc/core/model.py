@@ -1,61 +1,38 @@
-"""The one kind of model: an encoder, leaves, a tree over them, and each leaf's segments."""
+"""The one kind of model, behind the commands, `Model.predict` and the estimator."""
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from scalable_hc.core.micro.centres import Centres
+from scalable_hc.core.choose_k import Suggestion
+from scalable_hc.core.leaves import Leaves
+from scalable_hc.core.segmentation import Segmentation
 from scalable_hc.core.tree.build import Method, Tree
-from scalable_hc.core.tree.cut import segment_of_leaf
 from scalable_hc.errors import ConfigError, InputError
 from scalable_hc.features.unit_rows import zero_rows_error
 
 if TYPE_CHECKING:
     from scalable_hc.features.encoder import Encoder
 
-_PREDICT_VALUES = 1 << 18
-
-
-@dataclass(frozen=True, eq=False)
-class Leaves:
-    """A leaf has a *centre*, used for every assignment, and a *centroid*, used for the tree.
-
-    A centre that won no weight is no leaf. It stays in the search, so that `predict` repeats the
-    run, and belongs to the nearest leaf.
-    """
-
-    centres: Centres
-    leaf_of_centre: np.ndarray
-    centroids: np.ndarray  # (leaves, features)
-    weights: np.ndarray
-    rows: np.ndarray
-    sq_errors: np.ndarray  # weighted, from the rows to the centroid
-
-    def __len__(self) -> int:
-        return len(self.weights)
-
-    def of_block(self, block: np.ndarray) -> np.ndarray:
-        return self.leaf_of_centre[self.centres.nearest(block).centre]
-
-
-class Level(NamedTuple):
-    """One cut of the tree. `ids` are the segments' ids, in the order of `tree.cut.nodes_at`."""
-
-    ids: np.ndarray
-
-    @property
-    def k(self) -> int:
-        return len(self.ids)
+_PREDICT_VALUES = 1 << 20
 
 
 @dataclass(frozen=True, eq=False)
 class Model:
+    """All that it takes to give a row its segment.
+
+    The `encoder` scales a row, the `leaves` find its micro-cluster, and each of the `levels` says
+    which segment that belongs to. Every level is a cut of `tree`, which `method` built. The first
+    level is the one that labels call `segment`.
+    """
+
     leaves: Leaves
     method: Method
     tree: Tree
-    levels: tuple[Level, ...]
+    levels: tuple[Segmentation, ...]
+    suggestion: Suggestion | None  # the k that `auto` would take, if that was worked out
     encoder: "Encoder | None" = None  # none where the rows are numbers already
 
     @property
@@ -68,11 +45,16 @@ class Model:
         assert self.encoder is not None
         return self.encoder
 
+    @property
+    def n_cells(self) -> int | None:
+        """The number of cells that the cut was settled into; None for a plain tree."""
+        cells = self.leaves.centres.cells
+        return None if cells is None else len(cells.points)
+
     @cached_property
     def segments(self) -> dict[int, np.ndarray]:
         """By k, each leaf's segment id. The first level comes first."""
-        matrix = self.tree.matrix
-        return {level.k: level.ids[segment_of_leaf(matrix, level.k)] for level in self.levels}
+        return {level.k: level.id_of_leaf for level in self.levels}
 
     def segments_at(self, k: int | None = None) -> np.ndarray:
         if k is not None and k not in self.segments:
@@ -84,25 +66,31 @@ class Model:
 
         `k` picks one of several levels.
         """
-        encoder, segments = self.table_encoder, self.segments_at(k)
+        encoder = self.table_encoder
+        segment_of_centre = self.segments_at(k)[self.leaves.leaf_of_centre]
         table = _arrow_table(frame, encoder)
-        labels = np.empty(table.num_rows, np.int32)
+        labels, is_zero = np.empty(table.num_rows, np.int32), np.empty(table.num_rows, bool)
         step = max(1024, _PREDICT_VALUES // encoder.width)
-        zero_rows: list[int] = []
         for start in range(0, table.num_rows, step):
-            encoded = encoder.encode(table.slice(start, step), "the frame")
-            zero_rows.extend(start + np.flatnonzero(encoded.is_zero))
-            labels[start : start + step] = segments[self.leaves.of_block(encoded.block)]
-        if zero_rows:
-            raise zero_rows_error(len(zero_rows), f"row {zero_rows[0]}")
+            assignment = self.leaves.centres.assign(
+                encoder.unscaled(table.slice(start, step)).features
+            )
+            encoder.check_missing(assignment.tally, "the frame")
+            labels[start : start + step] = segment_of_centre[assignment.centres]
+            is_zero[start : start + step] = assignment.is_zero
+        if is_zero.any():
+            raise zero_rows_error(int(is_zero.sum()), f"row {is_zero.argmax()}")
         return labels
 
 
 def _arrow_table(frame: Any, encoder: "Encoder") -> Any:
     import pyarrow as pa
 
+    from scalable_hc.sources.structs import with_fields
+
     names = [column.name for column in encoder.features]
     if isinstance(frame, pa.Table | pa.RecordBatch):
+        frame = with_fields(frame)
         encoder.check_present(frame.column_names, "the frame")
         return frame.select(names)
     if not hasattr(frame, "columns"):

@@ -86,7 +86,6 @@ class Engine:
         name: str,
         task: Callable[[Item], Result],
         items: Sequence[Item],
-        result_bytes: int = 0,
     ) -> Iterator[Result]:
         """Yield `task(item)` for each item, in order. Workers run only a little way ahead."""
         self._progress(name, 0, len(items))

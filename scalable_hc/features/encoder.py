@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple, Self, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -97,19 +97,6 @@ class Encoding:
                 raise wrong_type_error(values, self.name, "number")
             values = standardised(values, self.name, "number")
         return to_numpy(values, np.float64, np.nan)
-
-    def to_json(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in self.__dataclass_fields__}
-
-    @classmethod
-    def from_json(cls, saved: dict[str, Any]) -> Self:
-        converted: dict[str, Any] = {
-            "scalings": tuple(Scaling(*scaling) for scaling in saved["scalings"]),
-            "profile": saved["profile"] and Scaling(*saved["profile"]),
-            "categories": tuple(saved["categories"]),
-            "placeholders": tuple(saved.get("placeholders", ())),
-        }
-        return cls(**(saved | converted))
 
 
 def vector_lengths(block: np.ndarray, scalings: tuple[Scaling, ...]) -> np.ndarray:
@@ -212,12 +199,3 @@ class Encoder:
         """Return the raw values of `numbers`, reusing those that `unscaled` already made."""
         known = known or {}
         return [known[c.name] if c.name in known else c.raw(rows)[-1] for c in self.numbers]
-
-    def to_json(self) -> dict[str, Any]:
-        columns = [column.to_json() for column in self.columns]
-        return {"columns": columns, "unit_rows": self.unit_rows, "missing": self.missing}
-
-    @classmethod
-    def from_json(cls, saved: dict[str, Any]) -> Self:
-        columns = tuple(map(Encoding.from_json, saved["columns"]))
-        return cls(columns, saved["unit_rows"], saved["missing"])

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from scalable_hc.config.settings import Config
-from scalable_hc.core.fit import Plan
+from scalable_hc.core.recipe import Recipe
 from scalable_hc.core.tree.build import Method
 from scalable_hc.engine import Engine, Progress
 from scalable_hc.errors import TryAgain
@@ -14,14 +14,16 @@ from scalable_hc.result import Run, load
 from scalable_hc.store.folders import Store
 
 
-@dataclass
+@dataclass(frozen=True)
 class Job:
+    """One command's work on a store, from taking its lock to publishing."""
+
     config: Config
     store: Store
     engine: Engine
     run_id: str
     previous: Run | None  # the run that was published when the job began
-    unused_id: int
+    unused_id: int  # the lowest segment id that the store has never used
     began: float = field(default_factory=time.perf_counter)
 
     @property
@@ -29,16 +31,17 @@ class Job:
         return self.store.folder(self.run_id)
 
     @property
-    def plan(self) -> Plan:
+    def recipe(self) -> Recipe:
         tree, cut, clusters = self.config.tree, self.config.cut, self.config.micro.clusters
-        return Plan(
-            Method(tree.linkage, tree.metric, tree.neighbors),
-            clusters if isinstance(clusters, int) else None,
-            k=cut.k if isinstance(cut.k, tuple) else None,
+        return Recipe(
+            method=Method(tree.linkage, tree.metric, tree.neighbors),
+            clusters=None if clusters == "rows" else clusters,
+            k=None if isinstance(cut.k, str) else cut.k,
             height=cut.height,
-            refine=cut.refine is True,
+            refine=cut.refine,
             seed=self.config.seed,
             threads=self.engine.threads,
+            always_suggests=True,
         )
 
 

@@ -1,74 +1,92 @@
-"""Pass 3: ids and segments go to Parquet. Only the id columns are read."""
+"""The one pass over all rows: each is assigned, written to the labels and summed up."""
 
-from collections.abc import Iterator
-from functools import partial
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
 
-from scalable_hc.core.micro.lookup import looked_up
+from scalable_hc.core.micro.sums import grouped
 from scalable_hc.core.model import Model
-from scalable_hc.errors import StoreError
+from scalable_hc.engine import Engine
 from scalable_hc.features.roles import POSITION
-from scalable_hc.passes.assign import Spill
+from scalable_hc.features.scaler import Tally
+from scalable_hc.features.unit_rows import zero_rows_error
+from scalable_hc.passes.draws import Draw, uniform_draws
 from scalable_hc.passes.job import Job
+from scalable_hc.passes.labeller import Labeller, Totals
+from scalable_hc.passes.pilot import pilot_stands
+from scalable_hc.passes.sample import Drawn
 from scalable_hc.segments.panel import Panel, threshold_for
-from scalable_hc.sources import files
-from scalable_hc.sources.pieces import FILE, ROW, Piece, Reader
+from scalable_hc.sources.pieces import FILE, ROW
 from scalable_hc.sources.table import Table
-from scalable_hc.store.labels import LabelFormat, Labelled, part_name
+from scalable_hc.store.labels import LabelFormat
 
 _POSITION_TYPES = {FILE: pa.dictionary(pa.int32(), pa.string()), ROW: pa.int64()}
+
+
+@dataclass(frozen=True)
+class Labelled:
+    """A table whose labels are written, and what was learnt on the way."""
+
+    model: Model  # with the whole table's rows in its leaves
+    ids: tuple[str, ...]
+    column_sums: np.ndarray  # by leaf
+    tally: Tally
+    panel: Panel | None  # none where rows have no id of their own
+    sample: Drawn  # uniform, also where the model came from a pilot
+    from_pilot: bool
+    stands: bool  # false if the model came from a pilot that proved unlike the table
+
+
+def label_table(job: Job, model: Model, ids: tuple[str, ...], fitted_on: Drawn) -> Labelled:
+    """Write the job's labels, over any that an earlier pass wrote."""
+    survey, encoder, leaves = fitted_on.survey, model.table_encoder, model.leaves
+    table, kinds = survey.table, survey.kinds
+    if fitted_on.is_pilot:
+        draws = survey.uniform_draws()
+    else:
+        draws = uniform_draws(table, size=0, seed=0)
+        summed = [column.name for column in (*encoder.features, *encoder.numbers)]
+        kinds = {name: kinds[name] for name in (*summed, *table.reader.weight_columns)}
+    labeller = Labeller(
+        reader=table.reader,
+        encoder=encoder,
+        centres=leaves.centres,
+        leaf_of_centre=leaves.leaf_of_centre,
+        labels=label_format(table, ids, model, job.config.output.distance),
+        folder=f"{job.folder}/labels",
+        kinds=kinds,
+        profiles=True,
+        panel_threshold=None if ids == POSITION else threshold_for(int(table.rows.sum())),
+    )
+    totals = label_pieces(labeller, draws, job.engine, "label")
+    assert totals.column_sums is not None
+
+    sample, stands = fitted_on, True
+    if fitted_on.is_pilot:
+        sample = Drawn(survey, totals.drawn_rows)
+        with job.engine.timing("fit"):
+            stands = pilot_stands(leaves, encoder, fitted_on, sample, job.engine.threads)
+    return Labelled(
+        model=replace(model, leaves=leaves.recounted(totals.sums)),
+        ids=ids,
+        column_sums=grouped(totals.column_sums, leaves.leaf_of_centre),
+        tally=totals.tally,
+        panel=totals.panel,
+        sample=sample,
+        from_pilot=fitted_on.is_pilot,
+        stands=stands,
+    )
+
+
+def label_pieces(labeller: Labeller, draws: list[Draw], engine: Engine, name: str) -> Totals:
+    totals = engine.reduce(name, labeller, draws, Totals.combined)
+    if totals.tally.zero_rows:
+        raise zero_rows_error(totals.tally.zero_rows, totals.first_zero_row)
+    return totals
 
 
 def label_format(table: Table, ids: tuple[str, ...], model: Model, distance: bool) -> LabelFormat:
     schema = table.schema
     types = [schema[n].lossless_type if n in schema else _POSITION_TYPES[n] for n in ids]
     return LabelFormat(tuple(zip(ids, types, strict=True)), model.segments, distance)
-
-
-def label_table(
-    job: Job, table: Table, ids: tuple[str, ...], model: Model, spill: Spill
-) -> Panel | None:
-    """Write the run's labels; return the panel of ids, if rows have ids of their own."""
-    task = partial(
-        _label_piece,
-        table.reader,
-        spill,
-        model.leaves.leaf_of_centre,
-        label_format(table, ids, model, spill.with_distance),
-        None if ids == POSITION else threshold_for(int(table.rows.sum())),
-        f"{job.folder}/labels",
-    )
-    panels = [panel for part in job.engine.map("label", task, table.pieces) for panel in part]
-    return Panel.merged(panels) if panels else None
-
-
-def _label_piece(
-    reader: Reader,
-    spill: Spill,
-    leaf_of_centre: np.ndarray,
-    labels: LabelFormat,
-    threshold: int | None,
-    folder: str,
-    piece: Piece,
-) -> list[Panel]:
-    names, record, panels = [name for name, _ in labels.ids], spill.record, []
-
-    def batches(source: pa.NativeFile) -> Iterator[Labelled]:
-        for _, batch in reader.batches(piece, names):
-            records = np.frombuffer(source.read_buffer(batch.num_rows * record.itemsize), record)
-            if len(records) != batch.num_rows:
-                raise StoreError(f"{spill.path(piece)} was cut short while the run was using it.")
-            ids = [batch[name] for name in names]
-            leaves = looked_up(leaf_of_centre, records["centre"])
-            if threshold is not None:
-                panels.append(Panel.of(ids, leaves, threshold))
-            yield Labelled(ids, leaves, records["distance"] if spill.with_distance else None)
-
-    path = spill.path(piece)
-    with files.explained(f"read {path}"), files.open_file(path) as source:
-        # One request for S3, however small the batches are.
-        whole = pa.BufferReader(source.read_buffer()) if files.is_remote(path) else source
-        labels.write(f"{folder}/{part_name(piece.number)}", batches(whole))
-    return [Panel.merged(panels)] if panels else []

@@ -1,60 +1,55 @@
-"""The pilot: a survey of a few pieces, which stands only if every other piece proves alike.
+"""The verdict on a pilot: would a uniform sample have led to a different model?
 
-A survey of all pieces reads the whole table once more. Where the shards are alike, a few of
-them place the centres as well, and the assign pass can verify that on every row for free.
+A uniform sample reads the whole table. A pilot reads only the starts of some pieces, and the
+labelling pass then draws the uniform sample on its way, at no cost. The two are compared here.
 """
-
-from typing import NamedTuple, Self
 
 import numpy as np
 
-from scalable_hc.core.micro.sums import CentreSums
-from scalable_hc.features.scaler import WILD, Tally
-from scalable_hc.sources.table import Table
+from scalable_hc.core.leaves import Leaves
+from scalable_hc.core.micro.sample import Placement, Sample
+from scalable_hc.features.encoder import Encoder
+from scalable_hc.features.scaler import WILD
+from scalable_hc.passes.sample import Drawn
 
-_PILOT_PIECES = 4
-_FEWEST_PIECES = 16
-_FEWEST_SAMPLES_IN_TABLE = 16
-# A group of 0.5% of one piece, in a place that the pilot did not see, exceeds this.
-_CHI_SQUARE_MARGIN = 0.005
-_ERROR_MARGIN = 1.15
-_WILD_SHARE = 0.001
-
-
-class Unlike(Exception):
-    """A piece differs from the pilot, so the survey must read all pieces."""
-
-
-def pilot_pieces(table: Table, size: int) -> list[int] | None:
-    """Return evenly spread pieces that hold twice the sample, if skipping the rest pays."""
-    rows = table.weighted_rows
-    if len(rows) < _FEWEST_PIECES or rows.sum() < _FEWEST_SAMPLES_IN_TABLE * size:
-        return None
-    count = max(_PILOT_PIECES, int(np.ceil(2 * size / rows.mean())))
-    chosen = ((np.arange(count) + 0.5) * len(rows) / count).astype(int)
-    return chosen.tolist() if rows[chosen].sum() >= size else None
+# This share of the pilot's own rows counts as far from their centres.
+_FAR_SHARE = 0.002
+# Rows that a pilot missed are a group's, if they crowd into a stretch of the table.
+_STRETCH_ROWS = 256
+_MOST_FAR_IN_STRETCH = 12
+_MOST_FAR_SHARE = 0.006
+_MOST_SHIFTED_SHARE = 0.03
+_MOST_NEW_WILD_VALUES = 10
 
 
-class Expectation(NamedTuple):
-    shares: np.ndarray  # of the pilot's rows, by centre
-    n_rows: int
-    mean_sq_distance: float
+def pilot_stands(
+    leaves: Leaves, encoder: Encoder, pilot: Drawn, uniform: Drawn, threads: int
+) -> bool:
+    """Return whether the centres cover every part of the table, and the pilot had its mix."""
+    fitted_on, encoded = encoder.encode(pilot.rows), encoder.encode(uniform.rows)
+    # A wild value is taken as the median, where it would look covered.
+    new_wild = encoded.tally.counts[:, WILD] - 2 * fitted_on.tally.counts[:, WILD]
+    if new_wild.max() > _MOST_NEW_WILD_VALUES:
+        return False
+    expected = Sample(fitted_on.block, pilot.weights).placed(leaves.centres, threads)
+    found = Sample(encoded.block, uniform.weights).placed(leaves.centres, threads)
+    return _is_covered(expected, found) and _has_same_mix(expected, found)
 
-    @classmethod
-    def of(cls, sums: CentreSums) -> Self:
-        n_rows = int(sums.rows.sum())
-        return cls(sums.rows / n_rows, n_rows, sums.sq_distances.sum() / sums.weights.sum())
 
-    def check(self, sums: CentreSums, tally: Tally) -> None:
-        """Raise `Unlike` if a piece's rows fall elsewhere, or further out, than chance allows."""
-        n_rows = sums.rows.sum()
-        gaps = sums.rows / n_rows - self.shares
-        chi_square = (gaps**2 / (self.shares + 1 / min(n_rows, self.n_rows))).sum()
-        chance = 1.5 * len(gaps) * (1 / n_rows + 1 / self.n_rows)
-        expected_error = self.mean_sq_distance * sums.weights.sum()
-        if (
-            chi_square > _CHI_SQUARE_MARGIN + chance
-            or sums.sq_distances.sum() > (_ERROR_MARGIN + 5 / np.sqrt(n_rows)) * expected_error
-            or tally.counts[:, WILD].max() > 10 + _WILD_SHARE * n_rows
-        ):
-            raise Unlike
+def _is_covered(expected: Placement, found: Placement) -> bool:
+    # Each centre has its own usual distance; one with few rows leans on that of all.
+    rows, distances = expected.centre_of_row, expected.sq_distance_of_row
+    totals = np.bincount(rows, distances, len(expected.centroids))
+    usual = (totals + 8 * distances.mean()) / (expected.sums.rows + 8)
+    bound = np.quantile(distances / usual[rows].clip(1e-300), 1 - _FAR_SHARE)
+    is_far = found.sq_distance_of_row > bound * usual[found.centre_of_row]
+    by_stretch = np.add.reduceat(is_far, np.arange(0, len(is_far), _STRETCH_ROWS), dtype=int)
+    return bool(is_far.mean() <= _MOST_FAR_SHARE and by_stretch.max() <= _MOST_FAR_IN_STRETCH)
+
+
+def _has_same_mix(expected: Placement, found: Placement) -> bool:
+    """Return whether little weight would have to change its centre, beyond what chance moves."""
+    before, now = (p.sums.weights / p.sums.weights.sum() for p in (expected, found))
+    deviations = np.sqrt(before * (1 / expected.sums.rows.sum() + 1 / found.sums.rows.sum()))
+    by_chance = np.sqrt(2 / np.pi) * deviations.sum()
+    return bool((np.abs(now - before).sum() - by_chance) / 2 <= _MOST_SHIFTED_SHARE)

@@ -1,85 +1,101 @@
-"""Uniform samples, drawn by row number so that sharding does not change them."""
+"""The first pass: the sample that a model is fitted on."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
-from itertools import groupby
-from typing import NamedTuple
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
 
 from scalable_hc.arrays import to_arrow
+from scalable_hc.core.micro.sample import Sample
+from scalable_hc.core.recipe import Recipe
 from scalable_hc.engine import Engine
-from scalable_hc.sources.pieces import Piece, Reader
-from scalable_hc.sources.schema import Kind
+from scalable_hc.features.encoder import Encoder
+from scalable_hc.passes.draws import (
+    Collector,
+    Draw,
+    Kinds,
+    joined,
+    pilot_draws,
+    text_names,
+    uniform_draws,
+)
+from scalable_hc.sources.pieces import Reader
 from scalable_hc.sources.table import Table
-from scalable_hc.sources.values import standardised
 
-Kinds = Mapping[str, Kind]
-
-
-class Draw(NamedTuple):
-    """The rows wanted from a piece, counted among those that pass the filter and have weight."""
-
-    piece: Piece
-    positions: np.ndarray
+_FEWEST_PIECES_FOR_PILOT = 16
+_FEWEST_SAMPLES_FOR_PILOT = 16
 
 
-def draw(table: Table, size: int, seed: int, among: Sequence[int] | None = None) -> list[Draw]:
-    """Choose up to `size` rows from all pieces, or from those at the positions `among`."""
-    chosen = list(range(len(table.pieces)) if among is None else among)
-    starts = np.append(0, np.cumsum(table.weighted_rows[chosen]))
-    positions = np.arange(min(size, starts[-1]))
-    if size < starts[-1]:
-        positions = np.sort(np.random.default_rng(seed).choice(starts[-1], size, replace=False))
-    by_piece = np.split(positions, np.searchsorted(positions, starts[1:-1]))
-    return [Draw(table.pieces[n], by_piece[at] - starts[at]) for at, n in enumerate(chosen)]
+@dataclass(frozen=True)
+class Survey:
+    """Which sample of a table is wanted."""
+
+    table: Table
+    kinds: Kinds  # the columns, and what each is read as
+    width: int  # about how many values a row holds
+    size: int
+    seed: int
+
+    @classmethod
+    def for_fitting(
+        cls, table: Table, kinds: Kinds, width: int, recipe: Recipe, wanted: int | str = "auto"
+    ) -> Self:
+        n_rows = int(table.weighted_rows.sum())
+        size = recipe.sample_size(n_rows, width, wanted if isinstance(wanted, int) else None)
+        with_weight: Kinds = {**kinds, **dict.fromkeys(table.reader.weight_columns, "number")}
+        return cls(table, with_weight, width, size, recipe.seed)
+
+    @property
+    def pilot_pays(self) -> bool:
+        """Whether the table is so large that reading all of it only for the sample is a waste."""
+        rows = self.table.weighted_rows
+        has_many_samples = rows.sum() >= _FEWEST_SAMPLES_FOR_PILOT * self.size
+        return len(rows) >= _FEWEST_PIECES_FOR_PILOT and bool(has_many_samples)
+
+    def uniform_draws(self) -> list[Draw]:
+        return uniform_draws(self.table, self.size, self.seed)
 
 
-class Collector:
-    """Picks a draw's rows out of a piece's batches as they go by."""
+@dataclass(frozen=True)
+class Drawn:
+    """A sample of a table, in table order, with standardised columns."""
 
-    def __init__(self, positions: np.ndarray, kinds: Kinds) -> None:
-        self._positions, self._kinds = positions, kinds
-        self._seen = 0
-        self._taken: list[pa.RecordBatch] = []
+    survey: Survey
+    rows: pa.Table
+    is_pilot: bool = False  # from the starts of some pieces, and not uniform
 
-    def add(self, batch: pa.RecordBatch, weights: np.ndarray | None) -> None:
-        weighted = None if weights is None else np.flatnonzero(weights)
-        count = batch.num_rows if weighted is None else len(weighted)
-        first, last = self._positions.searchsorted([self._seen, self._seen + count])
-        if first < last:
-            rows = self._positions[first:last] - self._seen
-            self._taken.append(batch.take(to_arrow(rows if weighted is None else weighted[rows])))
-        self._seen += count
+    @property
+    def weights(self) -> np.ndarray:
+        return self.survey.table.reader.weights(self.rows)
 
-    def table(self) -> pa.Table | None:
-        parts = []
-        for _, alike in groupby(self._taken, key=lambda batch: batch.schema):
-            rows = pa.Table.from_batches(list(alike))
-            columns = [standardised(rows[name], name, kind) for name, kind in self._kinds.items()]
-            parts.append(pa.Table.from_arrays(columns, list(self._kinds)))
-        return joined(parts) if parts else None
+    def thinned(self, size: int) -> Self:
+        """Return at most `size` of the rows, chosen at random."""
+        chosen = np.random.default_rng(self.survey.seed).permutation(self.rows.num_rows)[:size]
+        return replace(self, rows=self.rows.take(to_arrow(np.sort(chosen))))
 
-
-def joined(parts: Iterable[pa.Table | None]) -> pa.Table:
-    return pa.concat_tables([part for part in parts if part is not None]).combine_chunks()
+    def encoded(self, encoder: Encoder) -> Sample:
+        whole = self.rows.num_rows == self.survey.table.weighted_rows.sum()
+        block, _, is_zero = encoder.encode(self.rows)
+        # The labelling pass refuses rows with no direction, and can say where they all are.
+        block[0, is_zero] = 1
+        return Sample(block, self.weights, bool(whole))
 
 
-def text_names(kinds: Kinds) -> frozenset[str]:
-    return frozenset(name for name, kind in kinds.items() if kind == "text")
-
-
-def read_sample(
-    table: Table, draws: list[Draw], kinds: Kinds, width: int, engine: Engine
-) -> pa.Table:
-    """Return the drawn rows in table order, with the columns in `kinds`, standardised."""
-    task = partial(_sample_piece, table.reader, kinds, width)
-    return joined(engine.map("survey", task, [draw for draw in draws if len(draw.positions)]))
+def draw_sample(survey: Survey, engine: Engine, pilot: bool = False) -> Drawn:
+    """Return a uniform sample, or a pilot, which reads far less."""
+    table = survey.table
+    draws = pilot_draws(table, survey.size, survey.seed) if pilot else survey.uniform_draws()
+    task = partial(_sample_piece, table.reader, survey.kinds, survey.width)
+    rows = engine.reduce("survey", task, [draw for draw in draws if len(draw.positions)], joined)
+    return Drawn(survey, rows, pilot)
 
 
 def _sample_piece(reader: Reader, kinds: Kinds, width: int, draw: Draw) -> pa.Table | None:
     collector = Collector(draw.positions, kinds)
     for path, batch in reader.batches(draw.piece, kinds, width, text_names(kinds)):
         collector.add(batch, None if reader.weight is None else reader.weights(batch, path))
+        if collector.has_all:
+            break
     return collector.table()

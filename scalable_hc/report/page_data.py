@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from scalable_hc.core.model import Level
+from scalable_hc.core.segmentation import Segmentation
 from scalable_hc.core.tree import cut
 from scalable_hc.report import projection
 from scalable_hc.report.colours import colours_of
 from scalable_hc.segments.describe import shortened
-from scalable_hc.segments.matching import matched_level, overlap
+from scalable_hc.segments.matching import SharedRows, matched
 from scalable_hc.segments.overview import Overview
 from scalable_hc.segments.tree_top import DRAWN_BRANCHES
 
@@ -42,7 +42,7 @@ def page_data(overview: Overview, summary: dict[str, Any]) -> dict[str, Any]:
         "tree": [[int(a), int(b), height] for a, b, height, _ in tree.tolist()],
         "shares": tree_top.shares[in_top].tolist(),
         "rows": tree_top.rows[in_top].tolist(),
-        "cuts": _cuts(overview, tree, summary["next_id"]),
+        "cuts": _cuts(overview, summary["next_id"], tree),
         "profiled": shown.tolist(),
         "descriptions": [overview.description(node) for node in nodes],
         "numbers": _numbers(overview, nodes),
@@ -63,25 +63,26 @@ def page_data(overview: Overview, summary: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _cuts(overview: Overview, tree: np.ndarray, unused_id: int) -> dict[int, dict[str, Any]]:
-    tree_top, levels = overview.tree_top, overview.model.levels
-    weights = tree_top.weights[: tree_top.n_branches].clip(1e-300)
-    settled = colours_of(levels[0].ids)
-
-    def shared(k: int, before: int) -> np.ndarray:
-        sides = tree_top.segment_of_branch(k), tree_top.segment_of_branch(before)
-        return overlap(*sides, weights, (k, before))
+def _cuts(overview: Overview, unused_id: int, tree: np.ndarray) -> dict[int, dict[str, Any]]:
+    tree_top = overview.tree_top
+    levels = tuple(map(tree_top.over_branches, overview.model.levels))
+    weights = tree_top.weights[: tree_top.n_branches]
+    own_colours = colours_of(levels[0].ids)
+    stability = {}
+    for level in levels:
+        if level.k in overview.stability:
+            stability[level.k] = overview.stability[level.k][level.position_of_leaf]
 
     cuts = {}
     for k in tree_top.slider_k:
-        by_size = Level(cut.largest_first(tree_top.weights[tree_top.nodes(k)]))
-        ids = matched_level(by_size, levels, shared, unused_id).ids.tolist()
-        colours = colours_of(ids, settled)
+        by_size = Segmentation.of_cut(tree_top.matrix, weights, k)
+        ids = matched(by_size, levels, SharedRows.of_one_tree(weights), unused_id).ids.tolist()
+        colours = colours_of(ids, own_colours)
         cuts[k] = overview.scores[k] | {
             "nodes": cut.nodes_at(tree, k).tolist(),
             "ids": ids,
             "colours": [colours[segment] for segment in ids],
-            "stability": _short(overview.stability[k]) if k in overview.stability else None,
+            "stability": _short(stability[k][by_size.first_leaves]) if k in stability else None,
         }
     return cuts
 

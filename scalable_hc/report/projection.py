@@ -26,7 +26,9 @@ def of_row_stats(row_stats: "RowStats") -> View:
     """Return the view of the first rows of the kept sample."""
     encoder = row_stats.encoder
     if encoder.width > 2 or any(column.kind != "number" for column in encoder.features):
-        return of_block(row_stats.block[:, :MAP_ROWS], [c.name for c in encoder.features], False)
+        return of_block(
+            row_stats.scaled.block[:, :MAP_ROWS], [c.name for c in encoder.features], False
+        )
     axes = []
     for column in encoder.features:
         values, scaling = column.raw(row_stats.sample.slice(0, MAP_ROWS))[0], column.scalings[0]

@@ -1,49 +1,142 @@
-"""The checks that stand between a finished run and publishing it."""
+"""The checks that stand between a finished run and publishing it.
 
-from typing import Any, NamedTuple
+Each looks at the worst case of what it is named for, and one that can no longer be made has failed.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
 
 from scalable_hc.config.settings import ChecksConfig
+from scalable_hc.segments.drift import Spread
+from scalable_hc.segments.panel import Moves
+
+# Under this part of the usual share of ids found again, too few are left to judge by.
+_LEAST_PART_OF_USUAL_IDS = 0.5
+
+
+@dataclass(frozen=True)
+class Baseline:
+    """The last run that a person made or accepted. Slow decay shows only against that."""
+
+    run_id: str
+    rows: int
+    spread: Spread
+
+
+@dataclass(frozen=True)
+class Memory:
+    """What a run passes on to the checks of the next."""
+
+    baseline: Baseline | None = None  # none where the run is itself the baseline
+    ids_found: float = 1.0  # as in `Changes`
+
+
+@dataclass(frozen=True)
+class Changes:
+    """A run beside the published one."""
+
+    rows_before: int
+    rows: int
+    had_ids: bool  # whether the published run had ids to compare
+    moves: Moves | None
+    drift: dict[str, float]  # by feature
+    baseline: Baseline | None = None  # if that is older than the published run
+    baseline_drift: dict[str, float] | None = None
+    usual_ids_found: float = 1.0
+
+    @property
+    def row_change(self) -> float:
+        return abs(self.rows - self.rows_before) / self.rows_before
+
+    @property
+    def ids_found(self) -> float:
+        """The share of the earlier ids that are here again, of as many as there is room for."""
+        if self.moves is None or self.moves.kept is None:
+            return 0.0
+        found = self.moves.ids.sum() / (self.moves.ids.sum() + self.moves.left)
+        return float(min(1, found * max(1, self.rows_before / self.rows)))
 
 
 class Check(NamedTuple):
     name: str
-    value: float
+    value: float | None  # none where it could not be measured
     limit: float
     passed: bool
     holds: bool  # whether failing keeps the run from being published
     subject: str
 
     def __str__(self) -> str:
+        if self.value is None:
+            return f"checks.{self.name}: {self.subject}"
         side = "below" if self.name == "kept" else "above"
         found = f"{self.subject} is {self.value:.4g}"
         return f"checks.{self.name}: {found}, {side} the limit of {self.limit:g}"
 
 
+class _Finding(NamedTuple):
+    value: float | None
+    subject: str
+
+
 def run_checks(
     limits: ChecksConfig,
     duplicate_share: float | None,
-    changes: dict[str, Any] | None,
+    changes: Changes | None,
     *,
     id_is_set: bool,
     is_update: bool,
 ) -> list[Check]:
-    """Return the checks that are on and have something to measure.
+    """Return the checks that are on and apply.
 
     A fresh tree is expected to move rows, so only duplicate ids can hold back a `run`.
     """
-    changes = changes or {}
-    drift = changes.get("drift") or {}
-    worst = max(drift, key=drift.__getitem__, default=None)
-    measured = {
-        "duplicate_ids": (duplicate_share, "the share of rows whose id repeats"),
-        "row_change": (changes.get("row_change"), "the relative change in rows"),
-        "drift": (drift.get(worst), f"the population stability index of {worst!r}"),
-        "kept": (changes.get("kept"), "the share of ids that stay in their segment"),
-    }
+    findings = {"duplicate_ids": _duplicates(duplicate_share)}
+    if changes is not None:
+        findings["row_change"] = _row_change(changes)
+        findings["drift"] = _drift(changes)
+        findings["kept"] = _kept(changes)
     checks = []
-    for name, (value, subject) in measured.items():
-        if value is not None and (limit := getattr(limits, name)) is not None:
-            passed = value >= limit if name == "kept" else value <= limit
-            holds = id_is_set if name == "duplicate_ids" else is_update
-            checks.append(Check(name, value, limit, passed, holds, subject))
+    for name, finding in findings.items():
+        limit = getattr(limits, name)
+        if finding is None or limit is None:
+            continue
+        value, subject = finding
+        passed = value is not None and (value >= limit if name == "kept" else value <= limit)
+        holds = id_is_set if name == "duplicate_ids" else is_update
+        checks.append(Check(name, value, limit, passed, holds, subject))
     return checks
+
+
+def _duplicates(share: float | None) -> _Finding | None:
+    return None if share is None else _Finding(share, "the share of rows whose id repeats")
+
+
+def _row_change(changes: Changes) -> _Finding:
+    baseline = changes.baseline
+    # Tables grow for good reasons, but one that keeps shrinking is losing rows.
+    lost = 0.0 if baseline is None else 1 - changes.rows / baseline.rows
+    if baseline is not None and lost > changes.row_change:
+        return _Finding(lost, f"the share of rows lost since run {baseline.run_id}")
+    return _Finding(changes.row_change, "the relative change in rows")
+
+
+def _drift(changes: Changes) -> _Finding | None:
+    subject = "the population stability index of"
+    findings = [_Finding(index, f"{subject} {name!r}") for name, index in changes.drift.items()]
+    if changes.baseline is not None:
+        since = f"since run {changes.baseline.run_id}"
+        for name, index in (changes.baseline_drift or {}).items():
+            findings.append(_Finding(index, f"{subject} {name!r} {since}"))
+    return max(findings, key=lambda finding: finding.value or 0, default=None)
+
+
+def _kept(changes: Changes) -> _Finding | None:
+    if changes.had_ids and changes.ids_found < _LEAST_PART_OF_USUAL_IDS * changes.usual_ids_found:
+        return _Finding(
+            None,
+            f"it cannot be measured, since only {changes.ids_found:.0%} of the published run's "
+            "ids are in this table. Were they given another type, other values or nulls?",
+        )
+    if changes.moves is None or changes.moves.kept is None:
+        return None
+    return _Finding(changes.moves.kept, "the share of ids that stay in their segment")

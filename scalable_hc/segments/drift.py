@@ -1,67 +1,116 @@
-"""Drift per feature: the population stability index between two runs' samples."""
+"""Drift per feature: the population stability index of today's sample against an earlier one."""
+
+from dataclasses import dataclass
+from typing import NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
 
-from scalable_hc.features.encoder import Encoding
+from scalable_hc.features.encoder import Encoder, Encoding
 from scalable_hc.segments.row_stats import RowStats
 
 _DECILES = np.linspace(0.1, 0.9, 9)
 _DOMINANT_SHARE = 0.1
-_MOST_COMPONENTS = 16
-_MOST_CATEGORIES = 20
 
 
-def drift(before: RowStats, sample: pa.Table, weights: np.ndarray) -> dict[str, float]:
-    """Return the index for each of the earlier run's features that today's sample still has."""
-    found = {}
-    for column in before.encoder.features:
-        if column.can_read(sample):
-            bins = _binned(column, before.sample, sample)
-            indexes = [_index(old, before.sample_weights, new, weights) for old, new in bins]
-            found[column.name] = float(np.mean(indexes))
-    return found
+class Shares(NamedTuple):
+    """How a sample is spread over some bins."""
+
+    of_bin: tuple[float, ...]
+    size: float  # the number of equally weighted rows that would be as precise
+
+    @classmethod
+    def of(cls, bins: np.ndarray, weights: np.ndarray, n_bins: int) -> Self:
+        shares = weights / weights.sum()
+        return cls(tuple(np.bincount(bins, shares, n_bins).tolist()), float(1 / (shares @ shares)))
 
 
-def _binned(column: Encoding, before: pa.Table, now: pa.Table) -> list[list[np.ndarray]]:
-    """Return both samples' bin numbers; for a vector, those of several components."""
+class Histogram(NamedTuple):
+    """One number, text column or vector component. Bin 0 holds the missing and wild values."""
+
+    edges: tuple[float, ...]  # none for text, which has a bin for each value and one for new ones
+    of_rows: Shares
+    of_weight: Shares | None  # none where rows weigh the same
+
+
+@dataclass(frozen=True)
+class Spread:
+    """How a run's sample was spread over each feature: all that drift is measured against."""
+
+    histograms: dict[str, tuple[Histogram, ...]]
+
+    @classmethod
+    def of(cls, stats: RowStats) -> Self:
+        histograms = {}
+        for column in stats.encoder.features:
+            values = _values(column, stats.sample)
+            histograms[column.name] = tuple(
+                _histogram(column, component, _edges(column, component), stats.sample_weights)
+                for component in values
+            )
+        return cls(histograms)
+
+    def drift(self, encoder: Encoder, sample: pa.Table, weights: np.ndarray) -> dict[str, float]:
+        """Return the index of each of the encoder's features that today's sample still has.
+
+        It is the worst one: of a vector's components, and by rows or by weight. A few heavy rows
+        can make the latter too noisy to show anything.
+        """
+        found = {}
+        for column in encoder.features:
+            if not column.can_read(sample):
+                continue
+            indexes = []
+            pairs = zip(self.histograms[column.name], _values(column, sample), strict=True)
+            for before, values in pairs:
+                now = _histogram(column, values, before.edges, weights)
+                indexes.append(_index(before.of_rows, now.of_rows))
+                if before.of_weight and now.of_weight:
+                    indexes.append(_index(before.of_weight, now.of_weight))
+            found[column.name] = max(indexes)
+        return found
+
+
+def _values(column: Encoding, rows: pa.Table) -> list[np.ndarray]:
+    """Return a text's codes, or else each component's values with NaN for missing and wild."""
     if column.kind == "text":
-        return [[column.codes(rows).clip(max=_MOST_CATEGORIES) + 1 for rows in (before, now)]]
-    old, new, binned = column.raw(before), column.raw(now), []
-    for at in range(0, len(column.scalings), -(-len(column.scalings) // _MOST_COMPONENTS)):
-        low, high = column.scalings[at][:2]
-        edges = _edges(old[at][(old[at] >= low) & (old[at] <= high)])
-        # Missing and wild values share bin 0.
-        binned.append(
-            [
-                np.where((values >= low) & (values <= high), 1 + edges.searchsorted(values), 0)
-                for values in (old[at], new[at])
-            ]
-        )
-    return binned
+        return [column.codes(rows)]
+    pairs = zip(column.raw(rows), column.scalings, strict=False)
+    return [np.where((raw >= s.low) & (raw <= s.high), raw, np.nan) for raw, s in pairs]
 
 
-def _edges(values: np.ndarray) -> np.ndarray:
+def _edges(column: Encoding, values: np.ndarray) -> tuple[float, ...]:
     """Return deciles, with a bin of its own for each value that a tenth of the rows hold."""
-    distinct, counts = np.unique(values, return_counts=True)
-    dominant = counts >= _DOMINANT_SHARE * len(values)
+    if column.kind == "text":
+        return ()
+    distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)
+    dominant = counts >= _DOMINANT_SHARE * counts.sum()
     edges = [distinct[dominant], np.nextafter(distinct[dominant], -np.inf)]
     # The other rows get deciles of their own, or a mostly-zero column would have two bins.
-    if len(others := np.repeat(distinct[~dominant], counts[~dominant])):
+    others = np.repeat(distinct[~dominant], counts[~dominant])
+    if len(others):
         edges.append(others[(_DECILES * len(others)).astype(int)])
-    return np.sort(np.concatenate(edges))
+    return tuple(np.sort(np.concatenate(edges)).tolist())
 
 
-def _index(old: np.ndarray, old_weights: np.ndarray, new: np.ndarray, weights: np.ndarray) -> float:
-    n_bins = max(old.max(), new.max()) + 1
-    before, now = (
-        np.bincount(b, w, n_bins) / w.sum() for b, w in ((old, old_weights), (new, weights))
-    )
-    sizes = [1 / ((w / w.sum()) ** 2).sum() for w in (old_weights, weights)]
-    used, half_row = before + now > 0, 0.5 / min(sizes)
+def _histogram(
+    column: Encoding, values: np.ndarray, edges: tuple[float, ...], weights: np.ndarray
+) -> Histogram:
+    if column.kind == "text":
+        bins, n_bins = values + 1, len(column.categories) + 2
+    else:
+        bins = np.where(np.isnan(values), 0, 1 + np.searchsorted(edges, values))
+        n_bins = len(edges) + 2
+    of_weight = Shares.of(bins, weights, n_bins) if weights.min() < weights.max() else None
+    return Histogram(edges, Shares.of(bins, np.ones(len(bins)), n_bins), of_weight)
+
+
+def _index(earlier: Shares, later: Shares) -> float:
+    before, now = np.array(earlier.of_bin), np.array(later.of_bin)
+    used, half_row = before + now > 0, 0.5 / min(earlier.size, later.size)
     index = ((now - before) * np.log((now + half_row) / (before + half_row)))[used].sum()
     # Two samples of one population can differ by this much, which would hold back small tables:
     # the index is a scaled chi-square, and this is its mean plus two deviations.
     freedom = used.sum() - 1
-    chance = (freedom + 2 * np.sqrt(2 * freedom)) * (1 / sizes[0] + 1 / sizes[1])
+    chance = (freedom + 2 * np.sqrt(2 * freedom)) * (1 / earlier.size + 1 / later.size)
     return max(0.0, float(index - chance))

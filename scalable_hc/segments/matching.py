@@ -1,63 +1,63 @@
 """Carries segment ids from one run to the next."""
 
-from collections.abc import Callable
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from scalable_hc.core.model import Level, Model
-from scalable_hc.core.tree.cut import segment_of_leaf
+from scalable_hc.core.model import Model
+from scalable_hc.core.segmentation import Segmentation
+
+
+class SharedRows(NamedTuple):
+    """The same rows, or groups of them, in the leaves of two models."""
+
+    leaves: np.ndarray
+    previous_leaves: np.ndarray
+    weights: np.ndarray
+
+    @classmethod
+    def of_one_tree(cls, leaf_weights: np.ndarray) -> "SharedRows":
+        leaves = np.arange(len(leaf_weights))
+        # An emptied segment keeps its id too.
+        return cls(leaves, leaves, leaf_weights.clip(1e-300))
 
 
 def overlap(
-    first: np.ndarray, second: np.ndarray, weights: np.ndarray, shape: tuple[int, int]
-) -> np.ndarray:
-    """Return the weight that each pair of groups shares."""
-    cells = first.astype(np.int64) * shape[1] + second
-    return np.bincount(cells, weights, shape[0] * shape[1]).reshape(shape)
-
-
-def inherit_ids(
-    model: Model,
-    previous: Model,
-    leaves: np.ndarray,
-    previous_leaves: np.ndarray,
+    first: Segmentation,
+    first_leaves: np.ndarray,
+    second: Segmentation,
+    second_leaves: np.ndarray,
     weights: np.ndarray,
-    unused_id: int,
-) -> Model:
-    """Give the model's segments the ids of the previous ones that they overlap most.
+) -> np.ndarray:
+    """Return the weight that each pair of segments shares, by their positions."""
+    pairs = first.position_of_leaf[first_leaves] * np.int64(second.k)
+    pairs += second.position_of_leaf[second_leaves]
+    return np.bincount(pairs, weights, first.k * second.k).reshape(first.k, second.k)
 
-    The three arrays describe the same rows under both models.
-    """
 
-    def shared(k: int, before: int) -> np.ndarray:
-        new = segment_of_leaf(model.tree.matrix, k)[leaves]
-        old = segment_of_leaf(previous.tree.matrix, before)[previous_leaves]
-        return overlap(new, old, weights, (k, before))
-
+def inherit_ids(model: Model, previous: Model, rows: SharedRows, unused_id: int) -> Model:
+    """Give the model's segments the ids of the previous ones that they overlap most."""
     levels = []
     for level in model.levels:
-        levels.append(matched_level(level, previous.levels, shared, unused_id))
+        levels.append(matched(level, previous.levels, rows, unused_id))
         unused_id = max(unused_id, int(levels[-1].ids.max()) + 1)
     return replace(model, levels=tuple(levels))
 
 
-def matched_level(
-    level: Level,
-    previous: tuple[Level, ...],
-    shared: Callable[[int, int], np.ndarray],
-    unused_id: int,
-) -> Level:
+def matched(
+    level: Segmentation, previous: tuple[Segmentation, ...], rows: SharedRows, unused_id: int
+) -> Segmentation:
     """Match one to one with the previous level nearest in k; the rest get unused ids in order."""
     before = min(previous, key=lambda old: abs(old.k - level.k))
-    weights = shared(level.k, before.k)
-    new, old = _best_pairs(weights)
+    shared = overlap(level, rows.leaves, before, rows.previous_leaves, rows.weights)
+    new, old = _best_pairs(shared)
     ids = np.full(level.k, -1, np.int32)
-    ids[new] = np.where(weights[new, old] > 0, before.ids[old], -1)
+    ids[new] = np.where(shared[new, old] > 0, before.ids[old], -1)
     unmatched = [at for at in np.argsort(level.ids) if ids[at] < 0]
     ids[unmatched] = unused_id + np.arange(len(unmatched))
-    return Level(ids)
+    return replace(level, ids=ids)
 
 
 def _best_pairs(weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -72,13 +72,15 @@ def _best_pairs(weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return linear_sum_assignment(weights, maximize=True)
 
 
-def leaves_under(previous: Model, sample: pa.Table) -> np.ndarray | None:
-    """Return the sample's leaves in the previous model; None if it has none of its features."""
+def in_both_models(
+    leaves: np.ndarray, previous: Model, sample: pa.Table, weights: np.ndarray
+) -> SharedRows:
+    """Place a sample, whose `leaves` in a new model are known, in the previous model too."""
     encoder = replace(previous.table_encoder, missing="median")
     absent = [c.name for c in encoder.features if not c.can_read(sample)]
-    if len(absent) == len(encoder.features):
-        return None
+    if len(absent) == len(encoder.features):  # Nothing overlaps, and every segment is new.
+        return SharedRows(leaves, np.zeros_like(leaves), np.zeros_like(weights))
     sample = sample.drop_columns([name for name in absent if name in sample.column_names])
     for name in absent:
         sample = sample.append_column(name, pa.nulls(sample.num_rows))
-    return previous.leaves.of_block(encoder.encode(sample).block)
+    return SharedRows(leaves, previous.leaves.of_block(encoder.encode(sample).block), weights)

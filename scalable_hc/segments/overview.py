@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from scalable_hc.core.model import Level, Model
-from scalable_hc.core.tree.choose_k import Suggestion
+from scalable_hc.core.model import Model
+from scalable_hc.core.segmentation import Segmentation
 from scalable_hc.segments.describe import describe
 from scalable_hc.segments.profiles import profile
 from scalable_hc.segments.row_stats import RowStats
@@ -17,13 +17,16 @@ _MEANS_IN_SUMMARY = 5
 
 
 class Overview:
+    """A model's profiles and scores. `stability` is by k, then by a segment's position."""
+
     def __init__(
         self,
         model: Model,
         row_stats: RowStats,
-        suggestion: Suggestion,
         stability: dict[int, np.ndarray],
     ) -> None:
+        assert model.suggestion is not None
+        suggestion = model.suggestion
         self.model, self.row_stats, self.suggestion = model, row_stats, suggestion
         self.stability = stability
         self.tree_top = TreeTop(model)
@@ -39,8 +42,8 @@ class Overview:
         """By k, a record for each segment, in the order of ids."""
         return {level.k: self._records(level) for level in self.model.levels}
 
-    def nodes_by_id(self, level: Level) -> np.ndarray:
-        return self.tree_top.nodes(level.k)[np.argsort(level.ids)]
+    def nodes_by_id(self, level: Segmentation) -> np.ndarray:
+        return self.tree_top.nodes_of(level)[np.argsort(level.ids)]
 
     def telling_numbers(self, k: int) -> dict[str, int]:
         """Return the numbers' places by name: features first, those that differ most leading."""
@@ -51,13 +54,12 @@ class Overview:
             sorted(encoder.place_of_number.items(), key=lambda item: -strength.get(item[0], -1))
         )
 
-    def _records(self, level: Level) -> list[dict[str, Any]]:
-        tree_top, parents = self.tree_top, np.full(level.k, None)
-        if coarser := [other for other in self.model.levels if other.k < level.k]:
+    def _records(self, level: Segmentation) -> list[dict[str, Any]]:
+        tree_top, parents = self.tree_top, [None] * level.k
+        coarser = [other for other in self.model.levels if other.k < level.k]
+        if coarser:
             above = max(coarser, key=lambda other: other.k)
-            parents[tree_top.segment_of_branch(level.k)] = above.ids[
-                tree_top.segment_of_branch(above.k)
-            ]
+            parents = above.id_of_leaf[level.first_leaves].tolist()
         stability = self.stability.get(level.k, np.full(level.k, np.nan))
         telling = dict(list(self.telling_numbers(level.k).items())[:_MEANS_IN_SUMMARY])
         records = [
@@ -73,6 +75,6 @@ class Overview:
                     for name, at in telling.items()
                 },
             }
-            for at, node in enumerate(tree_top.nodes(level.k))
+            for at, node in enumerate(tree_top.nodes_of(level))
         ]
         return sorted(records, key=lambda record: record["id"])

@@ -1,9 +1,11 @@
 """The panel: the ids whose hash falls under a threshold.
 
 The same ids are in it every week, and so is every copy of a repeated id. Moves between segments
-and duplicates can therefore be measured with no join of the tables.
+and duplicates can therefore be measured with no join of the tables. One id on very many rows is
+seldom in the panel, so the hashes of as many random rows are kept beside it.
 """
 
+from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -13,6 +15,7 @@ from scalable_hc.arrays import to_numpy
 from scalable_hc.sources.ids import hash_ids
 
 _PANEL_IDS = 100_000
+_FREQUENT_HITS = 5
 _LARGEST_HASH = 2**64 - 1
 
 
@@ -20,34 +23,66 @@ def threshold_for(n_rows: int) -> int:
     return min(_LARGEST_HASH, _LARGEST_HASH * _PANEL_IDS // n_rows)
 
 
-class Panel(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Panel:
     threshold: int
     hashes: np.ndarray  # uint64; distinct and ascending once `merged`
     leaves: np.ndarray  # of each id's first row
-    rows: np.ndarray
+    rows: np.ndarray  # how many rows have each id
     null_ids: int = 0  # rows without an id, counted over the whole table
-
-    @classmethod
-    def of(cls, ids: list[pa.Array], leaves: np.ndarray, threshold: int) -> Self:
-        hashes = hash_ids(ids)
-        chosen, null_ids = hashes <= np.uint64(threshold), 0
-        if all(column.null_count for column in ids):
-            null = np.all([to_numpy(column.is_null(), bool) for column in ids], axis=0)
-            chosen, null_ids = chosen & ~null, int(null.sum())
-        rows = np.flatnonzero(chosen)
-        return cls(threshold, hashes[rows], leaves[rows], np.ones(len(rows)), null_ids)
+    random_rows: np.ndarray = field(default_factory=lambda: np.empty(0, np.uint64))  # not saved
 
     @classmethod
     def merged(cls, panels: list[Self]) -> Self:
-        thresholds, hashes, leaves, rows, null_ids = zip(*panels, strict=True)
-        distinct, firsts, places = np.unique(np.concatenate(hashes), True, True)
-        counts = np.bincount(places, np.concatenate(rows)).astype(np.int64)
-        return cls(thresholds[0], distinct, np.concatenate(leaves)[firsts], counts, sum(null_ids))
+        hashes = np.concatenate([panel.hashes for panel in panels])
+        distinct, firsts, places = np.unique(hashes, return_index=True, return_inverse=True)
+        rows = np.bincount(places, np.concatenate([panel.rows for panel in panels]))
+        return cls(
+            threshold=panels[0].threshold,
+            hashes=distinct,
+            leaves=np.concatenate([panel.leaves for panel in panels])[firsts],
+            rows=rows.astype(np.int64),
+            null_ids=sum(panel.null_ids for panel in panels),
+            random_rows=np.concatenate([panel.random_rows for panel in panels]),
+        )
 
     @property
     def duplicate_share(self) -> float | None:
-        """The share of rows whose id is on more than one row."""
-        return float(self.rows[self.rows > 1].sum() / self.rows.sum()) if len(self.rows) else None
+        """The share of rows whose id is on more than one row; None if no row has an id."""
+        hashes, counts = np.unique(self.random_rows, return_counts=True)
+        if not len(hashes) and not len(self.rows):
+            return None
+        # Frequent ids are measured on the random rows, and all others on the panel.
+        shares, is_frequent = counts / max(1, counts.sum()), counts >= _FREQUENT_HITS
+        frequent_share = shares[is_frequent].sum()
+        others = self.rows[~np.isin(self.hashes, hashes[is_frequent])]
+        share_of_others = others[others > 1].sum() / max(1, others.sum())
+        surely_repeated = shares[counts > 1].sum()
+        return float(max(surely_repeated, frequent_share + (1 - frequent_share) * share_of_others))
+
+
+class PanelPicker:
+    """Picks the panel out of a piece's batches."""
+
+    def __init__(self, threshold: int, seed: int) -> None:
+        self._threshold, self._rng = threshold, np.random.default_rng(seed)
+        self._parts: list[Panel] = []
+
+    def add(self, ids: list[pa.Array], leaves: np.ndarray) -> None:
+        hashes, null_ids = hash_ids(ids), 0
+        if all(column.null_count for column in ids):
+            is_null = np.all([to_numpy(column.is_null(), bool) for column in ids], axis=0)
+            hashes, leaves, null_ids = hashes[~is_null], leaves[~is_null], int(is_null.sum())
+        chosen = np.flatnonzero(hashes <= np.uint64(self._threshold))
+        n_random = self._rng.binomial(len(hashes), self._threshold / _LARGEST_HASH)
+        random_rows = hashes[self._rng.choice(len(hashes), n_random, replace=False)]
+        rows = np.ones(len(chosen))
+        self._parts.append(
+            Panel(self._threshold, hashes[chosen], leaves[chosen], rows, null_ids, random_rows)
+        )
+
+    def panel(self) -> Panel:
+        return Panel.merged(self._parts)
 
 
 class Moves(NamedTuple):

@@ -48,7 +48,7 @@ def profile(tree_top: TreeTop, row_stats: RowStats) -> Profiles:
             totals = by_node.sum(axis=1, keepdims=True)
             text_shares[column.name] = by_node / np.where(totals, totals, np.nan)
 
-    spreads = np.array([_spread(values, weights) for values in row_stats.block])
+    spreads = np.array([_spread(values, weights) for values in row_stats.scaled.block])
     contrasts = tree_top.centroids / np.where(spreads, spreads, np.inf)
     means = offsets + encoder.number_scalings[:, 2]
     medians = _medians(tree_top, row_stats, branches)

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from scalable_hc.core.choose_k import height_ratios
 from scalable_hc.core.micro.sums import grouped
-from scalable_hc.core.tree.choose_k import height_ratios
 from scalable_hc.segments.row_stats import RowStats
 from scalable_hc.segments.tree_top import TreeTop
 
@@ -23,7 +23,9 @@ def score_cuts(
     weights = row_stats.sample_weights[rows]
     branches = tree_top.branch_of_leaf[row_stats.sample_leaves[rows]]
     seen, branch_of_row = np.unique(branches, return_inverse=True)
-    to_branches = grouped(_distances(row_stats.block[:, rows]) * weights[:, None], branch_of_row)
+    to_branches = grouped(
+        _distances(row_stats.scaled.block[:, rows]) * weights[:, None], branch_of_row
+    )
     total = tree_top.total_sq_error
     scores = {}
     for k in ks:

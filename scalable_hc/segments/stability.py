@@ -1,80 +1,86 @@
-"""How well segments hold up: on resampled rows, and against a tree built today."""
+"""How well segments hold up: on resampled rows, and against segments made today."""
 
 from dataclasses import replace
 
 import numpy as np
 
-from scalable_hc.core.fit import Plan, Sample, fit
-from scalable_hc.core.micro.scan import Nearest
-from scalable_hc.core.micro.sums import CentreSums
+from scalable_hc.core.fit import fit
+from scalable_hc.core.micro.sample import Sample
 from scalable_hc.core.model import Model
+from scalable_hc.core.recipe import Recipe
+from scalable_hc.core.swaps import SwapSearch
 from scalable_hc.core.tree.build import build_tree
 from scalable_hc.core.tree.cut import segment_of_leaf
 from scalable_hc.errors import InputError
 from scalable_hc.native.threads import on_threads
 from scalable_hc.segments.matching import overlap
 from scalable_hc.segments.row_stats import RowStats
-from scalable_hc.segments.tree_top import TreeTop
 
 MOST_LEAVES_BY_DEFAULT = 2_048
 STALE_RATIO = 1.15
-_RESAMPLES = 12
-_REFIT_ROWS = 4_096
+_RESAMPLES = 6
+_RESAMPLED_ROWS = 4_096
+_ROWS_PER_LEAF = 8
+_COMPARED_ROWS = 8_192
+# Micro-clusters only start the settling, so a few for each cell are enough.
+_FEWEST_ROUGH_LEAVES, _ROUGH_LEAVES_PER_CELL = 96, 6
+_STALENESS_SWAPS = 60
 
 
-def stability(model: Model, row_stats: RowStats, plan: Plan) -> dict[int, np.ndarray]:
-    """Return by k each segment's mean Jaccard overlap with its best match in rebuilt trees.
+def stability(model: Model, row_stats: RowStats, recipe: Recipe) -> dict[int, np.ndarray]:
+    """Return by k each segment's mean Jaccard overlap with its best match in refitted models.
 
-    Each tree is built on a bootstrap of the kept sample (Hennig, 2007). NaN marks a segment
-    with no row in any of them.
+    Each is fitted from scratch, with a seed of its own, on a bootstrap of the kept sample
+    (Hennig, 2007). NaN marks a segment with no row to judge by.
     """
-    matrix = model.tree.matrix
-    own = {k: segment_of_leaf(matrix, k)[row_stats.sample_leaves] for k in model.segments}
-    n_rows = len(row_stats.sample_weights)
+    sample, recipe = row_stats.scaled, _refitting(model, recipe)
+    n_draws = len(sample)
+    if recipe.clusters is not None:
+        n_draws = min(n_draws, max(_RESAMPLED_ROWS, _ROWS_PER_LEAF * recipe.clusters))
+    compared = slice(max(_COMPARED_ROWS, n_draws))
+    block, weights = sample.block[:, compared], sample.weights[compared]
+    own_leaves = row_stats.sample_leaves[compared]
 
-    def resample(number: int) -> dict[int, np.ndarray]:
-        draws = np.random.default_rng([plan.seed, number]).integers(n_rows, size=n_rows)
-        weights = row_stats.sample_weights * np.bincount(draws, minlength=n_rows)
+    def overlaps(number: int) -> list[np.ndarray]:
+        rng = np.random.default_rng([recipe.seed, number])
+        rows, repeats = np.unique(rng.integers(len(sample), size=n_draws), return_counts=True)
+        whole = recipe.clusters is None
+        resampled = Sample(sample.block.take(rows, axis=1), sample.weights[rows] * repeats, whole)
         try:
-            rebuilt, leaves = (_refitted if plan.refine else _rebuilt)(
-                model, row_stats, weights, plan
-            )
+            refitted = fit(resampled, replace(recipe, seed=int(rng.integers(2**32)), threads=1))
         except InputError:  # The metric is undefined on this resample.
-            return {k: np.full(k, np.nan) for k in own}
-        cuts = {k: segment_of_leaf(rebuilt, min(k, len(rebuilt) + 1))[leaves] for k in own}
-        return {k: _best_jaccard(overlap(own[k], cuts[k], weights, (k, k))) for k in own}
+            return [np.full(level.k, np.nan) for level in model.levels]
+        leaves = refitted.leaves.of_block(block)
+        pairs = zip(model.levels, refitted.levels, strict=False)
+        return [_best_jaccard(overlap(a, own_leaves, b, leaves, weights)) for a, b in pairs]
 
-    found = on_threads(resample, range(_RESAMPLES), plan.threads)
+    by_resample = on_threads(overlaps, range(_RESAMPLES), recipe.threads)
     means = {}
-    for k in own:
-        scores = np.array([by_k[k] for by_k in found])
+    for level, scores in zip(model.levels, zip(*by_resample, strict=True), strict=True):
         counts = np.isfinite(scores).sum(axis=0)
-        means[k] = np.nansum(scores, axis=0) / np.where(counts, counts, np.nan)
+        means[level.k] = np.nansum(scores, axis=0) / np.where(counts, counts, np.nan)
     return means
 
 
-def _rebuilt(
-    model: Model, row_stats: RowStats, weights: np.ndarray, plan: Plan
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return the tree on the leaves' resampled rows, and each sampled row's leaf in it."""
-    found = Nearest(np.array(row_stats.sample_leaves), np.zeros(len(weights)))
-    sums = CentreSums.of(row_stats.block, weights, found, len(model.leaves))
-    live = sums.weights > 0
-    centroids = sums.centroids(model.leaves.centroids)[live]
-    tree = build_tree(centroids, sums.weights[live], model.method, threads=1)
-    return tree.matrix, (np.cumsum(live) - 1)[row_stats.sample_leaves]
-
-
-def _refitted(
-    model: Model, row_stats: RowStats, weights: np.ndarray, plan: Plan
-) -> tuple[np.ndarray, np.ndarray]:
-    """Refined leaves are the segments themselves, so they have to be found again too."""
-    rows = np.flatnonzero(weights)[: max(_REFIT_ROWS, 16 * len(model.leaves))]
-    sample = Sample(row_stats.block.take(rows, axis=1), weights[rows], whole=True)
-    k, clusters = (len(model.leaves),), max(256, 4 * len(model.leaves))
-    plan = replace(plan, clusters=clusters, k=k, height=None, threads=1, allow_fewer=True)
-    refitted = fit(sample, sample.assign, plan).model
-    return refitted.tree.matrix, refitted.leaves.of_block(row_stats.block)
+def _refitting(model: Model, recipe: Recipe) -> Recipe:
+    """Return the recipe that made the model's segments, with every `auto` resolved."""
+    ks = tuple(level.k for level in model.levels)
+    clusters = None if model.leaves.centres.exact else recipe.clusters
+    settles = model.n_cells is not None or recipe.refine is True
+    if settles:
+        # Coarser levels are unions of the cells, so those come last and are not compared.
+        ks = (*ks, model.n_cells or len(model.leaves))
+        enough = max(_FEWEST_ROUGH_LEAVES, _ROUGH_LEAVES_PER_CELL * max(ks))
+        clusters = min(clusters or enough, enough)
+    return Recipe(
+        method=model.method,
+        clusters=clusters,
+        k=ks,
+        refine=settles,
+        seed=recipe.seed,
+        threads=recipe.threads,
+        allow_fewer=True,
+    )
 
 
 def _best_jaccard(shared: np.ndarray) -> np.ndarray:
@@ -83,15 +89,26 @@ def _best_jaccard(shared: np.ndarray) -> np.ndarray:
     return np.where(sizes, (shared / np.where(unions, unions, 1)).max(axis=1), np.nan)
 
 
-def staleness(tree_top: TreeTop, threads: int) -> float | None:
-    """Return the segments' squared error over that of a tree rebuilt on today's leaves."""
-    model, k = tree_top.model, tree_top.model.levels[0].k
-    live = model.leaves.weights > 0
-    centroids, weights = model.leaves.centroids[live], model.leaves.weights[live]
-    matrix = build_tree(centroids, weights, model.method, threads=threads).matrix
-    segments = segment_of_leaf(matrix, min(k, len(weights)))
-    fresh = model.leaves.sq_errors.sum()
-    for values in centroids.T:
-        means = np.bincount(segments, weights * values) / np.bincount(segments, weights)
-        fresh += weights @ (values - means[segments]) ** 2
-    return float(tree_top.sq_error(k) / fresh) if fresh > 1e-9 * tree_top.total_sq_error else None
+def staleness(model: Model, recipe: Recipe) -> float | None:
+    """Return the model's squared error over that of its method, used again on today's leaves."""
+    leaves, cells = model.leaves, model.leaves.centres.cells
+    if cells is None:
+        group = model.levels[0].position_of_leaf
+    else:
+        group = leaves.of_any_centre(cells.of_centre)
+    live = leaves.with_weight()
+    k = min(int(group.max()) + 1, len(live))
+    matrix = build_tree(live.centroids, live.weights, model.method, threads=recipe.threads).matrix
+    if cells is None:
+        fresh_group = segment_of_leaf(matrix, k)
+    else:
+        search = SwapSearch(live, matrix)
+        fresh_group = search.best(k, 0.0, _STALENESS_SWAPS, recipe.seed)[0]
+    fresh, total = live.sq_error(fresh_group), live.sq_error(np.zeros(len(live), np.int64))
+    return leaves.sq_error(group) / fresh if fresh > 1e-9 * total else None
+
+
+def is_outgrown(model: Model, row_stats: RowStats) -> bool:
+    """Return whether the leaves are the rows of a table with under half of today's variety."""
+    leaves = model.leaves
+    return leaves.centres.exact and row_stats.scaled.distinct_rows(2 * len(leaves)) is None

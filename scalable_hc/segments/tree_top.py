@@ -1,11 +1,13 @@
 """The top of the tree, on which every cut that a run or its report shows can be worked out."""
 
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
 from scalable_hc.core.micro.sums import grouped
 from scalable_hc.core.model import Model
+from scalable_hc.core.segmentation import Segmentation
 from scalable_hc.core.tree import cut
 
 DRAWN_BRANCHES = 100
@@ -13,10 +15,7 @@ _SLIDER_K = 30
 
 
 class TreeTop:
-    """The last merges, as a small tree over *branches*. Cuts of it are cuts of the whole tree.
-
-    `nodes(k)` lists a cut's nodes in the same order as a `Level` lists their ids.
-    """
+    """The last merges, as a small tree over *branches*. Cuts of it are cuts of the whole tree."""
 
     def __init__(self, model: Model) -> None:
         self.model = model
@@ -35,6 +34,17 @@ class TreeTop:
 
     def nodes(self, k: int) -> np.ndarray:
         return cut.nodes_at(self.matrix, k)
+
+    def nodes_of(self, level: Segmentation) -> np.ndarray:
+        """Return the node of each of a level's segments, by position."""
+        branches = self.branch_of_leaf[level.first_leaves]
+        return self.nodes(level.k)[self.segment_of_branch(level.k)[branches]]
+
+    def over_branches(self, level: Segmentation) -> Segmentation:
+        """Return a level as a segmentation of the branches, which are far fewer than the leaves."""
+        positions = np.empty(self.n_branches, np.int32)
+        positions[self.branch_of_leaf] = level.position_of_leaf
+        return replace(level, position_of_leaf=positions)
 
     def segment_of_branch(self, k: int) -> np.ndarray:
         return cut.segment_of_leaf(self.matrix, k)

@@ -1,5 +1,7 @@
 """Whether a run's files are all there and readable, checked before it is published."""
 
+from collections.abc import Iterable
+
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -9,7 +11,7 @@ from scalable_hc.sources import files
 TABLES = ("segments.parquet", "profiles.parquet")
 
 
-def check_present(folder: str, label_files: list[str]) -> None:
+def check_present(folder: str, label_files: Iterable[str]) -> None:
     """Refuse a run that lacks a file, or whose labels hold one that readers would count too."""
     with files.explained(f"read {folder}"):
         beside_labels = files.entries(folder)

@@ -1,9 +1,9 @@
 """The label files: ids beside segments, one file for each piece."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -19,72 +19,93 @@ _GROUP_ROWS = 1 << 18
 _LEAF, _DISTANCE = "micro_cluster", "distance"
 
 
-class Labelled(NamedTuple):
-    ids: list[pa.Array]
-    leaves: np.ndarray
-    distances: np.ndarray | None
-
-
 def part_name(number: int) -> str:
     return f"part-{number:06}.parquet"
 
 
 @dataclass(frozen=True)
 class LabelFormat:
+    """The columns of a run's label files."""
+
     ids: tuple[tuple[str, pa.DataType], ...]
     segments: dict[int, np.ndarray]  # by k, each leaf's segment
     with_distance: bool
 
+    @property
+    def id_names(self) -> list[str]:
+        return [name for name, _ in self.ids]
+
+    @cached_property
+    def _segment_columns(self) -> dict[str, np.ndarray]:
+        columns = {"segment": next(iter(self.segments.values()))}
+        if len(self.segments) > 1:
+            columns |= {f"segment_k{k}": segments for k, segments in self.segments.items()}
+        return columns
+
     @cached_property
     def _schema(self) -> pa.Schema:
-        levels = [f"segment_k{k}" for k in self.segments if len(self.segments) > 1]
-        ours = [pa.field(name, pa.int32(), False) for name in ("segment", *levels, _LEAF)]
-        distance = [pa.field(_DISTANCE, pa.float32(), False)] * self.with_distance
-        return pa.schema([*(pa.field(*column) for column in self.ids), *ours, *distance])
+        fields = [pa.field(name, kind) for name, kind in self.ids]
+        fields += [pa.field(name, pa.int32(), False) for name in (*self._segment_columns, _LEAF)]
+        if self.with_distance:
+            fields.append(pa.field(_DISTANCE, pa.float32(), False))
+        return pa.schema(fields)
 
-    def write(self, path: str, batches: Iterable[Labelled]) -> None:
-        """Write one file. The caller syncs the folder, once all its files are there."""
+    def rows(
+        self, ids: list[pa.Array], leaves: np.ndarray, distances: np.ndarray | None
+    ) -> pa.RecordBatch:
+        ids = [
+            column if column.type == kind else column.cast(kind)
+            for column, (_, kind) in zip(ids, self.ids, strict=True)
+        ]
+        ours = [looked_up(segments, leaves) for segments in self._segment_columns.values()]
+        ours += [leaves] if distances is None else [leaves, distances]
+        return pa.RecordBatch.from_arrays([*ids, *map(to_arrow, ours)], schema=self._schema)
+
+    @contextmanager
+    def writer(self, path: str) -> Iterator["LabelWriter"]:
+        """Write one file. The caller syncs the folder, once all its files are there.
+
+        Plain and dictionary encodings, with statistics, are the ones that every reader knows.
+        """
         schema = self._schema
-        # Integers pack tightest and fastest as differences; a dictionary of ids is only slow.
-        integers = [field.name for field in schema if pa.types.is_integer(field.type)]
-        others = [field.name for field in schema if field.name not in integers]
+        few_values = [*self._segment_columns, _LEAF]
+        few_values += [name for name, kind in self.ids if pa.types.is_dictionary(kind)]
+        # Whole numbers cost more to compress than to write.
+        compressed = [field.name for field in schema if not pa.types.is_integer(field.type)]
         with (
             files.writing(path, durable=False) as sink,
             pq.ParquetWriter(
                 sink,
                 schema,
-                use_dictionary=[
-                    field.name for field in schema if pa.types.is_dictionary(field.type)
-                ],
-                column_encoding=dict.fromkeys(integers, "DELTA_BINARY_PACKED"),
-                compression=dict.fromkeys(others, "snappy") or "none",
-                write_statistics=[name for name, _ in self.ids],
+                use_dictionary=few_values,
+                compression=dict.fromkeys(compressed, "snappy") or "none",
                 write_batch_size=16_384,
                 write_page_checksum=True,
                 # Without Arrow's schema, every reader sees the paths as plain text.
                 store_schema=schema.names[0] != FILE,
-            ) as writer,
+            ) as parquet,
         ):
-            waiting, n_rows = [], 0
-            for batch in batches:
-                waiting.append(self._rows(batch))
-                n_rows += len(batch.leaves)
-                if n_rows >= _GROUP_ROWS:
-                    writer.write_table(pa.Table.from_batches(waiting))
-                    waiting, n_rows = [], 0
-            if waiting:
-                writer.write_table(pa.Table.from_batches(waiting))
+            writer = LabelWriter(self, parquet)
+            yield writer
+            writer.flush()
 
-    def _rows(self, batch: Labelled) -> pa.RecordBatch:
-        ids = [
-            column if column.type == kind else column.cast(kind)
-            for column, (_, kind) in zip(batch.ids, self.ids, strict=True)
-        ]
-        levels = [looked_up(segments, batch.leaves) for segments in self.segments.values()]
-        ours = [levels[0], *(levels if len(levels) > 1 else []), batch.leaves]
-        if batch.distances is not None:
-            ours.append(batch.distances)
-        return pa.RecordBatch.from_arrays([*ids, *map(to_arrow, ours)], schema=self._schema)
+
+class LabelWriter:
+    """Gathers batches of labels into row groups."""
+
+    def __init__(self, labels: LabelFormat, parquet: pq.ParquetWriter) -> None:
+        self._labels, self._parquet = labels, parquet
+        self._waiting: list[pa.RecordBatch] = []
+
+    def write(self, ids: list[pa.Array], leaves: np.ndarray, distances: np.ndarray | None) -> None:
+        self._waiting.append(self._labels.rows(ids, leaves, distances))
+        if sum(map(len, self._waiting)) >= _GROUP_ROWS:
+            self.flush()
+
+    def flush(self) -> None:
+        if self._waiting:
+            self._parquet.write_table(pa.Table.from_batches(self._waiting))
+        self._waiting = []
 
 
 def relabel(
@@ -100,23 +121,25 @@ def relabel(
         with files.explained(f"read {path}"), files.open_file(path) as source:
             parquet = pq.ParquetFile(
                 source,
-                read_dictionary=[FILE] * (FILE in ids),
+                read_dictionary=[FILE] if FILE in ids else None,
                 pre_buffer=files.is_remote(path),
                 page_checksum_verification=True,
             )
             schema = parquet.schema_arrow
-            with_distance = _DISTANCE in schema.names
             typed = tuple((column, schema.field(column).type) for column in ids)
-            batches = _read(parquet, ids, with_distance)
-            LabelFormat(typed, segments, with_distance).write(f"{folder}/{name}", batches)
+            _copy(parquet, LabelFormat(typed, segments, _DISTANCE in schema.names), folder, name)
             return parquet.metadata.num_rows
     except (pa.ArrowInvalid, KeyError, IndexError) as error:
         raise StoreError(f"{path} is damaged: {error}") from None
 
 
-def _read(parquet: pq.ParquetFile, ids: tuple[str, ...], with_distance: bool) -> Iterator[Labelled]:
-    columns = [*ids, _LEAF, *[_DISTANCE] * with_distance]
-    for group in range(parquet.num_row_groups):
-        for batch in parquet.iter_batches(_GROUP_ROWS // 2, [group], columns, use_threads=False):
-            distances = to_numpy(batch[_DISTANCE], np.float32) if with_distance else None
-            yield Labelled([batch[n] for n in ids], to_numpy(batch[_LEAF], np.int32), distances)
+def _copy(parquet: pq.ParquetFile, labels: LabelFormat, folder: str, name: str) -> None:
+    columns = [*labels.id_names, _LEAF]
+    if labels.with_distance:
+        columns.append(_DISTANCE)
+    with labels.writer(f"{folder}/{name}") as writer:
+        for group in range(parquet.num_row_groups):
+            for batch in parquet.iter_batches(_GROUP_ROWS, [group], columns, use_threads=False):
+                distances = to_numpy(batch[_DISTANCE], np.float32) if labels.with_distance else None
+                ids = [batch[column] for column in labels.id_names]
+                writer.write(ids, to_numpy(batch[_LEAF], np.int32), distances)

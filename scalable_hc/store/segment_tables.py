@@ -9,7 +9,7 @@ import pyarrow as pa
 from scalable_hc.arrays import null_where, texts, to_arrow
 from scalable_hc.segments.overview import Overview
 from scalable_hc.sources import files
-from scalable_hc.store.saved_model import parquet_bytes
+from scalable_hc.store.array_tables import parquet_bytes
 
 _SEGMENT_TYPES = {
     "k": np.int32,

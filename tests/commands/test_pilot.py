@@ -32,12 +32,26 @@ def test_alike_shards_are_read_once_but_all_are_sampled(work, table):
     assert labels(work.fresh(4, engine_workers=1, **SETTINGS)).equals(labels(run))
 
 
-def test_sorted_shards_are_all_surveyed(work, table):
+def test_a_pilot_serves_a_sorted_table(work, table):
     rows, truth = table
     work.shard(columns_of(rows[np.argsort(truth, kind="stable")]), SHARDS)
     run = work.run(4, **SETTINGS)
-    assert centres_from(run) == "all shards"
+    assert centres_from(run) == "pilot"
     assert adjusted_rand_score(np.sort(truth)[::50], segments(run)[::50]) > 0.999
+
+
+@pytest.mark.parametrize("start", ["one group", "too much of one group"])
+def test_a_pilot_falls_where_each_shard_starts_unlike_the_rest(work, table, start):
+    rows, truth = table
+    luck = np.random.default_rng(0).random(len(rows))
+    rank = truth if start == "one group" else luck * np.where(truth == 0, 0.5, 1)
+    order = np.lexsort([rank, np.arange(len(rows)) // SHARD_ROWS])
+    work.shard(columns_of(rows[order]), SHARDS)
+    run = work.run(4, **SETTINGS)
+    assert centres_from(run) == "all shards"
+    assert adjusted_rand_score(truth[order][::50], segments(run)[::50]) > 0.999
+    work.shard(columns_of(rows[order] + 0.01), SHARDS)
+    assert centres_from(work.update()) == "all shards"
 
 
 @pytest.mark.parametrize("distance", [30, 1e7])
@@ -54,7 +68,7 @@ def test_a_small_group_in_one_shard_gets_its_own_micro_clusters(work, table, dis
 
 
 def test_a_column_that_varies_only_outside_the_pilot_is_a_feature(work, table):
-    flag = np.arange(len(table[0])) < SHARD_ROWS
+    flag = np.arange(len(table[0])) >= len(table[0]) - SHARD_ROWS // 2
     work.shard(columns_of(table[0]) | {"flag": flag}, SHARDS)
     assert "flag" in work.run(4, **SETTINGS).summary["features"]
     assert segments(work.fresh(2, features_columns="flag", **SETTINGS)).tolist() == flag.tolist()

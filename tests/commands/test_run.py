@@ -76,26 +76,28 @@ MODES = [
     {"tree_metric": "cosine", "tree_linkage": "complete"},
     {"tree_metric": "canberra", "tree_linkage": "average", "micro_clusters": "rows"},
     {"tree_linkage": "divisive"},
-    {"cut_refine": True},
+    {"cut_refine": False},
+    {"cut_refine": True, "tree_linkage": "centroid"},
+    {"cut_refine": True, "micro_clusters": "rows"},
+    {"tree_metric": "cosine"},
     {"input_weight": "w", "output_distance": True},
     {"input_filter": ["w", ">", 0], "output_distance": True},
 ]
 
 
 @pytest.mark.parametrize("mode", MODES, ids=str)
-def test_predict_repeats_a_run_and_cut_equals_a_fresh_one(work, mode):
+def test_predict_repeats_a_run_and_a_plain_cut_equals_a_fresh_one(work, mode):
     work.shard(customers(2500, spread=6) | {"w": np.arange(2500) % 3}, 2)
     run = work.run([6, 3], features_exclude="w", **mode)
     assert labels(shc.predict(work.store, work.table, work.folder / "out")).equals(labels(run))
     fresh = work.fresh(9, features_exclude="w", **mode)
     shutil.rmtree(work.table)
-    if "cut_refine" in mode:
-        with pytest.raises(shc.ConfigError, match="only 6 leaves: refine"):
-            shc.cut(work.store, 9)
-        return
     cut = shc.cut(work.store, 9)
-    assert canonical(segments(cut)) == canonical(segments(fresh))
-    assert labels(cut).drop_columns("segment").equals(labels(fresh).drop_columns("segment"))
+    assert labels(cut)["micro_cluster"] == labels(run)["micro_cluster"]
+    assert len(set(zip(segments(cut), segments(run), strict=True))) == 9
+    if run.summary["tree"]["cells"] is None:
+        assert canonical(segments(cut)) == canonical(segments(fresh))
+        assert labels(cut).drop_columns("segment").equals(labels(fresh).drop_columns("segment"))
 
 
 def test_the_saved_config_repeats_the_run(work):

@@ -6,8 +6,8 @@ import pytest
 from scipy.optimize import linear_sum_assignment
 from sklearn.metrics import silhouette_score
 
-from scalable_hc.core.model import Level
-from scalable_hc.segments.matching import matched_level
+from scalable_hc.core.segmentation import Segmentation
+from scalable_hc.segments.matching import SharedRows, matched
 from tests import reference
 from tests.helpers import blobs, customers, segments
 
@@ -68,6 +68,14 @@ def test_real_groups_are_stable_and_slices_of_a_cloud_are_not(work, refine):
     assert max(stabilities(blobs(3000, 6, k=1)[0])) < 0.65
 
 
+@pytest.mark.parametrize("clusters", [6, 16, 512, "rows"])
+@pytest.mark.parametrize("refine", [False, "auto"])
+def test_uniform_noise_is_unstable_whatever_the_micro_clusters(work, clusters, refine):
+    rows = np.random.default_rng(0).random((2000 if clusters == "rows" else 30_000, 6))
+    run = work.cluster(rows, 6, micro_clusters=clusters, cut_refine=refine)
+    assert np.mean([segment["stability"] for segment in run.summary["segments"]]) < 0.5
+
+
 def test_stability_is_off_by_default_on_many_leaves(work):
     for wanted, expected in ((None, None), (True, 1)):
         run = work.cluster(blobs(2049, 6)[0], 4, micro_clusters="rows", cut_stability=wanted)
@@ -95,8 +103,9 @@ def test_descriptions_name_what_sets_a_segment_apart(work):
 def test_ids_go_to_the_best_one_to_one_match(seed):
     rng = np.random.default_rng(seed)
     shared = rng.random(rng.integers(1, 6, 2)) ** 6
-    before = Level(np.arange(shared.shape[1]))
-    ids = matched_level(Level(np.arange(len(shared))), (before,), lambda *_: shared, 100).ids
+    now, before = (Segmentation(np.arange(k), np.arange(k)) for k in shared.shape)
+    rows = SharedRows(*np.indices(shared.shape).reshape(2, -1), shared.ravel())
+    ids = matched(now, (before,), rows, 100).ids
     kept = sum(shared[new, old] for new, old in enumerate(ids) if old < 100)
     assert kept == pytest.approx(shared[linear_sum_assignment(shared, maximize=True)].sum())
     assert len(set(ids)) == len(ids)

@@ -144,7 +144,7 @@ def test_page_checksums_are_verified_and_written(work):
     assert shc.load(work.store).run_id == run.run_id
 
 
-@pytest.mark.parametrize("before", ["survey", "assign", "label"])
+@pytest.mark.parametrize("before", ["survey", "label"])
 @pytest.mark.parametrize("change", ["rewritten", "truncated", "deleted", "same size and time"])
 def test_a_shard_that_changes_stops_the_run(work, before, change):
     options = {"compression": "none", "use_dictionary": False}

@@ -60,7 +60,7 @@ def assert_recovers(work, undisturbed):
     ("moment", "number"),
     [
         *itertools.product(
-            ["survey", "assign", "label", "after CURRENT", "export"],
+            ["survey", "label", "after CURRENT", "export"],
             [signal.SIGKILL, signal.SIGTERM],
         ),
         *itertools.product(

@@ -1,14 +1,11 @@
 import json
-import shutil
 from pathlib import Path
 
 import pyarrow.parquet as pq
 import pytest
 
 import scalable_hc as shc
-from tests.helpers import customers, labels
-
-KEPT = Path(__file__).parent / "format_1"
+from tests.helpers import customers
 
 
 @pytest.fixture
@@ -40,20 +37,6 @@ def test_the_model_holds_no_id(work):
                 pq.read_table(path).to_pydict() if path.suffix == ".parquet" else path.read_text()
             )
             assert "secret-" not in str(content)
-
-
-def test_a_store_of_format_1_opens_whole(work):
-    shutil.copytree(KEPT / "store", work.store)
-    shutil.copytree(KEPT / "table", work.table)
-    run = shc.load(work.store)
-    assert (
-        run.model.predict(pq.read_table(work.table)).tolist() == labels(run)["segment"].to_pylist()
-    )
-    assert labels(shc.predict(work.store, work.table, work.folder / "out")).equals(labels(run))
-    assert shc.cut(work.store, [3, 5], publish=False).summary["segments"] == run.summary["segments"]
-    changes = work.update().summary["changes"]
-    assert (changes["ids_compared"], changes["kept"], max(changes["drift"].values())) == (120, 1, 0)
-    assert shc.publish(work.store, run.run_id).status == "published"
 
 
 def test_a_newer_format_is_refused(work, run):
@@ -114,7 +97,7 @@ def test_a_second_job_must_wait(work, run):
     codes = []
 
     def second_job(name, done, total):
-        if (name, done) == ("assign", 0):
+        if (name, done) == ("label", 0):
             codes.append(work.command("cut", "store", "-k", 2).returncode)
 
     assert work.run(3, progress=second_job).status == "published"

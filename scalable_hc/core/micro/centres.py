@@ -1,40 +1,44 @@
-"""The centres that rows are assigned to, and how they are placed on a sample."""
+"""The centres that rows are assigned to, and the one step that assigns them."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from scalable_hc.core.micro import kdtree
-from scalable_hc.core.micro.kmeans import fit_centres
-from scalable_hc.core.micro.nearest import CentreSearch
-from scalable_hc.core.micro.scan import Nearest
-from scalable_hc.core.micro.sums import CentreSums
+from scalable_hc.core.micro.scan import SearchIndex
+from scalable_hc.core.micro.search import build_index, search
+from scalable_hc.features.scaler import RawRows, Tally
 
-_PIVOTS = 16
-# What sorting a row by pivot costs, in centres scanned.
-_PRUNING_OVERHEAD = 128
-_TRIAL_ROWS = 16_384
+
+class Assignment(NamedTuple):
+    """Where some rows belong, and what was met while they were scaled."""
+
+    centres: np.ndarray  # int32 (rows,)
+    sq_distances: np.ndarray  # to those centres
+    tally: Tally
+    is_zero: np.ndarray  # by row, whether it has no direction under cosine
+
+
+class Cells(NamedTuple):
+    """The regions of settled segments. A row lies in the cell whose point is nearest."""
+
+    points: np.ndarray  # (cells, features)
+    of_centre: np.ndarray  # each cell has at least one centre
 
 
 @dataclass(frozen=True, eq=False)
 class Centres:
-    """`exact` centres are searched in float64, so a row that is a centre always finds itself."""
+    """A row belongs to the nearest centre of its cell. Without `cells`, all share one.
+
+    `exact` centres are the distinct rows themselves. They can be millions, so a k-d tree searches
+    them, and in float64, so that a row always finds itself.
+    """
 
     points: np.ndarray  # (centres, features)
+    cells: Cells | None = None
     exact: bool = False
-    pivots: np.ndarray | None = None
-
-    @classmethod
-    def tuned(cls, points: np.ndarray, sample: np.ndarray) -> Self:
-        """Return centres with pivots if those make the search of this block faster."""
-        if len(points) < 2 * _PRUNING_OVERHEAD or sample.shape[1] < _TRIAL_ROWS:
-            return cls(points)
-        pivots = fit_centres(np.ascontiguousarray(points.T), np.ones(len(points)), _PIVOTS, 0)
-        trial = sample[:, :: sample.shape[1] // _TRIAL_ROWS]
-        cost = CentreSearch(points, pivots).centres_scanned(trial) + _PRUNING_OVERHEAD
-        return cls(points, pivots=pivots if cost < len(points) else None)
 
     def __len__(self) -> int:
         return len(self.points)
@@ -43,31 +47,30 @@ class Centres:
         return {name: value for name, value in vars(self).items() if name != "_index"}
 
     @cached_property
-    def _index(self) -> CentreSearch | kdtree.KDTree:
-        return kdtree.build(self.points) if self.exact else CentreSearch(self.points, self.pivots)
+    def _index(self) -> SearchIndex | kdtree.KDTree:
+        if self.exact:
+            return kdtree.build(self.points)
+        cells = self.cells or Cells(self.points[:1], np.zeros(len(self), np.int64))
+        return build_index(self.points, *cells)
 
-    def nearest(self, block: np.ndarray) -> Nearest:
-        if isinstance(self._index, CentreSearch):
-            return self._index(block)
+    def assign(self, rows: RawRows) -> Assignment:
+        """Scale the rows and find their centres. Of equally near centres, the first wins."""
+        if isinstance(self._index, SearchIndex):
+            scaler = rows.scaler()
+            centres, sq_distances = search(self._index, scaler)
+            return Assignment(centres, sq_distances, scaler.tally(), scaler.is_zero)
+        block, tally, is_zero = rows.encoded()
         centres, sq_distances = kdtree.nearest(self._index, block.T)
-        return Nearest(centres.astype(np.int32), sq_distances)
+        return Assignment(centres.astype(np.int32), sq_distances, tally, is_zero)
 
-    def summarise(self, block: np.ndarray, weights: np.ndarray) -> CentreSums:
-        return CentreSums.of(block, weights, self.nearest(block), len(self))
+    def of_block(self, block: np.ndarray) -> np.ndarray:
+        """Return the centre of each row of a block that is scaled already."""
+        return self.assign(RawRows.of_block(block)).centres
 
-    def stepped(self, block: np.ndarray, weights: np.ndarray) -> Self:
-        """Return the centres after one k-means step. One that gets no row stays."""
-        return replace(self, points=self.summarise(block, weights).centroids(self.points))
-
-
-def distinct_rows(block: np.ndarray, most: int | None = None) -> np.ndarray | None:
-    """Return the distinct rows (rows, features) as they first appear; None if over `most`."""
-    if most is not None and block.shape[1] > 4 * most:
-        # Most tables show that they have too many within their first rows.
-        early = distinct_rows(block[:, : 4 * most], most)
-        if early is None:
-            return None
-    rows = np.ascontiguousarray(block.T) + 0.0  # -0.0 becomes 0.0, so equal rows have equal bytes
-    as_bytes = rows.view(np.dtype((np.void, rows.itemsize * rows.shape[1])))[:, 0]
-    firsts = np.unique(as_bytes, return_index=True)[1]
-    return None if most is not None and len(firsts) > most else rows[np.sort(firsts)]
+    def only(self, kept: np.ndarray) -> Self:
+        """Return the centres that `kept` marks, and the cells that still have one."""
+        cells = self.cells
+        if cells is not None:
+            in_use, of_centre = np.unique(cells.of_centre[kept], return_inverse=True)
+            cells = Cells(cells.points[in_use], of_centre)
+        return replace(self, points=self.points[kept], cells=cells)

@@ -5,77 +5,50 @@ scikit-learn's MiniBatchKMeans. Light centres are never moved onto random rows, 
 erase rare groups.
 """
 
-from functools import partial
-
 import numpy as np
 
-from scalable_hc.core.micro.nearest import CentreSearch
-from scalable_hc.core.micro.sums import CentreSums
+from scalable_hc.core.micro.centres import Centres
+from scalable_hc.core.micro.sample import Placement, Sample
 from scalable_hc.native.compiling import kernel
-from scalable_hc.native.threads import on_threads
 
 _FIRST_BATCH_PER_CENTRE = 32
 _SMALLEST_BATCH = 8192
 _STEPS_PER_BATCH = 3
 _FEWEST_STEPS = 12
-_PRODUCTS_PER_TASK = 1 << 27
-_MOST_PARTS = 8
 _SEEDING_FEATURES = 64
 
 
-def fit_centres(
-    block: np.ndarray, weights: np.ndarray, n_centres: int, seed: int, threads: int = 1
-) -> np.ndarray:
-    """Return up to `n_centres` centres (centres, features) for rows of positive weight.
+def fit_centres(sample: Sample, n_centres: int, seed: int, threads: int = 1) -> np.ndarray:
+    """Return up to `n_centres` centres (centres, features).
 
     Each batch doubles the one before and holds it, and the last is all the rows. There are fewer
     centres only where there are fewer distinct rows.
     """
     rng = np.random.default_rng(seed)
-    shuffled = rng.permutation(len(weights))
-    sizes = [min(len(weights), max(_SMALLEST_BATCH, _FIRST_BATCH_PER_CENTRE * n_centres))]
-    while sizes[-1] < len(weights):
-        sizes.append(min(len(weights), 2 * sizes[-1]))
+    shuffled = rng.permutation(len(sample))
+    sizes = [min(len(sample), max(_SMALLEST_BATCH, _FIRST_BATCH_PER_CENTRE * n_centres))]
+    while sizes[-1] < len(sample):
+        sizes.append(min(len(sample), 2 * sizes[-1]))
     steps = max(_STEPS_PER_BATCH, _FEWEST_STEPS // len(sizes))
-    centres = None
+    points = np.empty((0, len(sample.block)))
     for size in sizes:
-        rows = np.sort(shuffled[:size])
-        batch = block if size == len(weights) else block.take(rows, axis=1)
-        if centres is None or len(centres) < n_centres:
-            centres = _seeds(batch, weights[rows], rng.random(n_centres))
-        centres = improve(batch, weights[rows], centres, steps, threads)
-    assert centres is not None
-    return centres
+        batch = sample if size == len(sample) else sample.take(np.sort(shuffled[:size]))
+        if len(points) < n_centres:
+            points = _seeds(batch.block, batch.weights, rng.random(n_centres))
+        for _ in range(steps):
+            points = stepped(batch, batch.placed(Centres(points), threads))
+    return points
 
 
-def improve(
-    block: np.ndarray, weights: np.ndarray, centres: np.ndarray, steps: int, threads: int
-) -> np.ndarray:
-    """Take up to `steps` k-means steps. A centre left empty moves to the worst-served row."""
-    # The parts do not depend on the threads, and so neither do the sums.
-    n_parts = int(np.clip(len(weights) * centres.size // _PRODUCTS_PER_TASK, 1, _MOST_PARTS))
-    blocks = map(np.ascontiguousarray, np.array_split(block, n_parts, axis=1))
-    parts = list(zip(blocks, np.array_split(weights, n_parts), strict=True))
-    for _ in range(steps):
-        step = partial(_summarise, CentreSearch(centres), len(centres))
-        (sums, *others), errors = zip(*on_threads(step, parts, threads), strict=True)
-        for other in others:
-            sums.merge(other)
-        before, centres = centres, sums.centroids(centres)
-        if len(empty := np.flatnonzero(sums.weights == 0)):
-            worst = np.argsort(-np.concatenate(errors), kind="stable")[: len(empty)]
-            centres[empty[: len(worst)]] = block[:, worst].T
-        if np.array_equal(before, centres):
-            break
-    return centres
-
-
-def _summarise(
-    search: CentreSearch, n_centres: int, part: tuple[np.ndarray, np.ndarray]
-) -> tuple[CentreSums, np.ndarray]:
-    block, weights = part
-    found = search(block)
-    return CentreSums.of(block, weights, found, n_centres), weights * found.sq_distance
+def stepped(sample: Sample, placement: Placement) -> np.ndarray:
+    """Return the centres after a k-means step. One left empty moves to the worst-served row."""
+    points = placement.centroids.copy()
+    empty = np.flatnonzero(placement.sums.weights == 0)
+    if len(empty):
+        errors = sample.weights * placement.sq_distance_of_row
+        worst = np.argsort(-errors, kind="stable")[: len(empty)]
+        points[empty[: len(worst)]] = sample.block[:, worst].T
+    return points
 
 
 def _seeds(block: np.ndarray, weights: np.ndarray, draws: np.ndarray) -> np.ndarray:

@@ -1,26 +1,25 @@
-"""The kernels of the nearest-centre search.
+"""The kernels of the centre search: each row's nearest cell, then its nearest centre in that cell.
 
 Rows lie in the SIMD lanes and centres are broadcast, so any number of features runs at full
-width. A row's result depends on that row alone, never on its neighbours in the block: `predict`
-must repeat a run's labels however the rows are batched.
+width. A *tile* is as many rows as are scanned at once. Rows wait in their cell's queue until they
+fill a tile. A row's result depends on that row alone, never on its neighbours in the tile:
+`predict` must repeat a run's labels however the rows are batched.
 """
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from scalable_hc.features.scaler import Scaler, scale_stretch
 from scalable_hc.native.compiling import inlined, kernel
 from scalable_hc.native.simd import (
     REGISTER_BYTES,
     bits,
     filled,
-    highest,
     larger,
     load,
-    magnitude,
     multiply_add,
     narrowed,
-    root,
     store,
     transposed,
     where,
@@ -29,10 +28,7 @@ from scalable_hc.native.simd import (
 # Two registers of rows against four centres: eight sums in flight keep the processor busy.
 TILE = 2 * REGISTER_BYTES // 4
 CENTRES_PER_STEP = 4
-# The centres nearest to the pivot are scanned outright, for a bound on the others.
-FIRST_CENTRES = 32
-_LANES = np.arange(TILE, dtype=np.float32)
-# A row moves to its pivot's queue four features at a time.
+# A row moves to its cell's queue four features at a time.
 BAND = 4
 _BAND_SIZE = BAND * TILE
 # Rows are clamped to this size, so that no square leaves float32.
@@ -42,192 +38,150 @@ _TOO_NEAR = 1e-3
 _ALWAYS_DIRECT_FEATURES = 3
 
 
+class SearchIndex(NamedTuple):
+    """Centres and cells as float32 `(point - origin) * unit`, and the lists in which to search.
+
+    List n is `listed[starts[n] : starts[n + 1]]`, in whole steps. There is one of centres for
+    each cell, and the last is of the cells themselves.
+    """
+
+    origin: np.ndarray
+    unit: float
+    points: np.ndarray  # the centres, then the cells; each is followed by -|point|^2 / 2
+    listed: np.ndarray
+    starts: np.ndarray
+
+
+class Workspace(NamedTuple):
+    scaled: np.ndarray  # float64 (features, rows): the stretch that is being searched
+    tile: np.ndarray  # float32 (features padded to bands, TILE): the rows being scanned
+    winners: np.ndarray  # (TILE,): the nearest point to each of those rows
+    sq_distances: np.ndarray
+    arrivals: np.ndarray  # (bands, TILE, BAND): the tile's rows, on their way to the queues
+    cells: np.ndarray  # (TILE,): where each of them goes
+    queues: np.ndarray  # (cells, bands, TILE, BAND)
+    queued_rows: np.ndarray  # (cells, TILE): the numbers of the rows that wait
+    n_queued: np.ndarray  # (cells,)
+
+
 class Nearest(NamedTuple):
     centre: np.ndarray  # int32 (rows,)
     sq_distance: np.ndarray  # float64 (rows,)
 
 
-class Plan(NamedTuple):
-    origin: np.ndarray
-    unit: float
-    points: np.ndarray  # the centres, then the pivots: narrowed, each followed by -|c|^2 / 2
-    order: np.ndarray  # per pivot, the centres from near to far; in the last row, the pivots
-    gaps: np.ndarray  # the centres' distances from the pivot, in that order
-    n_pivots: int
-    cells: np.ndarray  # in that order too, each centre's own nearest pivot
-    radii: np.ndarray  # and its distance from that
-    cell_gaps: np.ndarray  # (pivots, cells): the least gap of a cell's later centres
+@kernel
+def search_rows(scaler: Scaler, index: SearchIndex, space: Workspace, found: Nearest) -> None:
+    """Scale the rows and fill `found`. Scaled values never leave the processor's cache."""
+    n_rows, stretch_rows = len(found.centre), space.scaled.shape[1]
+    for start in range(0, n_rows, stretch_rows):
+        stop = min(start + stretch_rows, n_rows)
+        scale_stretch(scaler, start, stop - start, space.scaled, 0)
+        for first_row in range(start, stop, TILE):
+            _fill_tile(index, space, first_row - start)
+            count = min(TILE, stop - first_row)
+            if len(space.queues) > 1:
+                _queue_by_cell(index, space, first_row, count, found)
+                continue
+            for lane in range(count):
+                space.queued_rows[0, lane] = first_row + lane
+            _search_cell(index, space, int(np.int64(0)), count, found)
+    for cell in range(len(space.queues)):
+        if space.n_queued[cell]:
+            _empty_queue(index, space, cell, found)
 
 
-class Scratch(NamedTuple):
-    tile: np.ndarray  # (features padded to bands, TILE): the rows being scanned
-    queues: np.ndarray  # (2 * pivots + 1, bands, TILE, BAND): the last takes incoming rows
-    rows: np.ndarray  # their numbers in the block
-    to_pivot: np.ndarray  # their squared distances from the pivot
-    filled: np.ndarray
-    scores: np.ndarray  # (2, TILE): of incoming rows, and of the tile being searched
-    winners: np.ndarray
-    shortlist: np.ndarray  # the centres that a tile still has to scan
-    usual: np.ndarray  # per pivot, a running mean of its rows' squared distances
-    least_radii: np.ndarray  # per cell, the radius below which no centre can win in this tile
+@inlined
+def _fill_tile(index: SearchIndex, space: Workspace, at: int) -> None:
+    """Narrow a tile of the scaled rows. Lanes past the last row hold stale but finite values."""
+    stretch_rows = space.scaled.shape[1]
+    for feature in range(len(index.origin)):
+        values = load(space.scaled, feature * stretch_rows + at, TILE)
+        values = larger(narrowed((values - index.origin[feature]) * index.unit), -ROW_SIZE)
+        store(space.tile, feature * TILE, where(values < ROW_SIZE, values, ROW_SIZE))
+
+
+@inlined
+def _queue_by_cell(
+    index: SearchIndex, space: Workspace, first_row: int, count: int, found: Nearest
+) -> None:
+    tile, queues, arrivals, n_queued = space.tile, space.queues, space.arrivals, space.n_queued
+    n_cells, n_bands = len(queues), len(arrivals)
+    _search_list(index, space, n_cells, count)
+    first_cell = len(index.points) - n_cells
+    for lane in range(TILE):
+        space.cells[lane] = space.winners[lane] - first_cell
+    for at in range(0, tile.size, _BAND_SIZE):
+        store(arrivals, at, transposed(load(tile, at, _BAND_SIZE), BAND))
+    for lane in range(count):
+        cell = np.uint32(space.cells[lane])
+        slot = np.uint32(n_queued[cell])
+        source, target = lane * BAND, cell * tile.size + slot * BAND
+        for band in range(n_bands):
+            at = band * _BAND_SIZE
+            store(queues, target + at, load(arrivals, source + at, BAND))
+        space.queued_rows[cell, slot] = first_row + lane
+        n_queued[cell] = slot + 1
+        if slot + 1 == TILE:
+            _empty_queue(index, space, int(np.int64(cell)), found)
 
 
 @kernel
-def search_block(block: np.ndarray, plan: Plan, s: Scratch, found: Nearest) -> int:
-    """Fill `found`, and return how many (tile, centre) pairs were scanned."""
-    n_features, n_rows = block.shape
-    tile, queues, incoming = s.tile, s.queues, plan.n_pivots
-    first_pivot, scanned = len(plan.points) - incoming, 0
-    for start in range(0, n_rows, TILE):
-        count = min(TILE, n_rows - start)
-        for feature in range(n_features):
-            middle = plan.origin[feature]
-            if count == TILE:
-                values = (load(block, feature * n_rows + start, TILE) - middle) * plan.unit
-                values = larger(narrowed(values), -ROW_SIZE)
-                store(tile, feature * TILE, where(values < ROW_SIZE, values, ROW_SIZE))
-                continue
-            for lane in range(count):
-                value = (block[feature, start + lane] - middle) * plan.unit
-                tile[feature, lane] = min(max(value, -ROW_SIZE), ROW_SIZE)
-        if incoming == 0:
-            for lane in range(count):
-                s.rows[0, lane] = start + lane
-            scanned += _search_tile(plan, s, incoming, count, found)
-            continue
-        far, nobody = filled(np.float32(np.inf), TILE), filled(np.int32(first_pivot), TILE)
-        scores, pivots = _scan(plan, tile, plan.order[incoming], incoming, far, nobody, True)
-        store(s.scores, 0, scores)
-        store(s.winners, 0, pivots)
-        arrivals = 2 * incoming * tile.size
-        for at in range(0, tile.size, _BAND_SIZE):
-            store(queues, arrivals + at, transposed(load(tile, at, _BAND_SIZE), BAND))
-        for lane in range(count):
-            pivot = np.uint32(s.winners[0, lane] - first_pivot)
-            # A tile scans as far as its furthest row needs, so near and far rows queue apart.
-            excess = s.scores[0, lane] - s.usual[pivot]
-            s.usual[pivot] += excess * np.float32(1 / 32)
-            queue = np.uint32(2 * pivot + (excess > 0))
-            slot = np.uint32(s.filled[queue])
-            source, target = arrivals + lane * BAND, queue * tile.size + slot * BAND
-            for band in range(queues.shape[1]):
-                at = band * _BAND_SIZE
-                store(queues, target + at, load(queues, source + at, BAND))
-            s.rows[queue, slot], s.to_pivot[queue, slot] = start + lane, s.scores[0, lane]
-            s.filled[queue] += 1
-            if s.filled[queue] == TILE:
-                scanned += _search_queue(plan, s, int(np.int64(queue)), found)
-    for unfilled in range(2 * incoming):
-        if s.filled[unfilled]:
-            scanned += _search_queue(plan, s, unfilled, found)
-    return scanned
+def _empty_queue(index: SearchIndex, space: Workspace, cell: int, found: Nearest) -> None:
+    tile = space.tile
+    for at in range(0, tile.size, _BAND_SIZE):
+        store(tile, at, transposed(load(space.queues, cell * tile.size + at, _BAND_SIZE), TILE))
+    _search_cell(index, space, cell, space.n_queued[cell], found)
+    space.n_queued[cell] = 0
 
 
 @inlined
-def _search_queue(plan: Plan, s: Scratch, queue: int, found: Nearest) -> int:
-    for at in range(0, s.tile.size, _BAND_SIZE):
-        store(s.tile, at, transposed(load(s.queues, queue * s.tile.size + at, _BAND_SIZE), TILE))
-    count, s.filled[queue] = s.filled[queue], 0
-    return _search_tile(plan, s, queue, count, found)
+def _search_cell(
+    index: SearchIndex, space: Workspace, cell: int, count: int, found: Nearest
+) -> None:
+    """Write the results of the tile's first `count` rows, which lie in this cell."""
+    _search_list(index, space, cell, count)
+    rows, per_sq_unit = space.queued_rows[cell], 1 / (index.unit * index.unit)
+    for lane in range(count):
+        found.centre[rows[lane]] = space.winners[lane]
+        found.sq_distance[rows[lane]] = space.sq_distances[lane] * per_sq_unit
 
 
-@inlined
-def _search_tile(plan: Plan, s: Scratch, queue: int, count: int, found: Nearest) -> int:
-    """Write the results of the tile's first `count` rows; return the centres scanned."""
-    tile, n_features, n_centres = s.tile, len(plan.origin), plan.order.shape[1]
+@kernel
+def _search_list(index: SearchIndex, space: Workspace, number: int, count: int) -> None:
+    """Find the nearest point of a list for the tile's first `count` rows."""
+    tile, n_features = space.tile, len(index.origin)
+    listed = index.listed[index.starts[number] : index.starts[number + 1]]
     sq_lengths = filled(np.float32(0), TILE)
     for feature in range(n_features):
         values = load(tile, feature * TILE, TILE)
         sq_lengths = multiply_add(values, values, sq_lengths)
-    in_use, direct = ~(-2 << (count - 1)), n_features <= _ALWAYS_DIRECT_FEATURES
-    far, winners = filled(np.float32(np.inf), TILE), filled(np.int32(0), TILE)
-    scores = sq_distances = far
-    listed = plan.order[queue // 2]
-    n_first = n_listed = scanned = min(FIRST_CENTRES, n_centres) if plan.n_pivots else n_centres
-    for is_first in (True, False):
-        if direct:
-            scores, winners = _scan(plan, tile, listed, n_listed, scores, winners, True)
-            sq_distances = scores
-        else:
-            scores, winners = _scan(plan, tile, listed, n_listed, scores, winners, False)
-            sq_distances = multiply_add(scores, 2, sq_lengths)
-        if not is_first or n_first == n_centres:
-            break
-        listed, n_listed = s.shortlist, _shortlist(plan, s, queue, count, sq_distances, sq_lengths)
-        scanned += n_listed
-    too_near = sq_distances < sq_lengths * _TOO_NEAR
-    if not direct and bits(too_near) & in_use:
-        scores, sure = _scan(plan, tile, plan.order[queue // 2], n_first, far, winners, True)
-        scores, sure = _scan(plan, tile, s.shortlist, scanned - n_first, scores, sure, True)
-        sq_distances = where(too_near, scores, sq_distances)
-        winners = where(too_near, sure, winners)
-    store(s.scores, TILE, sq_distances)
-    store(s.winners, TILE, winners)
-    per_sq_unit = 1 / (plan.unit * plan.unit)
-    for lane in range(count):
-        found.centre[s.rows[queue, lane]] = s.winners[1, lane]
-        found.sq_distance[s.rows[queue, lane]] = s.scores[1, lane] * per_sq_unit
-    return scanned
-
-
-@inlined
-def _shortlist(
-    plan: Plan, s: Scratch, queue: int, count: int, sq_distances: Any, sq_lengths: Any
-) -> int:
-    """List the later centres that can still win for some row of the tile; return how many.
-
-    By the triangle inequality a winner is not much further from the tile's pivot than the row
-    is, and not much nearer to its own pivot than the row is.
-    """
-    pivot = queue // 2
-    n_features, order, gaps = len(plan.origin), plan.order[pivot], plan.gaps[pivot]
-    # Wider than any rounding error, so that skipping a centre never changes a result.
-    slack = 1e-6 * (n_features + 8)
-    best = root(multiply_add(sq_lengths + magnitude(sq_distances), slack, magnitude(sq_distances)))
-    best = where(load(_LANES, 0, TILE) < count, best, -np.inf)
-    to_pivot = root(load(s.to_pivot, queue * TILE, TILE))
-    reach = highest(to_pivot + best) * (1 + slack)
-    first_pivot, least_radii = len(plan.points) - plan.n_pivots, s.least_radii
-    for cell in range(plan.n_pivots):
-        least_radii[cell] = np.inf
-        if plan.cell_gaps[pivot, cell] <= reach:
-            to_cell = filled(np.float32(0), TILE)
-            for f in range(n_features):
-                x = load(s.tile, f * TILE, TILE)
-                to_cell = _add_term(to_cell, x, plan.points[np.uint32(first_pivot + cell), f], True)
-            least_radii[cell] = -highest(best - root(to_cell) * (1 - slack))
-    cells, radii, length = plan.cells[pivot], plan.radii[pivot], 0
-    for step in range(FIRST_CENTRES, len(order), CENTRES_PER_STEP):
-        if gaps[np.uint64(step)] > reach:
-            break
-        for offset in range(CENTRES_PER_STEP):
-            at = np.uint64(step + offset)
-            s.shortlist[np.uint64(length)] = order[at]
-            length += radii[at] >= least_radii[cells[at]]
-    while length % CENTRES_PER_STEP:
-        s.shortlist[length] = s.shortlist[length - 1]
-        length += 1
-    return length
+    sq_distances, winners = filled(np.float32(-np.inf), TILE), filled(np.int32(0), TILE)
+    if n_features > _ALWAYS_DIRECT_FEATURES:
+        scores, winners = _scan(index.points, tile, listed, False)
+        sq_distances = multiply_add(scores, 2, sq_lengths)
+    unsure = sq_distances < sq_lengths * _TOO_NEAR
+    in_use = ~(-2 << (count - 1))
+    if bits(unsure) & in_use:
+        scores, sure_winners = _scan(index.points, tile, listed, True)
+        sq_distances = where(unsure, scores, sq_distances)
+        winners = where(unsure, sure_winners, winners)
+    store(space.sq_distances, 0, sq_distances)
+    store(space.winners, 0, winners)
 
 
 @inlined
 def _scan(
-    plan: Plan,
-    tile: np.ndarray,
-    order: np.ndarray,
-    length: int,
-    scores: Any,
-    winners: Any,
-    direct: bool,
+    points: np.ndarray, tile: np.ndarray, listed: np.ndarray, direct: bool
 ) -> tuple[Any, Any]:
-    """Lower a tile's `scores` over the points `order[:length]`. The first of equals wins.
+    """Return each row's lowest score among the listed points, and the first point to give it.
 
     A score is |x - c|^2 if `direct`, or else the cheaper |c|^2 / 2 - x.c.
     """
-    points, n_features = plan.points, len(plan.origin)
-    for at in range(0, length, CENTRES_PER_STEP):
-        a, b = np.uint32(order[np.uint64(at)]), np.uint32(order[np.uint64(at + 1)])
-        c, d = np.uint32(order[np.uint64(at + 2)]), np.uint32(order[np.uint64(at + 3)])
+    n_features = points.shape[1] - 1
+    scores, winners = filled(np.float32(np.inf), TILE), filled(np.int32(listed[0]), TILE)
+    for at in range(0, len(listed), CENTRES_PER_STEP):
+        a, b = listed[np.uint64(at)], listed[np.uint64(at + 1)]
+        c, d = listed[np.uint64(at + 2)], listed[np.uint64(at + 3)]
         to_a = to_b = to_c = to_d = filled(np.float32(0), TILE)
         if not direct:
             last = np.uint64(n_features)
@@ -254,9 +208,7 @@ def _add_term(total: Any, x: Any, coordinate: float, direct: bool) -> Any:
 
 
 @inlined
-def _keep_lower(
-    scores: Any, winners: Any, total: Any, centre: Any, direct: bool
-) -> tuple[Any, Any]:
+def _keep_lower(scores: Any, winners: Any, total: Any, point: Any, direct: bool) -> tuple[Any, Any]:
     score = total if direct else total * -1
     lower = score < scores
-    return where(lower, score, scores), where(lower, np.int32(centre), winners)
+    return where(lower, score, scores), where(lower, np.int32(point), winners)

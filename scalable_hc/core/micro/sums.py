@@ -1,67 +1,38 @@
-"""What a pass remembers about each centre's rows."""
+"""Rows summed up by the centre that they were assigned to."""
 
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
-from scalable_hc.core.micro.scan import Nearest
+from scalable_hc.core.micro.centres import Assignment
 from scalable_hc.native.compiling import kernel
-from scalable_hc.native.simd import aligned_zeros, load, packed, store
-
-# Sums are kept in bands of four columns, which one vector instruction adds to.
-BAND = 4
 
 
-def unbanded(banded: np.ndarray, n_columns: int) -> np.ndarray:
-    """Return (bands, centres, ..., BAND) as (centres, ..., columns)."""
-    moved = np.moveaxis(banded, 0, -2)
-    return moved.reshape(*moved.shape[:-2], len(banded) * BAND)[..., :n_columns]
-
-
-@dataclass
+@dataclass(frozen=True)
 class CentreSums:
-    rows: np.ndarray  # int64 (centres,)
+    """Each array has one value for each centre."""
+
+    rows: np.ndarray  # int64
     weights: np.ndarray
     sq_distances: np.ndarray  # weighted, from the rows to the centre
-    banded_totals: np.ndarray  # (features / BAND, centres, BAND): weighted sums of the rows
-    n_features: int
 
     @classmethod
-    def zeros(cls, n_centres: int, n_features: int) -> Self:
-        totals = aligned_zeros((-(-n_features // BAND), n_centres, BAND), np.float64)
+    def zeros(cls, n_centres: int) -> Self:
+        return cls(np.zeros(n_centres, np.int64), np.zeros(n_centres), np.zeros(n_centres))
+
+    @classmethod
+    def total(cls, parts: list[Self]) -> Self:
         return cls(
-            np.zeros(n_centres, np.int64),
-            np.zeros(n_centres),
-            np.zeros(n_centres),
-            totals,
-            n_features,
+            np.sum([part.rows for part in parts], axis=0),
+            np.sum([part.weights for part in parts], axis=0),
+            np.sum([part.sq_distances for part in parts], axis=0),
         )
 
-    @property
-    def totals(self) -> np.ndarray:
-        return unbanded(self.banded_totals, self.n_features)
-
-    @classmethod
-    def of(cls, block: np.ndarray, weights: np.ndarray, found: Nearest, n_centres: int) -> Self:
-        sums = cls.zeros(n_centres, len(block))
-        sums.add(block, weights, found)
-        return sums
-
-    def add(self, block: np.ndarray, weights: np.ndarray, found: Nearest) -> None:
-        block, weights = (np.require(a, np.float64, ("C", "W")) for a in (block, weights))
-        _add(block, weights, *found, self.rows, self.weights, self.sq_distances, self.banded_totals)
-
-    def merge(self, other: Self) -> None:
-        self.rows += other.rows
-        self.weights += other.weights
-        self.sq_distances += other.sq_distances
-        self.banded_totals += other.banded_totals
-
-    def centroids(self, where_empty: np.ndarray) -> np.ndarray:
-        """Return the weighted means (centres, features), or `where_empty` without weight."""
-        weights = self.weights[:, None]
-        return np.divide(self.totals, weights, out=where_empty.copy(), where=weights > 0)
+    def add(self, assignment: Assignment, weights: np.ndarray) -> None:
+        """Add some rows, in place."""
+        centres, sq_distances = assignment.centres, assignment.sq_distances
+        _add(centres, weights, sq_distances, self.rows, self.weights, self.sq_distances)
 
 
 def grouped(values: np.ndarray, group: np.ndarray) -> np.ndarray:
@@ -71,28 +42,23 @@ def grouped(values: np.ndarray, group: np.ndarray) -> np.ndarray:
     return values[order] if len(starts) == len(order) else np.add.reduceat(values[order], starts)
 
 
+def group_means(points: np.ndarray, weights: np.ndarray, group: np.ndarray) -> np.ndarray:
+    """Return the weighted mean of each group's points; the plain mean for one without weight."""
+    weights = np.where(np.bincount(group, weights)[group] > 0, weights, 1.0)
+    return grouped(points * weights[:, None], group) / grouped(weights, group)[:, None]
+
+
 @kernel
 def _add(
-    block: np.ndarray,
-    row_weights: np.ndarray,
     centres: np.ndarray,
+    row_weights: np.ndarray,
     row_sq_distances: np.ndarray,
     rows: np.ndarray,
     weights: np.ndarray,
     sq_distances: np.ndarray,
-    totals: np.ndarray,
 ) -> None:
     for row in range(len(centres)):
         centre = np.uint32(centres[row])
         rows[centre] += 1
         weights[centre] += row_weights[row]
         sq_distances[centre] += row_weights[row] * row_sq_distances[row]
-    last = len(block) - 1
-    for band in range(len(totals)):
-        first, total = BAND * band, totals[band]
-        a, b = block[first], block[min(first + 1, last)]
-        c, d = block[min(first + 2, last)], block[min(first + 3, last)]
-        for row in range(len(centres)):
-            at = BAND * centres[row]
-            weighted = packed((a[row], b[row], c[row], d[row])) * row_weights[row]
-            store(total, at, load(total, at, BAND) + weighted)

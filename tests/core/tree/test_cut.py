@@ -1,13 +1,11 @@
 import numpy as np
-import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.cluster import hierarchy
 
 import scalable_hc as shc
 from scalable_hc.core.tree import cut
-from scalable_hc.core.tree.choose_k import suggest_k
-from tests.helpers import blobs, canonical
+from tests.helpers import canonical
 
 
 @given(n=st.integers(2, 80), method=st.sampled_from(["ward", "centroid", "single"]), data=st.data())
@@ -28,15 +26,3 @@ def test_cuts_follow_the_merge_order(n, method, data):
 def test_a_merge_at_exactly_the_height_is_undone():
     matrix = shc.linkage([[0], [1], [3], [7]], "single")
     assert [cut.k_at_height(matrix, height) for height in (0, 2, 2.001, 4, 5)] == [4, 3, 2, 2, 1]
-
-
-@pytest.mark.parametrize("k", [2, 5, 23])
-def test_separate_groups_give_a_clear_k(k):
-    suggestion = suggest_k(shc.linkage(blobs(600, 10, k)[0]))
-    assert (suggestion.k, suggestion.clear) == (k, True)
-
-
-def test_one_cloud_has_no_clear_k():
-    suggestion = suggest_k(shc.linkage(blobs(600, 5, 1)[0]))
-    assert 4 <= suggestion.k <= 10
-    assert "no clear k" in suggestion.reason

@@ -1,0 +1,89 @@
+"""The settings that `update` takes over from the published run."""
+
+import json
+from typing import Any, NamedTuple
+
+from scalable_hc.config.load import load_config
+from scalable_hc.config.settings import SECTIONS, Config
+from scalable_hc.errors import ConfigError, shell_command
+from scalable_hc.store.saved import Saved
+
+
+def _keys_of(*sections: str) -> tuple[str, ...]:
+    return tuple(f"{name}.{key}" for name in sections for key in SECTIONS[name].model_fields)
+
+
+# These made the model, so `update` cannot change them.
+_FIXED = (
+    *_keys_of("features", "tree"),
+    *("input.weight", "micro.clusters", "cut.k", "cut.height", "cut.refine"),
+)
+# These say where and how one job runs. Every other setting is inherited unless it is given.
+_OWN = ("input.path", "output.path", "output.export", "output.keep", *_keys_of("engine"))
+# Values that leave the choice open, and so agree with whatever was chosen.
+_OPEN = {
+    "input.id": "auto",
+    "features.columns": "auto",
+    "cut.k": "auto",
+    "cut.height": None,
+    "cut.refine": "auto",
+}
+
+
+class Inherited(NamedTuple):
+    config: Config
+    keys: list[str]  # those that could have been given, and now differ from their defaults
+
+
+def inherit(config: Config, published: Saved) -> Inherited:
+    """Return the config with the published run's settings; refuse one that changes the model."""
+    now, then = (
+        _flat(config.model_dump(mode="json")),
+        _flat(published.settings.model_dump(mode="json")),
+    )
+    chosen = _flat(published.resolved_settings())
+    if then["cut.refine"] == "auto":
+        chosen["cut.refine"] = published.model.n_cells is not None
+    coded = [column for column in published.row_stats.encoder.columns if column.placeholders]
+    chosen["features.missing_values"] |= {c.name: list(c.placeholders) for c in coded}
+    given = _flat(config.model_dump(mode="json", exclude_unset=True))
+    settings, taken_over = dict(now), []
+    for key, value in now.items():
+        is_given = key in given and not (key in _OPEN and value == _OPEN[key])
+        if key in _FIXED:
+            allowed = [_comparable(key, then[key]), _comparable(key, chosen[key])]
+            if is_given and _comparable(key, value) not in allowed:
+                raise _differs(key, value, chosen[key], config.output.path)
+            settings[key] = then[key]
+        elif key not in _OWN and not is_given and value != then[key]:
+            settings[key] = then[key]
+            taken_over.append(key)
+    return Inherited(load_config(None, settings), taken_over)
+
+
+def _flat(settings: dict[str, Any]) -> dict[str, Any]:
+    flat = {name: value for name, value in settings.items() if name not in SECTIONS}
+    for name in SECTIONS:
+        flat |= {f"{name}.{key}": value for key, value in settings.get(name, {}).items()}
+    return flat
+
+
+def _comparable(key: str, value: Any) -> Any:
+    if key == "cut.k":
+        return [value] if isinstance(value, int) else value
+    return sorted(value) if isinstance(value, list) else value
+
+
+def _differs(key: str, value: Any, published: Any, store: str) -> ConfigError:
+    command = "`scalable-hc run` with this config"
+    if key == "cut.k":
+        typed = value if isinstance(value, str) else ",".join(map(str, value))
+        command = f"`{shell_command('cut', store, '-k', typed)}`"
+        value = value[0] if len(value) == 1 else value
+    elif key == "cut.height":
+        command = f"`{shell_command('cut', store, '--height', value)}`"
+    here, there = (json.dumps(v, ensure_ascii=False) for v in (value, published))
+    return ConfigError(
+        f"{key} is {here} here and {there} in the published run, and update keeps the "
+        f"published model. Apply the change with {command}, or take it back."
+    )

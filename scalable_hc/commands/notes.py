@@ -1,0 +1,67 @@
+"""What a reader of the segments should know, in sentences."""
+
+from typing import Any
+
+from scalable_hc.errors import counted, listing
+from scalable_hc.segments.stability import STALE_RATIO
+
+Record = dict[str, Any]
+
+
+def notes(summary: Record) -> list[str]:
+    return [*_about_model(summary), *_about_columns(summary["columns"]), *_about_rows(summary)]
+
+
+def _about_model(summary: Record) -> list[str]:
+    tree, quality, found = summary["tree"], summary["quality"], []
+    if quality["stale"]:
+        cause = f"it was built on only {counted(tree['leaves'], 'distinct row')}"
+        if (quality["staleness"] or 0) > STALE_RATIO:
+            cause = f"its squared error is {quality['staleness']:.2f} times that of one built today"
+        found.append(f"The model has gone stale: {cause}. `scalable-hc run` builds a fresh one.")
+    parts = tree["graph_parts"] or 1
+    if parts > 1:
+        note = f"The graph has {parts:,} parts, which were joined last."
+        if parts > summary["k"]:
+            note += " That is more than k, so a segment spans several; raise tree.neighbors or k."
+        found.append(note)
+    if tree["cut_on_tie"]:
+        found.append("The cut falls on a tie between merges, so another cut is just as good.")
+    if tree["inversions"]:
+        found.append(
+            f"The tree has {counted(tree['inversions'], 'inversion')}, where a merge lies below "
+            "one inside it. Cuts follow the order of merges."
+        )
+    return found
+
+
+def _about_columns(columns: list[Record]) -> list[str]:
+    found = []
+    wild = [f"{column['name']} ({column['wild']:,})" for column in columns if column.get("wild")]
+    if wild:
+        found.append(f"Wild values, far outside the rest, count as missing in: {listing(wild)}.")
+    for column in columns:
+        if "placeholders" in column:
+            values = listing(
+                f"{v:.15g}" if isinstance(v, float) else repr(v) for v in column["placeholders"]
+            )
+            found.append(
+                f"In {column['name']!r}, {values} is taken to mean missing; "
+                "features.missing_values decides that."
+            )
+        if "absent_from" in column:
+            shards = listing(column["absent_from"], 3)
+            found.append(f"{column['name']!r} counts as missing in {shards}.")
+    return found
+
+
+def _about_rows(summary: Record) -> list[str]:
+    table, found = summary["input"], []
+    if table["rows_all_missing"]:
+        rows = counted(table["rows_all_missing"], "row")
+        found.append(f"Labelled at the medians: {rows} with every feature missing.")
+    if table["null_ids"]:
+        found.append(f"Labelled with a null id: {counted(table['null_ids'], 'row')}.")
+    if table["ignored_files"]:
+        found.append(f"Not Parquet, so not read: {listing(table['ignored_files'], 3)}.")
+    return found

@@ -1,0 +1,17 @@
+"""What a command hands to `finish`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from scalable_hc.passes.sample import Drawn
+from scalable_hc.store.saved import Saved
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A run whose labels are written."""
+
+    command: str
+    saved: Saved
+    sample: Drawn | None  # of today's table; none where the input was not read
+    notes: Sequence[str] = ()

@@ -1,0 +1,69 @@
+"""What a run records about the table that it labelled."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from scalable_hc.config.settings import Config
+from scalable_hc.features.column_sums import MISSING_ROWS
+from scalable_hc.features.roles import Role
+from scalable_hc.passes.label import Labelled
+from scalable_hc.segments.row_stats import RowStats
+from scalable_hc.store.labels import part_name
+from scalable_hc.store.manifest import ColumnFacts, InputFacts, TableFacts
+from scalable_hc.store.saved import Saved
+
+_MOST_PATHS = 20
+
+
+def to_save(labelled: Labelled, roles: Mapping[str, Role], config: Config) -> Saved:
+    model, sample = labelled.model, labelled.sample
+    stats = RowStats.keep(model, labelled.column_sums, sample.rows, sample.weights, config.seed)
+    return Saved(model, stats, labelled.panel, config, _table_facts(labelled, roles, config))
+
+
+def _table_facts(labelled: Labelled, roles: Mapping[str, Role], config: Config) -> TableFacts:
+    table = labelled.sample.survey.table
+    rows = int(table.rows.sum())
+    about_input = InputFacts(
+        path=config.input.path,
+        shards=len(table.shards),
+        pieces=len(table.pieces),
+        fingerprint=table.fingerprint,
+        ignored_files=tuple(table.ignored[:_MOST_PATHS]),
+        id=labelled.ids,
+        null_ids=labelled.panel.null_ids if labelled.panel else 0,
+        rows_filtered_out=table.stored_rows - rows,
+        rows_without_weight=rows - int(table.weighted_rows.sum()),
+        rows_all_missing=labelled.tally.blank_rows,
+        sample_rows=labelled.sample.rows.num_rows,
+        centres_from="pilot" if labelled.from_pilot else "all shards",
+    )
+    label_files = tuple(part_name(piece.number) for piece in table.pieces)
+    return TableFacts(about_input, rows, _column_facts(labelled, roles), label_files)
+
+
+def _column_facts(labelled: Labelled, roles: Mapping[str, Role]) -> tuple[ColumnFacts, ...]:
+    encoder, schema = labelled.model.table_encoder, labelled.sample.survey.table.schema
+    facts = {name: ColumnFacts(name, role.use, role.reason) for name, role in roles.items()}
+    missing_rows = labelled.column_sums[..., MISSING_ROWS].sum(axis=0)
+    for column, rows in zip(encoder.numbers, missing_rows, strict=True):
+        facts[column.name] = replace(facts[column.name], missing=int(rows))
+    for column in encoder.features:
+        counts = labelled.tally.counts[encoder.spans[column.name]]
+        # Each of a text column's 0/1 values is missing on the same rows.
+        missing, wild, capped = (counts[0] if column.kind == "text" else counts.sum(0)).tolist()
+        facts[column.name] = replace(
+            facts[column.name],
+            transform=column.transform,
+            importance=column.scalings[0].importance,
+            missing=missing,
+            wild=wild,
+            capped=capped,
+        )
+    for column in encoder.columns:
+        facts[column.name] = replace(facts[column.name], placeholders=column.placeholders or None)
+    for name in (column.name for column in (*encoder.numbers, *encoder.features)):
+        if name in schema and schema[name].absent_from:
+            absent_from = tuple(schema[name].absent_from[:_MOST_PATHS])
+            facts[name] = replace(facts[name], absent_from=absent_from)
+    return tuple(facts.values())

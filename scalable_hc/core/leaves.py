@@ -1,0 +1,101 @@
+"""The leaves of a tree: the micro-clusters, or the distinct rows, with what is known of each."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from scalable_hc.core.micro.centres import Centres
+from scalable_hc.core.micro.sample import Placement
+from scalable_hc.core.micro.sums import CentreSums, group_means, grouped
+from scalable_hc.core.tree.cut import segment_of_leaf
+
+
+@dataclass(frozen=True, eq=False)
+class Leaves:
+    """A leaf has a *centre*, used for every assignment, and a *centroid*, used for the tree.
+
+    Centroids come from the sample. Rows, weights and errors do too, until they are `recounted`
+    over the whole table. A leaf can have spare centres, such as rows of weight 0, that shaped
+    nothing but must stay in the search.
+    """
+
+    centres: Centres
+    leaf_of_centre: np.ndarray  # int32 (centres,)
+    centroids: np.ndarray  # (leaves, features)
+    weights: np.ndarray
+    rows: np.ndarray
+    sq_errors: np.ndarray  # weighted, from the rows to the centroid
+
+    @classmethod
+    def of_centres(
+        cls, centres: Centres, leaf_of_centre: np.ndarray, centroids: np.ndarray, sums: CentreSums
+    ) -> Self:
+        """Return the leaves with these centroids, which hold the rows that `sums` counts."""
+        # The sums measure to the centres, which lie a little beside the centroids.
+        offsets = ((centres.points - centroids[leaf_of_centre]) ** 2).sum(axis=1)
+        sq_errors = (sums.sq_distances - sums.weights * offsets).clip(0)
+        return cls(
+            centres=centres,
+            leaf_of_centre=leaf_of_centre,
+            centroids=centroids,
+            weights=grouped(sums.weights, leaf_of_centre),
+            rows=grouped(sums.rows, leaf_of_centre),
+            sq_errors=grouped(sq_errors, leaf_of_centre),
+        )
+
+    @classmethod
+    def of_placement(
+        cls, centres: Centres, leaf_of_centre: np.ndarray, placement: Placement
+    ) -> Self:
+        """Return the leaves around a sample's rows."""
+        centroids = group_means(placement.centroids, placement.sums.weights, leaf_of_centre)
+        return cls.of_centres(centres, leaf_of_centre, centroids, placement.sums)
+
+    @classmethod
+    def of_points(cls, points: np.ndarray, weights: np.ndarray) -> Self:
+        """Return a leaf for each row of `points`."""
+        return cls(
+            centres=Centres(points, exact=True),
+            leaf_of_centre=np.arange(len(points), dtype=np.int32),
+            centroids=points,
+            weights=weights,
+            rows=np.ones(len(points), np.int64),
+            sq_errors=np.zeros(len(points)),
+        )
+
+    def recounted(self, sums: CentreSums) -> Self:
+        """Return the same leaves, holding other rows."""
+        return self.of_centres(self.centres, self.leaf_of_centre, self.centroids, sums)
+
+    def with_weight(self) -> Self:
+        """Return the leaves without any that an update has left empty, each as its own centre."""
+        live = self.weights > 0
+        leaves = self.of_points(self.centroids[live], self.weights[live])
+        return replace(leaves, rows=self.rows[live], sq_errors=self.sq_errors[live])
+
+    def __len__(self) -> int:
+        return len(self.weights)
+
+    def of_block(self, block: np.ndarray) -> np.ndarray:
+        return self.leaf_of_centre[self.centres.of_block(block)]
+
+    def of_any_centre(self, by_centre: np.ndarray) -> np.ndarray:
+        """Return by leaf a value that all the centres of a leaf share."""
+        by_leaf = np.empty(len(self), by_centre.dtype)
+        by_leaf[self.leaf_of_centre] = by_centre
+        return by_leaf
+
+    def means(self, group: np.ndarray) -> np.ndarray:
+        """Return the centroid of each group of leaves."""
+        return group_means(self.centroids, self.weights, group)
+
+    def merged_along(self, matrix: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """Return the centroids and weights of the `count` branches of a cut of their tree."""
+        branch_of_leaf = segment_of_leaf(matrix, count)
+        return self.means(branch_of_leaf), grouped(self.weights, branch_of_leaf)
+
+    def sq_error(self, group: np.ndarray) -> float:
+        """Return the squared error of all rows around the centroids of their groups."""
+        gaps = self.centroids - self.means(group)[group]
+        return float(self.sq_errors.sum() + self.weights @ (gaps * gaps).sum(axis=1))

@@ -1,0 +1,105 @@
+"""The rows that a model is fitted on, and what they say about a set of centres."""
+
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from scalable_hc.core.micro.centres import Centres
+from scalable_hc.core.micro.sums import CentreSums
+from scalable_hc.features.column_sums import TOTAL, ColumnSums
+from scalable_hc.features.scaler import RawRows
+from scalable_hc.native.threads import on_threads
+
+# Below this much work, a second thread costs more than it saves.
+_VALUES_PER_PART = 1 << 19
+_MOST_PARTS = 8
+
+
+class Placement(NamedTuple):
+    """A sample's rows at their centres."""
+
+    centre_of_row: np.ndarray
+    sq_distance_of_row: np.ndarray
+    sums: CentreSums
+    centroids: np.ndarray  # (centres, features); a centre with no row stands for its own
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """Scaled rows, each of positive weight."""
+
+    block: np.ndarray  # float64 (features, rows)
+    weights: np.ndarray
+    whole: bool = False  # whether it holds every row of the table that has weight
+
+    def __len__(self) -> int:
+        return len(self.weights)
+
+    def take(self, rows: np.ndarray) -> Self:
+        return type(self)(self.block.take(rows, axis=1), self.weights[rows])
+
+    def at_most(self, size: int, rng: np.random.Generator) -> Self:
+        """Return a uniform choice of `size` rows, or all of them if there are no more."""
+        if len(self) <= size:
+            return self
+        return self.take(np.sort(rng.choice(len(self), size, replace=False)))
+
+    def placed(self, centres: Centres, threads: int = 1) -> Placement:
+        """Assign the rows. The parts do not depend on the threads, and so neither do the sums."""
+        parts = on_threads(partial(self._placed_part, centres), self._parts, threads)
+        centre_of_row, sq_distances, part_sums, part_totals = zip(*parts, strict=True)
+        sums = CentreSums.total(list(part_sums))
+        has_rows = sums.weights > 0
+        centroids = centres.points.copy()
+        totals = np.sum(part_totals, axis=0)[has_rows]
+        centroids[has_rows] = self.block[:, 0] + totals / sums.weights[has_rows, None]
+        return Placement(
+            np.concatenate(centre_of_row), np.concatenate(sq_distances), sums, centroids
+        )
+
+    @cached_property
+    def _parts(self) -> list[tuple[RawRows, np.ndarray]]:
+        n_parts = int(np.clip(self.block.size // _VALUES_PER_PART, 1, _MOST_PARTS))
+        blocks = np.array_split(self.block, n_parts, axis=1)
+        weights = np.array_split(self.weights, n_parts)
+        return list(zip(map(RawRows.of_block, blocks), weights, strict=True))
+
+    @cached_property
+    def _bounds(self) -> np.ndarray:
+        """No value is left out of the sums, which count from the first row."""
+        unbounded = np.full(len(self.block), np.inf)
+        return np.column_stack([-unbounded, unbounded, self.block[:, 0]])
+
+    def _placed_part(
+        self, centres: Centres, part: tuple[RawRows, np.ndarray]
+    ) -> tuple[np.ndarray, np.ndarray, CentreSums, np.ndarray]:
+        rows, weights = part
+        assignment = centres.assign(rows)
+        sums, totals = CentreSums.zeros(len(centres)), ColumnSums(self._bounds, len(centres))
+        sums.add(assignment, weights)
+        totals.add(rows.columns, assignment.centres, weights)
+        return assignment.centres, assignment.sq_distances, sums, totals.by_group()[..., TOTAL]
+
+    def distinct_rows(self, most: int | None = None) -> np.ndarray | None:
+        """Return the distinct rows (rows, features) as they first appear; None if over `most`."""
+        # Most tables show that they have too many within their first rows.
+        if most is not None and len(_distinct(self.block[:, : 4 * most])) > most:
+            return None
+        rows = _distinct(self.block)
+        return None if most is not None and len(rows) > most else rows
+
+
+def in_sorted_order(block: np.ndarray) -> np.ndarray:
+    """Return the rows' numbers, sorted by the first feature, then the second, and so on."""
+    order = np.argsort(block[0])
+    has_ties = (np.diff(block[0, order]) == 0).any()
+    return np.lexsort(block[::-1]) if has_ties else order
+
+
+def _distinct(block: np.ndarray) -> np.ndarray:
+    order = in_sorted_order(block)
+    ascending = block[:, order]
+    is_new = np.append(True, (ascending[:, 1:] != ascending[:, :-1]).any(axis=0))
+    return np.ascontiguousarray(block.T[np.sort(order[is_new])])

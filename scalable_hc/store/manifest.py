@@ -1,0 +1,94 @@
+"""The typed content of `model/model.json`: all of a run's state that is not an array."""
+
+from dataclasses import dataclass, fields, is_dataclass
+from typing import Any
+
+from pydantic import BaseModel, TypeAdapter
+
+from scalable_hc.config.settings import Config
+from scalable_hc.core.choose_k import Suggestion
+from scalable_hc.core.tree.build import Method
+from scalable_hc.features.encoder import Encoder
+from scalable_hc.segments.checks import Memory
+
+FORMAT_VERSION = 2
+
+
+@dataclass(frozen=True)
+class ColumnFacts:
+    """A column's role in a run. The counts are over all rows, and None where they do not apply."""
+
+    name: str
+    role: str
+    reason: str
+    transform: str | None = None
+    importance: float | None = None
+    missing: int | None = None
+    wild: int | None = None
+    capped: int | None = None
+    placeholders: tuple[float | str, ...] | None = None
+    absent_from: tuple[str, ...] | None = None
+
+
+@dataclass(frozen=True)
+class InputFacts:
+    """What a run read."""
+
+    path: tuple[str, ...]
+    shards: int
+    pieces: int
+    fingerprint: str
+    ignored_files: tuple[str, ...]
+    id: tuple[str, ...]
+    null_ids: int
+    rows_filtered_out: int
+    rows_without_weight: int
+    rows_all_missing: int
+    sample_rows: int
+    centres_from: str
+
+
+@dataclass(frozen=True)
+class TableFacts:
+    """The table behind a run's labels. A later `cut` passes it on unchanged."""
+
+    input: InputFacts
+    rows: int
+    columns: tuple[ColumnFacts, ...]
+    label_files: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Manifest:
+    format_version: int
+    written_by: str
+    settings: Config  # as given, with `auto` unresolved
+    table: TableFacts
+    encoder: Encoder
+    summed_columns: tuple[str, ...]  # the order of the values in the leaves' sums
+    method: Method
+    exact: bool
+    graph_parts: int
+    levels: tuple[int, ...]  # each k; the leaves have a column of segment ids for it
+    names: dict[int, str]  # by segment id
+    descriptions: dict[int, str]  # by id, for the first level
+    suggestion: Suggestion
+    panel_threshold: str | None  # as text, since many readers of JSON would round it
+    memory: Memory
+
+
+def as_json(value: Any) -> Any:
+    """Return records as mappings, so that no field is ever read by its position."""
+    if isinstance(value, BaseModel):
+        return value.model_dump(mode="json")
+    if is_dataclass(value):
+        return {field.name: as_json(getattr(value, field.name)) for field in fields(value)}
+    if hasattr(value, "_asdict"):
+        return as_json(value._asdict())
+    if isinstance(value, dict):
+        return {key: as_json(item) for key, item in value.items()}
+    return [as_json(item) for item in value] if isinstance(value, tuple | list) else value
+
+
+def parse_manifest(content: dict[str, Any]) -> Manifest:
+    return TypeAdapter(Manifest).validate_python(content)

@@ -1,0 +1,170 @@
+"""A run's `model/` folder: a JSON manifest, Parquet tables and their checksums. Never pickle."""
+
+import json
+import zlib
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from scalable_hc import __version__
+from scalable_hc.core.leaves import Leaves
+from scalable_hc.core.micro.centres import Cells, Centres
+from scalable_hc.core.model import Model
+from scalable_hc.core.segmentation import Segmentation
+from scalable_hc.core.tree.build import Tree
+from scalable_hc.errors import StoreError
+from scalable_hc.segments.panel import Panel
+from scalable_hc.segments.row_stats import RowStats
+from scalable_hc.sources import files
+from scalable_hc.store import format_1
+from scalable_hc.store.array_tables import Arrays, arrays_of, parquet_bytes, parquet_table, table_of
+from scalable_hc.store.manifest import FORMAT_VERSION, Manifest, as_json, parse_manifest
+from scalable_hc.store.saved import Saved
+
+_MANIFEST, _CHECKSUMS, _SAMPLE = "model.json", "checksums.json", "sample.parquet"
+_TREE_COLUMNS = ("left", "right", "height", "leaves")
+# In the order of `features.column_sums`.
+_SUM_COLUMNS = ("totals", "squares", "missing_weights", "missing_rows")
+
+
+def save_model(run_folder: str, saved: Saved) -> None:
+    contents = {
+        f"{name}.parquet": parquet_bytes(table_of(arrays))
+        for name, arrays in _tables(saved).items()
+    }
+    contents[_SAMPLE] = parquet_bytes(saved.row_stats.sample)
+    contents[_MANIFEST] = json.dumps(as_json(_manifest(saved))).encode()
+    checksums = {name: zlib.crc32(content) for name, content in contents.items()}
+    for name, content in (contents | {_CHECKSUMS: json.dumps(checksums)}).items():
+        files.write(f"{run_folder}/model/{name}", content)
+
+
+def load_model(run_folder: str) -> Saved:
+    folder = f"{run_folder}/model"
+    try:
+        with files.explained(f"read the model in {folder}"):
+            described, contents = _verified(folder)
+            sample = parquet_table(contents.pop(_SAMPLE))
+            tables = {
+                name.removesuffix(".parquet"): arrays_of(parquet_table(content))
+                for name, content in contents.items()
+            }
+            if described["format_version"] == 1:
+                summary = json.loads(files.read(f"{run_folder}/summary.json"))
+                tables = format_1.upgraded_tables(described, tables)
+                described = format_1.upgraded_manifest(described, summary)
+        return _assembled(parse_manifest(described), tables, sample)
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise StoreError(
+            f"The model in {folder} is damaged: {error}. Go back to an earlier run "
+            "with `scalable-hc publish`, or start a new store."
+        ) from None
+
+
+def _verified(folder: str) -> tuple[dict[str, Any], dict[str, bytes]]:
+    """Return the manifest's JSON and the bytes of each table, if all are as they were written."""
+    manifest = files.read(f"{folder}/{_MANIFEST}")
+    described = json.loads(manifest)
+    if described["format_version"] > FORMAT_VERSION:
+        raise StoreError(
+            f"{folder} has format version {described['format_version']}, and this scalable_hc "
+            f"({__version__}) reads up to {FORMAT_VERSION}. Upgrade scalable_hc."
+        )
+    checksums = json.loads(files.read(f"{folder}/{_CHECKSUMS}"))
+    tables = {name: files.read(f"{folder}/{name}") for name in checksums if name != _MANIFEST}
+    for name, content in (tables | {_MANIFEST: manifest}).items():
+        if zlib.crc32(content) != checksums[name]:
+            raise ValueError(f"the checksum of {name} differs")
+    return described, tables
+
+
+def _manifest(saved: Saved) -> Manifest:
+    model, encoder = saved.model, saved.row_stats.encoder
+    assert model.suggestion is not None
+    return Manifest(
+        format_version=FORMAT_VERSION,
+        written_by=__version__,
+        settings=saved.settings,
+        table=saved.table,
+        encoder=encoder,
+        summed_columns=tuple(column.name for column in encoder.numbers),
+        method=model.method,
+        exact=model.leaves.centres.exact,
+        graph_parts=model.tree.parts,
+        levels=tuple(level.k for level in model.levels),
+        names={id_: name for level in model.levels for id_, name in level.names.items()},
+        descriptions=saved.descriptions,
+        suggestion=model.suggestion,
+        panel_threshold=str(saved.panel.threshold) if saved.panel else None,
+        memory=saved.memory,
+    )
+
+
+def _tables(saved: Saved) -> dict[str, Arrays]:
+    model, stats, panel = saved.model, saved.row_stats, saved.panel
+    leaves, centres = model.leaves, model.leaves.centres
+    tables = {
+        "centres": {"point": centres.points, "leaf": leaves.leaf_of_centre},
+        "leaves": {
+            "centroid": leaves.centroids,
+            "weight": leaves.weights,
+            "rows": leaves.rows,
+            "sq_error": leaves.sq_errors,
+            **{name: stats.column_sums[..., at] for at, name in enumerate(_SUM_COLUMNS)},
+            **{f"segment_k{k}": segments for k, segments in model.segments.items()},
+        },
+        "tree": dict(zip(_TREE_COLUMNS, model.tree.matrix.T, strict=True)),
+        "sample_rows": {"weight": stats.sample_weights, "leaf": stats.sample_leaves},
+    }
+    if centres.cells is not None:
+        tables["cells"] = {"point": centres.cells.points}
+        tables["centres"]["cell"] = centres.cells.of_centre
+    if panel is not None:
+        tables["panel"] = {"id_hash": panel.hashes, "leaf": panel.leaves, "rows": panel.rows}
+    return tables
+
+
+def _assembled(manifest: Manifest, tables: dict[str, Arrays], sample: pa.Table) -> Saved:
+    by_leaf, by_row = tables["leaves"], tables["sample_rows"]
+    matrix = np.column_stack([tables["tree"][name] for name in _TREE_COLUMNS])
+    levels = [
+        Segmentation.of_ids(by_leaf[f"segment_k{k}"], manifest.names) for k in manifest.levels
+    ]
+    model = Model(
+        leaves=_leaves(manifest, tables),
+        method=manifest.method,
+        tree=Tree(matrix, manifest.graph_parts),
+        levels=tuple(levels),
+        suggestion=manifest.suggestion,
+        encoder=manifest.encoder,
+    )
+    place_of = {name: at for at, name in enumerate(manifest.summed_columns)}
+    places = [place_of[column.name] for column in manifest.encoder.numbers]
+    sums = np.stack([by_leaf[name][:, places] for name in _SUM_COLUMNS], axis=-1)
+    panel = None
+    if manifest.panel_threshold is not None:
+        by_id, threshold = tables["panel"], int(manifest.panel_threshold)
+        panel = Panel(threshold, by_id["id_hash"], by_id["leaf"], by_id["rows"])
+    return Saved(
+        model=model,
+        row_stats=RowStats(manifest.encoder, sums, sample, by_row["weight"], by_row["leaf"]),
+        panel=panel,
+        settings=manifest.settings,
+        table=manifest.table,
+        memory=manifest.memory,
+        descriptions=manifest.descriptions,
+    )
+
+
+def _leaves(manifest: Manifest, tables: dict[str, Arrays]) -> Leaves:
+    by_centre, by_leaf = tables["centres"], tables["leaves"]
+    cells = Cells(tables["cells"]["point"], by_centre["cell"]) if "cell" in by_centre else None
+    return Leaves(
+        centres=Centres(by_centre["point"], cells, manifest.exact),
+        leaf_of_centre=by_centre["leaf"],
+        centroids=by_leaf["centroid"],
+        weights=by_leaf["weight"],
+        rows=by_leaf["rows"],
+        sq_errors=by_leaf["sq_error"],
+    )

@@ -1,0 +1,39 @@
+"""All that a run leaves for later commands."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from scalable_hc.config.settings import Config
+from scalable_hc.core.model import Model
+from scalable_hc.segments.checks import Memory
+from scalable_hc.segments.panel import Panel
+from scalable_hc.segments.row_stats import RowStats
+from scalable_hc.store.manifest import TableFacts
+
+
+@dataclass(frozen=True, eq=False)
+class Saved:
+    """A model with all that `update`, `predict` and `cut` need beside it."""
+
+    model: Model
+    row_stats: RowStats
+    panel: Panel | None  # none where rows have no id of their own
+    settings: Config  # as given, with `auto` unresolved
+    table: TableFacts
+    memory: Memory = field(default_factory=Memory)
+    descriptions: dict[int, str] = field(default_factory=dict)  # by id, for the first level
+
+    @property
+    def ids(self) -> tuple[str, ...]:
+        return self.table.input.id
+
+    def resolved_settings(self) -> dict[str, Any]:
+        """Return the settings with what `auto` chose, as a config that repeats the run."""
+        settings, columns = self.settings.model_dump(mode="json"), self.row_stats.encoder.columns
+        settings["input"]["id"] = list(self.ids)
+        settings["features"]["columns"] = [c.name for c in columns if c.scalings]
+        settings["features"]["describe"] = [c.name for c in columns if not c.scalings]
+        if settings["cut"]["height"] is None:
+            ks = [level.k for level in self.model.levels]
+            settings["cut"]["k"] = ks if len(ks) > 1 else ks[0]
+        return settings

@@ -1,0 +1,99 @@
+import os
+import platform
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from hypothesis import example, given
+from hypothesis import strategies as st
+from scipy.spatial.distance import cdist
+
+from scalable_hc.core.micro.centres import Cells, Centres
+from scalable_hc.core.micro.sample import Sample
+from tests.helpers import ROOT, blobs
+
+
+def in_cells(points, n_cells):
+    """Return centres whose first few are also the cells."""
+    n_cells = min(n_cells, len(points))
+    if not n_cells:
+        return Centres(points)
+    cell_of_centre = cdist(points, points[:n_cells]).argmin(axis=1)
+    cell_of_centre[:n_cells] = np.arange(n_cells)
+    return Centres(points, Cells(points[:n_cells], cell_of_centre))
+
+
+@given(
+    n_features=st.integers(1, 300),
+    n_rows=st.integers(1, 700),
+    n_centres=st.integers(2, 150),
+    n_cells=st.sampled_from([0, 1, 5, 40]),
+    offset=st.sampled_from([0, 1e9]),
+    unit=st.sampled_from([1, 1e-30, 1e30]),
+)
+@example(1, 33, 5, 0, 0, 1)
+@example(4, 257, 150, 16, 1e9, 1)
+@example(300, 31, 3, 5, 0, 1)
+def test_agrees_with_brute_force(n_features, n_rows, n_centres, n_cells, offset, unit):
+    points = (blobs(n_rows + n_centres, n_features, 6, seed=n_rows)[0] + offset) * unit
+    rows, centres = points[:n_rows], in_cells(points[n_rows:], n_cells)
+    placement = Sample(rows.T, np.ones(n_rows)).placed(centres)
+    found, everyone = placement.centre_of_row, np.arange(n_rows)
+    sq_distances, close = cdist(rows, centres.points, "sqeuclidean"), (2e-3, 1e-6 * unit**2)
+    if n_cells:
+        cells = centres.cells.of_centre[found]
+        to_cells = cdist(rows, centres.cells.points, "sqeuclidean")
+        np.testing.assert_allclose(to_cells[everyone, cells], to_cells.min(axis=1), *close)
+        sq_distances[cells[:, None] != centres.cells.of_centre] = np.inf
+    np.testing.assert_allclose(sq_distances[everyone, found], sq_distances.min(axis=1), *close)
+    np.testing.assert_allclose(placement.sq_distance_of_row, sq_distances.min(axis=1), *close)
+    for centre in set(found):
+        mean = rows[found == centre].mean(axis=0)
+        np.testing.assert_allclose(placement.centroids[centre], mean, atol=1e-9 * unit)
+
+
+@pytest.mark.parametrize("processor", ["generic", "avx2"])
+def test_agrees_on_other_processors(processor, tmp_path):
+    settings = {"NUMBA_CPU_NAME": "generic", "NUMBA_CACHE_DIR": str(tmp_path)}
+    if processor == "avx2":
+        from llvmlite.binding import get_host_cpu_features
+
+        if platform.machine() != "x86_64" or not get_host_cpu_features()["avx2"]:
+            pytest.skip("this processor has no AVX2")
+        settings |= {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma"}
+    script = (
+        "import tests.conftest, tests.core.micro.test_search as t\n"
+        "from scalable_hc.native import simd\n"
+        "t.test_agrees_with_brute_force()\n"
+        "print(simd.REGISTER_BYTES)"
+    )
+    line = [sys.executable, "-c", script]
+    printed = subprocess.check_output(line, cwd=ROOT, env=os.environ | settings, text=True)
+    assert int(printed) == {"generic": 16, "avx2": 32}[processor]
+
+
+@given(seed=st.integers(0, 99), n_features=st.sampled_from([2, 4, 9]))
+def test_a_row_on_a_tie_gets_one_centre_whatever_its_neighbours(seed, n_features):
+    rng = np.random.default_rng(seed)
+    centres = 2.0 * rng.integers(0, 6, (200, n_features))
+    block = rng.integers(0, 12, (n_features, 1500)).astype(float)
+    search, order = in_cells(centres, 16).of_block, rng.permutation(1500)[:700]
+    assert (search(block[:, order]) == search(block)[order]).all()
+
+
+@pytest.mark.parametrize("n_cells", [0, 60])
+def test_fine_structure_far_from_the_middle_is_resolved(n_cells):
+    rng = np.random.default_rng(0)
+    centres = rng.normal(size=(60, 8)) + np.repeat([0, 3e3, -3e3], 20)[:, None]
+    found = in_cells(centres, n_cells).of_block((centres + rng.normal(0, 0.05, centres.shape)).T)
+    assert found.tolist() == list(range(60))
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32, np.int64, np.int32, np.uint8])
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_rows_are_read_in_any_type_and_layout(dtype, order):
+    rows = np.random.default_rng(0).integers(0, 200, (900, 7))
+    centres = in_cells(rows[:50] + 0.3, 5)
+    stored = np.array(rows, dtype, order=order)[::-2, :]
+    assert (centres.of_block(stored.T) == centres.of_block(rows[::-2].T * 1.0)).all()
