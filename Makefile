@@ -1,14 +1,20 @@
 PYTHON ?= $(shell command -v python3.11 || command -v python3)
 BIN := .venv/bin
+OLDEST := .venv-oldest
+PYTEST := -m pytest -q -n auto --maxprocesses 4 -rsfE
 INSTALL := $(BIN)/python -m pip install --quiet --constraint requirements.lock
 
-.PHONY: demo test lint benchmark lock
+.PHONY: demo test test-oldest lint benchmark lock
 
 demo: .venv/.product
 	$(BIN)/scalable-hc demo
 
 test: .venv/.test
-	$(BIN)/pytest -q -n auto --maxprocesses 4 -rsfE
+	$(BIN)/python $(PYTEST) $(TESTS)
+
+# The suite on the lowest version that pyproject.toml allows of each library.
+test-oldest: $(OLDEST)/.test
+	$(OLDEST)/bin/python $(PYTEST) $(TESTS)
 
 lint: .venv/.test
 	$(BIN)/ruff check .
@@ -33,3 +39,11 @@ $(BIN)/python:
 .venv/.test: pyproject.toml requirements.lock | $(BIN)/python
 	$(INSTALL) --editable '.[test]'
 	touch $@ .venv/.product
+
+# pip cannot choose the lowest versions, and uv can.
+$(OLDEST)/.test: pyproject.toml
+	$(PYTHON) -m venv --clear $(OLDEST)
+	$(OLDEST)/bin/python -m pip install --quiet uv
+	$(OLDEST)/bin/uv pip install --quiet --python $(OLDEST) --resolution lowest-direct \
+		--editable '.[test]'
+	touch $@
