@@ -34,8 +34,9 @@ def load_config(source: ConfigSource, overrides: Overrides | None = None) -> Con
     for dotted, value in overrides.items():
         places.pop(tuple(dotted.split(".")), None)
         _override(raw, dotted, _copied(value))
-        if value is not None and dotted in _RIVALS and f"cut.{_RIVALS[dotted]}" not in overrides:
-            raw["cut"].pop(_RIVALS[dotted], None)
+        rival = _RIVALS.get(dotted)
+        if rival and value is not None and f"cut.{rival}" not in overrides:
+            raw["cut"].pop(rival, None)
     try:
         return Config.model_validate(dict.fromkeys(SECTIONS) | raw)
     except ValidationError as error:

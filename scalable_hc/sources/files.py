@@ -93,17 +93,24 @@ def entries(folder: str, recursive: bool = False) -> dict[str, fs.FileInfo]:
     found = filesystem.get_file_info(fs.FileSelector(name, True, recursive))
     found = [entry for entry in found if _has_utf8_name(entry)]
     if not is_remote(folder):
-        # Arrow passes over links that lead nowhere, and a shard must not vanish unnoticed.
-        seen = {entry.path for entry in found}
-        inner = [entry.path for entry in found if recursive and entry.type == fs.FileType.Directory]
-        for above in filter(os.path.isdir, [name, *inner]):
-            children = filter(str.isprintable, os.listdir(above))
-            paths = {posixpath.join(above, child) for child in children} - seen
-            found += [
-                fs.FileInfo(path, fs.FileType.NotFound) for path in filter(os.path.islink, paths)
-            ]
+        found += _broken_links(name, found, recursive)
     start = len(name.rstrip("/")) + 1
     return {entry.path[start:]: entry for entry in sorted(found, key=lambda entry: entry.path)}
+
+
+def _broken_links(folder: str, found: list[fs.FileInfo], recursive: bool) -> list[fs.FileInfo]:
+    """Arrow passes over links that lead nowhere, and a shard must not vanish unnoticed."""
+    folders = [folder]
+    if recursive:
+        folders += [entry.path for entry in found if entry.type == fs.FileType.Directory]
+    seen = {entry.path for entry in found}
+    broken = []
+    for above in filter(os.path.isdir, folders):
+        for child in os.listdir(above):
+            path = posixpath.join(above, child)
+            if path not in seen and child.isprintable() and os.path.islink(path):
+                broken.append(fs.FileInfo(path, fs.FileType.NotFound))
+    return broken
 
 
 def _has_utf8_name(entry: fs.FileInfo) -> bool:
@@ -202,9 +209,10 @@ def sync_folder(folder: str) -> None:
 @contextmanager
 def syncing(folder: str) -> Iterator[None]:
     """Make a folder's files survive a power cut, waiting for the disk while other work goes on."""
-    names = [] if is_remote(folder) else entries(folder)
+    names = [] if is_remote(folder) else list(entries(folder))
+    paths = [f"{folder}/{name}" for name in names if not name.startswith(".")]
     with ThreadPoolExecutor(1) as background:
-        waits = background.map(_sync, [f"{folder}/{name}" for name in names if name[0] != "."])
+        waits = background.map(_sync, paths)
         yield
         list(waits)
 
@@ -243,4 +251,7 @@ def remove(path: str) -> None:
     """Delete a file or a folder with all in it, if it is there."""
     filesystem, name = locate(path)
     with suppress(FileNotFoundError):
-        (filesystem.delete_dir if is_folder(path) else filesystem.delete_file)(name)
+        if is_folder(path):
+            filesystem.delete_dir(name)
+        else:
+            filesystem.delete_file(name)
