@@ -69,7 +69,7 @@ def test_the_job_week_by_week(work, weekly):
 
 
 def test_the_query_spills_though_the_working_folder_is_unusable(work, monkeypatch):
-    n, today = 3_000_000, datetime.date(2026, 1, 1)
+    n, today = 4_500_000, datetime.date(2026, 1, 1)
     orders = {"customer_id": np.arange(n), "order_id": np.arange(n), "amount": np.ones(n)}
     work.write(orders | {"ordered_at": np.full(n, np.datetime64("2025-06-01", "ms"))})
     (work.folder / ".tmp").touch()  # Even root cannot make DuckDB's folder of this name now.
