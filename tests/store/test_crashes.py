@@ -92,19 +92,30 @@ def test_a_write_that_the_system_refuses(work, undisturbed):
     assert_recovers(work, undisturbed)
 
 
-@pytest.mark.parametrize("writes_left", range(0, 27, 2))
-def test_a_disk_that_fills_at_any_write(work, undisturbed, monkeypatch, writes_left):
-    replace, count = os.replace, itertools.count()
+def test_a_disk_that_fills_at_any_write(work, undisturbed, monkeypatch):
+    replace, writes = os.replace, []
 
     def filling(source, target):
-        if next(count) >= writes_left:
+        if len(writes) >= writes_left:
             raise OSError(errno.ENOSPC, "full")
+        writes.append(os.path.basename(target))
         replace(source, target)
 
-    with monkeypatch.context() as patch, pytest.raises(shc.TryAgain, match="No space left"):
-        patch.setattr(files.os, "replace", filling)
-        work.update(output_export=work.folder / "export")
-    assert_recovers(work, undisturbed)
+    before = shutil.copytree(work.store, work.folder / "before", symlinks=True)
+    for writes_left in itertools.count():  # noqa: B007 - `filling` reads it
+        writes.clear()
+        with monkeypatch.context() as patch:
+            patch.setattr(files.os, "replace", filling)
+            try:
+                work.update(output_export=work.folder / "export")
+                break
+            except shc.TryAgain as refusal:
+                assert "No space left" in str(refusal)
+        assert_recovers(work, undisturbed)
+        shutil.rmtree(work.store)
+        shutil.rmtree(work.folder / "export")
+        shutil.copytree(before, work.store, symlinks=True)
+    assert writes[-1] == "_SUCCESS"
 
 
 def test_a_killed_predict(work, undisturbed):
