@@ -64,6 +64,7 @@ class Recipe:
         if needed > budget:
             raise ConfigError(
                 f"Holding {size:,} rows of {counted(n_features, 'feature')} takes about "
-                f"{needed / 2**30:,.1f} GiB, and {budget / 2**30:,.1f} GiB can be used. {way_out}"
+                f"{needed / 2**30:,.1f} GiB, and {budget / 2**30:,.1f} GiB can be used "
+                f"({limits.memory_limit()}). {way_out}"
             )
         return size
