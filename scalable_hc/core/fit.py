@@ -15,7 +15,6 @@ from scalable_hc.core.model import Model
 from scalable_hc.core.recipe import Recipe
 from scalable_hc.core.segmentation import Segmentation
 from scalable_hc.core.settle import centres_inside, settle
-from scalable_hc.core.swaps import SwapSearch
 from scalable_hc.core.tree.build import Tree, build_tree
 from scalable_hc.core.tree.cut import k_at_height
 from scalable_hc.core.tree.nested import build_nested_tree
@@ -97,7 +96,7 @@ def _settled(
     sample: Sample, rough: Leaves, tree: Tree, k: int, recipe: Recipe
 ) -> tuple[Leaves, Tree]:
     """Return leaves inside `k` cells, and a tree whose cut at `k` gives those cells."""
-    cells = settle(sample, rough, SwapSearch(rough, tree.matrix), k, recipe.seed, recipe.threads)
+    cells = settle(sample, rough, tree.matrix, k, recipe)
     most_leaves = max(k, recipe.clusters or USUAL_MICRO_CLUSTERS)
     seeds = rough.merged_along(tree.matrix, min(len(rough), most_leaves))
     centres = centres_inside(cells, sample, *seeds, recipe.threads)

@@ -30,6 +30,7 @@ class Recipe:
     seed: int = 0
     threads: int = 1
     allow_fewer: bool = False  # fewer segments than k, where there are too few leaves
+    rivals: int = 4  # how many arrangements of the cells compete on real rows
     always_suggests: bool = False  # find the k that `auto` would take, even where k is given
 
     @property

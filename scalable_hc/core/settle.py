@@ -12,11 +12,11 @@ from scalable_hc.core.leaves import Leaves
 from scalable_hc.core.micro.centres import Cells, Centres
 from scalable_hc.core.micro.kmeans import stepped
 from scalable_hc.core.micro.sample import Sample
+from scalable_hc.core.recipe import Recipe
 from scalable_hc.core.swaps import SwapSearch, cost
 from scalable_hc.native.threads import on_threads
 
 _SWAPS = 200
-_RIVALS = 4
 _CONTEST_ROWS = 16_384
 _CONTEST_STEPS = 12
 _FINAL_STEPS = 60
@@ -33,12 +33,11 @@ class Converged(NamedTuple):
     shares: np.ndarray  # of the weight, by cell
 
 
-def settle(
-    sample: Sample, leaves: Leaves, search: SwapSearch, k: int, seed: int, threads: int
-) -> np.ndarray:
+def settle(sample: Sample, leaves: Leaves, matrix: np.ndarray, k: int, recipe: Recipe) -> np.ndarray:
     """Return the points (k, features) of the cells that settle a cut of the sample's tree."""
+    search, seed, threads = SwapSearch(leaves, matrix), recipe.seed, recipe.threads
     entropy_factor = _entropy_factor(n_features=len(sample.block))
-    arrangements = search.best(k, entropy_factor, _SWAPS, seed, most=_RIVALS)
+    arrangements = search.best(k, entropy_factor, _SWAPS, seed, most=recipe.rivals)
     starts = [leaves.means(cell_of_leaf) for cell_of_leaf in arrangements]
     if len(starts) > 1:
         some_rows = sample.at_most(_CONTEST_ROWS, np.random.default_rng(seed))

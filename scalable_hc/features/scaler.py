@@ -1,7 +1,7 @@
 """Scales raw columns into blocks of features, a short stretch of rows at a time."""
 
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from scalable_hc.features.raw import RawColumns, stretch
 from scalable_hc.features.scaling import Scaling
 from scalable_hc.features.unit_rows import normalise_stretch
 from scalable_hc.limits import MAGNITUDE
-from scalable_hc.native.compiling import kernel
+from scalable_hc.native.compiling import inlined, kernel
 
 MISSING, WILD, CAPPED = range(3)
 # So few rows stay in the processor's cache from scaling to search.
@@ -104,38 +104,78 @@ def _scale_all(scaler: Scaler, block: np.ndarray) -> None:
 @kernel
 def scale_stretch(scaler: Scaler, start: int, count: int, block: np.ndarray, at: int) -> None:
     """Scale `count` rows from `start` on into `block[:, at : at + count]`."""
-    is_blank, some_blank = scaler.is_blank[start:], True
+    is_blank, has_whole_column = scaler.is_blank[start:], False
     for column in range(len(block)):
         values = stretch(scaler.layout, column, start, count, scaler.room[0])
-        out = block[column, at:]
-        low, high, median, origin, knee, factor, shift, cap, importance = scaler.scalings[column]
-        absent = capped = wild = 0
-        if knee:
-            per_knee = 1 / knee
-            for row in range(count):
-                out[row] = _asinh((values[row] - origin) * per_knee)
+        scaling, counts, out = scaler.scalings[column], scaler.counts[column], block[column, at:]
+        # Most columns never need the careful loop, which takes twice as long.
+        seems_clean = counts[MISSING] + counts[WILD] + counts[CAPPED] == 0
+        if seems_clean and _scale_if_clean(values, count, scaling, out):
+            has_whole_column = True
+        elif _scale_with_care(values, count, scaling, out, counts):
+            _count_absent(values, count, scaling, counts, is_blank)
+        else:
+            has_whole_column = True
+    if has_whole_column:
         for row in range(count):
-            present = (values[row] >= low) & (values[row] <= high)
-            absent += not present
-            # With a knee the origin is the median, so a missing value is 0 there too.
-            y = out[row] if knee else values[row] - origin
-            scaled = (y if present else median - origin) * factor - shift
-            capped += abs(scaled) > cap
-            out[row] = importance * min(max(scaled, -cap), cap)
-        if absent:
-            for row in range(count):
-                outside = (values[row] < low) | (values[row] > high)
-                wild += outside & (abs(values[row]) < np.inf)
-                is_blank[row] &= outside | (values[row] != values[row])
-        elif some_blank:
-            for row in range(count):
-                is_blank[row] = False
-            some_blank = False
-        scaler.counts[column, MISSING] += absent - wild
-        scaler.counts[column, WILD] += wild
-        scaler.counts[column, CAPPED] += capped
+            is_blank[row] = False
     if scaler.unit_rows:
         normalise_stretch(block, at, count, scaler.room, scaler.is_zero[start:])
+
+
+@inlined
+def _scale_if_clean(values: Any, count: int, scaling: np.ndarray, out: np.ndarray) -> bool:
+    """Scale a column, unless it has a knee or a value that is missing, wild or to be capped."""
+    low, high, _, origin, knee, factor, shift, cap, importance = scaling
+    if knee:
+        return False
+    # A little inside the cap, so that rounding cannot matter.
+    low = max(low, origin + (shift - 0.999 * cap) / factor)
+    high = min(high, origin + (shift + 0.999 * cap) / factor)
+    n_clean = 0
+    for row in range(count):
+        n_clean += (values[row] >= low) & (values[row] <= high)
+        out[row] = ((values[row] - origin) * factor - shift) * importance
+    return n_clean == count
+
+
+@inlined
+def _scale_with_care(
+    values: Any, count: int, scaling: np.ndarray, out: np.ndarray, counts: np.ndarray
+) -> bool:
+    """Scale any column, and count its capped values. Return whether one is missing or wild."""
+    low, high, median, origin, knee, factor, shift, cap, importance = scaling
+    absent = capped = 0
+    if knee:
+        per_knee = 1 / knee
+        for row in range(count):
+            out[row] = _asinh((values[row] - origin) * per_knee)
+    for row in range(count):
+        present = (values[row] >= low) & (values[row] <= high)
+        absent += not present
+        # With a knee the origin is the median, so a missing value is 0 there too.
+        y = out[row] if knee else values[row] - origin
+        scaled = (y if present else median - origin) * factor - shift
+        capped += abs(scaled) > cap
+        out[row] = importance * min(max(scaled, -cap), cap)
+    counts[CAPPED] += capped
+    return absent > 0
+
+
+@inlined
+def _count_absent(
+    values: Any, count: int, scaling: np.ndarray, counts: np.ndarray, is_blank: np.ndarray
+) -> None:
+    """Count a column's missing and wild values, and clear `is_blank` where a row has a value."""
+    low, high = scaling[0], scaling[1]
+    absent = wild = 0
+    for row in range(count):
+        is_absent = not ((values[row] >= low) & (values[row] <= high))
+        absent += is_absent
+        wild += is_absent & (abs(values[row]) < np.inf)
+        is_blank[row] &= is_absent
+    counts[MISSING] += absent - wild
+    counts[WILD] += wild
 
 
 @kernel
