@@ -21,7 +21,7 @@ from scalable_hc.core.tree.nested import build_nested_tree
 from scalable_hc.errors import ConfigError, counted
 
 # Centres that only start the settling are moved again later, so fewer rows can place them.
-_ROUGH_ROWS_PER_CENTRE = 64
+_ROUGH_ROWS_PER_CENTRE = 32
 _STRAY_SHARE_OF_MEAN = 1 / 16
 
 
@@ -97,9 +97,7 @@ def _settled(
 ) -> tuple[Leaves, Tree]:
     """Return leaves inside `k` cells, and a tree whose cut at `k` gives those cells."""
     cells = settle(sample, rough, tree.matrix, k, recipe)
-    most_leaves = max(k, recipe.clusters or USUAL_MICRO_CLUSTERS)
-    seeds = rough.merged_along(tree.matrix, min(len(rough), most_leaves))
-    centres = centres_inside(cells, sample, *seeds, recipe.threads)
+    centres = centres_inside(cells, sample, max(k, recipe.clusters or USUAL_MICRO_CLUSTERS), recipe)
     leaves = _filled_leaves(sample, centres, recipe.threads)
     assert leaves.centres.cells is not None
     cell_of_leaf = leaves.centres.cells.of_centre

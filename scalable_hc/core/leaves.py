@@ -8,7 +8,6 @@ import numpy as np
 from scalable_hc.core.micro.centres import Centres
 from scalable_hc.core.micro.sample import Placement
 from scalable_hc.core.micro.sums import CentreSums, group_means, grouped
-from scalable_hc.core.tree.cut import segment_of_leaf
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,11 +88,6 @@ class Leaves:
     def means(self, group: np.ndarray) -> np.ndarray:
         """Return the centroid of each group of leaves."""
         return group_means(self.centroids, self.weights, group)
-
-    def merged_along(self, matrix: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-        """Return the centroids and weights of the `count` branches of a cut of their tree."""
-        branch_of_leaf = segment_of_leaf(matrix, count)
-        return self.means(branch_of_leaf), grouped(self.weights, branch_of_leaf)
 
     def sq_error(self, group: np.ndarray) -> float:
         """Return the squared error of all rows around the centroids of their groups."""

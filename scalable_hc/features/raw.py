@@ -32,7 +32,7 @@ class RawColumns:
         for array in self._arrays:
             if array.shape[-1] != n_rows:
                 raise ValueError(f"Expected columns of {n_rows} rows, not shape {array.shape}.")
-            first, step = array.ctypes.data, array.strides[-1] // array.itemsize
+            first, step = array.__array_interface__["data"][0], array.strides[-1] // array.itemsize
             kind = READABLE_TYPES.index(array.dtype)
             n_columns = len(array) if array.ndim == 2 else 1
             layout += [(first + n * array.strides[0], step, kind) for n in range(n_columns)]

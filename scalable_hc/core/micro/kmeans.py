@@ -34,7 +34,7 @@ def fit_centres(sample: Sample, n_centres: int, seed: int, threads: int = 1) -> 
     for size in sizes:
         batch = sample if size == len(sample) else sample.take(np.sort(shuffled[:size]))
         if len(points) < n_centres:
-            points = _seeds(batch.block, batch.weights, rng.random(n_centres))
+            points = seed_centres(batch, n_centres, rng)
         for _ in range(steps):
             points = stepped(batch, batch.placed(Centres(points), threads))
     return points
@@ -51,11 +51,12 @@ def stepped(sample: Sample, placement: Placement) -> np.ndarray:
     return points
 
 
-def _seeds(block: np.ndarray, weights: np.ndarray, draws: np.ndarray) -> np.ndarray:
+def seed_centres(sample: Sample, n_centres: int, rng: np.random.Generator) -> np.ndarray:
+    """Return rows that are spread out, by k-means++; fewer if there are fewer distinct rows."""
+    block, weights, draws = sample.block, sample.weights, rng.random(n_centres)
     centred = block - block[:, :1]
     if len(block) > _SEEDING_FEATURES:
         # Rough distances are enough to spread seeds, so features are folded with random signs.
-        rng = np.random.default_rng(0)
         centred *= rng.choice([-1, 1], (len(block), 1)) * rng.uniform(0.8, 1.2, (len(block), 1))
         centred = np.array([centred[n::_SEEDING_FEATURES].sum(0) for n in range(_SEEDING_FEATURES)])
     narrow = (centred * (2.0**40 / (np.abs(centred).max() or 1))).astype(np.float32, order="C")
