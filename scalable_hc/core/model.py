@@ -10,8 +10,9 @@ from scalable_hc.core.choose_k import Suggestion
 from scalable_hc.core.leaves import Leaves
 from scalable_hc.core.segmentation import Segmentation
 from scalable_hc.core.tree.build import Method, Tree
-from scalable_hc.errors import ConfigError, InputError
+from scalable_hc.errors import ConfigError
 from scalable_hc.features.unit_rows import zero_rows_error
+from scalable_hc.sources.any_table import columns_of
 
 if TYPE_CHECKING:
     from scalable_hc.features.encoder import Encoder
@@ -62,13 +63,14 @@ class Model:
         return self.segments[self.levels[0].k if k is None else k]
 
     def predict(self, frame: Any, k: int | None = None) -> np.ndarray:
-        """Return the segment id of each row of a pandas, Polars or Arrow table.
+        """Return the segment id of each row of a pandas, Polars, Arrow, DuckDB or Dask table.
 
         `k` picks one of several levels.
         """
         encoder = self.table_encoder
         segment_of_centre = self.segments_at(k)[self.leaves.leaf_of_centre]
-        table = _arrow_table(frame, encoder)
+        table = columns_of(frame, [column.name for column in encoder.features])
+        encoder.check_present(table.column_names, "the frame")
         labels, is_zero = np.empty(table.num_rows, np.int32), np.empty(table.num_rows, bool)
         step = max(1024, _PREDICT_VALUES // encoder.width)
         for start in range(0, table.num_rows, step):
@@ -81,23 +83,3 @@ class Model:
         if is_zero.any():
             raise zero_rows_error(int(is_zero.sum()), f"row {is_zero.argmax()}")
         return labels
-
-
-def _arrow_table(frame: Any, encoder: "Encoder") -> Any:
-    import pyarrow as pa
-
-    from scalable_hc.sources.structs import with_fields
-
-    names = [column.name for column in encoder.features]
-    if isinstance(frame, pa.Table | pa.RecordBatch):
-        frame = with_fields(frame)
-        encoder.check_present(frame.column_names, "the frame")
-        return frame.select(names)
-    if not hasattr(frame, "columns"):
-        raise InputError(f"predict takes a pandas, Polars or Arrow table, not {type(frame)}.")
-    by_name = {str(name): name for name in frame.columns}
-    encoder.check_present(by_name, "the frame")
-    try:
-        return pa.table(frame[[by_name[name] for name in names]]).select(names)
-    except (pa.ArrowInvalid, pa.ArrowTypeError) as error:
-        raise InputError(f"A column of the frame mixes types: {error}") from None
