@@ -64,13 +64,21 @@ def _config_command(name: str, description: str) -> None:
         input: Annotated[list[str] | None, _INPUT] = None,
         output: Annotated[str | None, _STORE] = None,
         k: K = None,
+        as_of: Annotated[
+            str | None, typer.Option(metavar="DATE", help="The date that the rows describe.")
+        ] = None,
         sets: Sets = None,
         no_publish: NoPublish = False,
         as_json: AsJson = False,
     ) -> None:
         from scalable_hc.config.load import load_config
 
-        shortcuts = {"input.path": input or None, "output.path": output, "cut.k": k}
+        shortcuts = {
+            "input.path": input or None,
+            "input.as_of": as_of,
+            "output.path": output,
+            "cut.k": k,
+        }
         given = {key: value for key, value in shortcuts.items() if value is not None}
         checked = load_config(config, _overrides(sets) | given)
         _work(getattr(scalable_hc, name), as_json, checked, publish=not no_publish)

@@ -36,6 +36,7 @@ def compare(previous: Run, outcome: Outcome) -> tuple[Changes, Memory]:
         if baseline
         else None,
         usual_ids_found=before.memory.ids_found,
+        as_of=(before.table.as_of, saved.table.as_of),
     )
     if outcome.command != "update":
         return changes, Memory()

@@ -19,7 +19,11 @@ _FIXED = (
     *("input.weight", "micro.clusters", "cut.k", "cut.height", "cut.refine"),
 )
 # These say where and how one job runs. Every other setting is inherited unless it is given.
-_OWN = ("input.path", "output.path", "output.export", "output.keep", *_keys_of("engine"))
+_OWN = (
+    *("input.path", "input.as_of"),
+    *("output.path", "output.export", "output.replace", "output.keep"),
+    *_keys_of("engine"),
+)
 # Values that leave the choice open, and so agree with whatever was chosen.
 _OPEN = {
     "input.id": "auto",

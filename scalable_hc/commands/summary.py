@@ -25,6 +25,7 @@ def about_table(saved: Saved) -> Record:
     table = saved.table
     columns = [as_json(column) for column in table.columns]
     return {
+        "as_of": table.as_of.isoformat(),
         "input": as_json(table.input),
         "rows": table.rows,
         "features": [column.name for column in saved.row_stats.encoder.features],

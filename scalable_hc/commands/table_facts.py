@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from datetime import UTC, datetime
 
 from scalable_hc.config.settings import Config
 from scalable_hc.features.column_sums import MISSING_ROWS
@@ -39,7 +40,8 @@ def _table_facts(labelled: Labelled, roles: Mapping[str, Role], config: Config) 
         centres_from="pilot" if labelled.from_pilot else "all shards",
     )
     label_files = tuple(part_name(piece.number) for piece in table.pieces)
-    return TableFacts(about_input, rows, _column_facts(labelled, roles), label_files)
+    as_of = config.input.as_of or datetime.now(UTC).date()
+    return TableFacts(about_input, rows, _column_facts(labelled, roles), label_files, as_of)
 
 
 def _column_facts(labelled: Labelled, roles: Mapping[str, Role]) -> tuple[ColumnFacts, ...]:

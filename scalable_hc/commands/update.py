@@ -55,7 +55,7 @@ def _update(job: Job, previous: Run, notes: list[str], publish: bool) -> Run:
             log.info(note)
         log.info(f"The input and the settings are unchanged since run {previous.run_id}.")
         if publish:  # A job that died while exporting is finished here.
-            export_labels(previous, config.output.export, job.engine)
+            export_labels(previous, config.output, job.engine)
         return Run(job.store, previous.summary | {"status": "unchanged"})
     check_export(config)
 
@@ -101,7 +101,8 @@ def _is_unchanged(before: Saved, table: Table, ids: tuple[str, ...], now: Config
         return config.input.filter, config.output.distance, config.micro.sample, config.seed
 
     same_rows = table.fingerprint == before.table.input.fingerprint and ids == before.ids
-    return same_rows and shaping_labels(now) == shaping_labels(before.settings)
+    same_day = now.input.as_of in (None, before.table.as_of)
+    return same_rows and same_day and shaping_labels(now) == shaping_labels(before.settings)
 
 
 def _roles(before: Saved, table: Table, ids: tuple[str, ...]) -> dict[str, Role]:

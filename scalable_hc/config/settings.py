@@ -13,6 +13,7 @@ from scalable_hc.config.values import (
     ByColumn,
     Conditions,
     Count,
+    Day,
     K,
     Limit,
     Location,
@@ -51,6 +52,7 @@ class InputConfig(Section):
     filter: Conditions = ()
     weight: Name | None = None
     require: Name | None = None
+    as_of: Day | None = None
 
 
 class FeaturesConfig(Section):
@@ -101,6 +103,7 @@ class OutputConfig(Section):
     path: Location
     distance: bool = False
     export: Location | None = None
+    replace: bool = False
     keep: Annotated[Literal["all"] | Count, ANY_CASE] = "all"
 
 
@@ -111,6 +114,7 @@ class ChecksConfig(Section):
     row_change: Limit | None = 0.2
     drift: Limit | None = 0.25
     kept: Share | None = 0.6
+    as_of: Limit | None = 0
     outside: Share | None = 0.05
 
 

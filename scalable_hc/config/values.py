@@ -71,6 +71,18 @@ AutoNames = Annotated[Literal["auto"] | Several[Name], BeforeValidator(_auto_or_
 Scale = Annotated[Literal["auto", "standard", "none"], ANY_CASE]
 
 
+def _day(value: Any) -> datetime.date:
+    if isinstance(value, datetime.datetime):
+        return value.date()
+    try:
+        return datetime.date.fromisoformat(str(value))
+    except ValueError:
+        raise ValueError(f"expected a date such as 2025-03-31, not {value!r}.") from None
+
+
+Day = Annotated[datetime.date, BeforeValidator(_day)]
+
+
 def one_of(options: tuple[str, ...]) -> BeforeValidator:
     """Accept the names, and their aliases, that the estimator accepts."""
     return BeforeValidator(lambda value: choice(value, options))

@@ -4,6 +4,7 @@ Each looks at the worst case of what it is named for, and one that can no longer
 """
 
 from dataclasses import dataclass
+from datetime import date
 from typing import NamedTuple
 
 from scalable_hc.config.settings import ChecksConfig
@@ -43,6 +44,7 @@ class Changes:
     baseline: Baseline | None = None  # if that is older than the published run
     baseline_drift: dict[str, float] | None = None
     usual_ids_found: float = 1.0
+    as_of: tuple[date, date] | None = None  # the published run's, then this one's
 
     @property
     def row_change(self) -> float:
@@ -95,6 +97,7 @@ def run_checks(
         findings["row_change"] = _row_change(changes)
         findings["drift"] = _drift(changes)
         findings["kept"] = _kept(changes)
+        findings["as_of"] = _older_rows(changes)
     checks = []
     for name, finding in findings.items():
         limit = getattr(limits, name)
@@ -128,6 +131,16 @@ def _drift(changes: Changes) -> _Finding | None:
         for name, index in (changes.baseline_drift or {}).items():
             findings.append(_Finding(index, f"{subject} {name!r} {since}"))
     return max(findings, key=lambda finding: finding.value or 0, default=None)
+
+
+def _older_rows(changes: Changes) -> _Finding | None:
+    if changes.as_of is None:
+        return None
+    published, own = changes.as_of
+    if own >= published:
+        return None
+    subject = f"the number of days from this run's as_of, {own}, to the published {published}"
+    return _Finding((published - own).days, subject)
 
 
 def _kept(changes: Changes) -> _Finding | None:

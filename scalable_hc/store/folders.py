@@ -30,6 +30,11 @@ _UNFINISHED = "_UNFINISHED"
 _DEAD_AFTER_SECONDS = 24 * 3600
 
 
+def day_begun(run_id: str) -> str:
+    """Return the day in UTC on which a run began, as 2025-03-31."""
+    return f"{run_id[:4]}-{run_id[4:6]}-{run_id[6:8]}"
+
+
 @dataclass(frozen=True)
 class Store:
     """The runs under one path. Whatever changes them belongs inside `writing`."""
@@ -72,6 +77,7 @@ class Store:
         with files.explained(f"read {path}"), suppress(ValueError):
             summary = json.loads(files.read(path))
             if isinstance(summary, dict) and {"status", "rows", "k", "next_id"} <= summary.keys():
+                summary.setdefault("as_of", day_begun(run_id))  # Format 1 did not record it.
                 # A store can be moved or mounted elsewhere.
                 return summary | self.places(run_id)
         raise StoreError(f"{path} is damaged.")

@@ -11,6 +11,7 @@ import numpy as np
 
 from scalable_hc.core.tree.cut import segment_of_leaf
 from scalable_hc.store.array_tables import Arrays
+from scalable_hc.store.folders import day_begun
 
 _SCALING = ("low", "high", "median", "origin", "knee", "factor", "shift", "cap", "importance")
 _SUMS = ("totals", "squares", "missing_weights", "missing_rows")
@@ -18,11 +19,12 @@ _SUMS = ("totals", "squares", "missing_weights", "missing_rows")
 
 def upgraded_manifest(old: dict[str, Any], summary: dict[str, Any]) -> dict[str, Any]:
     columns = [_named_scalings(column) for column in old["encoder"]["columns"]]
+    table = {key: summary[key] for key in ("input", "rows", "columns", "label_files")}
     return {
         "format_version": 2,
         "written_by": old["written_by"],
         "settings": old["settings"],
-        "table": {key: summary[key] for key in ("input", "rows", "columns", "label_files")},
+        "table": table | {"as_of": day_begun(summary["run_id"])},
         "encoder": old["encoder"] | {"columns": columns},
         "summed_columns": [column["name"] for column in columns if column["kind"] != "text"],
         "method": old["method"],

@@ -1,6 +1,7 @@
 """The typed content of `model/model.json`: all of a run's state that is not an array."""
 
 from dataclasses import dataclass, fields, is_dataclass
+from datetime import date
 from typing import Any
 
 from pydantic import BaseModel, TypeAdapter
@@ -56,6 +57,7 @@ class TableFacts:
     rows: int
     columns: tuple[ColumnFacts, ...]
     label_files: tuple[str, ...]
+    as_of: date  # the day that the rows describe
 
 
 @dataclass(frozen=True)
@@ -81,6 +83,8 @@ def as_json(value: Any) -> Any:
     """Return records as mappings, so that no field is ever read by its position."""
     if isinstance(value, BaseModel):
         return value.model_dump(mode="json")
+    if isinstance(value, date):
+        return value.isoformat()
     if is_dataclass(value):
         return {field.name: as_json(getattr(value, field.name)) for field in fields(value)}
     if hasattr(value, "_asdict"):
