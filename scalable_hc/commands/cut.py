@@ -15,7 +15,10 @@ from scalable_hc.result import Path, Run, load
 from scalable_hc.segments.matching import SharedRows, inherit_ids
 from scalable_hc.store.labels import relabel
 
-_SETTABLE = ("cut.stability", "output.export", "output.keep", "engine.scheduler", "engine.workers")
+_SETTABLE = (
+    *("cut.stability", "output.export", "output.replace", "output.keep"),
+    *("engine.scheduler", "engine.workers"),
+)
 
 
 def cut(

@@ -33,7 +33,7 @@ log = logging.getLogger(__name__)
 
 def check_export(config: Config) -> None:
     if config.output.export is not None:
-        export.check_free(config.output.export, "output.export")
+        export.check_free(config.output.export, "output.export", config.output.replace)
 
 
 def check_segment_count(model: Model) -> None:

@@ -22,8 +22,8 @@ from scalable_hc.sources.table import Table, open_table
 from scalable_hc.store import export
 
 _SETTABLE = (
-    *("input.id", "input.filter", "input.require", "output.distance", "checks.outside"),
-    *("engine.scheduler", "engine.workers"),
+    *("input.id", "input.filter", "input.require", "output.distance", "output.replace"),
+    *("checks.outside", "engine.scheduler", "engine.workers"),
 )
 _CHECKED_ROWS = 4_096
 
@@ -61,11 +61,11 @@ def predict(
         overrides,
     )
     folder = config.output.path
-    export.check_free(folder, "--output")
+    export.check_free(folder, "--output", config.output.replace)
     with Engine(config.engine.scheduler, config.engine.workers, progress) as engine:
         table = _opened(config, engine)
         labeller = _labeller(run, table, config)
-        with export.delivering(folder, run.run_id, "--output"):
+        with export.delivering(folder, run.run_id, "--output", config.output.replace):
             draws = uniform_draws(table, _CHECKED_ROWS, config.seed)
             totals = label_pieces(labeller, draws, engine, "predict")
             _check(run, totals, config.checks.outside)

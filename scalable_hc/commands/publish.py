@@ -48,14 +48,15 @@ def publish_run(run: Run, instead_of: str | None, output: OutputConfig, engine: 
         store.write_summary(run.summary)
     if output.keep != "all":
         store.prune(output.keep)
-    export_labels(run, output.export, engine)
+    export_labels(run, output, engine)
 
 
-def export_labels(run: Run, folder: str | None, engine: Engine) -> None:
+def export_labels(run: Run, output: OutputConfig, engine: Engine) -> None:
     """Copy a run's labels to `output.export`, unless they are there already."""
+    folder = output.export
     if folder is None or export.delivered_run(folder) == run.run_id:
         return
-    with export.delivering(folder, run.run_id, "output.export"):
+    with export.delivering(folder, run.run_id, "output.export", output.replace):
         copy = partial(export.copy_part, run.labels_path, folder)
         list(engine.map("export", copy, run.saved.table.label_files))
 

@@ -1,4 +1,4 @@
-"""Folders outside the store that receive labels: exports and predictions."""
+"""Folders outside the store that receive labels: exports, predictions and moves."""
 
 import re
 import shutil
@@ -11,22 +11,34 @@ from scalable_hc.sources.parquet.discover import DELIVERY_MARKER
 from scalable_hc.store.lock import LOCK, locked
 
 _SUCCESS = "_SUCCESS"
-_OURS = re.compile(r"part-\d+\.parquet|\..*\.tmp")
+# A part, or the draft that a part or _SUCCESS is written under.
+_OURS = re.compile(r"part-\d{6,}\.parquet|\..+\.[0-9a-f]{32}\.tmp")
 
 
-def check_free(folder: str, setting: str) -> None:
-    """Refuse a folder that holds anything but an unfinished delivery of ours."""
+def check_free(folder: str, setting: str, replace: bool = False) -> None:
+    """Refuse a folder that holds anything but a delivery of ours, unfinished unless `replace`."""
     with files.explained(f"read {folder}"):
         if files.info(folder).is_file:
             raise ConfigError(f"{setting}: {folder} is a file. Name a new or empty folder.")
-        names = [name for name in files.entries(folder) if not _is_preparation(name)]
-    is_marked = DELIVERY_MARKER in names
-    only_parts = all(name == DELIVERY_MARKER or _OURS.fullmatch(name) for name in names)
-    if names and not (is_marked and only_parts):
+        entries = files.entries(folder)
+    names = [name for name in entries if not _is_preparation(name)]
+    foreign = names
+    if DELIVERY_MARKER in names:
+        foreign = [name for name in names if not (_has_our_name(name) and entries[name].is_file)]
+    if foreign:
         raise ConfigError(
-            f"{setting}: {folder} already holds {listing(names, 3)}, and nothing is ever "
-            "overwritten. Name a new or empty folder."
+            f"{setting}: {folder} already holds {listing(foreign, 3)}, which scalable-hc did not "
+            "write and never replaces. Name a new or empty folder."
         )
+    if _SUCCESS in names and not replace:
+        raise ConfigError(
+            f"{setting}: {folder} already holds an earlier result. Name a new or empty folder, "
+            "or replace it with --set output.replace=true."
+        )
+
+
+def _has_our_name(name: str) -> bool:
+    return name in (DELIVERY_MARKER, _SUCCESS) or _OURS.fullmatch(name) is not None
 
 
 def _is_preparation(name: str) -> bool:
@@ -35,11 +47,14 @@ def _is_preparation(name: str) -> bool:
 
 
 @contextmanager
-def delivering(folder: str, run_id: str, setting: str) -> Iterator[None]:
-    """Hold a new or empty folder while parts are written, then write _SUCCESS."""
-    check_free(folder, setting)
+def delivering(folder: str, run_id: str, setting: str, replace: bool = False) -> Iterator[None]:
+    """Hold a folder that `check_free` accepts while parts are written, then write _SUCCESS."""
+    check_free(folder, setting, replace)
     with locked(folder), files.explained(f"write in {folder}"):
-        check_free(folder, setting)
+        check_free(folder, setting, replace)
+        # This goes first, so that no reader takes a folder with parts missing for a whole one.
+        files.remove(f"{folder}/{_SUCCESS}")
+        files.sync_folder(folder)
         _clear(folder)
         try:
             files.write(f"{folder}/{DELIVERY_MARKER}", run_id + "\n")

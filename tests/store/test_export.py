@@ -1,0 +1,63 @@
+import os
+
+import pyarrow.parquet as pq
+import pytest
+
+import scalable_hc as shc
+from scalable_hc.sources import files
+from tests.helpers import customers, labels
+
+
+@pytest.fixture
+def export(work):
+    work.shard(customers(80_000), 2)
+    work.run(3, output_export=work.folder / "export")
+    return work.folder / "export"
+
+
+def test_a_replaced_export_holds_the_new_run_alone(work, export):
+    assert len(list(export.glob("part-*"))) == 2
+    work.shard(customers(500), 1)
+    with pytest.raises(shc.ConfigError, match=r"output\.replace=true"):
+        work.run(2, output_export=export)
+    run = work.run(2, output_export=export, output_replace=True)
+    assert pq.read_table(export).equals(labels(run))
+    assert (export / "_SUCCESS").exists()
+
+
+def test_predict_can_replace_too(work, export):
+    shc.predict(work.store, work.table / "part-0.parquet", export, {"output.replace": True})
+    assert pq.read_table(export).num_rows == 40_000
+
+
+@pytest.mark.parametrize("name", ["notes.txt", "part-7.parquet", ".a.tmp", "part-000009.parquet/a"])
+def test_what_others_wrote_is_never_replaced(work, export, name):
+    (export / name).parent.mkdir(exist_ok=True)
+    (export / name).write_text("mine")
+    before = work.snapshot(work.folder)
+    with pytest.raises(shc.ConfigError, match="did not write"):
+        work.run(2, output_export=export, output_replace=True)
+    assert work.snapshot(work.folder) == before
+
+
+def test_a_folder_that_only_looks_like_an_export_is_not_replaced(work, export):
+    (export / "_SCALABLE_HC").unlink()
+    with pytest.raises(shc.ConfigError, match="did not write"):
+        work.run(2, output_export=export, output_replace=True)
+
+
+def test_an_interrupted_replacement_has_no_success_and_is_finished_later(work, export, monkeypatch):
+    remove = files.remove
+
+    def interrupted(path):
+        if path == f"{export}/part-000001.parquet":
+            raise KeyboardInterrupt
+        remove(path)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(files, "remove", interrupted)
+        work.run(2, output_export=export, output_replace=True)
+    assert "_SUCCESS" not in os.listdir(export)
+    run = work.update(output_export=export, output_replace=True)
+    assert pq.read_table(export).equals(labels(run))
+    assert (export / "_SUCCESS").exists()
