@@ -28,6 +28,7 @@ _OWN = (
 _OPEN = {
     "input.id": "auto",
     "features.columns": "auto",
+    "features.text": "auto",
     "cut.k": "auto",
     "cut.height": None,
     "cut.refine": "auto",

@@ -56,6 +56,8 @@ def _features(roles: Roles, encoder: Encoder) -> list[str]:
     described = _entries(roles, encoder, "profile")
     if described:
         lines += ["  describe:  # profiled, never clustered on", *described]
+    if roles.texts:
+        lines += ["  text:  # gives keywords and examples", *_entries(roles, encoder, "text")]
     coded = [column for column in encoder.columns if column.placeholders]
     if coded:
         lines.append("  missing_values:  # far from all other values; write [] if real")

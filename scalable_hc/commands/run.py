@@ -89,7 +89,7 @@ def _fit(job: Job, first: Roles, drawn: Drawn) -> _Fitted:
 
 def _label(job: Job, first: Roles, fitted: _Fitted) -> Labelled:
     """Label the table. A pilot stands only if the uniform sample leads to the same columns too."""
-    labelled = label_table(job, fitted.model, fitted.roles.ids, fitted.sample)
+    labelled = label_table(job, fitted.model, fitted.roles.ids, first.texts, fitted.sample)
     if not (labelled.from_pilot and labelled.stands):
         return labelled
     with job.engine.timing("fit"):

@@ -8,7 +8,7 @@ from scalable_hc.config.settings import Config
 from scalable_hc.features.column_sums import MISSING_ROWS
 from scalable_hc.features.roles import Role
 from scalable_hc.passes.label import Labelled
-from scalable_hc.segments.row_stats import RowStats
+from scalable_hc.segments.row_stats import RowStats, SampledRows
 from scalable_hc.store.labels import part_name
 from scalable_hc.store.manifest import ColumnFacts, InputFacts, TableFacts
 from scalable_hc.store.saved import Saved
@@ -18,7 +18,9 @@ _MOST_PATHS = 20
 
 def to_save(labelled: Labelled, roles: Mapping[str, Role], config: Config) -> Saved:
     model, sample = labelled.model, labelled.sample
-    stats = RowStats.keep(model, labelled.column_sums, sample.rows, sample.weights, config.seed)
+    ids, texts = labelled.tags.select(labelled.ids), labelled.tags.drop_columns(list(labelled.ids))
+    rows = SampledRows(sample.rows, sample.weights, ids, texts if texts.num_columns else None)
+    stats = RowStats.keep(model, labelled.column_sums, rows, config.seed)
     return Saved(model, stats, labelled.panel, config, _table_facts(labelled, roles, config))
 
 

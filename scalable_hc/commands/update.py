@@ -62,11 +62,12 @@ def _update(job: Job, previous: Run, notes: list[str], publish: bool) -> Run:
     survey = _survey(job, table, before.model)
     sample = draw_sample(survey, job.engine, pilot=survey.pilot_pays)
     followed = _follow(job, before.model, sample)
-    labelled = label_table(job, followed.model, ids, sample)
+    texts = tuple(name for name in before.row_stats.text_names if name not in ids)
+    labelled = label_table(job, followed.model, ids, texts, sample)
     if not labelled.stands:
         log.info("The pilot was unlike the whole table, so the centres are moved again.")
         followed = _follow(job, before.model, labelled.sample)
-        labelled = label_table(job, followed.model, ids, labelled.sample)
+        labelled = label_table(job, followed.model, ids, texts, labelled.sample)
 
     saved = to_save(labelled, _roles(before, table, ids), config)
     if followed.straightened_share is not None:
@@ -111,7 +112,7 @@ def _roles(before: Saved, table: Table, ids: tuple[str, ...]) -> dict[str, Role]
     new = Role("left out", "not in the published model")
     roles = {name: published.get(name, new) for name in table.schema}
     for name, role in roles.items():
-        if name in ids and role.use in ("left out", "weight"):
+        if name in ids and role.use in ("left out", "weight", "text"):
             roles[name] = Role("id", "input.id")
         elif name not in ids and role.use == "id":
             roles[name] = new

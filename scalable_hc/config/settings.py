@@ -63,6 +63,7 @@ class FeaturesConfig(Section):
     scale: Scale | dict[Name, Scale] = "auto"
     importance: ByColumn[Importance] = {}
     describe: Several[Name] = ()
+    text: AutoNames = "auto"
     missing: Annotated[Literal["median", "error"], ANY_CASE] = "median"
     missing_values: ByColumn[Several[Number | str]] = {}
 

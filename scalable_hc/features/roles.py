@@ -1,13 +1,14 @@
 """Gives each column a role: the user's settings first, then `rules` on types and first rows."""
 
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from scalable_hc import limits
 from scalable_hc.config.settings import Config, FeaturesConfig
 from scalable_hc.engine import Engine
 from scalable_hc.errors import ConfigError, InputError, listing
-from scalable_hc.features import names, rules
+from scalable_hc.features import names, rules, topics
 from scalable_hc.features.distinctness import Copies
 from scalable_hc.features.rules import Role
 from scalable_hc.sources.head import Head
@@ -40,6 +41,10 @@ class Roles:
     def width(self) -> int:
         return len(self.kinds) + sum(self.widths.values())
 
+    @property
+    def texts(self) -> tuple[str, ...]:
+        return tuple(name for name, role in self.by_column.items() if role.use == "text")
+
 
 def first_roles(table: Table, config: Config, engine: Engine) -> Roles:
     """Return the roles as far as they can be told without a sample. `fit_encoder` settles them."""
@@ -48,15 +53,14 @@ def first_roles(table: Table, config: Config, engine: Engine) -> Roles:
     roles = _by_settings_and_type(table, settings, ids or ())
     check_width(sum(role.use == "feature" for role in roles.values()))
 
-    listed = [name for name, role in roles.items() if role.listed]
+    listed = [name for name, role in roles.items() if role.listed and role.use != "text"]
     unlisted = [name for name, role in roles.items() if not role.listed]
     doubtful = [name for name in unlisted if rules.needs_first_rows(schema[name], roles[name])]
     listed_text = [name for name in listed if schema[name].kind == "text"]
-    vectors = [name for name in listed if schema[name].kind == "vector"]
     possible = [schema[n] for n in unlisted if roles[n].use != "weight" and can_be_id(schema[n])]
     candidates = rules.id_candidates(possible) if ids is None else []
     compared = _to_compare_rows(schema) if candidates else []
-    wanted = [*doubtful, *listed_text, *vectors]
+    wanted = [*doubtful, *listed_text]
     if candidates:
         wanted += [FILE, *compared, *(column.name for column in candidates)]
     head = Head(table, wanted, engine)
@@ -72,6 +76,15 @@ def first_roles(table: Table, config: Config, engine: Engine) -> Roles:
             roles |= dict.fromkeys(schema.fields_of(schema[name]), _FIELD_OF_ID)
         roles, ids = roles | found, tuple(found)
     maybe_ids = () if ids or config.input.id != "auto" else _unused_integers(possible, roles)
+
+    roles |= topics.lone_vector(schema, roles)
+    vectors = [n for n in roles if roles[n].use == "feature" and schema[n].kind == "vector"]
+    maybe_texts = []
+    if settings.text == "auto":
+        excluded = _listed(schema, "features.exclude", settings.exclude)
+        maybe_texts = topics.text_candidates(schema, roles, excluded | set(ids or ()))
+    head = Head(table, [*vectors, *maybe_texts], engine)
+    roles |= topics.free_text(maybe_texts, head)
 
     widths = {name: vector_size(head.values(name, "vector")) for name in vectors}
     check_width(sum(widths.values()))
@@ -96,11 +109,7 @@ def _by_settings_and_type(
     table: Table, settings: FeaturesConfig, ids: tuple[str, ...]
 ) -> dict[str, Role]:
     schema = table.schema
-
-    def listed(setting: str, wanted: str | tuple[str, ...]) -> set[str]:
-        columns = [] if wanted == "auto" else [schema.named(name, setting) for name in wanted]
-        return {name for column in columns for name in schema.fields_of(column)}
-
+    listed = partial(_listed, schema)
     excluded = listed("features.exclude", settings.exclude)
     described = listed("features.describe", settings.describe)
     chosen = listed("features.columns", settings.columns) - excluded
@@ -130,7 +139,14 @@ def _by_settings_and_type(
             roles[name] = Role("left out", "not in features.columns")
         else:
             roles[name] = rules.by_type(column)
+    for name in listed("features.text", settings.text) - excluded:
+        roles[name] = topics.listed_text(schema[name], roles[name])
     return roles
+
+
+def _listed(schema: Schema, setting: str, wanted: str | tuple[str, ...]) -> set[str]:
+    columns = [] if wanted == "auto" else [schema.named(name, setting) for name in wanted]
+    return {name for column in columns for name in schema.fields_of(column)}
 
 
 def can_be_id(column: Column) -> bool:

@@ -36,7 +36,7 @@ FEW_VALUES = 50
 class Role(NamedTuple):
     """What a column is used for, and why, in words for the summary and `init`."""
 
-    use: Literal["feature", "profile", "id", "weight", "left out"]
+    use: Literal["feature", "profile", "text", "id", "weight", "left out"]
     reason: str
     listed: bool = False  # by the user, so the sample cannot overrule it
 

@@ -74,11 +74,15 @@ class Collector:
             self._taken.append(batch.take(to_arrow(rows if weighted is None else weighted[rows])))
         self._seen += count
 
+    def as_they_are(self) -> list[pa.Table]:
+        """Return the rows as they were read: a table for each stretch with one schema."""
+        stretches = groupby(self._taken, key=lambda batch: batch.schema)
+        return [pa.Table.from_batches(list(alike)) for _, alike in stretches]
+
     def table(self) -> pa.Table | None:
         """Return the rows with each column in the standard type of its kind."""
         parts = []
-        for _, alike in groupby(self._taken, key=lambda batch: batch.schema):
-            rows = pa.Table.from_batches(list(alike))
+        for rows in self.as_they_are():
             columns = [standardised(rows[name], name, kind) for name, kind in self._kinds.items()]
             parts.append(pa.Table.from_arrays(columns, list(self._kinds)))
         return joined(parts)

@@ -11,7 +11,7 @@ from scalable_hc.engine import Engine
 from scalable_hc.features.roles import POSITION
 from scalable_hc.features.scaler import Tally
 from scalable_hc.features.unit_rows import zero_rows_error
-from scalable_hc.passes.draws import Draw, uniform_draws
+from scalable_hc.passes.draws import Draw
 from scalable_hc.passes.job import Job
 from scalable_hc.passes.labeller import Labeller, Totals
 from scalable_hc.passes.pilot import pilot_stands
@@ -34,18 +34,18 @@ class Labelled:
     tally: Tally
     panel: Panel | None  # none where rows have no id of their own
     sample: Drawn  # uniform, also where the model came from a pilot
+    tags: pa.Table  # the ids and texts of the sample's rows
     from_pilot: bool
     stands: bool  # false if the model came from a pilot that proved unlike the table
 
 
-def label_table(job: Job, model: Model, ids: tuple[str, ...], fitted_on: Drawn) -> Labelled:
+def label_table(
+    job: Job, model: Model, ids: tuple[str, ...], texts: tuple[str, ...], fitted_on: Drawn
+) -> Labelled:
     """Write the job's labels, over any that an earlier pass wrote."""
     survey, encoder, leaves = fitted_on.survey, model.table_encoder, model.leaves
     table, kinds = survey.table, survey.kinds
-    if fitted_on.is_pilot:
-        draws = survey.uniform_draws()
-    else:
-        draws = uniform_draws(table, size=0, seed=0)
+    if not fitted_on.is_pilot:
         summed = [column.name for column in (*encoder.features, *encoder.numbers)]
         kinds = {name: kinds[name] for name in (*summed, *table.reader.weight_columns)}
     labeller = Labeller(
@@ -58,8 +58,10 @@ def label_table(job: Job, model: Model, ids: tuple[str, ...], fitted_on: Drawn) 
         kinds=kinds,
         profiles=True,
         panel_threshold=None if ids == POSITION else threshold_for(int(table.rows.sum())),
+        texts=texts,
+        keeps_drawn_rows=fitted_on.is_pilot,
     )
-    totals = label_pieces(labeller, draws, job.engine, "label")
+    totals = label_pieces(labeller, survey.uniform_draws(), job.engine, "label")
     assert totals.column_sums is not None
 
     sample, stands = fitted_on, True
@@ -74,6 +76,7 @@ def label_table(job: Job, model: Model, ids: tuple[str, ...], fitted_on: Drawn) 
         tally=totals.tally,
         panel=totals.panel,
         sample=sample,
+        tags=totals.tags,
         from_pilot=fitted_on.is_pilot,
         stands=stands,
     )

@@ -14,6 +14,7 @@ from scalable_hc.features.encoder import Encoder, Unscaled
 from scalable_hc.features.raw import RawColumns
 from scalable_hc.features.scaler import Tally
 from scalable_hc.passes.draws import Collector, Draw, Kinds, joined, text_names
+from scalable_hc.passes.tags import TagColumns, TagPicker
 from scalable_hc.segments.panel import Panel, PanelPicker
 from scalable_hc.sources.pieces import FILE, ROW, Piece, Reader
 from scalable_hc.store.labels import LabelFormat, part_name
@@ -28,6 +29,7 @@ class Totals:
     column_sums: np.ndarray | None  # by centre, as `ColumnSums.by_group` gives them
     panel: Panel | None
     drawn_rows: pa.Table | None
+    tags: pa.Table | None  # the ids and texts of the drawn rows
     first_zero_row: str  # where the first row with no direction is, under cosine
 
     @classmethod
@@ -40,6 +42,7 @@ class Totals:
             column_sums=np.sum(column_sums, axis=0) if column_sums else None,
             panel=Panel.merged(panels) if panels else None,
             drawn_rows=joined(part.drawn_rows for part in parts),
+            tags=joined(part.tags for part in parts),
             first_zero_row=next((p.first_zero_row for p in parts if p.first_zero_row), ""),
         )
 
@@ -57,11 +60,15 @@ class Labeller:
     kinds: Kinds  # the columns to read besides the ids, and to keep of the drawn rows
     profiles: bool = False  # whether to sum up the columns
     panel_threshold: int | None = None
+    texts: tuple[str, ...] = ()  # the columns of free text
+    keeps_drawn_rows: bool = True  # if not, only their ids and texts are kept
 
     def __call__(self, draw: Draw) -> Totals:
         reader, encoder, id_names = self.reader, self.encoder, self.labels.id_names
         sums, tallies = CentreSums.zeros(len(self.centres)), []
-        collector = Collector(draw.positions, self.kinds)
+        kept_positions = draw.positions if self.keeps_drawn_rows else draw.positions[:0]
+        collector = Collector(kept_positions, self.kinds)
+        tags = TagPicker(TagColumns(self.labels.ids, self.texts), draw.positions)
         column_sums = picker = first_zero = None
         if self.profiles:
             column_sums = ColumnSums(encoder.number_scalings[:, :3], len(self.centres))
@@ -69,7 +76,8 @@ class Labeller:
             picker = PanelPicker(self.panel_threshold, draw.piece.number)
 
         few_values = text_names(self.kinds) - set(id_names)
-        batches = reader.batches(draw.piece, [*self.kinds, *id_names], encoder.width, few_values)
+        names = [*self.kinds, *id_names, *self.texts]
+        batches = reader.batches(draw.piece, names, encoder.width, few_values)
         with self.labels.writer(f"{self.folder}/{part_name(draw.piece.number)}") as writer:
             for where, batch in batches:
                 unscaled, weights = encoder.unscaled(batch), reader.weights(batch, where)
@@ -84,6 +92,7 @@ class Labeller:
                 sums.add(assignment, weights)
                 tallies.append(assignment.tally)
                 collector.add(batch, None if reader.weight is None else weights)
+                tags.add(batch, None if reader.weight is None else weights)
                 if column_sums is not None:
                     numbers = RawColumns(encoder.profiled(batch, unscaled.numbers), len(batch))
                     column_sums.add(numbers, assignment.centres, weights)
@@ -95,6 +104,7 @@ class Labeller:
             column_sums=None if column_sums is None else column_sums.by_group(),
             panel=None if picker is None else picker.panel(),
             drawn_rows=collector.table(),
+            tags=tags.table(),
             first_zero_row="" if first_zero is None else self._place_of(draw.piece, first_zero),
         )
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -16,6 +16,15 @@ _FEWEST_KEPT_ROWS, _MOST_KEPT_ROWS = 4_096, 50_000
 _KEPT_VALUES = 2 << 20
 
 
+class SampledRows(NamedTuple):
+    """A uniform sample of a table, of which `RowStats` keeps a part."""
+
+    values: pa.Table
+    weights: np.ndarray
+    ids: pa.Table
+    texts: pa.Table | None
+
+
 @dataclass(frozen=True, eq=False)
 class RowStats:
     """Sums over all rows, and the *kept sample*, of which any first rows are a sample too."""
@@ -25,18 +34,31 @@ class RowStats:
     sample: pa.Table  # the encoder's columns and no id, in random order
     sample_weights: np.ndarray
     sample_leaves: np.ndarray
+    sample_ids: pa.Table | None = None  # format 1 kept none
+    sample_texts: pa.Table | None = None  # the columns of features.text, if there are any
 
     @classmethod
-    def keep(
-        cls, model: Model, column_sums: np.ndarray, sample: pa.Table, weights: np.ndarray, seed: int
-    ) -> Self:
+    def keep(cls, model: Model, column_sums: np.ndarray, sampled: SampledRows, seed: int) -> Self:
         encoder = model.table_encoder
         width = encoder.width + len(encoder.columns) // 4
         size = np.clip(_KEPT_VALUES // width, _FEWEST_KEPT_ROWS, _MOST_KEPT_ROWS)
-        rows = np.random.default_rng(seed).permutation(sample.num_rows)[:size]
-        kept = sample.select([column.name for column in encoder.columns]).take(to_arrow(rows))
+        rows = np.random.default_rng(seed).permutation(sampled.values.num_rows)[:size]
+        chosen = to_arrow(rows)
+        kept = sampled.values.select([column.name for column in encoder.columns]).take(chosen)
         centres = model.leaves.centres.assign(encoder.unscaled(kept).features).centres
-        return cls(encoder, column_sums, kept, weights[rows], model.leaves.leaf_of_centre[centres])
+        return cls(
+            encoder=encoder,
+            column_sums=column_sums,
+            sample=kept,
+            sample_weights=sampled.weights[rows],
+            sample_leaves=model.leaves.leaf_of_centre[centres],
+            sample_ids=sampled.ids.take(chosen),
+            sample_texts=None if sampled.texts is None else sampled.texts.take(chosen),
+        )
+
+    @property
+    def text_names(self) -> list[str]:
+        return [] if self.sample_texts is None else self.sample_texts.column_names
 
     @cached_property
     def scaled(self) -> Sample:

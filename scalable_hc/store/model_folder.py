@@ -22,7 +22,9 @@ from scalable_hc.store.array_tables import Arrays, arrays_of, parquet_bytes, par
 from scalable_hc.store.manifest import FORMAT_VERSION, Manifest, as_json, parse_manifest
 from scalable_hc.store.saved import Saved
 
-_MANIFEST, _CHECKSUMS, _SAMPLE = "model.json", "checksums.json", "sample.parquet"
+_MANIFEST, _CHECKSUMS = "model.json", "checksums.json"
+# These hold the user's own columns. Each is named like the field of `RowStats` that it fills.
+_SAMPLES = ("sample", "sample_ids", "sample_texts")
 _TREE_COLUMNS = ("left", "right", "height", "leaves")
 # In the order of `features.column_sums`.
 _SUM_COLUMNS = ("totals", "squares", "missing_weights", "missing_rows")
@@ -33,7 +35,10 @@ def save_model(run_folder: str, saved: Saved) -> None:
         f"{name}.parquet": parquet_bytes(table_of(arrays))
         for name, arrays in _tables(saved).items()
     }
-    contents[_SAMPLE] = parquet_bytes(saved.row_stats.sample)
+    for name in _SAMPLES:
+        rows = getattr(saved.row_stats, name)
+        if rows is not None:
+            contents[f"{name}.parquet"] = parquet_bytes(rows)
     contents[_MANIFEST] = json.dumps(as_json(_manifest(saved))).encode()
     checksums = {name: zlib.crc32(content) for name, content in contents.items()}
     for name, content in (contents | {_CHECKSUMS: json.dumps(checksums)}).items():
@@ -45,16 +50,17 @@ def load_model(run_folder: str) -> Saved:
     try:
         with files.explained(f"read the model in {folder}"):
             described, contents = _verified(folder)
-            sample = parquet_table(contents.pop(_SAMPLE))
-            tables = {
-                name.removesuffix(".parquet"): arrays_of(parquet_table(content))
+            read = {
+                name.removesuffix(".parquet"): parquet_table(content)
                 for name, content in contents.items()
             }
+            samples = {name: table for name, table in read.items() if name in _SAMPLES}
+            tables = {name: arrays_of(t) for name, t in read.items() if name not in _SAMPLES}
             if described["format_version"] == 1:
                 summary = json.loads(files.read(f"{run_folder}/summary.json"))
                 tables = format_1.upgraded_tables(described, tables)
                 described = format_1.upgraded_manifest(described, summary)
-        return _assembled(parse_manifest(described), tables, sample)
+        return _assembled(parse_manifest(described), tables, samples)
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise StoreError(
             f"The model in {folder} is damaged: {error}. Go back to an earlier run "
@@ -125,7 +131,9 @@ def _tables(saved: Saved) -> dict[str, Arrays]:
     return tables
 
 
-def _assembled(manifest: Manifest, tables: dict[str, Arrays], sample: pa.Table) -> Saved:
+def _assembled(
+    manifest: Manifest, tables: dict[str, Arrays], samples: dict[str, pa.Table]
+) -> Saved:
     by_leaf, by_row = tables["leaves"], tables["sample_rows"]
     matrix = np.column_stack([tables["tree"][name] for name in _TREE_COLUMNS])
     levels = [
@@ -148,7 +156,13 @@ def _assembled(manifest: Manifest, tables: dict[str, Arrays], sample: pa.Table) 
         panel = Panel(threshold, by_id["id_hash"], by_id["leaf"], by_id["rows"])
     return Saved(
         model=model,
-        row_stats=RowStats(manifest.encoder, sums, sample, by_row["weight"], by_row["leaf"]),
+        row_stats=RowStats(
+            manifest.encoder,
+            sums,
+            sample_weights=by_row["weight"],
+            sample_leaves=by_row["leaf"],
+            **samples,
+        ),
         panel=panel,
         settings=manifest.settings,
         table=manifest.table,

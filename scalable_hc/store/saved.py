@@ -33,6 +33,7 @@ class Saved:
         settings["input"]["id"] = list(self.ids)
         settings["features"]["columns"] = [c.name for c in columns if c.scalings]
         settings["features"]["describe"] = [c.name for c in columns if not c.scalings]
+        settings["features"]["text"] = self.row_stats.text_names
         if settings["cut"]["height"] is None:
             ks = [level.k for level in self.model.levels]
             settings["cut"]["k"] = ks if len(ks) > 1 else ks[0]

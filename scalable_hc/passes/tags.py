@@ -1,0 +1,45 @@
+"""The ids and texts of the sample's rows, from which examples and keywords are made.
+
+They are picked out in the labelling pass, since the id is not always known before the sample is.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from scalable_hc.arrays import undictionary
+from scalable_hc.passes.draws import Collector, joined
+from scalable_hc.sources.values import standardised
+
+_MOST_CHARACTERS = 1_000
+
+
+class TagColumns(NamedTuple):
+    """The columns to pick."""
+
+    ids: tuple[tuple[str, pa.DataType], ...]  # with their types in the labels
+    texts: tuple[str, ...]
+
+
+class TagPicker:
+    """Picks the ids and texts of a draw's rows out of a piece's batches."""
+
+    def __init__(self, columns: TagColumns, positions: np.ndarray) -> None:
+        self._columns = columns
+        self._names = [*dict(columns.ids), *columns.texts]
+        self._collector = Collector(positions, kinds={})
+
+    def add(self, batch: pa.RecordBatch, weights: np.ndarray | None) -> None:
+        self._collector.add(batch.select(self._names), weights)
+
+    def table(self) -> pa.Table | None:
+        """Return the ids, then the start of each text."""
+        return joined(map(self._standardised, self._collector.as_they_are()))
+
+    def _standardised(self, rows: pa.Table) -> pa.Table:
+        ids = [undictionary(rows[name].cast(kind)) for name, kind in self._columns.ids]
+        texts = [standardised(rows[name], name, "text") for name in self._columns.texts]
+        starts = [pc.utf8_slice_codeunits(text, 0, _MOST_CHARACTERS) for text in texts]
+        return pa.Table.from_arrays([*ids, *starts], self._names)

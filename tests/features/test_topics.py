@@ -1,0 +1,75 @@
+"""Which columns a table of texts and vectors uses."""
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+import scalable_hc as shc
+from tests.helpers import blobs, column_of, labels
+
+N = 400
+
+
+def documents(**more):
+    vectors = pa.array(blobs(N, 8)[0].tolist(), pa.list_(pa.float32()))
+    return {"id": np.arange(N), "embedding": vectors} | more
+
+
+def numbered(pattern):
+    return [pattern.format(n) for n in range(N)]
+
+
+@pytest.mark.parametrize(
+    ("columns", "settings", "expected"),
+    [
+        ({"tag": numbered("t_{}"), "frage": numbered("wo ist Paket {}")}, {}, ["frage"]),
+        ({"title": numbered("on {}"), "body": numbered("a long word on {}")}, {}, ["body"]),
+        ({"text": numbered("问题{}")}, {}, ["text"]),
+        ({"customer": numbered("Ann Lee{}"), "address": numbered("{} Long Road")}, {}, []),
+        ({"text": numbered("on {}")}, {"features_exclude": "text"}, []),
+        ({"text": numbered("on {}")}, {"features_text": []}, []),
+        ({"text": numbered("on {}")}, {"features_columns": "embedding"}, ["text"]),
+        ({"a": numbered("x{}"), "b": numbered("y{}")}, {"features_text": ["a", "b"]}, ["a", "b"]),
+    ],
+)
+def test_a_lone_vector_is_the_feature_and_free_text_is_found(work, columns, settings, expected):
+    work.write(documents(**columns))
+    run = work.run(4, **settings)
+    assert run.summary["features"] == ["embedding"]
+    assert [c["name"] for c in run.summary["columns"] if c["role"] == "text"] == expected
+    assert shc.load(work.store).saved.row_stats.text_names == expected
+
+
+def test_beside_numbers_auto_takes_neither_vector_nor_text(work):
+    work.write(documents(text=numbered("a word on {}"), x=np.random.default_rng(0).random(N)))
+    run = work.run(4)
+    assert [column_of(run, name)["role"] for name in ("embedding", "text")] == ["left out"] * 2
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"features_text": "x"}, "not text"),
+        ({"features_text": "text", "input_id": "text"}, "another use"),
+        ({"features_text": "text", "features_describe": "text"}, "another use"),
+    ],
+)
+def test_a_listed_text_must_be_text_with_no_other_use(work, settings, message):
+    work.write(documents(text=numbered("a word on {}"), x=np.random.default_rng(0).random(N)))
+    with pytest.raises(shc.ConfigError, match=message):
+        work.run(4, **settings)
+
+
+@pytest.mark.parametrize("n_shards", [1, 20])  # The second takes a pilot.
+def test_the_kept_ids_and_texts_belong_to_the_kept_rows(work, n_shards):
+    n = 20_000
+    x, weights = np.random.default_rng(0).random(n), np.arange(n) % 5
+    text = [f"row {row} " + "я" * 1200 * (row % 50 == 1) for row in range(n)]
+    work.shard({"id": np.arange(n), "x": x, "w": weights, "note": text}, n_shards)
+    settings = {"input_weight": "w", "micro_sample": 600, "features_text": "note"}
+    for run in (work.run(3, **settings), work.update(seed=1)):
+        kept = shc.load(work.store, run.run_id).saved.row_stats
+        ids = kept.sample_ids["id"].to_numpy()
+        assert kept.sample["x"].to_pylist() == x[ids].tolist()
+        assert kept.sample_texts["note"].to_pylist() == [text[row][:1000] for row in ids]
+        assert (labels(run)["micro_cluster"].to_numpy()[ids] == kept.sample_leaves).all()
