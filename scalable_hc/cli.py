@@ -38,6 +38,9 @@ Sets = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="A dotted key and a YAML value. Repeatable."),
 ]
+FromRun = Annotated[
+    str | None, typer.Option("--run", metavar="RUN", help="Use this run, not the published one.")
+]
 NoPublish = Annotated[bool, typer.Option("--no-publish", help="Write the run, but stage it.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the summary instead of the table.")]
 
@@ -93,11 +96,12 @@ def predict(
     store: StoreArgument,
     input: Annotated[list[str], _INPUT],
     output: Annotated[str, typer.Option("--output", metavar="FOLDER", help="New or empty.")],
+    run: FromRun = None,
     sets: Sets = None,
     as_json: AsJson = False,
 ) -> None:
     """Label new rows with the model as it stands."""
-    _work(scalable_hc.predict, as_json, store, input, output, _overrides(sets))
+    _work(scalable_hc.predict, as_json, store, input, output, _overrides(sets), run=run)
 
 
 @app.command()
@@ -105,12 +109,14 @@ def cut(
     store: StoreArgument,
     k: K = None,
     height: Annotated[float | None, typer.Option(metavar="H", help="Instead of -k.")] = None,
+    run: FromRun = None,
     sets: Sets = None,
     no_publish: NoPublish = False,
     as_json: AsJson = False,
 ) -> None:
     """Cut the published tree elsewhere, without reading the input."""
-    _work(scalable_hc.cut, as_json, store, k, height, _overrides(sets), publish=not no_publish)
+    options = {"run": run, "publish": not no_publish}
+    _work(scalable_hc.cut, as_json, store, k, height, _overrides(sets), **options)
 
 
 @app.command()

@@ -19,8 +19,8 @@ def compare(previous: Run, outcome: Outcome) -> tuple[Changes, Memory]:
         segments_before, segments = before.model.segments_at(), saved.model.segments_at()
         moved = moves(before.panel, segments_before, saved.panel, segments)
     had_ids = before.panel is not None and len(before.panel.hashes) > 0
-    if outcome.sample is None:  # The rows are the published run's own.
-        return Changes(before.table.rows, saved.table.rows, had_ids, moved, {}), before.memory
+    if outcome.sample is None:  # The rows are an earlier run's own.
+        return Changes(before.table.rows, saved.table.rows, had_ids, moved, {}), saved.memory
 
     encoder, spread = before.row_stats.encoder, Spread.of(before.row_stats)
     today = outcome.sample.thinned(max(_FEWEST_DRIFT_ROWS, _DRIFT_VALUES // encoder.width))

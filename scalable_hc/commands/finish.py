@@ -48,9 +48,12 @@ def check_segment_count(model: Model) -> None:
 def finish(job: Job, outcome: Outcome, publish: bool) -> Run:
     """Return the finished run, or raise `HeldBack` with it."""
     store, output = job.store, job.config.output
+    outcome = _with_used_ids(job, outcome)
     with files.syncing(f"{job.folder}/labels"):
         with job.engine.timing("profiles"):
-            changes, memory = compare(job.previous, outcome) if job.previous else (None, Memory())
+            changes, memory = None, Memory()
+            if job.previous is not None:
+                changes, memory = compare(job.previous, outcome)
             checks = _checks(job, outcome, changes)
             holding = [check for check in checks if check.holds and not check.passed]
             status = "held" if holding else "published" if publish else "staged"
@@ -60,7 +63,9 @@ def finish(job: Job, outcome: Outcome, publish: bool) -> Run:
             overview = _overview(job, outcome.saved)
             summary = _summary(job, outcome, overview, changes, checks, status)
         descriptions = {segment["id"]: segment["description"] for segment in summary["segments"]}
-        saved = replace(outcome.saved, memory=memory, descriptions=descriptions)
+        saved = replace(
+            outcome.saved, memory=memory, descriptions=descriptions, held_by=tuple(holding)
+        )
         _write_files(job, saved, overview, summary)
     summary["timings"] = _timings(job)
     store.seal(summary)
@@ -83,6 +88,14 @@ def finish(job: Job, outcome: Outcome, publish: bool) -> Run:
     return run
 
 
+def _with_used_ids(job: Job, outcome: Outcome) -> Outcome:
+    """The model notes which ids are taken, so that its report can tell those of a later cut."""
+    model = outcome.saved.model
+    used = job.used_ids.joined(model.lineage.used).including(model.levels)
+    model = replace(model, lineage=replace(model.lineage, used=used))
+    return replace(outcome, saved=replace(outcome.saved, model=model))
+
+
 def _write_files(job: Job, saved: Saved, overview: Overview, summary: dict[str, Any]) -> None:
     with job.engine.timing("save"):
         settings = saved.resolved_settings()
@@ -103,8 +116,8 @@ def _overview(job: Job, saved: Saved) -> Overview:
 
 
 def _checks(job: Job, outcome: Outcome, changes: Changes | None) -> list[Check]:
-    if outcome.sample is None:  # These are the published run's rows, which were accepted.
-        return []
+    if outcome.sample is None:  # These are an earlier run's rows, which were checked then.
+        return list(outcome.saved.held_by)
     panel = outcome.saved.panel
     return run_checks(
         job.config.checks,
@@ -124,17 +137,17 @@ def _summary(
     status: str,
 ) -> dict[str, Any]:
     saved, previous = outcome.saved, job.previous
-    highest_id = max(int(level.ids.max()) for level in saved.model.levels)
     summary = {
         "run_id": job.run_id,
         "parent_run": previous and previous.run_id,
+        "source_run": outcome.source_run,
         "command": outcome.command,
         "status": status,
         "finished_at": f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}",
         **job.store.places(job.run_id),
         **parts.about_table(saved),
         **parts.about_segments(overview, job.recipe, is_update=outcome.command == "update"),
-        "next_id": max(job.unused_id, highest_id + 1),
+        "next_id": saved.model.lineage.used.next_id,
         "changes": None,
         "checks": [check._asdict() for check in checks],
         "versions": parts.versions(),

@@ -15,3 +15,4 @@ class Outcome:
     saved: Saved
     sample: Drawn | None  # of today's table; none where the input was not read
     notes: Sequence[str] = ()
+    source_run: str | None = None  # the run whose labels `cut` or `edit` started from

@@ -43,15 +43,17 @@ def predict(
     output: Path,
     overrides: Overrides | None = None,
     *,
+    run: str | None = None,
     progress: Progress | None = None,
 ) -> Prediction:
     """Write labels for `input` into the new or empty folder `output`. The store is only read.
 
-    The run's own filter, id, `output.distance` and `checks.outside` apply unless overridden.
+    The model is the published run's, unless `run` gives the id of another. That run's filter, id,
+    `output.distance` and `checks.outside` apply unless overridden.
     """
     check_overrides(overrides, _SETTABLE, "predict")
-    run = load(store)
-    then = run.saved.settings.model_dump(mode="json")
+    source = load(store, run)
+    then = source.saved.settings.model_dump(mode="json")
     config = load_config(
         {
             "input": {"path": input, "filter": then["input"]["filter"], "id": then["input"]["id"]},
@@ -64,15 +66,15 @@ def predict(
     export.check_free(folder, "--output", config.output.replace)
     with Engine(config.engine.scheduler, config.engine.workers, progress) as engine:
         table = _opened(config, engine)
-        labeller = _labeller(run, table, config)
-        with export.delivering(folder, run.run_id, "--output", config.output.replace):
+        labeller = _labeller(source, table, config)
+        with export.delivering(folder, source.run_id, "--output", config.output.replace):
             draws = uniform_draws(table, _CHECKED_ROWS, config.seed)
             totals = label_pieces(labeller, draws, engine, "predict")
-            _check(run, totals, config.checks.outside)
+            _check(source, totals, config.checks.outside)
     wild = int(totals.tally.counts[:, WILD].sum())
     if wild:
         log.warning(f"{counted(wild, 'wild value')}, far outside the model's, counted as missing.")
-    return Prediction(folder, _summary(run, folder, totals))
+    return Prediction(folder, _summary(source, folder, totals))
 
 
 def _opened(config: Config, engine: Engine) -> Table:
@@ -128,6 +130,7 @@ def _summary(run: Run, folder: str, totals: Totals) -> dict[str, Any]:
     segments = [
         {
             "id": int(level.ids[at]),
+            "name": level.names.get(int(level.ids[at])),
             "rows": int(rows[at]),
             "share": float(rows[at] / total),
             "description": run.saved.descriptions[int(level.ids[at])],

@@ -5,10 +5,12 @@ from contextlib import suppress
 from functools import partial
 
 from scalable_hc.config.settings import OutputConfig
+from scalable_hc.core.lineage import UsedIds
 from scalable_hc.engine import Engine
-from scalable_hc.errors import ConfigError, StoreError
+from scalable_hc.errors import ConfigError, StoreError, listing, shell_command
 from scalable_hc.result import Path, Run, load, store_at
 from scalable_hc.store import export, integrity
+from scalable_hc.store.history import History
 
 log = logging.getLogger(__name__)
 
@@ -42,13 +44,30 @@ def publish_run(run: Run, instead_of: str | None, output: OutputConfig, engine: 
     """
     store = run.store
     integrity.check_present(run.path, run.saved.table.label_files)
-    store.publish(run.run_id, instead_of)
+    store.publish(run.run_id, instead_of, _history_with_ids_of(run))
     if run.status != "published":
         run.status = run.summary["status"] = "published"
         store.write_summary(run.summary)
     if output.keep != "all":
         store.prune(output.keep)
     export_labels(run, output, engine)
+
+
+def _history_with_ids_of(run: Run) -> History:
+    """Return the store's history with the run's segment ids, unless others took them meanwhile."""
+    history, model = run.store.history(), run.model
+    in_store, own = UsedIds(history.next_id, history.births), model.lineage.used
+    disputed = in_store.disputed(own)
+    in_labels = [str(id_) for id_ in disputed if any(id_ in level.ids for level in model.levels)]
+    if in_labels:
+        ks = ",".join(str(level.k) for level in model.levels)
+        command = shell_command("cut", run.store.path, "--run", run.run_id, "-k", ks)
+        raise StoreError(
+            f"Since run {run.run_id} was written, other segments have been published under its "
+            f"ids: {listing(in_labels)}. `{command}` gives the same segments unused ids."
+        )
+    used = in_store.joined(own)
+    return History(history.published, used.next_id, used.births)
 
 
 def export_labels(run: Run, output: OutputConfig, engine: Engine) -> None:

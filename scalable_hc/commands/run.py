@@ -83,7 +83,7 @@ def _fit(job: Job, first: Roles, drawn: Drawn) -> _Fitted:
         if job.previous is not None:
             leaves = model.leaves.of_block(sample.block)
             rows = in_both_models(leaves, job.previous.model, drawn.rows, sample.weights)
-            model = inherit_ids(model, job.previous.model, rows, job.unused_id)
+            model = inherit_ids(model, job.previous.model, rows, job.used_ids)
     return _Fitted(model, roles, drawn)
 
 

@@ -1,6 +1,6 @@
 """The one kind of model, behind the commands, `Model.predict` and the estimator."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -8,6 +8,7 @@ import numpy as np
 
 from scalable_hc.core.choose_k import Suggestion
 from scalable_hc.core.leaves import Leaves
+from scalable_hc.core.lineage import Lineage
 from scalable_hc.core.segmentation import Segmentation
 from scalable_hc.core.tree.build import Method, Tree
 from scalable_hc.errors import ConfigError
@@ -35,6 +36,7 @@ class Model:
     levels: tuple[Segmentation, ...]
     suggestion: Suggestion | None  # the k that `auto` would take, if that was worked out
     encoder: "Encoder | None" = None  # none where the rows are numbers already
+    lineage: Lineage = field(default_factory=Lineage)
 
     @property
     def linkage_matrix(self) -> np.ndarray:

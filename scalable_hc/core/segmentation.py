@@ -1,7 +1,7 @@
 """A segmentation: which segment each leaf belongs to, and what the segments are called."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
 
@@ -25,14 +25,23 @@ class Segmentation:
     @classmethod
     def of_cut(cls, matrix: np.ndarray, weights: np.ndarray, k: int) -> Self:
         """Cut a tree into `k` segments, with ids from 0 for the heaviest."""
-        positions = segment_of_leaf(matrix, k)
-        return cls(positions, largest_first(np.bincount(positions, weights)))
+        return cls.by_size(segment_of_leaf(matrix, k), weights)
+
+    @classmethod
+    def by_size(cls, position_of_leaf: np.ndarray, weights: np.ndarray) -> Self:
+        return cls(position_of_leaf, largest_first(np.bincount(position_of_leaf, weights)))
 
     @classmethod
     def of_ids(cls, id_of_leaf: np.ndarray, names: Mapping[int, str]) -> Self:
         ids, positions = np.unique(id_of_leaf, return_inverse=True)
         own_names = {id_: names[id_] for id_ in ids.tolist() if id_ in names}
         return cls(positions.astype(np.int32), ids, own_names)
+
+    def with_other_ids(self, new_id: Mapping[int, int]) -> Self:
+        """Return the same segments, with some ids replaced. Their names go with them."""
+        ids = np.array([new_id.get(id_, id_) for id_ in self.ids.tolist()], np.int32)
+        names = {new_id.get(id_, id_): name for id_, name in self.names.items()}
+        return replace(self, ids=ids, names=names)
 
     @property
     def k(self) -> int:

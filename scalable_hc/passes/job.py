@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from scalable_hc.config.settings import Config
+from scalable_hc.core.lineage import UsedIds
 from scalable_hc.core.recipe import Recipe
 from scalable_hc.core.tree.build import Method
 from scalable_hc.engine import Engine, Progress
@@ -23,7 +24,7 @@ class Job:
     engine: Engine
     run_id: str
     previous: Run | None  # the run that was published when the job began
-    unused_id: int  # the lowest segment id that the store has never used
+    used_ids: UsedIds  # the segment ids of all the runs that the store has published
     began: float = field(default_factory=time.perf_counter)
 
     @property
@@ -57,10 +58,11 @@ def started(config: Config, progress: Progress | None, read: Run | None = None) 
         if read is not None and read.run_id != current:
             raise TryAgain(f"Another job published to {store.path} meanwhile. Run this one again.")
         previous = read or (None if current is None else load(store.path))
-        unused_id = store.unused_id()
+        history = store.history()
+        used_ids = UsedIds(history.next_id, history.births)
         # The engine closes first: its tasks must have stopped before their folder is cleared.
         with (
             store.new_run() as run_id,
             Engine(config.engine.scheduler, config.engine.workers, progress) as engine,
         ):
-            yield Job(config, store, engine, run_id, previous, unused_id)
+            yield Job(config, store, engine, run_id, previous, used_ids)

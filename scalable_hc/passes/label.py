@@ -19,7 +19,7 @@ from scalable_hc.passes.sample import Drawn
 from scalable_hc.segments.panel import Panel, threshold_for
 from scalable_hc.sources.pieces import FILE, ROW
 from scalable_hc.sources.table import Table
-from scalable_hc.store.labels import LabelFormat
+from scalable_hc.store.labels import LabelFormat, SegmentColumns
 
 _POSITION_TYPES = {FILE: pa.dictionary(pa.int32(), pa.string()), ROW: pa.int64()}
 
@@ -92,4 +92,4 @@ def label_pieces(labeller: Labeller, draws: list[Draw], engine: Engine, name: st
 def label_format(table: Table, ids: tuple[str, ...], model: Model, distance: bool) -> LabelFormat:
     schema = table.schema
     types = [schema[n].lossless_type if n in schema else _POSITION_TYPES[n] for n in ids]
-    return LabelFormat(tuple(zip(ids, types, strict=True)), model.segments, distance)
+    return LabelFormat(tuple(zip(ids, types, strict=True)), SegmentColumns.of(model), distance)

@@ -12,7 +12,7 @@ from scalable_hc.core.tree import cut
 from scalable_hc.report import projection
 from scalable_hc.report.colours import colours_of
 from scalable_hc.segments.describe import shortened
-from scalable_hc.segments.matching import SharedRows, matched
+from scalable_hc.segments.numbering import CutNumbering
 from scalable_hc.segments.overview import Overview
 from scalable_hc.segments.tree_top import DRAWN_BRANCHES
 
@@ -42,7 +42,7 @@ def page_data(overview: Overview, summary: dict[str, Any]) -> dict[str, Any]:
         "tree": [[int(a), int(b), height] for a, b, height, _ in tree.tolist()],
         "shares": tree_top.shares[in_top].tolist(),
         "rows": tree_top.rows[in_top].tolist(),
-        "cuts": _cuts(overview, summary["next_id"], tree),
+        "cuts": _cuts(overview, tree),
         "profiled": shown.tolist(),
         "descriptions": [overview.description(node) for node in nodes],
         "numbers": _numbers(overview, nodes),
@@ -63,7 +63,7 @@ def page_data(overview: Overview, summary: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _cuts(overview: Overview, unused_id: int, tree: np.ndarray) -> dict[int, dict[str, Any]]:
+def _cuts(overview: Overview, tree: np.ndarray) -> dict[int, dict[str, Any]]:
     tree_top = overview.tree_top
     levels = tuple(map(tree_top.over_branches, overview.model.levels))
     weights = tree_top.weights[: tree_top.n_branches]
@@ -74,9 +74,10 @@ def _cuts(overview: Overview, unused_id: int, tree: np.ndarray) -> dict[int, dic
             stability[level.k] = overview.stability[level.k][level.position_of_leaf]
 
     cuts = {}
+    numbering = CutNumbering(overview.model, tree_top.slider_k[-1])
     for k in tree_top.slider_k:
         by_size = Segmentation.of_cut(tree_top.matrix, weights, k)
-        ids = matched(by_size, levels, SharedRows.of_one_tree(weights), unused_id).ids.tolist()
+        ids = numbering.at(k).ids
         colours = colours_of(ids, own_colours)
         cuts[k] = overview.scores[k] | {
             "nodes": cut.nodes_at(tree, k).tolist(),

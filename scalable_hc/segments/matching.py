@@ -6,8 +6,13 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from scalable_hc import limits
+from scalable_hc.core.lineage import UsedIds
 from scalable_hc.core.model import Model
 from scalable_hc.core.segmentation import Segmentation
+
+# A name lasts where the rows in common are this much of both the old segment and the new.
+_MOSTLY = 2 / 3
 
 
 class SharedRows(NamedTuple):
@@ -37,13 +42,18 @@ def overlap(
     return np.bincount(pairs, weights, first.k * second.k).reshape(first.k, second.k)
 
 
-def inherit_ids(model: Model, previous: Model, rows: SharedRows, unused_id: int) -> Model:
+def inherit_ids(model: Model, previous: Model, rows: SharedRows, used: UsedIds) -> Model:
     """Give the model's segments the ids of the previous ones that they overlap most."""
-    levels = []
-    for level in model.levels:
-        levels.append(matched(level, previous.levels, rows, unused_id))
-        unused_id = max(unused_id, int(levels[-1].ids.max()) + 1)
-    return replace(model, levels=tuple(levels))
+    levels, lineage = [], model.lineage.begun(model.tree.matrix)
+    for unmatched in model.levels:
+        level = matched(unmatched, previous.levels, rows, used.next_id)
+        levels.append(level)
+        if level.k <= limits.SEGMENTS:
+            keys = zip(level.ids.tolist(), lineage.keys(level), strict=True)
+            births = {id_: key for id_, key in keys if id_ >= used.next_id}
+            used = used.joined(UsedIds(births=births))
+        used = used.including([level])
+    return replace(model, levels=tuple(levels), lineage=replace(lineage, used=used))
 
 
 def matched(
@@ -57,7 +67,19 @@ def matched(
     ids[new] = np.where(shared[new, old] > 0, before.ids[old], -1)
     unmatched = [at for at in np.argsort(level.ids) if ids[at] < 0]
     ids[unmatched] = unused_id + np.arange(len(unmatched))
-    return replace(level, ids=ids)
+    return replace(level, ids=ids, names=_lasting_names(ids, before, shared))
+
+
+def _lasting_names(ids: np.ndarray, before: Segmentation, shared: np.ndarray) -> dict[int, str]:
+    """Return the names of the segments that kept their id and are mostly the same rows."""
+    names = {}
+    for id_, name in before.names.items():
+        if id_ in ids:
+            new, old = np.argmax(ids == id_), np.argmax(before.ids == id_)
+            larger = max(shared[new].sum(), shared[:, old].sum())
+            if shared[new, old] >= _MOSTLY * larger:
+                names[id_] = name
+    return names
 
 
 def _best_pairs(weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -11,7 +11,7 @@ import secrets
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import Any
 
@@ -24,7 +24,6 @@ from scalable_hc.store.latest import point_latest_at
 from scalable_hc.store.lock import locked
 
 SUMMARY = "summary.json"
-WORK = "_work"
 _UNFINISHED = "_UNFINISHED"
 # Only long silence shows that a run on another host is dead.
 _DEAD_AFTER_SECONDS = 24 * 3600
@@ -76,7 +75,7 @@ class Store:
         path = f"{self.folder(run_id)}/{SUMMARY}"
         with files.explained(f"read {path}"), suppress(ValueError):
             summary = json.loads(files.read(path))
-            if isinstance(summary, dict) and {"status", "rows", "k", "next_id"} <= summary.keys():
+            if isinstance(summary, dict) and {"status", "rows", "k"} <= summary.keys():
                 summary.setdefault("as_of", day_begun(run_id))  # Format 1 did not record it.
                 # A store can be moved or mounted elsewhere.
                 return summary | self.places(run_id)
@@ -101,25 +100,24 @@ class Store:
     def published(self) -> list[str]:
         """Return the whole runs that have been published, in the order of their last publishing."""
         whole = set(self.finished())
-        newest_first = dict.fromkeys(reversed(self._history().published))
+        newest_first = dict.fromkeys(reversed(self.history().published))
         return [run_id for run_id in reversed(newest_first) if run_id in whole]
 
-    def unused_id(self) -> int:
-        """Return a segment id above all that the store has used."""
-        return self._history().next_id
+    def history(self) -> History:
+        """Return the history up to now."""
+        history, current = read_history(self.path) or self._unrecorded_history(), self.current()
+        if current and history.published[-1:] != [current]:
+            return replace(history, published=[*history.published, current])
+        return history
 
-    def _history(self) -> History:
-        """Return the history up to now. Nothing else here reads state from the summaries."""
-        recorded = read_history(self.path)
-        if recorded is None:  # CURRENT has never moved, or only the first release moved it.
-            runs = [run["run_id"] for run in self.summaries() if run["status"] == "published"]
-            recorded = History(published=runs[::-1], next_id=0)
-        published, current = recorded.published, self.current()
-        if current and published[-1:] != [current]:
-            published = [*published, current]
-        # Each run passes the id on, so the newest knows the highest.
-        newest_id = next((run["next_id"] for run in self.summaries()), 0)
-        return History(published, max(recorded.next_id, newest_id))
+    def _unrecorded_history(self) -> History:
+        """Format 1 had no history.json, and kept the same facts in its summaries."""
+        runs = list(self.summaries())[::-1]
+        published = [run for run in runs if run["status"] == "published"]
+        # In format 1 a run that was never published used up its ids too.
+        counted = [run for run in runs if run["status"] == "published" or "source_run" not in run]
+        next_id = max((run.get("next_id", 0) for run in counted), default=0)
+        return History([run["run_id"] for run in published], next_id)
 
     @contextmanager
     def writing(self) -> Iterator[None]:
@@ -141,7 +139,7 @@ class Store:
         try:
             files.make_folder(self.folder(run_id))
             self._mark(run_id)
-            for name in ("labels", "model", WORK):
+            for name in ("labels", "model"):
                 files.make_folder(f"{self.folder(run_id)}/{name}")
             yield run_id
         finally:
@@ -155,7 +153,6 @@ class Store:
         folder = self.folder(summary["run_id"])
         if not files.exists(self._marker(summary["run_id"])):
             raise TryAgain(f"{folder} was deleted while it was being written. Run this job again.")
-        files.remove(f"{folder}/{WORK}")
         for name in files.entries(f"{folder}/labels").keys() - summary["label_files"]:
             files.remove(f"{folder}/labels/{name}")  # half a file, from a worker that was killed
         self.write_summary(summary)
@@ -165,16 +162,14 @@ class Store:
     def keep_unpublished(self, run_id: str) -> None:
         files.remove(self._marker(run_id))
 
-    def publish(self, run_id: str, instead_of: str | None) -> None:
+    def publish(self, run_id: str, instead_of: str | None, history: History) -> None:
         """Move CURRENT, unless it has moved since `instead_of` was read.
 
         With no lock, the look and the write are two steps, and between them the last writer wins.
         """
-        history = self._history()
         if self.current() != instead_of:
             raise TryAgain(f"Another job published to {self.path} meanwhile. Run this one again.")
-        if instead_of is not None:
-            write_history(self.path, history)
+        write_history(self.path, history)
         files.write(f"{self.path}/CURRENT", run_id + "\n")
         files.sync_folder(self.path)
         files.remove(self._marker(run_id))

@@ -36,6 +36,8 @@ def upgraded_manifest(old: dict[str, Any], summary: dict[str, Any]) -> dict[str,
         "suggestion": old["suggestion"],
         "panel_threshold": old["panel"] and old["panel"]["threshold"],
         "memory": {},
+        "lineage": {"used": {"next_id": summary["next_id"]}},
+        "held_by": [check for check in summary["checks"] if check["holds"] and not check["passed"]],
     }
 
 

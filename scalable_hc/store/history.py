@@ -1,7 +1,7 @@
 """history.json: what a store must remember that its run folders do not show."""
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 
 from scalable_hc.errors import StoreError
 from scalable_hc.sources import files
@@ -14,12 +14,13 @@ class History:
     """The past of a store, written just before each time that CURRENT moves.
 
     `published` holds each id that CURRENT has named until then, oldest first. An id repeats if its
-    run was published again. `next_id` is above every segment id in use then, which matters once
-    the run that used the highest is deleted.
+    run was published again. `next_id` and `births` are the `UsedIds` of those runs and of the one
+    about to be published, which must outlast the runs themselves.
     """
 
     published: list[str]
     next_id: int
+    births: dict[int, str] = field(default_factory=dict)
 
 
 def read_history(store_path: str) -> History | None:
@@ -30,8 +31,12 @@ def read_history(store_path: str) -> History | None:
         text = files.read(path)
     try:
         fields = json.loads(text)
-        return History([str(run_id) for run_id in fields["published"]], int(fields["next_id"]))
-    except (ValueError, TypeError, KeyError):
+        return History(
+            published=[str(run_id) for run_id in fields["published"]],
+            next_id=int(fields["next_id"]),
+            births={int(id_): str(key) for id_, key in fields.get("births", {}).items()},
+        )
+    except (ValueError, TypeError, KeyError, AttributeError):
         raise StoreError(
             f"{path} is damaged. Delete it, and runs count as published in the order they began."
         ) from None

@@ -1,22 +1,25 @@
 """The label files: ids beside segments, one file for each piece."""
 
-from collections.abc import Iterator
+import base64
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from scalable_hc.arrays import to_arrow, to_numpy
+from scalable_hc.arrays import null_where, texts, to_arrow, to_numpy
 from scalable_hc.core.micro.lookup import looked_up
+from scalable_hc.core.model import Model
 from scalable_hc.errors import StoreError
 from scalable_hc.sources import files
 from scalable_hc.sources.pieces import FILE
 
 _GROUP_ROWS = 1 << 18
-_LEAF, _DISTANCE = "micro_cluster", "distance"
+_LEAF, _DISTANCE, _NAME = "micro_cluster", "distance", "segment_name"
 
 
 def part_name(number: int) -> str:
@@ -24,11 +27,42 @@ def part_name(number: int) -> str:
 
 
 @dataclass(frozen=True)
+class SegmentColumns:
+    """What the labels say of a leaf: its segment in each level, and the first one's name."""
+
+    ids: dict[str, np.ndarray]  # by column, each leaf's segment
+    names: Mapping[int, str]  # by id
+
+    @classmethod
+    def of(cls, model: Model) -> Self:
+        ids = {"segment": model.levels[0].id_of_leaf}
+        if len(model.levels) > 1:
+            ids |= {f"segment_k{level.k}": level.id_of_leaf for level in model.levels}
+        return cls(ids, model.levels[0].names)
+
+    @cached_property
+    def _place_of_name(self) -> np.ndarray:
+        """By leaf, the place of its segment's name among `names`, or -1."""
+        place_of_id = {id_: place for place, id_ in enumerate(self.names)}
+        return np.array(
+            [place_of_id.get(id_, -1) for id_ in self.ids["segment"].tolist()], np.int32
+        )
+
+    def names_of(self, leaves: np.ndarray) -> pa.Array:
+        """Return each row's segment name, as codes: those are far quicker to write than text."""
+        places = looked_up(self._place_of_name, leaves)
+        codes = to_arrow(places)
+        if self._place_of_name.min() < 0:
+            codes = null_where(codes, places < 0)
+        return pa.DictionaryArray.from_arrays(codes, texts(self.names.values()), safe=False)
+
+
+@dataclass(frozen=True)
 class LabelFormat:
     """The columns of a run's label files."""
 
     ids: tuple[tuple[str, pa.DataType], ...]
-    segments: dict[int, np.ndarray]  # by k, each leaf's segment
+    segments: SegmentColumns
     with_distance: bool
 
     @property
@@ -36,19 +70,23 @@ class LabelFormat:
         return [name for name, _ in self.ids]
 
     @cached_property
-    def _segment_columns(self) -> dict[str, np.ndarray]:
-        columns = {"segment": next(iter(self.segments.values()))}
-        if len(self.segments) > 1:
-            columns |= {f"segment_k{k}": segments for k, segments in self.segments.items()}
-        return columns
-
-    @cached_property
     def _schema(self) -> pa.Schema:
         fields = [pa.field(name, kind) for name, kind in self.ids]
-        fields += [pa.field(name, pa.int32(), False) for name in (*self._segment_columns, _LEAF)]
+        fields += [pa.field(name, pa.int32(), False) for name in (*self.segments.ids, _LEAF)]
         if self.with_distance:
             fields.append(pa.field(_DISTANCE, pa.float32(), False))
+        if self.segments.names:
+            fields.append(pa.field(_NAME, pa.dictionary(pa.int32(), pa.string())))
         return pa.schema(fields)
+
+    @cached_property
+    def _schema_for_readers(self) -> dict[str, bytes]:
+        """The file's note of its Arrow types, in which paths and names are plain text."""
+        fields = [
+            field.with_type(pa.string()) if field.name in (FILE, _NAME) else field
+            for field in self._schema
+        ]
+        return {"ARROW:schema": base64.b64encode(pa.schema(fields).serialize())}
 
     def rows(
         self, ids: list[pa.Array], leaves: np.ndarray, distances: np.ndarray | None
@@ -57,9 +95,10 @@ class LabelFormat:
             column if column.type == kind else column.cast(kind)
             for column, (_, kind) in zip(ids, self.ids, strict=True)
         ]
-        ours = [looked_up(segments, leaves) for segments in self._segment_columns.values()]
+        ours = [looked_up(segments, leaves) for segments in self.segments.ids.values()]
         ours += [leaves] if distances is None else [leaves, distances]
-        return pa.RecordBatch.from_arrays([*ids, *map(to_arrow, ours)], schema=self._schema)
+        names = [self.segments.names_of(leaves)] if self.segments.names else []
+        return pa.RecordBatch.from_arrays([*ids, *map(to_arrow, ours), *names], schema=self._schema)
 
     @contextmanager
     def writer(self, path: str) -> Iterator["LabelWriter"]:
@@ -68,7 +107,7 @@ class LabelFormat:
         Plain and dictionary encodings, with statistics, are the ones that every reader knows.
         """
         schema = self._schema
-        few_values = [*self._segment_columns, _LEAF]
+        few_values = [*self.segments.ids, _LEAF, _NAME]
         few_values += [name for name, kind in self.ids if pa.types.is_dictionary(kind)]
         # Whole numbers cost more to compress than to write.
         compressed = [field.name for field in schema if not pa.types.is_integer(field.type)]
@@ -81,13 +120,13 @@ class LabelFormat:
                 compression=dict.fromkeys(compressed, "snappy") or "none",
                 write_batch_size=16_384,
                 write_page_checksum=True,
-                # Without Arrow's schema, every reader sees the paths as plain text.
-                store_schema=schema.names[0] != FILE,
+                store_schema=False,
             ) as parquet,
         ):
             writer = LabelWriter(self, parquet)
             yield writer
             writer.flush()
+            parquet.add_key_value_metadata(self._schema_for_readers)
 
 
 class LabelWriter:
@@ -112,7 +151,7 @@ def relabel(
     source_folder: str,
     folder: str,
     ids: tuple[str, ...],
-    segments: dict[int, np.ndarray],
+    segments: SegmentColumns,
     name: str,
 ) -> int:
     """Write a label file again under other segments; return its rows."""

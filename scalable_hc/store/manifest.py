@@ -1,6 +1,6 @@
 """The typed content of `model/model.json`: all of a run's state that is not an array."""
 
-from dataclasses import dataclass, fields, is_dataclass
+from dataclasses import dataclass, field, fields, is_dataclass
 from datetime import date
 from typing import Any
 
@@ -8,9 +8,10 @@ from pydantic import BaseModel, TypeAdapter
 
 from scalable_hc.config.settings import Config
 from scalable_hc.core.choose_k import Suggestion
+from scalable_hc.core.lineage import Lineage
 from scalable_hc.core.tree.build import Method
 from scalable_hc.features.encoder import Encoder
-from scalable_hc.segments.checks import Memory
+from scalable_hc.segments.checks import Check, Memory
 
 FORMAT_VERSION = 2
 
@@ -72,11 +73,13 @@ class Manifest:
     exact: bool
     graph_parts: int
     levels: tuple[int, ...]  # each k; the leaves have a column of segment ids for it
-    names: dict[int, str]  # by segment id
+    names: dict[int, dict[int, str]]  # by k, then by segment id
     descriptions: dict[int, str]  # by id, for the first level
     suggestion: Suggestion
     panel_threshold: str | None  # as text, since many readers of JSON would round it
     memory: Memory
+    lineage: Lineage = field(default_factory=Lineage)
+    held_by: tuple[Check, ...] = ()
 
 
 def as_json(value: Any) -> Any:

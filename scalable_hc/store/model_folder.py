@@ -99,11 +99,13 @@ def _manifest(saved: Saved) -> Manifest:
         exact=model.leaves.centres.exact,
         graph_parts=model.tree.parts,
         levels=tuple(level.k for level in model.levels),
-        names={id_: name for level in model.levels for id_, name in level.names.items()},
+        names={level.k: dict(level.names) for level in model.levels if level.names},
         descriptions=saved.descriptions,
         suggestion=model.suggestion,
         panel_threshold=str(saved.panel.threshold) if saved.panel else None,
         memory=saved.memory,
+        lineage=model.lineage,
+        held_by=saved.held_by,
     )
 
 
@@ -137,7 +139,8 @@ def _assembled(
     by_leaf, by_row = tables["leaves"], tables["sample_rows"]
     matrix = np.column_stack([tables["tree"][name] for name in _TREE_COLUMNS])
     levels = [
-        Segmentation.of_ids(by_leaf[f"segment_k{k}"], manifest.names) for k in manifest.levels
+        Segmentation.of_ids(by_leaf[f"segment_k{k}"], manifest.names.get(k, {}))
+        for k in manifest.levels
     ]
     model = Model(
         leaves=_leaves(manifest, tables),
@@ -146,6 +149,7 @@ def _assembled(
         levels=tuple(levels),
         suggestion=manifest.suggestion,
         encoder=manifest.encoder,
+        lineage=manifest.lineage,
     )
     place_of = {name: at for at, name in enumerate(manifest.summed_columns)}
     places = [place_of[column.name] for column in manifest.encoder.numbers]
@@ -168,6 +172,7 @@ def _assembled(
         table=manifest.table,
         memory=manifest.memory,
         descriptions=manifest.descriptions,
+        held_by=manifest.held_by,
     )
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from scalable_hc.config.settings import Config
 from scalable_hc.core.model import Model
-from scalable_hc.segments.checks import Memory
+from scalable_hc.segments.checks import Check, Memory
 from scalable_hc.segments.panel import Panel
 from scalable_hc.segments.row_stats import RowStats
 from scalable_hc.store.manifest import TableFacts
@@ -22,6 +22,7 @@ class Saved:
     table: TableFacts
     memory: Memory = field(default_factory=Memory)
     descriptions: dict[int, str] = field(default_factory=dict)  # by id, for the first level
+    held_by: tuple[Check, ...] = ()  # the checks that held the run back when it was made
 
     @property
     def ids(self) -> tuple[str, ...]:

@@ -156,8 +156,8 @@ def test_a_new_segment_gets_an_id_that_the_store_never_used(work):
 
     work.cluster([0] * 9 + [1] * 2 + [10] * 8 + [12] * 3, 2)
     assert ids(shc.cut(work.store, 3, publish=False)) == [0, 1, 2]
-    assert ids(shc.cut(work.store, 4)) == [0, 1, 3, 4]
+    assert ids(shc.cut(work.store, 4)) == [0, 1, 2, 3]
     assert ids(shc.cut(work.store, 2, overrides={"output.keep": 1})) == [0, 1]
-    assert ids(work.run(3)) == [0, 1, 5]
+    assert ids(work.run(3)) == [0, 1, 4]
     work.write({"unrelated": [1.0, 2, 9]})
-    assert ids(work.run(2)) == [6, 7]
+    assert ids(work.run(2)) == [5, 6]

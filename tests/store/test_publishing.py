@@ -64,7 +64,7 @@ def test_the_segment_ids_of_a_deleted_run_are_not_used_again(work, first):
     shc.publish(work.store, first.run_id)
     first.store.prune(1)
     assert left(work) == ids(first)
-    assert first.store.unused_id() > max(s["id"] for s in rejected.summary["segments"])
+    assert first.store.history().next_id > max(s["id"] for s in rejected.summary["segments"])
 
 
 def test_a_damaged_history_is_named_with_the_way_out(work, first):

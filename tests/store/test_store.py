@@ -15,7 +15,8 @@ def run(work):
 
 
 def test_the_layout(work, run):
-    assert sorted(path.name for path in work.store.iterdir()) == ["CURRENT", "latest", "runs"]
+    beside_runs = ["CURRENT", "history.json", "latest"]
+    assert sorted(path.name for path in work.store.iterdir()) == [*beside_runs, "runs"]
     assert (work.store / "CURRENT").read_text().strip() == run.run_id
     assert sorted(path.name for path in (work.store / "latest").iterdir()) == [
         *("config.yaml", "labels", "model", "profiles.parquet", "report.html"),
