@@ -76,11 +76,13 @@ class Drawn:
         return replace(self, rows=self.rows.take(to_arrow(np.sort(chosen))))
 
     def encoded(self, encoder: Encoder) -> Sample:
-        whole = self.rows.num_rows == self.survey.table.weighted_rows.sum()
+        """Return the rows scaled, and weighted to stand for all: Ward's heights go by weight."""
+        n_rows = self.survey.table.weighted_rows.sum()
         block, _, is_zero = encoder.encode(self.rows)
         # The labelling pass refuses rows with no direction, and can say where they all are.
         block[0, is_zero] = 1
-        return Sample(block, self.weights, bool(whole))
+        weights = self.weights * (n_rows / self.rows.num_rows)
+        return Sample(block, weights, whole=bool(self.rows.num_rows == n_rows))
 
 
 def draw_sample(survey: Survey, engine: Engine, pilot: bool = False) -> Drawn:
