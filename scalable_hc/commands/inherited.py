@@ -29,6 +29,7 @@ _OPEN = {
     "input.id": "auto",
     "features.columns": "auto",
     "features.text": "auto",
+    "micro.clusters": "auto",
     "cut.k": "auto",
     "cut.height": None,
     "cut.refine": "auto",

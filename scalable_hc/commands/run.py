@@ -11,6 +11,7 @@ from scalable_hc.commands.table_facts import to_save
 from scalable_hc.config.load import ConfigSource, Overrides, load_config
 from scalable_hc.core.fit import fit
 from scalable_hc.core.model import Model
+from scalable_hc.core.threshold import automatic_clusters
 from scalable_hc.engine import Progress
 from scalable_hc.errors import ConfigError, InputError
 from scalable_hc.features.encoder import Encoder
@@ -50,6 +51,7 @@ def fresh_run(job: Job, publish: bool) -> Run:
     config = job.config
     check_export(config)
     table = open_table(config.input, job.engine)
+    job = _with_micro_clusters(job, table)
     roles = first_roles(table, config, job.engine)
     kinds = _previous_features(job, table) | roles.kinds
     survey = Survey.for_fitting(table, kinds, roles.width, job.recipe, config.micro.sample)
@@ -61,8 +63,19 @@ def fresh_run(job: Job, publish: bool) -> Run:
         fitted = _fit(job, roles, labelled.sample)
         labelled = _label(job, roles, fitted)
 
-    saved = to_save(labelled, fitted.roles.by_column, config)
+    saved = to_save(labelled, fitted.roles.by_column, job.config)
     return finish(job, Outcome("run", saved, labelled.sample, _filter_notes(job)), publish)
+
+
+def _with_micro_clusters(job: Job, table: Table) -> Job:
+    """Decide `micro.clusters: auto`, so that every later job on the store finds the same leaves."""
+    config = job.config
+    if config.micro.clusters != "auto":
+        return job
+    n_rows = int(table.weighted_rows.sum())
+    clusters = automatic_clusters(job.recipe.method, config.cut.height, n_rows)
+    micro = config.micro.model_copy(update={"clusters": clusters or "rows"})
+    return replace(job, config=config.model_copy(update={"micro": micro}))
 
 
 def _fit_on_pilot(job: Job, roles: Roles, survey: Survey) -> _Fitted | None:

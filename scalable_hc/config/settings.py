@@ -71,7 +71,7 @@ class FeaturesConfig(Section):
 class MicroConfig(Section):
     """How many leaves the tree has, and how many rows they are fitted on."""
 
-    clusters: Annotated[Literal["rows"] | MicroClusters, ANY_CASE] = USUAL_MICRO_CLUSTERS
+    clusters: Annotated[Literal["auto", "rows"] | MicroClusters, ANY_CASE] = "auto"
     sample: Annotated[Literal["auto"] | Count, ANY_CASE] = "auto"
 
 
@@ -157,6 +157,8 @@ class Config(Section):
         clusters, sample, k = self.micro.clusters, self.micro.sample, self.cut.k
         if clusters == "rows":
             return self
+        if clusters == "auto":
+            clusters = USUAL_MICRO_CLUSTERS
         if k != "auto":
             most_segments = k.high if isinstance(k, KRange) else max(k)
             if most_segments > clusters:

@@ -15,8 +15,8 @@ from scalable_hc.core.model import Model
 from scalable_hc.core.recipe import Recipe
 from scalable_hc.core.segmentation import Segmentation
 from scalable_hc.core.settle import centres_inside, settle
+from scalable_hc.core.threshold import k_at_threshold
 from scalable_hc.core.tree.build import Tree, build_tree
-from scalable_hc.core.tree.cut import k_at_height
 from scalable_hc.core.tree.nested import build_nested_tree
 from scalable_hc.errors import ConfigError, counted
 
@@ -35,7 +35,7 @@ def fit(sample: Sample, recipe: Recipe) -> Model:
         suggestion = suggest_by_heights(tree.matrix, recipe.k_range)
         if settles and not suggestion.clear:
             suggestion = suggest_by_errors(sample, leaves, tree.matrix, suggestion, recipe)
-    ks = _wanted_ks(tree, suggestion, recipe, _why_no_more(leaves, recipe))
+    ks = _wanted_ks(leaves, tree, suggestion, recipe, _why_no_more(leaves, recipe))
     if settles:
         leaves, tree = _settled(sample, leaves, tree, max(ks), recipe)
     return Model(leaves, recipe.method, tree, _levels(leaves, tree, ks), suggestion)
@@ -49,14 +49,14 @@ def cut(model: Model, recipe: Recipe, some_rows: Callable[[], Sample]) -> Model:
     suggestion = model.suggestion
     if recipe.chooses_k and (suggestion is None or suggestion.among != recipe.k_range):
         suggestion = _suggested_anew(model, recipe, some_rows)
-    ks = _wanted_ks(model.tree, suggestion, recipe, "the run made no more")
+    ks = _wanted_ks(model.leaves, model.tree, suggestion, recipe, "the run made no more")
     return replace(model, levels=_levels(model.leaves, model.tree, ks), suggestion=suggestion)
 
 
 def of_tree(leaves: Leaves, tree: Tree, recipe: Recipe) -> Model:
     """Return the model of a plain tree that was built elsewhere."""
     suggestion = suggest_by_heights(tree.matrix, recipe.k_range)
-    ks = _wanted_ks(tree, suggestion, recipe, "there are no more rows")
+    ks = _wanted_ks(leaves, tree, suggestion, recipe, "there are no more rows")
     return Model(leaves, recipe.method, tree, _levels(leaves, tree, ks), suggestion)
 
 
@@ -108,11 +108,11 @@ def _settled(
 
 
 def _wanted_ks(
-    tree: Tree, suggestion: Suggestion | None, recipe: Recipe, why_no_more: str
+    leaves: Leaves, tree: Tree, suggestion: Suggestion | None, recipe: Recipe, why_no_more: str
 ) -> list[int]:
     """Return each level's k, or refuse one that the tree has too few leaves for."""
     if recipe.height is not None:
-        return [k_at_height(tree.matrix, recipe.height)]
+        return [k_at_threshold(leaves, tree.matrix, recipe.method, recipe.height)]
     n_leaves = len(tree.matrix) + 1
     if isinstance(recipe.k, tuple):
         ks, needed = list(recipe.k), max(recipe.k)

@@ -52,7 +52,7 @@ class Recipe:
         """Return how many rows to fit on, or refuse at once a job that cannot fit in memory."""
         check_tree_fits(self.method, min(n_rows, self.clusters or n_rows))
         if self.clusters is None:
-            size, way_out = n_rows, "Use micro-clusters."
+            size, way_out = n_rows, "Use micro-clusters, and cut by k in place of any height."
             row_bytes = 8 * _COPIES_FOR_EXACT_TREE * (n_features + 4)
             row_bytes += _EDGE_BYTES * (self.method.neighbors or 0)
         else:

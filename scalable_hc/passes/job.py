@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
+from scalable_hc.config.methods import USUAL_MICRO_CLUSTERS
 from scalable_hc.config.settings import Config
 from scalable_hc.core.lineage import UsedIds
 from scalable_hc.core.recipe import Recipe
@@ -34,6 +35,8 @@ class Job:
     @property
     def recipe(self) -> Recipe:
         tree, cut, clusters = self.config.tree, self.config.cut, self.config.micro.clusters
+        if clusters == "auto":  # A fresh run replaces this once it has counted the rows.
+            clusters = USUAL_MICRO_CLUSTERS
         return Recipe(
             method=Method(tree.linkage, tree.metric, tree.neighbors),
             clusters=None if clusters == "rows" else clusters,

@@ -78,8 +78,9 @@ def check_pairs_fit(n_leaves: int, purpose: str) -> None:
             f"{purpose} on {n_leaves:,} leaves needs every pair's distance: "
             f"{needed / 2**30:,.1f} GiB, and {budget / 2**30:,.1f} GiB can be used "
             f"({limits.memory_limit()}). Use "
-            "micro-clusters (micro.clusters: 512, or n_micro_clusters=512), a graph of "
-            "neighbors, or Euclidean ward or single linkage, which need linear memory."
+            "micro-clusters (micro.clusters: 512, or n_micro_clusters=512) and a number of "
+            "clusters in place of any height; or else a graph of neighbors, or Euclidean ward or "
+            "single linkage, which need linear memory."
         )
 
 
