@@ -1,5 +1,6 @@
 """`shc.linkage`: SciPy's function, with weights, graphs and less memory."""
 
+import inspect
 import math
 import warnings
 from collections.abc import Callable
@@ -14,6 +15,7 @@ from scalable_hc.core.tree.build import Method, build_tree, check_pairs_fit
 from scalable_hc.engine import CPU_COUNT
 from scalable_hc.errors import ConfigError, InputError
 from scalable_hc.features.unit_rows import normalise, zero_rows_error
+from scalable_hc.sources.any_table import collected
 
 # Distances worked out in float32 miss zero by this much: absolutely, as in one minus a
 # similarity, or as a share of a typical distance, as in the root of a difference of squares.
@@ -73,6 +75,8 @@ def linkage(
 
 
 def _as_numbers(values: Any) -> np.ndarray:
+    values = collected(values)
+    check_unmasked(values)
     try:
         return np.asarray(values).astype(np.float64, copy=False)
     except (TypeError, ValueError) as error:
@@ -102,14 +106,26 @@ def _distances_to_order_by(points: np.ndarray, weights: np.ndarray, method: Meth
 
 
 def distances_by_function(rows: np.ndarray, metric: Callable[..., float]) -> np.ndarray:
-    """Return the condensed distances under a function of two rows."""
+    """Return the distances that a function gives, condensed or square.
+
+    SciPy's functions take two rows, and scikit-learn's take all rows at once.
+    """
     from scipy.spatial.distance import pdist
 
     check_pairs_fit(len(rows), "A function as the metric")
-    condensed = pdist(rows, metric)
-    if not np.isfinite(condensed).all():
+    found = np.asarray(metric(rows)) if _takes_all_rows(metric) else pdist(rows, metric)
+    if not np.isfinite(found).all():
         raise InputError("The metric function returned NaN or infinity for some pairs of rows.")
-    return condensed
+    return found
+
+
+def _takes_all_rows(metric: Callable[..., Any]) -> bool:
+    try:
+        inspect.signature(metric).bind("rows")
+    except (TypeError, ValueError):  # It needs two, or is built in and does not say.
+        return False
+    parameters = inspect.signature(metric).parameters.values()
+    return all(parameter.kind != parameter.VAR_POSITIONAL for parameter in parameters)
 
 
 def warn_if_distances(rows: np.ndarray) -> None:
@@ -180,6 +196,12 @@ def checked_block(block: np.ndarray, metric: str) -> np.ndarray:
     return block
 
 
+def check_unmasked(values: Any) -> None:
+    """Turning a masked array into a plain one would uncover the values behind the mask."""
+    if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
+        raise InputError("X has masked values. Fill them in or drop their rows first.")
+
+
 def check_finite(values: np.ndarray) -> None:
     # As Python floats, since the limit overflows narrower types.
     lowest, highest = float(values.min(initial=0)), float(values.max(initial=0))
@@ -195,7 +217,7 @@ def not_finite_error() -> InputError:
 
 
 def checked_weights(weights: Any, n_rows: int) -> np.ndarray:
-    weights = np.asarray(weights, np.float64)
+    weights = np.array(collected(weights), np.float64)
     if weights.shape != (n_rows,):
         raise InputError(f"Expected {n_rows:,} weights, one a row, not shape {weights.shape}.")
     if not 0 <= weights.min() <= weights.max() <= limits.MAGNITUDE:

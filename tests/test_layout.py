@@ -10,7 +10,6 @@ LAYERS = [
         "out_of_memory",
         "terminal",
         "estimator",
-        "array_rows",
         "hierarchy",
         "commands",
     ),

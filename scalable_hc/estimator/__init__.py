@@ -1,0 +1,256 @@
+"""The scikit-learn face of the model that the commands fit."""
+
+import os
+import warnings
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, Literal, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClusterMixin
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from scalable_hc.core import fit
+from scalable_hc.core.model import Model
+from scalable_hc.errors import ConfigError, InputError
+from scalable_hc.estimator import fitting
+from scalable_hc.estimator.options import recipe_of, threads_of, where_to_cut
+from scalable_hc.estimator.rows import ArrayRows, is_frame
+from scalable_hc.hierarchy import (
+    check_unmasked,
+    checked_weights,
+    distances_by_function,
+    warn_if_distances,
+)
+from scalable_hc.report import plots, projection
+from scalable_hc.sources.any_table import collected
+
+
+def _has_coordinates(estimator: "HierarchicalClustering") -> bool:
+    return not (_takes_distances(estimator) or callable(estimator.metric))
+
+
+def _takes_distances(estimator: "HierarchicalClustering") -> bool:
+    return str(estimator.metric).strip().lower() == "precomputed"
+
+
+class HierarchicalClustering(ClusterMixin, BaseEstimator):
+    """Hierarchical clustering of any number of rows, on micro-clusters or on the rows themselves.
+
+    As in scikit-learn, nothing is scaled and nothing may be missing.
+
+    Parameters
+    ----------
+    n_clusters : int, "auto", a range such as "5..8", or None
+        The clusters to cut the tree into. `distance_threshold`, if given, takes its place.
+    linkage : str
+        "ward", "average", "complete", "single", "weighted", "centroid", "median" or "divisive".
+    metric : str or callable
+        "euclidean" or "cosine". Linkages that do not work on means also take any SciPy metric,
+        "precomputed", or a function: of two rows, or from all rows to their square distances.
+    distance_threshold : float or None
+        Undo as many final merges as there are heights of at least this. It holds for the rows,
+        or else is refused.
+    n_micro_clusters : int, "auto" or None
+        None builds the exact tree. "auto" is 512, but exact where the other parameters need that.
+    n_neighbors : int or None
+        Merge only along the leaves' nearest-neighbour graph.
+    connectivity : sparse matrix, array, callable or None
+        Merge only along this graph of the rows. Equal rows then stay separate leaves.
+    refine : bool or "auto"
+        Settle the cut into cells with straight borders. "auto" does for Ward on micro-clusters,
+        with no graph and no threshold.
+    compute_distances, compute_full_tree : bool or "auto"
+        Taken as scikit-learn takes them. The whole tree and its heights are always there.
+    n_jobs : int or None
+        The number of threads, which does not change the result. None and -1 mean all cores.
+    random_state : int, RandomState or None
+
+    Attributes
+    ----------
+    labels_ : int32 (rows,)
+        Each row's cluster, numbered from the heaviest.
+    cluster_centers_ : (clusters, features)
+        The weighted mean of each cluster's rows; under cosine, of its unit rows.
+    children_, distances_, linkage_matrix_ : arrays of rows - 1 merges
+        The tree over the rows, made on first use. The rows of a micro-cluster join at height 0.
+    micro_labels_, micro_linkage_matrix_ : int32 (rows,) and (micro-clusters - 1, 4)
+        Each row's micro-cluster, and the tree over those. On the exact tree, a micro-cluster is
+        a distinct row.
+    n_clusters_, n_micro_clusters_, n_connected_components_ : int
+    n_leaves_ : int
+        The leaves of `children_`, which are the rows.
+    """
+
+    def __init__(
+        self,
+        n_clusters: int | str | None = 8,
+        *,
+        linkage: str = "ward",
+        metric: str | Callable[..., float] = "euclidean",
+        distance_threshold: float | None = None,
+        n_micro_clusters: int | str | None = "auto",
+        n_neighbors: int | None = None,
+        connectivity: Any = None,
+        refine: bool | Literal["auto"] = "auto",
+        compute_distances: bool = True,
+        compute_full_tree: bool | Literal["auto"] = "auto",
+        n_jobs: int | None = None,
+        random_state: Any = 0,
+    ) -> None:
+        self.n_clusters = n_clusters
+        self.linkage = linkage
+        self.metric = metric
+        self.distance_threshold = distance_threshold
+        self.n_micro_clusters = n_micro_clusters
+        self.n_neighbors = n_neighbors
+        self.connectivity = connectivity
+        self.refine = refine
+        self.compute_distances = compute_distances
+        self.compute_full_tree = compute_full_tree
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.pairwise = tags.input_tags.positive_only = _takes_distances(self)
+        return tags
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "labels_")
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Build the tree and cut it. A row of weight w acts as w equal rows."""
+        X = self._validated(X, reset=True)
+        n_rows = X.shape[0]
+        weights = None if sample_weight is None else checked_weights(sample_weight, n_rows)
+        options = self.get_params(deep=False)
+        self._recipe = recipe_of(options, fitting.n_with_weight(n_rows, weights))
+        self._fitted = self._fit_tree(X, weights)
+
+        # Cut once more, so that clusters are numbered by their weight in all rows.
+        k = self._recipe.k if isinstance(self._recipe.k, tuple) else (self._model.levels[0].k,)
+        self._fitted = replace(self._fitted, model=self._cut(k, None))
+        model = self._model
+        self.micro_labels_ = self._fitted.leaf_of_row
+        self.labels_ = model.segments_at()[self.micro_labels_]
+        self.micro_linkage_matrix_ = model.linkage_matrix
+        self.n_clusters_ = model.levels[0].k
+        self.n_micro_clusters_ = len(model.leaves)
+        self.n_leaves_ = n_rows
+        self.n_connected_components_ = model.tree.parts
+        if _has_coordinates(self):
+            self.cluster_centers_ = model.leaves.means(model.segments_at())
+        return self
+
+    @property
+    def linkage_matrix_(self) -> np.ndarray:
+        check_is_fitted(self)
+        return self._fitted.matrix_over_rows
+
+    @property
+    def children_(self) -> np.ndarray:
+        check_is_fitted(self)
+        return self._fitted.children
+
+    @property
+    def distances_(self) -> np.ndarray:
+        return self.linkage_matrix_[:, 2]
+
+    @available_if(_has_coordinates)
+    def predict(self, X: Any) -> np.ndarray:
+        """Return each row's cluster: that of its nearest leaf, within its cell if settled."""
+        check_is_fitted(self)
+        return self._clusters_of(self._rows(self._validated(X, reset=False)))
+
+    @available_if(_has_coordinates)
+    def score_samples(self, X: Any) -> np.ndarray:
+        """Return minus each row's distance to its cluster's centre: higher is more typical."""
+        check_is_fitted(self)
+        rows = self._rows(self._validated(X, reset=False))
+        clusters = self._clusters_of(rows)
+        return -rows.distances_to(self.cluster_centers_, clusters, threads_of(self.n_jobs))
+
+    def cut(
+        self, n_clusters: int | str | None = None, distance_threshold: float | None = None
+    ) -> np.ndarray:
+        """Return the fitted rows' labels under another cut. The estimator does not change."""
+        check_is_fitted(self)
+        if (n_clusters is None) == (distance_threshold is None):
+            raise ConfigError("Pass either n_clusters or distance_threshold.")
+        model = self._cut(*where_to_cut(n_clusters, distance_threshold))
+        return model.segments_at()[self.micro_labels_]
+
+    def plot_dendrogram(
+        self, ax: Any = None, *, leaves: int | None = 40, level: int | None = None
+    ) -> Any:
+        """Draw the top of the tree: at most `leaves` branches, or `level` splits deep."""
+        check_is_fitted(self)
+        model = self._model
+        return plots.plot_dendrogram(
+            model.linkage_matrix, model.leaves.weights, model.segments_at(), ax, leaves, level
+        )
+
+    @available_if(_has_coordinates)
+    def plot_segments(self, ax: Any = None) -> Any:
+        """Draw a sample of the fitted rows on the two main components, or the only two features."""
+        check_is_fitted(self)
+        names = getattr(self, "feature_names_in_", [f"x{n}" for n in range(self.n_features_in_)])
+        view = projection.of_block(self._kept.sample.block, list(names))
+        labels = self.labels_[self._kept.rows]
+        return plots.plot_segments(view, labels, np.arange(self.n_clusters_), ax)
+
+    @property
+    def _model(self) -> Model:
+        return self._fitted.model
+
+    def _validated(self, X: Any, reset: bool) -> Any:
+        """Check names and shape only. Values are checked block by block, which copies nothing."""
+        if isinstance(X, str | os.PathLike):
+            raise InputError("The estimator takes rows in memory. For files, use scalable_hc.run.")
+        X = collected(X)
+        check_unmasked(X)
+        if is_frame(X) and all(X.shape):
+            return validate_data(self, X, reset=reset, skip_check_array=True)
+        return validate_data(self, X, reset=reset, ensure_all_finite=False)
+
+    def _rows(self, X: Any) -> ArrayRows:
+        return ArrayRows(X, unit_rows=self._recipe.method.metric == "cosine")
+
+    def _fit_tree(self, X: Any, weights: np.ndarray | None) -> fitting.Fitted:
+        recipe, rows = self._recipe, self._rows(X)
+        graph = self.connectivity(X) if callable(self.connectivity) else self.connectivity
+        if _takes_distances(self):
+            return fitting.on_distances(np.asarray(X), weights, graph, recipe)
+        if callable(self.metric):
+            distances = distances_by_function(rows.block(slice(None)).T, self.metric)
+            return fitting.on_distances(distances, weights, graph, recipe)
+        if rows.n_rows == rows.n_features:
+            warn_if_distances(rows.block(slice(None)).T)
+        rng = np.random.default_rng(recipe.seed)
+        # These rows are drawn on the map, and choose k for a later cut.
+        self._kept = fitting.choose_rows(rows, weights, projection.MAP_ROWS, rng)
+        if graph is not None:
+            return fitting.on_graph(rows, weights, graph, recipe)
+        return fitting.on_coordinates(rows, weights, recipe, rng)
+
+    def _clusters_of(self, rows: ArrayRows) -> np.ndarray:
+        leaves = self._model.leaves
+        cluster_of_centre = self._model.segments_at()[leaves.leaf_of_centre]
+        return cluster_of_centre[rows.nearest(leaves.centres, threads_of(self.n_jobs))]
+
+    def _cut(self, k: Any, height: float | None) -> Model:
+        n_rows, n_leaves = len(self._fitted.leaf_of_row), len(self._model.leaves)
+        if isinstance(k, tuple) and k[0] > n_rows:
+            raise InputError(f"n_samples={n_rows} should be >= n_clusters={k[0]}.")
+        if isinstance(k, tuple) and k[0] > n_leaves:
+            warnings.warn(
+                f"n_clusters is {k[0]}, but the tree has only {n_leaves} leaves, so there are "
+                f"{n_leaves} clusters. Equal rows always share a leaf.",
+                ConvergenceWarning,
+                stacklevel=3,
+            )
+        recipe = replace(self._recipe, k=k, height=height)
+        return fit.cut(self._model, recipe, lambda: self._kept.sample)
