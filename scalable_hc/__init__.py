@@ -19,8 +19,10 @@ _HOMES = {
     "StoreError": "errors",
     "TryAgain": "errors",
     "cut": "commands.cut",
+    "history": "commands.history",
     "linkage": "hierarchy",
     "load": "result",
+    "moves": "commands.moves",
     "predict": "commands.predict",
     "publish": "commands.publish",
     "run": "commands.run",
@@ -31,6 +33,8 @@ __all__ = list(_HOMES)
 
 if TYPE_CHECKING:
     from scalable_hc.commands.cut import cut as cut
+    from scalable_hc.commands.history import history as history
+    from scalable_hc.commands.moves import moves as moves
     from scalable_hc.commands.predict import predict as predict
     from scalable_hc.commands.publish import publish as publish
     from scalable_hc.commands.run import run as run

@@ -132,6 +132,42 @@ def runs(store: StoreArgument, as_json: AsJson = False) -> None:
 
 
 @app.command()
+def history(
+    store: StoreArgument,
+    id: Annotated[list[str], typer.Option("--id", metavar="X", help="One for each id column.")],
+    as_json: AsJson = False,
+) -> None:
+    """Show one id's segment in each published run."""
+    from scalable_hc import terminal
+
+    with terminal.showing_progress():
+        records = scalable_hc.history(store, id)
+    terminal.print_history(records, as_json)
+
+
+@app.command()
+def moves(
+    store: StoreArgument,
+    output: Annotated[str, typer.Option("--output", metavar="FOLDER", help="New or empty.")],
+    from_run: Annotated[
+        str | None, typer.Option("--from", metavar="RUN", help="Default: the run before --to.")
+    ] = None,
+    to_run: Annotated[
+        str | None, typer.Option("--to", metavar="RUN", help="Default: the published run.")
+    ] = None,
+    sets: Sets = None,
+    as_json: AsJson = False,
+) -> None:
+    """Write the ids that moved, came or left between two runs."""
+    from scalable_hc import terminal
+
+    with terminal.showing_progress() as progress:
+        overrides = _overrides(sets)
+        found = scalable_hc.moves(store, output, from_run, to_run, overrides, progress=progress)
+    terminal.print_moves(found.summary, as_json)
+
+
+@app.command()
 def publish(
     store: StoreArgument,
     run: Annotated[str, typer.Argument(metavar="RUN", help="A run's id, as `runs` lists it.")],

@@ -11,7 +11,7 @@ from rich.cells import cell_len
 
 from scalable_hc.errors import counted, listing
 
-_PASSES = ("survey", "label", "predict", "export")
+_PASSES = ("survey", "label", "predict", "export", "moves")
 _MOST_SEGMENTS = 100
 
 Progress = Callable[[str, int, int], None]
@@ -120,6 +120,36 @@ def print_runs(summaries: list[dict[str, Any]]) -> None:
         for run in summaries
     ]
     _print_table(["run", "command", "status", "rows", "k", ""], rows)
+
+
+def print_history(records: list[dict[str, Any]], as_json: bool) -> None:
+    if as_json:
+        print(json.dumps(records, indent=2))
+        return
+    rows = [[one["as_of"], one["run_id"], one["command"], _segment_in(one)] for one in records]
+    _print_table(["as_of", "run", "command", "segment"], rows)
+
+
+def print_moves(summary: dict[str, Any], as_json: bool) -> None:
+    if as_json:
+        print(json.dumps(summary, indent=2))
+    else:
+        largest = summary["moves"][:_MOST_SEGMENTS]
+        rows = [[f"{m['ids']:,}", _segment_in(m, "_before"), _segment_in(m)] for m in largest]
+        _print_table(["ids", "from", "to"], rows)
+    runs = [f"{summary[end]['run_id']} (as of {summary[end]['as_of']})" for end in ("from", "to")]
+    lines = [
+        f"From run {runs[0]} to {runs[1]}:",
+        f"{summary['moved']:,} moved, {summary['came']:,} came and {summary['left']:,} left.",
+        f"Moves: {summary['path']}",
+    ]
+    sys.stdout.flush()
+    print("", *map(_printable, lines), sep="\n", file=sys.stderr)
+
+
+def _segment_in(record: dict[str, Any], suffix: str = "") -> str:
+    segment, name = record[f"segment{suffix}"], record[f"segment_name{suffix}"]
+    return "-" if segment is None else f"{segment} {name or ''}".rstrip()
 
 
 def _failed(summary: dict[str, Any]) -> list[str]:

@@ -149,3 +149,16 @@ def test_a_store_copied_here_with_its_link_followed_serves_no_old_run(work, buck
     assert files.exists(f"{bucket}/latest/labels/part-000000.parquet")
     work.run(3, output_path=bucket)
     assert not files.exists(f"{bucket}/latest")
+
+
+def test_history_and_moves_equal_those_of_a_local_store(work, bucket):
+    work.shard(customers(), 1)
+    for store in (f"{bucket}/store", work.store):
+        work.run(4, output_path=store)
+        shc.cut(store, 2)
+    local = read(shc.moves(work.store, work.folder / "moves").path)
+    for _ in range(2):
+        moves = shc.moves(f"{bucket}/store", f"{bucket}/moves", overrides={"output.replace": True})
+        assert len(local) > 0 and read(moves.path).equals(local)
+    here, there = (shc.history(store, 7) for store in (work.store, f"{bucket}/store"))
+    assert [record["segment"] for record in here] == [record["segment"] for record in there]
