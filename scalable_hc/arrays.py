@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 _arrow_type = cache(pa.from_numpy_dtype)
+_INSTEAD_OF_VIEW = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
 
 
 def to_arrow(values: np.ndarray) -> pa.Array:
@@ -48,6 +49,12 @@ def undictionary(column: pa.Array | pa.ChunkedArray) -> pa.Array:
     if pa.types.is_dictionary(column.type):
         column = column.cast(column.type.value_type)
     return whole(column)
+
+
+def without_views(schema: pa.Schema) -> pa.Schema:
+    """Return the schema with plain types for views of text, which Arrow cannot take or filter."""
+    fields = [field.with_type(_INSTEAD_OF_VIEW.get(field.type, field.type)) for field in schema]
+    return pa.schema(fields)
 
 
 def to_numpy(column: pa.Array | pa.ChunkedArray, dtype: type, null: float = 0) -> np.ndarray:

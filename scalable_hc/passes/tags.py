@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from scalable_hc.arrays import undictionary
+from scalable_hc.arrays import undictionary, without_views
 from scalable_hc.passes.draws import Collector, joined
 from scalable_hc.sources.values import standardised
 
@@ -39,7 +39,8 @@ class TagPicker:
         return joined(map(self._standardised, self._collector.as_they_are()))
 
     def _standardised(self, rows: pa.Table) -> pa.Table:
-        ids = [undictionary(rows[name].cast(kind)) for name, kind in self._columns.ids]
+        id_fields = without_views(pa.schema(self._columns.ids))
+        ids = [undictionary(rows[field.name].cast(field.type)) for field in id_fields]
         texts = [standardised(rows[name], name, "text") for name in self._columns.texts]
         starts = [pc.utf8_slice_codeunits(text, 0, _MOST_CHARACTERS) for text in texts]
         return pa.Table.from_arrays([*ids, *starts], self._names)

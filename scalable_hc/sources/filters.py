@@ -116,7 +116,7 @@ def _comparable(column: pa.Array) -> pa.Array:
         return in_days(column)
     if pa.types.is_float16(column.type):
         return column.cast(pa.float32())
-    return column.cast(pa.large_string()) if pa.types.is_string_view(column.type) else column
+    return column
 
 
 def _alike(key: str, value: Any) -> tuple[Any, Any] | None:

@@ -5,11 +5,12 @@ A piece is read in small batches, which keeps memory flat and the values in the 
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 
 import numpy as np
 import pyarrow as pa
 
-from scalable_hc.arrays import to_arrow, to_numpy
+from scalable_hc.arrays import to_arrow, to_numpy, without_views
 from scalable_hc.errors import InputError
 from scalable_hc.sources.filters import Condition
 from scalable_hc.sources.joining import Located, join_small
@@ -53,7 +54,7 @@ class Reader:
 
     def _filtered(self, parts: Sequence[Part], request: Request) -> Iterator[Located]:
         for part in parts:
-            for batch in part.batches(request):
+            for batch in _without_views(part.batches(request)):
                 if self.conditions:
                     batch = batch.filter(to_arrow(self._passing(batch, part)))
                 yield part.shard, batch
@@ -82,3 +83,11 @@ class Reader:
                 f"in {path}. A weight must be finite and at least 0; input.filter can drop rows."
             )
         return weights
+
+
+def _without_views(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    for schema, alike in groupby(batches, key=lambda batch: batch.schema):
+        plain = without_views(schema)
+        has_views = plain != schema
+        for batch in alike:
+            yield batch.cast(plain) if has_views else batch

@@ -37,7 +37,7 @@ def test_ids_keep_their_type_and_value(work, ids):
     stored = pq.read_table(work.write({"key": ids, "x": X}))["key"]
     for result in (
         work.run(2),
-        work.run(2, input_id="key"),
+        work.run(2, input_id="key", input_filter=["x", "!=", 99]),
         shc.cut(work.store, 3),
         shc.predict(work.store, work.table, work.folder / "out"),
     ):
