@@ -13,6 +13,8 @@ from scalable_hc.segments.panel import Moves
 
 # Under this part of the usual share of ids found again, too few are left to judge by.
 _LEAST_PART_OF_USUAL_IDS = 0.5
+# Seasons and ageing add up over the months, so the baseline may be this many limits away.
+_BASELINE_SLACK = 2.0
 
 
 @dataclass(frozen=True)
@@ -61,14 +63,15 @@ class Changes:
 
 class Check(NamedTuple):
     name: str
-    value: float | None  # none where it could not be measured
+    value: float
     limit: float
     passed: bool
     holds: bool  # whether failing keeps the run from being published
     subject: str
+    measured: bool = True  # if not, the value is the worst there is and the subject says why
 
     def __str__(self) -> str:
-        if self.value is None:
+        if not self.measured:
             return f"checks.{self.name}: {self.subject}"
         side = "below" if self.name == "kept" else "above"
         found = f"{self.subject} is {self.value:.4g}"
@@ -76,8 +79,10 @@ class Check(NamedTuple):
 
 
 class _Finding(NamedTuple):
-    value: float | None
+    value: float
     subject: str
+    slack: float = 1.0  # by which the limit is multiplied
+    measured: bool = True
 
 
 def run_checks(
@@ -103,10 +108,11 @@ def run_checks(
         limit = getattr(limits, name)
         if finding is None or limit is None:
             continue
-        value, subject = finding
-        passed = value is not None and (value >= limit if name == "kept" else value <= limit)
+        value, subject, slack, measured = finding
+        limit *= slack
+        passed = measured and (value >= limit if name == "kept" else value <= limit)
         holds = id_is_set if name == "duplicate_ids" else is_update
-        checks.append(Check(name, value, limit, passed, holds, subject))
+        checks.append(Check(name, value, limit, passed, holds, subject, measured))
     return checks
 
 
@@ -129,8 +135,8 @@ def _drift(changes: Changes) -> _Finding | None:
     if changes.baseline is not None:
         since = f"since run {changes.baseline.run_id}"
         for name, index in (changes.baseline_drift or {}).items():
-            findings.append(_Finding(index, f"{subject} {name!r} {since}"))
-    return max(findings, key=lambda finding: finding.value or 0, default=None)
+            findings.append(_Finding(index, f"{subject} {name!r} {since}", _BASELINE_SLACK))
+    return max(findings, key=lambda finding: finding.value / finding.slack, default=None)
 
 
 def _older_rows(changes: Changes) -> _Finding | None:
@@ -146,9 +152,10 @@ def _older_rows(changes: Changes) -> _Finding | None:
 def _kept(changes: Changes) -> _Finding | None:
     if changes.had_ids and changes.ids_found < _LEAST_PART_OF_USUAL_IDS * changes.usual_ids_found:
         return _Finding(
-            None,
+            0.0,
             f"it cannot be measured, since only {changes.ids_found:.0%} of the published run's "
             "ids are in this table. Were they given another type, other values or nulls?",
+            measured=False,
         )
     if changes.moves is None or changes.moves.kept is None:
         return None

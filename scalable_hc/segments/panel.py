@@ -58,7 +58,8 @@ class Panel:
         others = self.rows[~np.isin(self.hashes, hashes[is_frequent])]
         share_of_others = others[others > 1].sum() / max(1, others.sum())
         surely_repeated = shares[counts > 1].sum()
-        return float(max(surely_repeated, frequent_share + (1 - frequent_share) * share_of_others))
+        estimate = frequent_share + (1 - frequent_share) * share_of_others
+        return float(np.clip(estimate, surely_repeated, 1))
 
 
 class PanelPicker:

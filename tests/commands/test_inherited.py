@@ -1,0 +1,45 @@
+"""A plain `update` forgets nothing that the published run was given."""
+
+import numpy as np
+
+from tests.helpers import customers, labels
+
+N = 3000
+CONSENT = np.arange(N) % 3 > 0
+
+
+def write_week(work, week):
+    work.write(customers(N, spread=1 + week / 100) | {"consent": CONSENT, "key": np.arange(N) + 7})
+
+
+def test_the_filter_id_checks_and_outputs_are_taken_over_and_named(work):
+    write_week(work, 0)
+    given = {"input_filter": ["consent", "==", True], "input_id": "key", "checks_kept": 0.99}
+    first = work.run(4, output_distance=True, seed=5, **given)
+    for week in (1, 2):
+        write_week(work, week)
+        run = work.update()
+        assert labels(run)["key"].to_pylist() == (np.flatnonzero(CONSENT) + 7).tolist()
+        assert labels(run).schema == labels(first).schema
+        assert run.saved.settings.checks.kept == 0.99
+        assert all(key in run.summary["notes"][0] for key in ("input.filter", "input.id", "seed"))
+
+
+def test_a_given_setting_wins_even_if_it_is_the_default(work):
+    write_week(work, 0)
+    work.run(4, input_filter=["consent", "==", True])
+    assert work.update(input_filter=[], checks_row_change=None).summary["rows"] == N
+
+
+def test_a_fresh_run_says_that_it_dropped_a_filter(work):
+    write_week(work, 0)
+    work.run(4, input_filter=["consent", "==", True])
+    assert "filtered on 'consent'" in work.run(4).summary["notes"][0]
+
+
+def test_a_tiny_model_on_a_large_table_is_neither_exact_nor_fresh(work):
+    work.write(customers(8))
+    assert work.run(2).summary["tree"]["exact"]
+    work.write(customers(N, seed=1))
+    summary = work.update(checks_row_change=None, checks_kept=None, checks_drift=None).summary
+    assert (summary["tree"]["exact"], summary["quality"]["stale"]) == (False, True)
