@@ -9,7 +9,6 @@ from scalable_hc.core.leaves import Leaves
 from scalable_hc.core.micro.centres import Cells, Centres
 from scalable_hc.core.micro.sample import Sample
 from scalable_hc.core.model import Model
-from scalable_hc.core.settle import converged
 
 
 class Followed(NamedTuple):
@@ -22,13 +21,13 @@ def follow(model: Model, sample: Sample, move: bool, threads: int) -> Followed:
     """Step the cells, then the centres inside them. Unless they may `move`, only count the rows."""
     leaves, centres, straightened_share = model.leaves, model.leaves.centres, None
     divided = _cells_of_finest_level(model)
+    cells = divided or centres.cells
+    if cells is not None:
+        # One step only: more would carry the borders far from the segments that people know.
+        points = sample.placed(Centres(cells.points), threads).centroids
+        centres = replace(centres, cells=cells._replace(points=points))
     if divided is not None:
-        points = converged(sample, divided.points, threads=threads).points
-        centres = replace(centres, cells=divided._replace(points=points))
         straightened_share = _moved_share(model, centres, sample)
-    elif centres.cells is not None:
-        points = sample.placed(Centres(centres.cells.points), threads).centroids
-        centres = replace(centres, cells=centres.cells._replace(points=points))
     if move:
         centres = replace(centres, points=sample.placed(centres, threads).centroids)
     leaves = Leaves.of_placement(centres, leaves.leaf_of_centre, sample.placed(centres, threads))
