@@ -12,6 +12,7 @@ from scalable_hc.errors import InputError, did_you_mean, listing
 from scalable_hc.features.raw import READABLE_TYPES, RawColumns
 from scalable_hc.features.scaler import MISSING, WILD, Encoded, RawRows, Tally
 from scalable_hc.features.scaling import Scaling
+from scalable_hc.features.vector_lengths import bounds_of, vector_lengths
 from scalable_hc.sources.schema import Kind, kind_of
 from scalable_hc.sources.values import (
     standardised,
@@ -49,6 +50,10 @@ class Encoding:
         return texts(self.categories).cast(pa.large_string())
 
     @cached_property
+    def _bounds(self) -> np.ndarray:
+        return bounds_of(self.scalings)
+
+    @cached_property
     def _missing_texts(self) -> pa.Array:
         return texts(map(str, self.placeholders)).cast(pa.large_string())
 
@@ -68,25 +73,28 @@ class Encoding:
     def codes(self, rows: Rows) -> np.ndarray:
         return text_codes(rows[self.name], self.name, self._categories, self._missing_texts)
 
-    def raw(self, rows: Rows) -> list[np.ndarray]:
-        """Return the unscaled values for `scalings`, then those for `profile`. Null is NaN.
+    def raw(self, rows: Rows) -> np.ndarray:
+        """Return the unscaled values (one for each of `scalings`, rows). Null is NaN.
 
-        Those of a standardised sample are float64. Others can be of any of `READABLE_TYPES`.
+        They can be of any of `READABLE_TYPES`. A standardised sample's numbers are float64.
         """
         if self.kind == "text":
             codes = self.codes(rows)
-            absent = np.where(codes < 0, np.nan, 0)
-            return [absent + (codes == code) for code in range(len(self.scalings))]
-        if self.kind == "number":
-            values = self._numbers(rows[self.name])
-            if self.placeholders:
-                values = np.where(np.isin(values, self._missing_numbers), np.nan, values)
-            if self.eastward:
-                values = np.where((values < 0) & (values >= -180), values + 360.0, values)
-            return [values]
-        vectors = standardised(rows[self.name], self.name, "vector")
-        block = vector_block(vectors, self.name, len(self.scalings))
-        return [*block, vector_lengths(block, self.scalings)]
+            flags = codes == np.arange(len(self.scalings))[:, None]
+            return flags + np.where(codes < 0, np.float32("nan"), np.float32(0))
+        if self.kind == "vector":
+            vectors = standardised(rows[self.name], self.name, "vector")
+            return vector_block(vectors, self.name, len(self.scalings))
+        values = self._numbers(rows[self.name])
+        if self.placeholders:
+            values = np.where(np.isin(values, self._missing_numbers), np.nan, values)
+        if self.eastward:
+            values = np.where((values < 0) & (values >= -180), values + 360.0, values)
+        return values[None]
+
+    def profiled(self, raw: np.ndarray) -> np.ndarray:
+        """Return, from its `raw` values, the number that stands for each row in profiles."""
+        return vector_lengths(raw, self._bounds) if self.kind == "vector" else raw[0]
 
     def _numbers(self, values: pa.Array | pa.ChunkedArray) -> np.ndarray:
         if values.type in _READ_AS_THEY_LIE and not values.null_count:
@@ -99,18 +107,11 @@ class Encoding:
         return to_numpy(values, np.float64, np.nan)
 
 
-def vector_lengths(block: np.ndarray, scalings: tuple[Scaling, ...]) -> np.ndarray:
-    """Return each row's length; NaN where a component is missing or wild."""
-    low, high = np.array(scalings).T[:2, :, None]
-    usable = np.where((block >= low) & (block <= high), block, np.nan)
-    return np.sqrt(np.einsum("ij,ij->j", usable, usable))
-
-
 class Unscaled(NamedTuple):
     """Some rows, read out of Arrow but not yet scaled."""
 
     features: RawRows
-    numbers: dict[str, np.ndarray]  # by feature column, the raw values for its profile
+    by_column: dict[str, np.ndarray]  # each feature column's raw values
 
 
 @dataclass(frozen=True)
@@ -166,13 +167,9 @@ class Encoder:
                 )
 
     def unscaled(self, rows: Rows) -> Unscaled:
-        arrays, numbers = [], {}
-        for column in self.features:
-            values = column.raw(rows)
-            arrays += values[: len(column.scalings)]
-            numbers[column.name] = values[-1]
-        columns = RawColumns(arrays, rows.num_rows)
-        return Unscaled(RawRows(columns, self._scalings, self.unit_rows), numbers)
+        by_column = {column.name: column.raw(rows) for column in self.features}
+        columns = RawColumns(by_column.values(), rows.num_rows)
+        return Unscaled(RawRows(columns, self._scalings, self.unit_rows), by_column)
 
     def encode(self, rows: Rows, where: str = "the input") -> Encoded:
         encoded = self.unscaled(rows).features.encoded()
@@ -196,6 +193,6 @@ class Encoder:
                     )
 
     def profiled(self, rows: Rows, known: dict[str, np.ndarray] | None = None) -> list[np.ndarray]:
-        """Return the raw values of `numbers`, reusing those that `unscaled` already made."""
+        """Return the values of `numbers`, reusing the raw ones that `unscaled` already read."""
         known = known or {}
-        return [known[c.name] if c.name in known else c.raw(rows)[-1] for c in self.numbers]
+        return [c.profiled(known[c.name] if c.name in known else c.raw(rows)) for c in self.numbers]

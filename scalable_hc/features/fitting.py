@@ -13,7 +13,7 @@ from scalable_hc.errors import ConfigError, InputError
 from scalable_hc.features import names, rules
 from scalable_hc.features.coordinates import are_degrees, share_scale
 from scalable_hc.features.distinctness import Copies
-from scalable_hc.features.encoder import Encoder, Encoding, vector_lengths
+from scalable_hc.features.encoder import Encoder, Encoding
 from scalable_hc.features.placeholders import find_placeholders
 from scalable_hc.features.roles import (
     POSITION,
@@ -25,6 +25,7 @@ from scalable_hc.features.roles import (
 )
 from scalable_hc.features.rules import Role
 from scalable_hc.features.scaling import Scaling, Tame, fit_scaling, tame
+from scalable_hc.features.vector_lengths import bounds_of, vector_lengths
 from scalable_hc.native.threads import on_threads
 from scalable_hc.sources.number_text import UNREADABLE, parse_numbers
 from scalable_hc.sources.table import Table
@@ -181,8 +182,9 @@ class _Fitter:
         usual = "standard" if self._usual_scale == "standard" else "none"
         scale = self._roles.scales.get(name, usual)
         block = vector_block(vectors, name, size)
-        scalings = tuple(fit_scaling(tame(values, self._weights), scale)[0] for values in block)
-        lengths = tame(vector_lengths(block, scalings), self._weights)
+        components = block.astype(np.float64, order="C")
+        scalings = tuple(fit_scaling(tame(c, self._weights), scale)[0] for c in components)
+        lengths = tame(vector_lengths(block, bounds_of(scalings)), self._weights)
         transform = f"vector of {size:,}, scale {scale}"
         profile = fit_scaling(lengths, "none")[0]
         return Encoding(name, "vector", transform, scalings, profile=profile)

@@ -15,6 +15,7 @@ from scalable_hc.native.compiling import inlined
 
 READABLE_TYPES = tuple(map(np.dtype, (np.float64, np.float32, np.int64, np.int32)))
 _FLOAT64, _FLOAT32, _INT64, _INT32 = range(4)
+_KINDS = {dtype: kind for kind, dtype in enumerate(READABLE_TYPES)}
 
 
 class RawColumns:
@@ -33,9 +34,11 @@ class RawColumns:
             if array.shape[-1] != n_rows:
                 raise ValueError(f"Expected columns of {n_rows} rows, not shape {array.shape}.")
             first, step = array.__array_interface__["data"][0], array.strides[-1] // array.itemsize
-            kind = READABLE_TYPES.index(array.dtype)
-            n_columns = len(array) if array.ndim == 2 else 1
-            layout += [(first + n * array.strides[0], step, kind) for n in range(n_columns)]
+            kind = _KINDS[array.dtype]
+            if array.ndim == 1 or len(array) == 1:
+                layout.append((first, step, kind))
+            else:
+                layout += [(first + n * array.strides[0], step, kind) for n in range(len(array))]
         self.layout = np.array(layout, np.int64).reshape(-1, 3)
 
     def __len__(self) -> int:
@@ -43,7 +46,7 @@ class RawColumns:
 
 
 def _readable(array: np.ndarray) -> np.ndarray:
-    is_readable = array.dtype in READABLE_TYPES and array.flags.aligned
+    is_readable = array.dtype in _KINDS and array.flags.aligned
     return array if is_readable else array.astype(np.float64)
 
 

@@ -94,7 +94,7 @@ class Labeller:
                 collector.add(batch, None if reader.weight is None else weights)
                 tags.add(batch, None if reader.weight is None else weights)
                 if column_sums is not None:
-                    numbers = RawColumns(encoder.profiled(batch, unscaled.numbers), len(batch))
+                    numbers = RawColumns(encoder.profiled(batch, unscaled.by_column), len(batch))
                     column_sums.add(numbers, assignment.centres, weights)
                 if picker is not None:
                     picker.add(ids, leaves)

@@ -75,7 +75,7 @@ def _values(column: Encoding, rows: pa.Table) -> list[np.ndarray]:
     """Return a text's codes, or else each component's values with NaN for missing and wild."""
     if column.kind == "text":
         return [column.codes(rows)]
-    pairs = zip(column.raw(rows), column.scalings, strict=False)
+    pairs = zip(column.raw(rows).astype(np.float64, order="C"), column.scalings, strict=True)
     return [np.where((raw >= s.low) & (raw <= s.high), raw, np.nan) for raw, s in pairs]
 
 

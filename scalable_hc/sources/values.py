@@ -10,12 +10,16 @@ from scalable_hc.errors import InputError
 from scalable_hc.sources.number_text import parse_numbers
 from scalable_hc.sources.schema import Kind, kind_of
 
-_TYPES = {"number": pa.float64(), "text": pa.large_string(), "vector": pa.large_list(pa.float64())}
+_TYPES = {"number": pa.float64(), "text": pa.large_string(), "vector": pa.large_list(pa.float32())}
+_WIDE_VECTOR = pa.large_list(pa.float64())
 _UNITS_IN_DAY = {"s": 86_400, "ms": 86_400e3, "us": 86_400e6, "ns": 86_400e9}
 
 
 def standardised(column: pa.Array | pa.ChunkedArray, name: str, kind: Kind) -> pa.Array:
-    """Return numbers as float64, text as large strings and vectors as lists of float64."""
+    """Return numbers as float64, text as large strings, and vectors as lists of floats.
+
+    Vectors are float32 where that holds their values exactly, and else float64.
+    """
     found = kind_of(column.type)
     if found == "empty" or column.null_count == len(column):
         return pa.nulls(len(column), _TYPES[kind])
@@ -30,7 +34,14 @@ def standardised(column: pa.Array | pa.ChunkedArray, name: str, kind: Kind) -> p
         values = _spark_values(values, name)
     if kind == "number" and pa.types.is_duration(values.type):
         return in_days(values)
-    return values if values.type == _TYPES[kind] else values.cast(_TYPES[kind], safe=False)
+    wanted = _TYPES[kind]
+    if kind == "vector" and not _fits_float32(values.type.value_type):
+        wanted = _WIDE_VECTOR
+    return values if values.type == wanted else values.cast(wanted, safe=False)
+
+
+def _fits_float32(kind: pa.DataType) -> bool:
+    return kind == pa.float32() or (pa.types.is_primitive(kind) and kind.bit_width <= 16)
 
 
 def wrong_type_error(column: pa.Array | pa.ChunkedArray, name: str, kind: Kind) -> InputError:
@@ -79,7 +90,10 @@ def vector_size(vectors: pa.Array | pa.ChunkedArray) -> int:
 
 
 def vector_block(vectors: pa.Array, name: str, size: int) -> np.ndarray:
-    """Return standardised vectors as a block (size, rows). A null or empty one is all NaN."""
+    """Return standardised vectors as a block (size, rows). A null or empty one is all NaN.
+
+    The values stay in their type and row by row, in Arrow's own memory unless some are null.
+    """
     lengths = to_numpy(pc.list_value_length(vectors), np.int64)
     odd = lengths[(lengths != size) & (lengths != 0)]
     if len(odd):
@@ -87,12 +101,13 @@ def vector_block(vectors: pa.Array, name: str, size: int) -> np.ndarray:
             f"Column {name!r} holds vectors of {size:,} and of {odd[0]:,} numbers. "
             "All must be of one length."
         )
-    values = to_numpy(pc.list_flatten(vectors), np.float64, np.nan).reshape(-1, size)
+    dtype = np.float32 if vectors.type.value_type == pa.float32() else np.float64
+    values = to_numpy(pc.list_flatten(vectors), dtype, np.nan).reshape(-1, size)
     if lengths.all():
-        return np.array(values.T, order="C")
-    block = np.full((size, len(lengths)), np.nan)
-    block[:, lengths > 0] = values.T
-    return block
+        return values.T
+    with_gaps = np.full((len(lengths), size), np.nan, dtype)
+    with_gaps[lengths > 0] = values
+    return with_gaps.T
 
 
 def text_codes(

@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -126,7 +127,8 @@ def names_from_plain_files(module):
         if isinstance(node, ast.ImportFrom) and node.module.startswith("scalable_hc."):
             home = ROOT.joinpath(*node.module.split("."))
             for name in node.names:
-                source = (home / name.name if home.is_dir() else home).with_suffix(".py")
+                places = [home / name.name, home / "__init__", home]
+                source = next(filter(Path.exists, (place.with_suffix(".py") for place in places)))
                 if "scalable_hc.native" not in source.read_text("utf-8"):
                     names.add(name.asname or name.name)
     return names
