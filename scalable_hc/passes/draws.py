@@ -15,9 +15,11 @@ from scalable_hc.sources.values import standardised
 
 Kinds = Mapping[str, Kind]
 
-_PILOT_PIECES = 64
+# Each column of a piece begins with a page of up to a megabyte, so wide tables get fewer pieces.
+_PILOT_PAGES = 1_100
+_FEWEST_PILOT_PIECES, _MOST_PILOT_PIECES = 8, 64
 # A pilot takes one row in this many from the start of a piece.
-_PILOT_THINNING = 4
+_PILOT_THINNING = 3
 
 
 class Draw(NamedTuple):
@@ -37,14 +39,15 @@ def uniform_draws(table: Table, size: int, seed: int) -> list[Draw]:
     return [Draw(piece, by_piece[n] - starts[n]) for n, piece in enumerate(table.pieces)]
 
 
-def pilot_draws(table: Table, size: int, seed: int) -> list[Draw]:
+def pilot_draws(table: Table, size: int, n_columns: int, seed: int) -> list[Draw]:
     """Choose about `size` rows from the starts of pieces all over the table."""
     rows = table.weighted_rows
     shares = rows / rows.sum()
-    if len(rows) > _PILOT_PIECES:
-        marks = (np.arange(_PILOT_PIECES) + 0.5) / _PILOT_PIECES
+    n_pieces = int(np.clip(_PILOT_PAGES // n_columns, _FEWEST_PILOT_PIECES, _MOST_PILOT_PIECES))
+    if len(rows) > n_pieces:
+        marks = (np.arange(n_pieces) + 0.5) / n_pieces
         marked = np.searchsorted(np.cumsum(shares), marks)
-        shares = np.bincount(marked, minlength=len(rows)) / _PILOT_PIECES
+        shares = np.bincount(marked, minlength=len(rows)) / n_pieces
     counts = np.minimum(rows, np.round(shares * size).astype(np.int64))
     rng, draws = np.random.default_rng(seed), []
     for n in np.flatnonzero(counts):
@@ -90,7 +93,10 @@ class Collector:
 
 def joined(parts: Iterable[pa.Table | None]) -> pa.Table | None:
     tables = [part for part in parts if part is not None]
-    return pa.concat_tables(tables).combine_chunks() if tables else None
+    if not tables:
+        return None
+    # A vector can be float32 in one shard and float64 in another.
+    return pa.concat_tables(tables, promote_options="permissive").combine_chunks()
 
 
 def text_names(kinds: Kinds) -> frozenset[str]:

@@ -4,6 +4,8 @@ A uniform sample reads the whole table. A pilot reads only the starts of some pi
 labelling pass then draws the uniform sample on its way, at no cost. The two are compared here.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
 from scalable_hc.core.leaves import Leaves
@@ -26,14 +28,24 @@ def pilot_stands(
     leaves: Leaves, encoder: Encoder, pilot: Drawn, uniform: Drawn, threads: int
 ) -> bool:
     """Return whether the centres cover every part of the table, and the pilot had its mix."""
-    fitted_on, encoded = encoder.encode(pilot.rows), encoder.encode(uniform.rows)
+    # The rows that centres were fitted on lie nearer to them than others can, so they are no guide.
+    assert pilot.held_out is not None
+    held_out = replace(pilot, rows=pilot.held_out)
+    expected, wild_before = _placed(leaves, encoder, held_out, threads)
+    found, wild = _placed(leaves, encoder, uniform, threads)
     # A wild value is taken as the median, where it would look covered.
-    new_wild = encoded.tally.counts[:, WILD] - 2 * fitted_on.tally.counts[:, WILD]
-    if new_wild.max() > _MOST_NEW_WILD_VALUES:
+    if (wild - 2 * wild_before).max() > _MOST_NEW_WILD_VALUES / uniform.rows.num_rows:
         return False
-    expected = Sample(fitted_on.block, pilot.weights).placed(leaves.centres, threads)
-    found = Sample(encoded.block, uniform.weights).placed(leaves.centres, threads)
     return _is_covered(expected, found) and _has_same_mix(expected, found)
+
+
+def _placed(
+    leaves: Leaves, encoder: Encoder, drawn: Drawn, threads: int
+) -> tuple[Placement, np.ndarray]:
+    """Return the rows at their centres, and the share of each feature's values that are wild."""
+    block, tally, _ = encoder.encode(drawn.rows)
+    placement = Sample(block, drawn.weights).placed(leaves.centres, threads)
+    return placement, tally.counts[:, WILD] / drawn.rows.num_rows
 
 
 def _is_covered(expected: Placement, found: Placement) -> bool:

@@ -26,6 +26,7 @@ from scalable_hc.sources.table import Table
 
 _FEWEST_PIECES_FOR_PILOT = 16
 _FEWEST_SAMPLES_FOR_PILOT = 16
+_HELD_OUT_ONE_IN = 5
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,12 @@ class Drawn:
 
     survey: Survey
     rows: pa.Table
-    is_pilot: bool = False  # from the starts of some pieces, and not uniform
+    # For a pilot, which is from the starts of some pieces: more such rows, to judge it by.
+    held_out: pa.Table | None = None
+
+    @property
+    def is_pilot(self) -> bool:
+        return self.held_out is not None
 
     @property
     def weights(self) -> np.ndarray:
@@ -87,11 +93,17 @@ class Drawn:
 
 def draw_sample(survey: Survey, engine: Engine, pilot: bool = False) -> Drawn:
     """Return a uniform sample, or a pilot, which reads far less."""
-    table = survey.table
-    draws = pilot_draws(table, survey.size, survey.seed) if pilot else survey.uniform_draws()
-    task = partial(_sample_piece, table.reader, survey.kinds, survey.width)
-    rows = engine.reduce("survey", task, [draw for draw in draws if len(draw.positions)], joined)
-    return Drawn(survey, rows, pilot)
+    if not pilot:
+        return Drawn(survey, _read(survey, survey.uniform_draws(), engine))
+    size = survey.size * _HELD_OUT_ONE_IN // (_HELD_OUT_ONE_IN - 1)
+    rows = _read(survey, pilot_draws(survey.table, size, len(survey.kinds), survey.seed), engine)
+    is_held_out = np.arange(rows.num_rows) % _HELD_OUT_ONE_IN == 0
+    return Drawn(survey, rows.filter(to_arrow(~is_held_out)), rows.filter(to_arrow(is_held_out)))
+
+
+def _read(survey: Survey, draws: list[Draw], engine: Engine) -> pa.Table:
+    task = partial(_sample_piece, survey.table.reader, survey.kinds, survey.width)
+    return engine.reduce("survey", task, [draw for draw in draws if len(draw.positions)], joined)
 
 
 def _sample_piece(reader: Reader, kinds: Kinds, width: int, draw: Draw) -> pa.Table | None:

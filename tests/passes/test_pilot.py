@@ -1,6 +1,7 @@
 """A pilot of a few pieces stands only where the others are alike."""
 
 import numpy as np
+import pyarrow as pa
 import pytest
 from sklearn.metrics import adjusted_rand_score
 
@@ -73,3 +74,13 @@ def test_a_column_that_varies_only_outside_the_pilot_is_a_feature(work, table):
     assert "flag" in work.run(4, **SETTINGS).summary["features"]
     assert segments(work.fresh(2, features_columns="flag", **SETTINGS)).tolist() == flag.tolist()
     assert work.fresh(2, features_exclude=["x0", "x1", "x2", "x3"], **SETTINGS).summary["k"] == 2
+
+
+def test_a_pilot_stands_on_vectors_with_few_rows_to_a_centre(work):
+    rows, truth = blobs(SHARDS * SHARD_ROWS // 2, 32, spread=8)
+    vectors = pa.FixedSizeListArray.from_arrays(rows.astype(np.float32).ravel(), 32)
+    work.shard({"vector": vectors}, SHARDS // 2, use_dictionary=False)
+    run = work.run(4, features_columns="vector", micro_clusters=256, micro_sample=4096)
+    assert centres_from(run) == "pilot"
+    assert adjusted_rand_score(truth[::50], segments(run)[::50]) > 0.999
+    assert run.saved.row_stats.sample["vector"].type.value_type == pa.float32()
