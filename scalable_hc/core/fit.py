@@ -8,7 +8,7 @@ import numpy as np
 from scalable_hc.config.methods import USUAL_MICRO_CLUSTERS
 from scalable_hc.core.choose_k import Suggestion, suggest_by_errors, suggest_by_heights
 from scalable_hc.core.leaves import Leaves
-from scalable_hc.core.micro.centres import Centres
+from scalable_hc.core.micro.centres import Cells, Centres
 from scalable_hc.core.micro.kmeans import fit_centres
 from scalable_hc.core.micro.sample import Sample, in_sorted_order
 from scalable_hc.core.model import Model
@@ -68,13 +68,13 @@ def _first_leaves(sample: Sample, recipe: Recipe) -> Leaves:
         # The mean of equal rows is that row, without the rounding of a sum.
         return replace(leaves, centroids=leaves.centres.points)
     assert recipe.clusters is not None
-    fitted_on = sample
-    if recipe.settles(tree_is_exact=False):
+    fitted_on, rough = sample, recipe.settles(tree_is_exact=False)
+    if rough:
         rng = np.random.default_rng(recipe.seed)
         fitted_on = sample.at_most(
             _ROUGH_ROWS_PER_CENTRE * max(recipe.clusters, USUAL_MICRO_CLUSTERS), rng
         )
-    centres = Centres(fit_centres(fitted_on, recipe.clusters, recipe.seed, recipe.threads))
+    centres = Centres(fit_centres(fitted_on, recipe.clusters, recipe.seed, recipe.threads, rough))
     if len(centres) < recipe.clusters and fitted_on is not sample:
         centres = Centres(fit_centres(sample, recipe.clusters, recipe.seed, recipe.threads))
     if recipe.method.neighbors is not None and len(centres) == recipe.clusters:
@@ -97,7 +97,11 @@ def _settled(
 ) -> tuple[Leaves, Tree]:
     """Return leaves inside `k` cells, and a tree whose cut at `k` gives those cells."""
     cells = settle(sample, rough, tree.matrix, k, recipe)
-    centres = centres_inside(cells, sample, max(k, recipe.clusters or USUAL_MICRO_CLUSTERS), recipe)
+    if recipe.cells_only:
+        centres = Centres(cells, Cells(cells, np.arange(len(cells))))
+    else:
+        n_centres = max(k, recipe.clusters or USUAL_MICRO_CLUSTERS)
+        centres = centres_inside(cells, sample, n_centres, recipe)
     leaves = _filled_leaves(sample, centres, recipe.threads)
     assert leaves.centres.cells is not None
     cell_of_leaf = leaves.centres.cells.of_centre

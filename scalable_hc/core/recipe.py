@@ -31,6 +31,7 @@ class Recipe:
     threads: int = 1
     allow_fewer: bool = False  # fewer segments than k, where there are too few leaves
     rivals: int = 4  # how many arrangements of the cells compete on real rows
+    cells_only: bool = False  # no micro-clusters inside the cells, and so no finer cut
     always_suggests: bool = False  # find the k that `auto` would take, even where k is given
 
     @property

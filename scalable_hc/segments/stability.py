@@ -80,6 +80,7 @@ def _refitting(model: Model, recipe: Recipe) -> Recipe:
         seed=recipe.seed,
         threads=recipe.threads,
         allow_fewer=True,
+        cells_only=True,
         rivals=1,  # So few rows could not tell rivals apart.
     )
 

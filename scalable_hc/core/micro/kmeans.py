@@ -15,10 +15,15 @@ _FIRST_BATCH_PER_CENTRE = 32
 _SMALLEST_BATCH = 8192
 _STEPS_PER_BATCH = 3
 _FEWEST_STEPS = 12
+# Centres that will be moved again get no more than about this many multiplications.
+_ROUGH_WORK = 1 << 32
+_FEWEST_ROUGH_STEPS = 2
 _SEEDING_FEATURES = 64
 
 
-def fit_centres(sample: Sample, n_centres: int, seed: int, threads: int = 1) -> np.ndarray:
+def fit_centres(
+    sample: Sample, n_centres: int, seed: int, threads: int = 1, rough: bool = False
+) -> np.ndarray:
     """Return up to `n_centres` centres (centres, features).
 
     Each batch doubles the one before and holds it, and the last is all the rows. There are fewer
@@ -30,6 +35,9 @@ def fit_centres(sample: Sample, n_centres: int, seed: int, threads: int = 1) -> 
     while sizes[-1] < len(sample):
         sizes.append(min(len(sample), 2 * sizes[-1]))
     steps = max(_STEPS_PER_BATCH, _FEWEST_STEPS // len(sizes))
+    if rough:
+        affordable = _ROUGH_WORK // (sum(sizes) * n_centres * len(sample.block))
+        steps = min(steps, max(_FEWEST_ROUGH_STEPS, affordable))
     points = np.empty((0, len(sample.block)))
     for size in sizes:
         batch = sample if size == len(sample) else sample.take(np.sort(shuffled[:size]))

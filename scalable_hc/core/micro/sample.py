@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass
 from functools import cached_property, partial
+from itertools import pairwise
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from scalable_hc.core.micro.centres import Centres
-from scalable_hc.core.micro.sums import CentreSums
-from scalable_hc.features.column_sums import TOTAL, ColumnSums
+from scalable_hc.core.micro.sums import CentreSums, feature_totals
 from scalable_hc.features.scaler import RawRows
 from scalable_hc.native.threads import on_threads
 
@@ -53,34 +53,31 @@ class Sample:
         sums = CentreSums.total(list(part_sums))
         has_rows = sums.weights > 0
         centroids = centres.points.copy()
-        totals = np.sum(part_totals, axis=0)[has_rows]
+        totals = sum(part_totals[1:], part_totals[0])[has_rows]
         centroids[has_rows] = self.block[:, 0] + totals / sums.weights[has_rows, None]
         return Placement(
             np.concatenate(centre_of_row), np.concatenate(sq_distances), sums, centroids
         )
 
     @cached_property
-    def _parts(self) -> list[tuple[RawRows, np.ndarray]]:
+    def _parts(self) -> list[tuple[RawRows, slice]]:
         n_parts = int(np.clip(self.block.size // _VALUES_PER_PART, 1, _MOST_PARTS))
-        blocks = np.array_split(self.block, n_parts, axis=1)
-        weights = np.array_split(self.weights, n_parts)
-        return list(zip(map(RawRows.of_block, blocks), weights, strict=True))
-
-    @cached_property
-    def _bounds(self) -> np.ndarray:
-        """No value is left out of the sums, which count from the first row."""
-        unbounded = np.full(len(self.block), np.inf)
-        return np.column_stack([-unbounded, unbounded, self.block[:, 0]])
+        # An even number keeps two threads equally busy.
+        n_parts += n_parts % 2 if n_parts > 1 else 0
+        spans = [
+            slice(*ends) for ends in pairwise(np.linspace(0, len(self), n_parts + 1, dtype=int))
+        ]
+        return [(RawRows.of_block(self.block[:, span]), span) for span in spans]
 
     def _placed_part(
-        self, centres: Centres, part: tuple[RawRows, np.ndarray]
+        self, centres: Centres, part: tuple[RawRows, slice]
     ) -> tuple[np.ndarray, np.ndarray, CentreSums, np.ndarray]:
-        rows, weights = part
-        assignment = centres.assign(rows)
-        sums, totals = CentreSums.zeros(len(centres)), ColumnSums(self._bounds, len(centres))
+        rows, span = part
+        assignment, weights = centres.assign(rows), self.weights[span]
+        sums = CentreSums.zeros(len(centres))
         sums.add(assignment, weights)
-        totals.add(rows.columns, assignment.centres, weights)
-        return assignment.centres, assignment.sq_distances, sums, totals.by_group()[..., TOTAL]
+        totals = feature_totals(self.block, span.start, assignment.centres, weights, len(centres))
+        return assignment.centres, assignment.sq_distances, sums, totals
 
     def distinct_rows(self, most: int | None = None) -> np.ndarray | None:
         """Return the distinct rows (rows, features) as they first appear; None if over `most`."""

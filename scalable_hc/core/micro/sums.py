@@ -7,6 +7,10 @@ import numpy as np
 
 from scalable_hc.core.micro.centres import Assignment
 from scalable_hc.native.compiling import kernel
+from scalable_hc.native.simd import load, packed, store
+
+# One vector instruction adds to this many features.
+_BAND = 4
 
 
 @dataclass(frozen=True)
@@ -46,6 +50,34 @@ def group_means(points: np.ndarray, weights: np.ndarray, group: np.ndarray) -> n
     """Return the weighted mean of each group's points; the plain mean for one without weight."""
     weights = np.where(np.bincount(group, weights)[group] > 0, weights, 1.0)
     return grouped(points * weights[:, None], group) / grouped(weights, group)[:, None]
+
+
+def feature_totals(
+    block: np.ndarray, first_row: int, centres: np.ndarray, weights: np.ndarray, n_centres: int
+) -> np.ndarray:
+    """Return weighted sums (centres, features) of the block's rows from `first_row` on.
+
+    They count from the block's very first row, which keeps the digits of far values.
+    """
+    totals = np.zeros((n_centres, -(-len(block) // _BAND) * _BAND))
+    _add_features(np.ascontiguousarray(block), first_row, centres, weights, totals)
+    return totals[:, : len(block)]
+
+
+@kernel
+def _add_features(
+    block: np.ndarray, first_row: int, centres: np.ndarray, weights: np.ndarray, totals: np.ndarray
+) -> None:
+    last, width = len(block) - 1, totals.shape[1]
+    for first in range(0, width, _BAND):
+        # The last feature repeats, to fill the last band.
+        a, b = block[first], block[min(first + 1, last)]
+        c, d = block[min(first + 2, last)], block[min(first + 3, last)]
+        origin = packed((a[0], b[0], c[0], d[0]))
+        for n in range(len(centres)):
+            row, at = np.uint64(first_row + n), centres[n] * width + first
+            weighted = (packed((a[row], b[row], c[row], d[row])) - origin) * weights[n]
+            store(totals, at, load(totals, at, _BAND) + weighted)
 
 
 @kernel
