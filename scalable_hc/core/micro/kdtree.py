@@ -34,9 +34,10 @@ _PACK = 32
 _BOX_LANES = 4
 _QUERIES_PER_TASK = 8192
 # Beyond this many features a search may scan every point.
-_FEATURES_THAT_PRUNE = 10
+FEATURES_THAT_PRUNE = 10
 _VALUES_PER_TASK = 1 << 28
 _TIE_BREAKING_FEATURES = 32
+_TRIED_POINTS, _TRIED_QUERIES, _TRIED_NEIGHBORS = 1 << 16, 32, 8
 
 
 class KDTree(NamedTuple):
@@ -102,7 +103,7 @@ def build(points: np.ndarray, norm: int = SQUARED, weights: np.ndarray | None = 
 def _bucket_layout(n_points: int, n_features: int) -> tuple[int, int]:
     """Return the number of buckets, a power of two, and the slots in each."""
     most_packs = 1
-    if n_features > _FEATURES_THAT_PRUNE:
+    if n_features > FEATURES_THAT_PRUNE:
         most_packs = 8
     elif n_features > 6:
         most_packs = 2
@@ -146,7 +147,7 @@ def neighbors(tree: KDTree, count: int, threads: int) -> np.ndarray:
     """Return, by slot, the slots of the `count` nearest other points."""
     points = points_by_slot(tree)
     step = _QUERIES_PER_TASK
-    if points.shape[1] > _FEATURES_THAT_PRUNE:  # A signal waits for the running tasks.
+    if points.shape[1] > FEATURES_THAT_PRUNE:  # A signal waits for the running tasks.
         step = min(step, math.ceil(_VALUES_PER_TASK / points.size))
 
     def of_range(start: int) -> np.ndarray:
@@ -154,6 +155,16 @@ def neighbors(tree: KDTree, count: int, threads: int) -> np.ndarray:
         return _query(tree, points[rows], tree.groups[rows], count)[0].astype(np.int32)
 
     return np.concatenate(on_threads(of_range, range(0, len(points), step), threads))
+
+
+def scanned_share(points: np.ndarray) -> float:
+    """Return about what share of the buckets a search for a few neighbours has to scan."""
+    some = points[:: math.ceil(len(points) / _TRIED_POINTS)]
+    tree, queries = build(some), _padded(some[:: math.ceil(len(some) / _TRIED_QUERIES)])
+    reach = _query(tree, queries, np.full(len(queries), NO_GROUP), _TRIED_NEIGHBORS)[1][:, -1]
+    low, high = tree.boxes[len(tree.boxes) // 2 :].transpose(1, 0, 2)
+    gaps = np.maximum(low - queries[:, None], queries[:, None] - high).clip(0)
+    return float(np.mean((gaps * gaps).sum(axis=2) < reach[:, None]))
 
 
 def _padded(points: np.ndarray) -> np.ndarray:

@@ -1,16 +1,18 @@
 """Rows summed up by the centre that they were assigned to."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from scalable_hc.core.micro.centres import Assignment
 from scalable_hc.native.compiling import kernel
 from scalable_hc.native.simd import load, packed, store
 
 # One vector instruction adds to this many features.
 _BAND = 4
+
+if TYPE_CHECKING:
+    from scalable_hc.core.micro.centres import Assignment
 
 
 @dataclass(frozen=True)
@@ -33,7 +35,7 @@ class CentreSums:
             np.sum([part.sq_distances for part in parts], axis=0),
         )
 
-    def add(self, assignment: Assignment, weights: np.ndarray) -> None:
+    def add(self, assignment: "Assignment", weights: np.ndarray) -> None:
         """Add some rows, in place."""
         centres, sq_distances = assignment.centres, assignment.sq_distances
         _add(centres, weights, sq_distances, self.rows, self.weights, self.sq_distances)
@@ -49,7 +51,26 @@ def grouped(values: np.ndarray, group: np.ndarray) -> np.ndarray:
 def group_means(points: np.ndarray, weights: np.ndarray, group: np.ndarray) -> np.ndarray:
     """Return the weighted mean of each group's points; the plain mean for one without weight."""
     weights = np.where(np.bincount(group, weights)[group] > 0, weights, 1.0)
-    return grouped(points * weights[:, None], group) / grouped(weights, group)[:, None]
+    totals = weighted_totals(points, weights, group)
+    return np.divide(totals, np.bincount(group, weights)[:, None], out=totals)
+
+
+def weighted_totals(points: np.ndarray, weights: np.ndarray, group: np.ndarray) -> np.ndarray:
+    """Return each group's weighted sum of `points` (items, features), with no copy of them."""
+    totals = np.zeros((group.max() + 1, points.shape[1]))
+    points = np.require(points, requirements=["C", "W"])
+    _add_points(points, weights.astype(np.float64), group.astype(np.int64), totals)
+    return totals
+
+
+@kernel
+def _add_points(
+    points: np.ndarray, weights: np.ndarray, group: np.ndarray, totals: np.ndarray
+) -> None:
+    for item in range(len(points)):
+        point, weight, total = points[item], weights[item], totals[group[item]]
+        for feature in range(len(total)):
+            total[feature] += weight * point[feature]
 
 
 def feature_totals(

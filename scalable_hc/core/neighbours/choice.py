@@ -1,0 +1,37 @@
+"""Which search suits some points: a k-d tree, products among all, or products in near cells."""
+
+import numpy as np
+
+from scalable_hc.core.micro import kdtree
+
+# Points x points x features of an exact search that takes a few seconds: 26,754 of 384 features.
+_QUICK_TERMS = 1 << 38
+# Beyond this width, points are too large to build a k-d tree just to try it.
+_WIDEST_FOR_TREE = 64
+_FEWEST_FOR_PRODUCTS = 2_048
+# Products scan about six points in the time in which the tree scans one.
+_MOST_SCANNED_SHARE = 1 / 6
+
+
+def tree_prunes(points: np.ndarray) -> bool:
+    """Return whether a k-d tree would search these points faster than matrix products."""
+    n_points, n_features = points.shape
+    if n_features <= kdtree.FEATURES_THAT_PRUNE or n_points < _FEWEST_FOR_PRODUCTS:
+        return True
+    return n_features <= _WIDEST_FOR_TREE and kdtree.scanned_share(points) < _MOST_SCANNED_SHARE
+
+
+def is_quick_in_full(n_points: int, n_features: int) -> bool:
+    return n_points * n_points * n_features <= _QUICK_TERMS
+
+
+def is_beyond_exact(n_points: int, n_features: int) -> bool:
+    """Return whether the shape alone shows that no exact search is quick."""
+    return n_features > _WIDEST_FOR_TREE and not is_quick_in_full(n_points, n_features)
+
+
+def approximates(points: np.ndarray, search: str) -> bool:
+    """Return whether to search approximately, for `search` "auto", "exact" or "approximate"."""
+    if search != "auto":
+        return search == "approximate"
+    return not is_quick_in_full(*points.shape) and not tree_prunes(points)
