@@ -2,44 +2,67 @@
 
 Ward uses true means among adjacent clusters. Average and complete see only edge lengths: when
 two clusters merge, a neighbour of both gets the weighted mean or the maximum of its two edges.
+
+A Ward merge changes the cost of every edge of the new cluster, and measuring them all would take
+most of the time. So an edge gets only a lower bound, and is measured once it may be the cheapest.
 """
 
 import heapq
+import math
 from typing import NamedTuple
 
 import numpy as np
 
+from scalable_hc.core.neighbours.products import measure_pairs, sq_distance
 from scalable_hc.core.tree import distances
 from scalable_hc.core.tree.edges import undirected
 from scalable_hc.core.tree.merges import Merges, spanning
-from scalable_hc.core.tree.rules import SMALLEST, WARD, combined
+from scalable_hc.core.tree.rules import SMALLEST, WARD, combined, sq_distance_to_mean
 from scalable_hc.native.compiling import allocating_kernel, inlined, kernel
 from scalable_hc.native.signals import stop_if_signalled
+from scalable_hc.native.threads import on_threads
 
 _NONE = -1
+_EDGES_PER_TASK = 1 << 16
+# Rounding must not lift a bound above the distance.
+_ROUNDED_DOWN = 1 - 1e-6
 
 
 class _Graph(NamedTuple):
     """Each cluster lists its edges in a stretch of `listed`; dead edges are dropped when met."""
 
     ends: np.ndarray  # per edge, the XOR of its two clusters; 0 once it is dead
-    costs: np.ndarray
+    lengths: np.ndarray  # for Ward they are squared, and negative while only a lower bound
     listed: np.ndarray
     starts: np.ndarray
     counts: np.ndarray
     edge_to: np.ndarray  # while merging: the merged cluster's edge to each neighbour
     spare: np.ndarray
-    means: np.ndarray  # (clusters, features) for Ward; no features for the other rules
     weights: np.ndarray
 
 
+class _Means(NamedTuple):
+    """A leaf's mean is its point. Only merged clusters take room, so the points need no copy."""
+
+    points: np.ndarray  # (leaves, features) for Ward; no features for the other rules
+    merged: np.ndarray  # (leaves / 2, features), of the same type
+    place: np.ndarray  # by cluster, its row in `merged`, if it has one
+    free: np.ndarray  # the unused rows of `merged`, as a stack
+    n_free: np.ndarray  # (1,)
+
+
 def merge_by_points(
-    edges: np.ndarray, points: np.ndarray, weights: np.ndarray, metric: str, rule: int
+    edges: np.ndarray,
+    points: np.ndarray,
+    weights: np.ndarray,
+    metric: str,
+    rule: int,
+    threads: int = 1,
 ) -> Merges:
     """Return the merges of `points` (leaves, features) in order, until no edge is left."""
-    n_leaves = len(weights)
+    n_leaves, points = len(weights), np.require(points, requirements=["C", "W"])
     metric = "sqeuclidean" if rule == WARD else metric
-    lengths = distances.along_edges(points, edges, metric)
+    lengths = _lengths(points, edges, metric, threads)
     of_equals = Merges.blank(0)
     if not lengths.all():
         # Equal rows all choose the same few neighbours. Merged one by one, each would walk the
@@ -48,11 +71,12 @@ def merge_by_points(
         of_equals, roots = spanning(Merges(edges[is_zero], lengths[is_zero]), n_leaves)
         weights = np.bincount(roots, weights, n_leaves)
         edges = undirected(roots[edges[:, 0]], roots[edges[:, 1]], n_leaves)
-        lengths = distances.along_edges(points, edges, metric)
+        lengths = _lengths(points, edges, metric, threads)
     if rule != WARD:
         return Merges.joined([of_equals, merge_by_lengths(edges, lengths, weights, rule)])
-    lengths /= 1 / weights[edges[:, 0]] + 1 / weights[edges[:, 1]]
-    pairs, costs = _contract(edges, lengths, distances.near_origin(points), weights, rule)
+    if points.dtype == np.float64:  # Points are float32 only where they keep their digits.
+        points = distances.near_origin(points)
+    pairs, costs = _contract(edges, lengths, points, weights, rule)
     return Merges.joined([of_equals, Merges(pairs, np.sqrt(2 * costs))])
 
 
@@ -65,25 +89,45 @@ def merge_by_lengths(
     return _contract(edges, lengths, np.empty((len(weights), 0)), weights, rule)
 
 
+def _lengths(points: np.ndarray, edges: np.ndarray, metric: str, threads: int) -> np.ndarray:
+    if distances.NORMS[metric] != distances.SQUARED:
+        return distances.along_edges(points, edges, metric)
+    sq_lengths = np.empty(len(edges))
+
+    def measure(start: int) -> None:
+        part = slice(start, start + _EDGES_PER_TASK)
+        measure_pairs(points, edges[part], sq_lengths[part])
+
+    on_threads(measure, range(0, len(edges), _EDGES_PER_TASK), threads)
+    return distances.from_norm(sq_lengths, metric)
+
+
 def _contract(
-    edges: np.ndarray, costs: np.ndarray, means: np.ndarray, weights: np.ndarray, rule: int
+    edges: np.ndarray, lengths: np.ndarray, points: np.ndarray, weights: np.ndarray, rule: int
 ) -> Merges:
     n_leaves = len(weights)
     degrees = np.bincount(edges.ravel(), minlength=n_leaves)
     graph = _Graph(
         ends=edges[:, 0] ^ edges[:, 1],
-        costs=costs,
+        lengths=lengths,
         listed=np.empty(4 * len(edges) + n_leaves, np.int32),
         starts=np.cumsum(degrees) - degrees,
         counts=np.zeros(n_leaves, np.int64),
         edge_to=np.full(n_leaves, _NONE, np.int32),
         spare=np.empty(2 * len(edges), np.int32),
-        means=np.ascontiguousarray(means),
         weights=weights.copy(),
     )
     _list_edges(graph, edges)
+    most_merged = n_leaves // 2
+    means = _Means(
+        points=points,
+        merged=np.empty((most_merged, points.shape[1]), points.dtype),
+        place=np.full(n_leaves, _NONE, np.int32),
+        free=np.arange(most_merged, dtype=np.int32)[::-1].copy(),
+        n_free=np.array([most_merged]),
+    )
     merges = Merges.blank(n_leaves - 1)
-    count = _merge_cheapest(graph, rule, merges)
+    count = _merge_cheapest(graph, means, rule, merges)
     return merges.take(slice(count))
 
 
@@ -97,7 +141,7 @@ def _list_edges(graph: _Graph, edges: np.ndarray) -> None:
 
 
 @allocating_kernel
-def _merge_cheapest(graph: _Graph, rule: int, merges: Merges) -> int:
+def _merge_cheapest(graph: _Graph, means: _Means, rule: int, merges: Merges) -> int:
     """Contract the cheapest edge until none is left; return the number of merges.
 
     A cluster's key is its cheapest edge when it last looked. An edge changes only when one end
@@ -106,12 +150,12 @@ def _merge_cheapest(graph: _Graph, rule: int, merges: Merges) -> int:
     ends, listed, counts = graph.ends, graph.listed, graph.counts
     pairs, heights = merges
     used, step = 2 * len(ends), 0
-    heap = [(_cheapest(graph, leaf)[0], leaf) for leaf in range(len(counts))]
+    heap = [(_cheapest(graph, means, leaf, rule)[0], leaf) for leaf in range(len(counts))]
     heapq.heapify(heap)
     while heap:
         stop_if_signalled()
         key, kept = heapq.heappop(heap)
-        cost, edge = _cheapest(graph, kept)
+        cost, edge = _cheapest(graph, means, kept, rule)
         if edge == _NONE:
             continue
         if cost <= key:
@@ -121,75 +165,120 @@ def _merge_cheapest(graph: _Graph, rule: int, merges: Merges) -> int:
             ends[edge] = 0
             if used + counts[kept] + counts[gone] > len(listed):
                 used = _compact(graph)
-            used = _join_lists(graph, kept, gone, used, rule)
-            cost = _finish_merge(graph, kept, gone, rule)
+            pull = graph.weights[gone] / (graph.weights[kept] + graph.weights[gone])
+            used = _join_lists(graph, kept, gone, used, rule, graph.lengths[edge])
+            graph.weights[kept] += graph.weights[gone]
+            _join_means(means, kept, gone, pull)
+            cost = _cheapest(graph, means, kept, rule)[0]
         heapq.heappush(heap, (cost, kept))
     return step
 
 
 @inlined
-def _join_lists(graph: _Graph, kept: int, gone: int, used: int, rule: int) -> int:
-    """List one edge to each neighbour of either cluster, from `used` on; return the list's end."""
-    ends, costs, listed, edge_to = graph.ends, graph.costs, graph.listed, graph.edge_to
+def _join_lists(graph: _Graph, kept: int, gone: int, used: int, rule: int, between: float) -> int:
+    """List one edge to each neighbour of either cluster, from `used` on; return the list's end.
+
+    `between` is the length of the edge that joined the two.
+    """
+    ends, lengths, listed, edge_to = graph.ends, graph.lengths, graph.listed, graph.edge_to
     starts, counts = graph.starts, graph.counts
     pull = graph.weights[gone] / (graph.weights[kept] + graph.weights[gone])
+    for at in range(starts[gone], starts[gone] + counts[gone]):
+        edge = listed[at]
+        if ends[edge]:
+            edge_to[ends[edge] ^ gone] = edge
+
     first = used
-    for side in range(2):
-        cluster = gone if side else kept
-        for at in range(starts[cluster], starts[cluster] + counts[cluster]):
-            edge = listed[at]
-            if ends[edge] == 0:
-                continue
-            other = ends[edge] ^ cluster
-            twin = edge_to[other]
-            if twin == _NONE:
-                edge_to[other], listed[used], ends[edge] = edge, edge, other ^ kept
-                used += 1
-            else:
-                ends[edge] = 0
-                costs[twin] = combined(rule, costs[twin], costs[edge], pull)
+    for at in range(starts[kept], starts[kept] + counts[kept]):
+        edge = listed[at]
+        if ends[edge] == 0:
+            continue
+        twin = edge_to[ends[edge] ^ kept]
+        if twin != _NONE:
+            edge_to[ends[edge] ^ kept], ends[twin] = _NONE, 0
+            lengths[edge] = _from_both(rule, lengths[edge], lengths[twin], between, pull)
+        elif rule == WARD:
+            lengths[edge] = _after_move(lengths[edge], pull * math.sqrt(between))
+        listed[used] = edge
+        used += 1
+
+    for at in range(starts[gone], starts[gone] + counts[gone]):
+        edge = listed[at]
+        if ends[edge] == 0:
+            continue
+        other = ends[edge] ^ gone
+        edge_to[other], ends[edge] = _NONE, other ^ kept
+        if rule == WARD:
+            lengths[edge] = _after_move(lengths[edge], (1 - pull) * math.sqrt(between))
+        listed[used] = edge
+        used += 1
     starts[kept], counts[kept], counts[gone] = first, used - first, 0
     return used
 
 
 @inlined
-def _finish_merge(graph: _Graph, kept: int, gone: int, rule: int) -> float:
-    """Give `kept` the joint weight and mean, and Ward's new costs; return its lowest cost."""
-    means, weights, costs = graph.means, graph.weights, graph.costs
-    pull = weights[gone] / (weights[kept] + weights[gone])
-    weights[kept] += weights[gone]
-    for feature in range(means.shape[1]):
-        means[kept, feature] += pull * (means[gone, feature] - means[kept, feature])
-    lowest = np.inf
-    for at in range(graph.starts[kept], graph.starts[kept] + graph.counts[kept]):
-        edge = graph.listed[at]
-        other = graph.ends[edge] ^ kept
-        graph.edge_to[other] = _NONE
-        if rule == WARD:
-            sq_distance = 0.0
-            for feature in range(means.shape[1]):
-                gap = means[kept, feature] - means[other, feature]
-                sq_distance += gap * gap
-            costs[edge] = sq_distance / (1 / weights[kept] + 1 / weights[other])
-        lowest = min(lowest, costs[edge])
-    return lowest
+def _from_both(rule: int, to_kept: float, to_gone: float, between: float, pull: float) -> float:
+    """Return the length of the edge to a neighbour of both clusters."""
+    if rule != WARD:
+        return combined(rule, to_kept, to_gone, pull)
+    to_kept, to_gone = abs(to_kept) * _ROUNDED_DOWN, abs(to_gone) * _ROUNDED_DOWN
+    return -sq_distance_to_mean(to_kept, to_gone, between, pull)
+
+
+@inlined
+def _after_move(sq_length: float, moved: float) -> float:
+    """Return the bound on a Ward edge whose one end has moved so far."""
+    shortest = max(0.0, math.sqrt(abs(sq_length)) * _ROUNDED_DOWN - moved)
+    return -(shortest * shortest)
+
+
+@inlined
+def _sq_distance_between(means: _Means, a: int, b: int) -> float:
+    points, merged, place = means.points, means.merged, means.place
+    of_a = points[a] if place[a] == _NONE else merged[place[a]]
+    of_b = points[b] if place[b] == _NONE else merged[place[b]]
+    return sq_distance(of_a, of_b)
+
+
+@inlined
+def _join_means(means: _Means, kept: int, gone: int, pull: float) -> None:
+    points, merged, place, free, n_free = means
+    of_kept = points[kept] if place[kept] == _NONE else merged[place[kept]]
+    of_gone = points[gone] if place[gone] == _NONE else merged[place[gone]]
+    if place[gone] != _NONE:
+        free[n_free[0]] = place[gone]
+        n_free[0] += 1
+    if place[kept] == _NONE:
+        n_free[0] -= 1
+        place[kept] = free[n_free[0]]
+    joint = merged[place[kept]]
+    for feature in range(len(joint)):
+        joint[feature] = of_kept[feature] + pull * (of_gone[feature] - of_kept[feature])
 
 
 @kernel
-def _cheapest(graph: _Graph, cluster: int) -> tuple[float, int]:
+def _cheapest(graph: _Graph, means: _Means, cluster: int, rule: int) -> tuple[float, int]:
     """Return a cluster's cheapest live edge, dropping the dead ones from its list."""
-    ends, costs, listed = graph.ends, graph.costs, graph.listed
+    ends, lengths, listed, weights = graph.ends, graph.lengths, graph.listed, graph.weights
     starts, counts = graph.starts, graph.counts
-    cost, cheapest, live = np.inf, _NONE, starts[cluster]
+    lowest, cheapest, live = np.inf, _NONE, starts[cluster]
     for at in range(live, live + counts[cluster]):
         edge = listed[at]
-        if ends[edge]:
-            listed[live] = edge
-            live += 1
-            if costs[edge] < cost:
-                cost, cheapest = costs[edge], edge
+        if ends[edge] == 0:
+            continue
+        listed[live] = edge
+        live += 1
+        cost = lengths[edge]
+        if rule == WARD:
+            other = ends[edge] ^ cluster
+            lightness = 1 / weights[cluster] + 1 / weights[other]
+            if cost <= 0 and -cost / lightness < lowest:
+                cost = lengths[edge] = _sq_distance_between(means, cluster, other)
+            cost = abs(cost) / lightness
+        if cost < lowest:
+            lowest, cheapest = cost, edge
     counts[cluster] = live - starts[cluster]
-    return cost, cheapest
+    return lowest, cheapest
 
 
 @kernel
