@@ -8,11 +8,14 @@ import numpy as np
 from scalable_hc import limits
 from scalable_hc.config.methods import LINKAGE_TABLE, Linkage
 from scalable_hc.core.micro import kdtree
-from scalable_hc.core.tree import distances, edges
+from scalable_hc.core.micro.sums import group_means
+from scalable_hc.core.neighbours import choice
+from scalable_hc.core.neighbours.approximate import Map, Workers
+from scalable_hc.core.tree import distances, edges, wide_single
 from scalable_hc.core.tree.divisive import split_down
 from scalable_hc.core.tree.graph import merge_by_lengths, merge_by_points
 from scalable_hc.core.tree.means import merge_closest, merge_ward
-from scalable_hc.core.tree.merges import Merges, linkage_matrix, spanning
+from scalable_hc.core.tree.merges import Merges, linkage_matrix, merges_of, spanning
 from scalable_hc.core.tree.pairwise import merge_pairwise, row_offsets
 from scalable_hc.core.tree.rules import RULES
 from scalable_hc.core.tree.single import merge_single
@@ -22,15 +25,25 @@ from scalable_hc.features.unit_rows import normalise
 
 @dataclass(frozen=True)
 class Method:
-    """How a tree is built. With `neighbors`, it follows the graph of that many nearest leaves."""
+    """How a tree is built. With `neighbors`, it follows the graph of that many nearest leaves.
+
+    `search` says whether that graph, or else a spanning tree, may be found approximately. "auto"
+    allows it for a large graph.
+    """
 
     linkage: str = "ward"
     metric: str = "euclidean"
     neighbors: int | None = None
+    search: str = "auto"
 
     @property
     def traits(self) -> Linkage:
         return LINKAGE_TABLE[self.linkage]
+
+    @property
+    def can_approximate(self) -> bool:
+        searches = self.neighbors is not None or self.traits.builder == "spanning tree"
+        return searches and distances.NORMS.get(self.metric) == kdtree.SQUARED
 
 
 class Tree(NamedTuple):
@@ -38,6 +51,7 @@ class Tree(NamedTuple):
 
     matrix: np.ndarray
     parts: int = 1
+    recall: float | None = None  # the share of true neighbours found, if the search was approximate
 
 
 def build_tree(
@@ -46,22 +60,31 @@ def build_tree(
     method: Method,
     graph: np.ndarray | None = None,
     threads: int = 1,
+    spread: Map | None = None,
 ) -> Tree:
     """Return the tree over `points` (leaves, features), each of positive weight.
 
     `graph` holds edges to follow. Under cosine, points are unit rows or means of them. Under
-    `precomputed`, `points` holds condensed distances, and is overwritten.
+    `precomputed`, `points` holds condensed distances, and is overwritten. An approximate search
+    runs its tasks through `spread`, if given, and is the only one that leaves float32 as it is.
     """
     weights = np.array(weights, np.float64)
     if len(weights) == 1:
         return Tree(np.empty((0, 4)))
+    workers, recall = Workers(threads, spread), None
+    if graph is None and _approximates(points, method):
+        measured = _as_measured(points, method)[0]
+        graph, recall = edges.approximate(measured, method.neighbors, workers)
+    else:
+        points = points.astype(np.float64, copy=False)
     if graph is None and method.neighbors is None:
         return Tree(linkage_matrix(_merge_freely(points, weights, method, threads)))
     merges = _merge_on_graph(points, weights, method, graph, threads)
     n_parts = len(weights) - len(merges.heights)
     if n_parts > 1:
-        merges = Merges.joined([merges, _join_parts(points, weights, method, merges, threads)])
-    return Tree(linkage_matrix(merges), n_parts)
+        between = _join_parts(points, weights, method, merges, workers, recall is not None)
+        merges = Merges.joined([merges, between])
+    return Tree(linkage_matrix(merges), n_parts, recall)
 
 
 def check_tree_fits(method: Method, n_leaves: int) -> None:
@@ -84,6 +107,12 @@ def check_pairs_fit(n_leaves: int, purpose: str) -> None:
         )
 
 
+def _approximates(points: np.ndarray, method: Method) -> bool:
+    if not method.can_approximate or (method.neighbors is None and method.search == "auto"):
+        return False
+    return choice.approximates(points, method.search)
+
+
 def _merge_freely(points: np.ndarray, weights: np.ndarray, method: Method, threads: int) -> Merges:
     points, method = _as_measured(points, method)
     builder = method.traits.builder if method.metric in distances.NORMS else "all pairs"
@@ -95,17 +124,22 @@ def _by_all_pairs(points: np.ndarray, weights: np.ndarray, method: Method, threa
     return merge_pairwise(condensed, weights, _rule(method), method.traits.ignores_weights)
 
 
-def _by_spanning_tree(points: np.ndarray, weights: np.ndarray, method: Method, _: int) -> Merges:
-    pairs, lengths = merge_single(points, distances.NORMS[method.metric])
+def _by_spanning_tree(
+    points: np.ndarray, weights: np.ndarray, method: Method, threads: int
+) -> Merges:
+    pairs, lengths = merge_single(points, distances.NORMS[method.metric], threads)
     return Merges(pairs, distances.from_norm(lengths, method.metric))
 
 
-def _by_chains(points: np.ndarray, weights: np.ndarray, method: Method, _: int) -> Merges:
-    return merge_ward(distances.near_origin(points), weights)
+def _by_chains(points: np.ndarray, weights: np.ndarray, method: Method, threads: int) -> Merges:
+    return merge_ward(distances.near_origin(points), weights, threads)
 
 
-def _by_closest_means(points: np.ndarray, weights: np.ndarray, method: Method, _: int) -> Merges:
-    return merge_closest(distances.near_origin(points), weights, method.traits.ignores_weights)
+def _by_closest_means(
+    points: np.ndarray, weights: np.ndarray, method: Method, threads: int
+) -> Merges:
+    ignore_weights = method.traits.ignores_weights
+    return merge_closest(distances.near_origin(points), weights, ignore_weights, threads)
 
 
 def _by_splits(points: np.ndarray, weights: np.ndarray, method: Method, _: int) -> Merges:
@@ -138,8 +172,14 @@ def _merge_on_graph(
             graph = edges.of_neighbors(edges.nearest_in(condensed, n_leaves, n_neighbors))
         lengths = condensed[row_offsets(n_leaves)[graph[:, 0]] + graph[:, 1]]
         return merge_by_lengths(graph, lengths, weights, rule)
+    if (
+        graph is None
+        and distances.NORMS[metric] == kdtree.SQUARED
+        and not choice.tree_prunes(points)
+    ):
+        graph = edges.by_products(points, n_neighbors, threads)
     if graph is not None:
-        return merge_by_points(graph, points, weights, metric, rule)
+        return merge_by_points(graph, points, weights, metric, rule, threads)
     index = kdtree.build(points, distances.NORMS[metric])
     graph = edges.of_neighbors(kdtree.neighbors(index, n_neighbors, threads))
     # In the index's order, neighbours lie close together in memory.
@@ -149,22 +189,35 @@ def _merge_on_graph(
 
 
 def _join_parts(
-    points: np.ndarray, weights: np.ndarray, method: Method, inside: Merges, threads: int
+    points: np.ndarray,
+    weights: np.ndarray,
+    method: Method,
+    inside: Merges,
+    workers: Workers,
+    is_approximate: bool,
 ) -> Merges:
     """Join the finished parts of a graph by their centroids, no lower than any merge inside."""
-    root_of_leaf = spanning(inside, len(weights))[1]
+    root_of_leaf, threads = spanning(inside, len(weights))[1], workers.threads
+    highest_inside = inside.heights.max(initial=0)
+    if is_approximate and method.traits.builder == "spanning tree":
+        # Centroids can be closer than any two rows, and would then pass a threshold that none do.
+        pairs, sq_lengths = wide_single.bridges(points, root_of_leaf, workers)
+        return Merges(pairs, distances.from_norm(sq_lengths, method.metric).clip(highest_inside))
     roots, part = np.unique(root_of_leaf, return_inverse=True)
     part_weights = np.bincount(part, weights)
     if method.metric in distances.NORMS:
-        totals = np.column_stack([np.bincount(part, weights * column) for column in points.T])
-        parts = totals / part_weights[:, None]
+        parts = group_means(points, weights, part)
     else:
         # Without a geometry there are no centroids: parts are as far apart as their leaves.
         condensed = _condensed(points, weights, method, threads)
         parts = distances.between_parts(condensed, part, weights, _rule(method))
         method = replace(method, metric="precomputed")
-    pairs, heights = _merge_freely(parts, part_weights, method, threads)
-    return Merges(roots[pairs], np.maximum(heights, inside.heights.max(initial=0)))
+    if is_approximate and not choice.is_quick_in_full(*parts.shape):
+        top = build_tree(parts, part_weights, method, threads=threads, spread=workers.map)
+        pairs, heights = merges_of(top.matrix)
+    else:
+        pairs, heights = _merge_freely(parts, part_weights, method, threads)
+    return Merges(roots[pairs], np.maximum(heights, highest_inside))
 
 
 def _as_measured(points: np.ndarray, method: Method) -> tuple[np.ndarray, Method]:
@@ -173,6 +226,8 @@ def _as_measured(points: np.ndarray, method: Method) -> tuple[np.ndarray, Method
         return points, method
     if method.traits.on_means:
         return points, replace(method, metric="euclidean")
+    if points.dtype == np.float32:  # These are unit rows already, and too many to copy.
+        return points, method
     block = np.array(points.T, order="C")
     zero_leaves = normalise(block)
     if len(zero_leaves):

@@ -4,14 +4,43 @@ from typing import Any
 
 import numpy as np
 
+from scalable_hc.core.neighbours.approximate import ApproximateIndex, Workers
+from scalable_hc.core.neighbours.exact import ExactIndex
+from scalable_hc.core.neighbours.products import NOBODY
 from scalable_hc.core.tree.distances import row_of
 from scalable_hc.core.tree.pairwise import row_offsets
+from scalable_hc.core.tree.wide_single import approximate_spanning_tree
 from scalable_hc.errors import InputError
 
 
 def of_neighbors(neighbors: np.ndarray) -> np.ndarray:
     """Return the edges from each leaf to its row of `neighbors` (leaves, count)."""
-    return undirected(np.arange(len(neighbors))[:, None], neighbors, len(neighbors))
+    leaves = np.arange(len(neighbors), dtype=np.int32)[:, None]
+    return undirected(leaves, np.where(neighbors == NOBODY, leaves, neighbors), len(neighbors))
+
+
+def by_products(points: np.ndarray, count: int, threads: int) -> np.ndarray:
+    """Return the edges from each point to its `count` nearest."""
+    everyone = np.arange(len(points))
+    return of_neighbors(ExactIndex.of(points).neighbours(everyone, count, threads).points)
+
+
+def approximate(
+    points: np.ndarray, count: int | None, workers: Workers
+) -> tuple[np.ndarray, float]:
+    """Return the edges from each point to `count` near ones, and the recall of their search.
+
+    Without a `count`, the edges are those of a short spanning tree.
+    """
+    if count is None:
+        (pairs, _), recall = approximate_spanning_tree(points, workers)
+        return undirected(pairs[:, 0], pairs[:, 1], len(points)), recall
+    count = min(count, len(points) - 1)
+    index = ApproximateIndex.of(points, count, workers.threads)
+    found = index.neighbours(np.arange(len(points)), count, workers)
+    recall = index.recall(found, workers.threads)
+    del index  # It is several times the size of the graph.
+    return of_neighbors(found.points), recall
 
 
 def nearest_in(condensed: np.ndarray, n_leaves: int, count: int) -> np.ndarray:

@@ -8,6 +8,8 @@ import numpy as np
 
 from scalable_hc.core.micro import kdtree
 from scalable_hc.core.micro.kdtree import KDTree, Search, absorb, search_from
+from scalable_hc.core.neighbours.choice import tree_prunes
+from scalable_hc.core.tree import wide_means
 from scalable_hc.core.tree.merges import Merges, spanning
 from scalable_hc.native.compiling import allocating_kernel, kernel
 
@@ -16,21 +18,40 @@ _SHARE_PER_ROUND = 0.25
 _FEWEST_PER_ROUND = 128
 
 
-def merge_ward(points: np.ndarray, weights: np.ndarray) -> Merges:
+def merge_ward(points: np.ndarray, weights: np.ndarray, threads: int = 1) -> Merges:
     """Return Ward's merges of `points` (leaves, features) of positive weight, in order."""
-    pairs, costs = _in_rounds(points, weights, _ward_round, weighted_costs=True)
-    return Merges(pairs, np.sqrt(2 * costs)).by_height()
+    if tree_prunes(points):
+        pairs, costs = _in_rounds(points, weights, _ward_round, weighted_costs=True)
+        return Merges(pairs, np.sqrt(2 * costs)).by_height()
+    of_equals, leaves, weights = _without_equals(points, weights)
+    pairs, costs = wide_means.merge_ward(points[leaves], weights, threads)
+    return Merges.joined([of_equals, Merges(leaves[pairs], np.sqrt(2 * costs)).by_height()])
 
 
-def merge_closest(points: np.ndarray, weights: np.ndarray, ignore_weights: bool) -> Merges:
+def merge_closest(
+    points: np.ndarray, weights: np.ndarray, ignore_weights: bool, threads: int = 1
+) -> Merges:
     """Return centroid linkage's merges in order or, with `ignore_weights`, median linkage's."""
-    # Equal points would each search the slots that the others have left empty.
+    of_equals, leaves, weights = _without_equals(points, weights)
+    points, weights = points[leaves], np.ones(len(leaves)) if ignore_weights else weights
+    if tree_prunes(points):
+        one_round = partial(_closest_round, ignore_weights=ignore_weights)
+        pairs, sq_distances = _in_rounds(points, weights, one_round, weighted_costs=False)
+    else:
+        pairs, sq_distances = wide_means.merge_closest(points, weights, ignore_weights, threads)
+    return Merges.joined([of_equals, Merges(leaves[pairs], np.sqrt(sq_distances))])
+
+
+def _without_equals(
+    points: np.ndarray, weights: np.ndarray
+) -> tuple[Merges, np.ndarray, np.ndarray]:
+    """Return the merges of equal points, the points that are left, and their weights.
+
+    Equal points all choose the same neighbour, and would each search again when it has gone.
+    """
     of_equals, roots = spanning(_equal_pairs(points), len(points))
     leaves, leaf_of_point = np.unique(roots, return_inverse=True)
-    weights = np.ones(len(leaves)) if ignore_weights else np.bincount(leaf_of_point, weights)
-    one_round = partial(_closest_round, ignore_weights=ignore_weights)
-    pairs, sq_distances = _in_rounds(points[leaves], weights, one_round, weighted_costs=False)
-    return Merges.joined([of_equals, Merges(leaves[pairs], np.sqrt(sq_distances))])
+    return of_equals, leaves, np.bincount(leaf_of_point, weights)
 
 
 def _equal_pairs(points: np.ndarray) -> Merges:

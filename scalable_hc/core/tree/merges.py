@@ -41,6 +41,15 @@ def linkage_matrix(merges: Merges) -> np.ndarray:
     return matrix
 
 
+def merges_of(matrix: np.ndarray) -> Merges:
+    """Return the merges of a linkage matrix, by following left children with pointer doubling."""
+    n_leaves, children = len(matrix) + 1, matrix[:, :2].astype(np.int64)
+    leaf_below = np.append(np.arange(n_leaves), children[:, 0])
+    while leaf_below.max() >= n_leaves:
+        leaf_below = leaf_below[leaf_below]
+    return Merges(leaf_below[children], matrix[:, 2])
+
+
 def spanning(merges: Merges, n_leaves: int) -> tuple[Merges, np.ndarray]:
     """Return the merges that join two clusters when taken in order, and each leaf's root."""
     roots, useful = np.arange(n_leaves), np.zeros(len(merges.heights), bool)

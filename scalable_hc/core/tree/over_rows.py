@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from scalable_hc.core.tree.merges import Merges, linkage_matrix
+from scalable_hc.core.tree.merges import Merges, linkage_matrix, merges_of
 
 
 def over_rows(matrix: np.ndarray, leaf_of_row: np.ndarray) -> np.ndarray:
@@ -14,8 +14,7 @@ def over_rows(matrix: np.ndarray, leaf_of_row: np.ndarray) -> np.ndarray:
     sizes = np.bincount(leaf_of_row)
     starts = np.cumsum(sizes) - sizes
     inside = rows_by_leaf[_balanced_pairs(starts, sizes)]
-    first_row_below = rows_by_leaf[starts][_a_leaf_below(matrix)]
-    between = first_row_below[matrix[:, :2].astype(np.int64)]
+    between = rows_by_leaf[starts][merges_of(matrix).pairs]
     merges = [Merges(inside, np.zeros(len(inside))), Merges(between, matrix[:, 2])]
     return linkage_matrix(Merges.joined(merges))
 
@@ -30,12 +29,3 @@ def _balanced_pairs(starts: np.ndarray, sizes: np.ndarray) -> np.ndarray:
     reach = offsets[later] & -offsets[later]  # the lowest set bit
     nearest_first = np.argsort(reach, kind="stable")
     return np.column_stack([later - reach, later])[nearest_first]
-
-
-def _a_leaf_below(matrix: np.ndarray) -> np.ndarray:
-    """Return one leaf below each node, by following left children with pointer doubling."""
-    n_leaves = len(matrix) + 1
-    below = np.append(np.arange(n_leaves), matrix[:, 0].astype(np.int64))
-    while below.max() >= n_leaves:
-        below = below[below]
-    return below

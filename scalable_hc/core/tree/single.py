@@ -4,12 +4,16 @@ import numpy as np
 
 from scalable_hc.core.micro import kdtree
 from scalable_hc.core.micro.kdtree import KDTree, Search, search_from
+from scalable_hc.core.neighbours.choice import tree_prunes
 from scalable_hc.core.tree.merges import Merges, spanning
+from scalable_hc.core.tree.wide_single import exact_spanning_tree
 from scalable_hc.native.compiling import kernel
 
 
-def merge_single(points: np.ndarray, norm: int) -> Merges:
+def merge_single(points: np.ndarray, norm: int, threads: int = 1) -> Merges:
     """Return the merges in order, with heights in the k-d tree's `norm`."""
+    if norm == kdtree.SQUARED and not tree_prunes(points):
+        return exact_spanning_tree(points, threads)
     index, n_points = kdtree.build(points, norm), len(points)
     search = kdtree.new_search(index)
     partners, floors = np.full(n_points, -1), np.zeros(n_points)
