@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from scalable_hc.core.micro import kdtree
+from scalable_hc.core.micro.row_index import RowIndex
 from scalable_hc.core.micro.scan import SearchIndex
 from scalable_hc.core.micro.search import build_index, search
 from scalable_hc.features.scaler import RawRows, Tally
@@ -32,13 +32,14 @@ class Cells(NamedTuple):
 class Centres:
     """A row belongs to the nearest centre of its cell. Without `cells`, all share one.
 
-    `exact` centres are the distinct rows themselves. They can be millions, so a k-d tree searches
-    them, and in float64, so that a row always finds itself.
+    `exact` centres are the distinct rows themselves. They can be millions, and a row always finds
+    itself. Where their tree came from an `approximate` search, new rows get one too.
     """
 
     points: np.ndarray  # (centres, features)
     cells: Cells | None = None
     exact: bool = False
+    approximate: bool = False
 
     def __len__(self) -> int:
         return len(self.points)
@@ -47,9 +48,9 @@ class Centres:
         return {name: value for name, value in vars(self).items() if name != "_index"}
 
     @cached_property
-    def _index(self) -> SearchIndex | kdtree.KDTree:
+    def _index(self) -> SearchIndex | RowIndex:
         if self.exact:
-            return kdtree.build(self.points)
+            return RowIndex(self.points, self.approximate)
         cells = self.cells or Cells(self.points[:1], np.zeros(len(self), np.int64))
         return build_index(self.points, *cells)
 
@@ -60,8 +61,8 @@ class Centres:
             centres, sq_distances = search(self._index, scaler)
             return Assignment(centres, sq_distances, scaler.tally(), scaler.is_zero)
         block, tally, is_zero = rows.encoded()
-        centres, sq_distances = kdtree.nearest(self._index, block.T)
-        return Assignment(centres.astype(np.int32), sq_distances, tally, is_zero)
+        centres, sq_distances = self._index.nearest(block.T)
+        return Assignment(centres, sq_distances, tally, is_zero)
 
     def of_block(self, block: np.ndarray) -> np.ndarray:
         """Return the centre of each row of a block that is scaled already."""
