@@ -59,9 +59,11 @@ class FeaturesConfig(Section):
     """Which columns to cluster on, and how they become numbers."""
 
     columns: AutoNames = "auto"
+    include: Several[Name] = ()
     exclude: Several[Name] = ()
     scale: Scale | dict[Name, Scale] = "auto"
     importance: ByColumn[Importance] = {}
+    balance: bool = False
     describe: Several[Name] = ()
     text: AutoNames = "auto"
     missing: Annotated[Literal["median", "error"], ANY_CASE] = "median"

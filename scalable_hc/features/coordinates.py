@@ -7,6 +7,8 @@ import numpy as np
 from scalable_hc.features.encoder import Encoding
 from scalable_hc.features.scaling import CAP, Scaling, Tame, median, tame
 
+COORDINATE = "coordinate, true to distance"
+
 
 def are_degrees(latitudes: Tame, longitudes: Tame) -> bool:
     """Return whether the values fit their names, a few faulty ones aside."""
@@ -35,7 +37,7 @@ def share_scale(
     def scaled(encoding: Encoding, column: Tame, mean: float, factor: float) -> Encoding:
         middle = median(column.values, column.weights)
         scaling = Scaling(column.low, column.high, middle, mean, factor=float(factor), cap=CAP)
-        return replace(encoding, transform="coordinate, true to distance", scalings=(scaling,))
+        return replace(encoding, transform=COORDINATE, scalings=(scaling,))
 
     return (
         scaled(latitude, north, mean_north, 1 / spread),

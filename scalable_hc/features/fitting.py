@@ -15,6 +15,7 @@ from scalable_hc.features.coordinates import are_degrees, share_scale
 from scalable_hc.features.distinctness import Copies
 from scalable_hc.features.encoder import Encoder, Encoding
 from scalable_hc.features.placeholders import find_placeholders
+from scalable_hc.features.redundancy import alike_columns
 from scalable_hc.features.roles import (
     POSITION,
     Roles,
@@ -30,6 +31,9 @@ from scalable_hc.native.threads import on_threads
 from scalable_hc.sources.number_text import UNREADABLE, parse_numbers
 from scalable_hc.sources.table import Table
 from scalable_hc.sources.values import vector_block, vector_size
+
+# Two values of a text then lie 3 apart, as a rare value of a number does under `auto`.
+_LARGEST_FLAG = 3 / 2**0.5
 
 
 def fit_encoder(
@@ -52,11 +56,17 @@ def fit_encoder(
         best = min(counters, key=lambda name: rules.rank_of_counter(table.schema[name]))
         by_column[best], ids = rules.NUMBERS_THE_ROWS._replace(use="id"), (best,)
 
-    columns = [_weighted(e, roles.importance.get(name, 1.0)) for name, e in encodings.items()]
-    encoder = Encoder(tuple(columns), config.tree.metric == "cosine", config.features.missing)
-    check_width(encoder.width)
-    if not encoder.width:
+    unweighted = Encoder(tuple(encodings.values()))
+    check_width(unweighted.width)
+    if not unweighted.width:
         raise no_features_error(by_column)
+    importance = dict.fromkeys(encodings, 1.0) | roles.importance
+    if config.features.balance:
+        for group in alike_columns(unweighted, sample, table.reader.weights(sample)):
+            for name in group:  # Weight goes by the square of a column's size.
+                importance[name] /= len(group) ** 0.5
+    columns = [_weighted(encoding, importance[name]) for name, encoding in encodings.items()]
+    encoder = Encoder(tuple(columns), config.tree.metric == "cosine", config.features.missing)
     return encoder, replace(roles, by_column=by_column, ids=ids)
 
 
@@ -155,7 +165,7 @@ class _Fitter:
         found, counts = pc.value_counts(values.view(pa.large_binary())).flatten()
         if role.use == "feature" and len(found) > limits.CATEGORIES:
             raise ConfigError(
-                f"features.columns lists the text column {name!r}, which has {len(found):,} or "
+                f"The text column {name!r}, listed {role.reason}, has {len(found):,} or "
                 f"more values; the limit is {limits.CATEGORIES:,}. Group them, or if they are "
                 "numbers, store them as numbers."
             )
@@ -170,8 +180,23 @@ class _Fitter:
             return replace(encoding, categories=categories[: rules.FEW_VALUES])
         if not categories:
             raise _no_value_error(name)
-        flags = (Scaling(low=0, high=1, median=0),) * len(categories)
-        return replace(encoding, transform="0/1 per value", scalings=flags, categories=categories)
+        encoding = replace(encoding, categories=categories)
+        factor = self._text_factor(encoding)
+        flags = (Scaling(low=0, high=1, median=0, factor=factor),) * len(categories)
+        transform = "0/1 per value" if factor == 1 else f"0/{factor:.3g} per value"
+        return replace(encoding, transform=transform, scalings=flags)
+
+    def _text_factor(self, encoding: Encoding) -> float:
+        """Return the size of flag at which a text column varies as much as one z-score."""
+        scale = self._scale(encoding.name)
+        # The first count is of the missing values, which have no flag.
+        counts = np.bincount(encoding.codes(self._sample) + 1, self._weights)
+        shares = counts[1:] / counts.sum()
+        variance = float(np.sum(shares * (1 - shares)))
+        if scale == "none" or variance == 0:
+            return 1.0
+        factor = variance**-0.5
+        return min(factor, _LARGEST_FLAG) if scale == "auto" else factor
 
     def _fit_vector(self, name: str) -> Encoding:
         vectors = whole(self._sample[name])
@@ -191,7 +216,7 @@ class _Fitter:
 
 
 def _no_value_error(name: str) -> InputError:
-    return InputError(f"features.columns lists {name!r}, which has no value in the sample.")
+    return InputError(f"{name!r} is listed as a feature, but has no value in the sample.")
 
 
 def _large_texts(values: tuple[str, ...]) -> pa.Array:

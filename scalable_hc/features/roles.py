@@ -112,11 +112,12 @@ def _by_settings_and_type(
     listed = partial(_listed, schema)
     excluded = listed("features.exclude", settings.exclude)
     described = listed("features.describe", settings.describe)
-    chosen = listed("features.columns", settings.columns) - excluded
+    included = listed("features.include", settings.include) - excluded
+    chosen = included | (listed("features.columns", settings.columns) - excluded)
     if chosen & described:
+        setting = "features.include" if included & described else "features.columns"
         raise ConfigError(
-            f"features.columns and features.describe both list "
-            f"{listing(sorted(chosen & described))}. "
+            f"{setting} and features.describe both list {listing(sorted(chosen & described))}. "
             "Every feature is profiled anyway, so keep one of the two."
         )
     if len(ids) == 1 and ids[0] in chosen | described:
@@ -125,8 +126,12 @@ def _by_settings_and_type(
 
     roles: dict[str, Role] = {}
     for name, column in schema.items():
-        if name in chosen or name in described:
-            roles[name] = _listed_role(column, name in chosen)
+        if name in included:
+            roles[name] = _listed_role(column, "features.include")
+        elif name in chosen:
+            roles[name] = _listed_role(column, "features.columns")
+        elif name in described:
+            roles[name] = _listed_role(column, "features.describe")
         elif name == table.reader.weight:
             roles[name] = Role("weight", "input.weight")
         elif name in ids:
@@ -220,7 +225,7 @@ def _by_feature(setting: Any, key: str, schema: Schema, roles: dict[str, Role]) 
         if role.use != "feature":
             raise ConfigError(
                 f"{key} names {name!r}, which is not a feature: {role.reason}. "
-                "List it in features.columns, or drop the entry."
+                "List it in features.include, or drop the entry."
             )
     return found
 
@@ -271,8 +276,8 @@ def read_as(column: Column) -> Kind:
     return kinds.get(column.kind, column.kind)
 
 
-def _listed_role(column: Column, is_feature: bool) -> Role:
-    setting = "features.columns" if is_feature else "features.describe"
+def _listed_role(column: Column, setting: str) -> Role:
+    is_feature = setting != "features.describe"
     problem = f"{setting} lists {column.name!r}, which is {column.types_in_words()}."
     if column.kind == "mixed":
         raise InputError(f"{problem} Write the shards with one type.")

@@ -82,7 +82,7 @@ def by_type(column: Column) -> Role:
         case "time":
             return Role("left out", "a date or time")
         case "vector":
-            return Role("left out", "a vector; list it in features.columns to use it")
+            return Role("left out", "a vector; list it in features.include to use it")
         case "empty":
             return Role("left out", "all missing")
         case "mixed":

@@ -88,7 +88,7 @@ def test_missing_values_take_the_median_or_stop_the_run(work):
 
 def test_listed_text_becomes_one_column_per_value(work):
     work.write({"plan": ["b", "a", "b", None]})
-    run = work.run(2, features_columns="plan")
+    run = work.run(2, features_columns="plan", features_scale="none")
     assert encoded(run, {"plan": ["a", "b", "new", None]}).T.tolist() == [
         [0, 1],
         [1, 0],

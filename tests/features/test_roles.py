@@ -84,7 +84,7 @@ def test_every_column_gets_a_role_and_a_reason(messy):
         "nothing": "all missing",
         "plan": "text with few values",
         "email": "text with many values",
-        "embedding": "a vector; list it in features.columns to use it",
+        "embedding": "a vector; list it in features.include to use it",
     }
     assert labels(run).column_names[0] == "CustomerID"
     assert column_of(run, "plan")["role"] == "profile"

@@ -1,0 +1,89 @@
+"""Finds feature columns that say nearly the same, such as a spend and its tax."""
+
+import numpy as np
+import pyarrow as pa
+
+from scalable_hc.arrays import to_arrow
+from scalable_hc.features.coordinates import COORDINATE
+from scalable_hc.features.encoder import Encoder, Encoding
+
+# The share of a column that the other explains: for two numbers, a correlation of 0.9.
+_ALIKE = 0.81
+_MOST_BY_CHANCE = 0.5
+_MOST_ROWS = 4_096
+_FEWEST_ROWS = 10
+
+
+def alike_columns(encoder: Encoder, sample: pa.Table, weights: np.ndarray) -> list[tuple[str, ...]]:
+    """Return the groups of features in which every two are alike, in the table's order.
+
+    `sample` is standardised. Numbers are compared as they are scaled. Vectors are not compared,
+    nor are coordinates, which must keep their shared scale.
+    """
+    columns = [c for c in encoder.features if c.kind != "vector" and c.transform != COORDINATE]
+    if len(columns) < 2 or sample.num_rows < _FEWEST_ROWS:
+        return []
+    rows = np.linspace(0, sample.num_rows - 1, min(sample.num_rows, _MOST_ROWS)).astype(np.int64)
+    sample = sample.select([column.name for column in columns]).take(to_arrow(rows))
+    likeness = _likeness(columns, sample, weights[rows] / weights[rows].sum())
+    return [tuple(columns[number].name for number in group) for group in _groups(likeness)]
+
+
+def _likeness(columns: list[Encoding], sample: pa.Table, shares: np.ndarray) -> np.ndarray:
+    """Return for each pair how much of the simpler column the other explains, beyond chance.
+
+    That is the squared correlation for two numbers, the squared correlation ratio for a number
+    and a text, and the square of Cramér's V for two texts.
+    """
+    numbers = tuple(column for column in columns if column.kind == "number")
+    scaled = iter(Encoder(numbers).encode(sample).block if numbers else ())
+    parts = [
+        _z_scores(next(scaled), shares)
+        if column.kind == "number"
+        else _flags(column.codes(sample), shares)
+        for column in columns
+    ]
+    starts = np.cumsum([0, *map(len, parts[:-1])])
+    stacked = np.concatenate(parts, dtype=np.float32)
+    stacked *= np.sqrt(shares)
+    squares = np.square(stacked @ stacked.T)
+    shared = np.add.reduceat(np.add.reduceat(squares, starts, axis=0), starts, axis=1)
+
+    # What a column shares with itself is the number of ways in which it varies.
+    freedom = np.maximum(1, shared.diagonal())
+    explained = shared / np.minimum.outer(freedom, freedom)
+    # A text with a value of its own for most rows would otherwise explain everything.
+    effective_rows = 1 / np.sum(shares**2)
+    by_chance = np.minimum(_MOST_BY_CHANCE, np.maximum.outer(freedom, freedom) / effective_rows)
+    beyond_chance = (explained - by_chance) / (1 - by_chance)
+    return np.where(by_chance < _MOST_BY_CHANCE, beyond_chance, 0)
+
+
+def _z_scores(values: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    if values.min() == values.max():
+        return np.zeros((1, len(values)))
+    centred = values - shares @ values
+    return centred[None] / np.sqrt(shares @ centred**2)
+
+
+def _flags(codes: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """Return a row for each value, scaled so that products of rows sum up to chi-squared."""
+    is_value = np.unique(codes)[:, None] == codes
+    value_shares = (is_value @ shares)[:, None]
+    return (is_value - value_shares) / np.sqrt(value_shares)
+
+
+def _groups(likeness: np.ndarray) -> list[list[int]]:
+    """Join the most alike columns first, and two groups only if all their pairs are alike."""
+    firsts, seconds = np.nonzero(np.triu(likeness >= _ALIKE, 1))
+    order = np.argsort(-likeness[firsts, seconds], kind="stable")
+    members = {number: [number] for number in range(len(likeness))}
+    group_of = np.arange(len(likeness))
+    least = likeness.copy()  # between the members of two groups
+    for first, second in zip(firsts[order], seconds[order], strict=True):
+        kept, joining = group_of[first], group_of[second]
+        if kept != joining and least[kept, joining] >= _ALIKE:
+            group_of[members[joining]] = kept
+            members[kept] += members.pop(joining)
+            least[kept] = least[:, kept] = np.minimum(least[kept], least[joining])
+    return sorted(sorted(group) for group in members.values() if len(group) > 1)
