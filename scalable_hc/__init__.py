@@ -20,6 +20,7 @@ _HOMES = {
     "TryAgain": "errors",
     "cut": "commands.cut",
     "history": "commands.history",
+    "edit": "commands.edit",
     "linkage": "hierarchy",
     "load": "result",
     "moves": "commands.moves",
@@ -33,6 +34,7 @@ __all__ = list(_HOMES)
 
 if TYPE_CHECKING:
     from scalable_hc.commands.cut import cut as cut
+    from scalable_hc.commands.edit import edit as edit
     from scalable_hc.commands.history import history as history
     from scalable_hc.commands.moves import moves as moves
     from scalable_hc.commands.predict import predict as predict

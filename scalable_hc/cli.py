@@ -119,6 +119,34 @@ def cut(
     _work(scalable_hc.cut, as_json, store, k, height, _overrides(sets), **options)
 
 
+_MERGE = typer.Option(metavar="IDS", help="Segments to join, as in 1,5. Repeatable.")
+_SPLIT = typer.Option(metavar="ID", help="A segment to split in two. Repeatable.")
+_NAME = typer.Option(metavar="ID=NAME", help="As in 4=Champions; 4= removes it. Repeatable.")
+
+
+@app.command()
+def edit(
+    store: StoreArgument,
+    merge: Annotated[list[str] | None, _MERGE] = None,
+    split: Annotated[list[str] | None, _SPLIT] = None,
+    name: Annotated[list[str] | None, _NAME] = None,
+    run: FromRun = None,
+    sets: Sets = None,
+    no_publish: NoPublish = False,
+    as_json: AsJson = False,
+) -> None:
+    """Merge, split and name segments, without reading the input."""
+    from scalable_hc.config.edits import parse_names
+
+    edits = {
+        "merge": [ids.split(",") for ids in merge or []],
+        "split": split,
+        "names": parse_names(name or []),
+    }
+    options = {"overrides": _overrides(sets), "run": run, "publish": not no_publish}
+    _work(scalable_hc.edit, as_json, store, **edits, **options)
+
+
 @app.command()
 def runs(store: StoreArgument, as_json: AsJson = False) -> None:
     """List a store's runs."""

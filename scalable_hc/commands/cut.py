@@ -5,13 +5,15 @@ from dataclasses import replace
 
 from scalable_hc.commands.finish import check_segment_count
 from scalable_hc.commands.rework import SETTABLE, reworking
+from scalable_hc.commands.segment_notes import names_left_behind
 from scalable_hc.config.load import Overrides, check_overrides
 from scalable_hc.core import fit
+from scalable_hc.core.min_share import with_min_share
 from scalable_hc.core.model import Model
 from scalable_hc.engine import Progress
 from scalable_hc.errors import ConfigError
 from scalable_hc.result import Path, Run
-from scalable_hc.segments.numbering import CutNumbering, lineage_of
+from scalable_hc.segments.numbering import CutNumbering, lineage_of, renumbered
 
 
 def cut(
@@ -34,17 +36,30 @@ def cut(
     settings = {"cut.k": k, "cut.height": height, **(overrides or {})}
     with reworking(store, run, settings, progress) as work:
         with work.job.engine.timing("fit"):
-            model = fit.cut(work.model, work.job.recipe, lambda: work.saved.row_stats.scaled)
+            before, recipe = work.model, work.job.recipe
+            model = fit.cut(before, recipe, lambda: work.saved.row_stats.scaled)
             check_segment_count(model)
-            model = _numbered(model, work.model)
-        return work.finish("cut", replace(work.saved, model=model), [], publish)
+            # Segments that come back stay as they were, even if an update has shrunk one.
+            if "cut.min_share" in settings or not _comes_back(model, before):
+                model = with_min_share(model, recipe)
+            model = _numbered(model, before)
+        return work.finish("cut", model, names_left_behind(before, model), publish)
+
+
+def _comes_back(model: Model, before: Model) -> bool:
+    lineage = lineage_of(before)
+    return lineage.level_of(lineage.keys(model.finest)) is not None
 
 
 def _numbered(model: Model, before: Model) -> Model:
-    numbering = CutNumbering(before, max(level.k for level in model.levels))
-    levels, lineage = [], lineage_of(before)
+    numbering = CutNumbering(before, model.finest.k)
+    levels, lineage = [], replace(lineage_of(before), natural_k=model.lineage.natural_k)
     for level in model.levels:
-        numbered = numbering.at(level.k, lineage)
+        if model.tree is before.tree:
+            numbered = numbering.at(level.k, lineage)
+        else:
+            nearest = min(before.levels, key=lambda old: abs(old.k - level.k))
+            numbered = renumbered(nearest, level.position_of_leaf, model.leaves.weights, lineage)
         levels.append(numbered.of(level.position_of_leaf))
         lineage = numbered.lineage
     return replace(model, levels=tuple(levels), lineage=lineage)

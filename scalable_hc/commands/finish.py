@@ -12,6 +12,7 @@ from scalable_hc.commands.changes import compare
 from scalable_hc.commands.notes import notes
 from scalable_hc.commands.outcome import Outcome
 from scalable_hc.commands.publish import publish_run
+from scalable_hc.commands.segment_notes import segments_under_min_share
 from scalable_hc.config import yaml_text
 from scalable_hc.config.settings import Config
 from scalable_hc.core.model import Model
@@ -155,7 +156,8 @@ def _summary(
     if previous is not None and changes is not None:
         summary["changes"] = parts.about_changes(changes, previous.model, saved.model)
     reported = [f"{check}." for check in checks if not check.passed and not check.holds]
-    return summary | {"notes": [*outcome.notes, *notes(summary), *reported]}
+    too_small = segments_under_min_share(saved.model, job.config.cut.min_share, job.store.path)
+    return summary | {"notes": [*outcome.notes, *too_small, *notes(summary), *reported]}
 
 
 def _timings(job: Job) -> dict[str, float]:

@@ -3,6 +3,7 @@
 import json
 from typing import Any, NamedTuple
 
+from scalable_hc.config.k_range import KRange
 from scalable_hc.config.load import load_config
 from scalable_hc.config.settings import SECTIONS, Config
 from scalable_hc.errors import ConfigError, shell_command
@@ -58,13 +59,36 @@ def inherit(config: Config, published: Saved) -> Inherited:
         is_given = key in given and not (key in _OPEN and value == _OPEN[key])
         if key in _FIXED:
             allowed = [_comparable(key, then[key]), _comparable(key, chosen[key])]
-            if is_given and _comparable(key, value) not in allowed:
+            agrees = _comparable(key, value) in allowed or _suits_the_cut(key, value, published)
+            if is_given and not agrees:
                 raise _differs(key, value, chosen[key], config.output.path)
             settings[key] = then[key]
         elif key not in _OWN and not is_given and value != then[key]:
             settings[key] = then[key]
             taken_over.append(key)
     return Inherited(load_config(None, settings), taken_over)
+
+
+def ways_to_say_the_cut(saved: Saved) -> list[str]:
+    """Return the settings for the cut that agree with a run: as given, and as they came out."""
+    cut = saved.settings.model_dump(mode="json")["cut"]
+    ks = [level.k for level in saved.model.levels]
+    settings = [("cut.k", ks), ("cut.k", cut["k"]), ("cut.height", cut["height"])]
+    return [_as_text(key, value) for key, value in settings if value != _OPEN[key]]
+
+
+def _suits_the_cut(key: str, value: Any, published: Saved) -> bool:
+    """A range allows any k in it. And edits change k, which must not stop a scheduled job."""
+    model = published.model
+    if key == "cut.k" and isinstance(value, str) and value != "auto":
+        among = KRange.parse(value)
+        if among.low <= model.levels[0].k <= among.high:
+            return True
+    return _as_text(key, value) in model.lineage.cuts_before_edits
+
+
+def _as_text(key: str, value: Any) -> str:
+    return f"{key}={_comparable(key, value)}"
 
 
 def _flat(settings: dict[str, Any]) -> dict[str, Any]:

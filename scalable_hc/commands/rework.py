@@ -19,13 +19,13 @@ from scalable_hc.store.saved import Saved
 
 SETTABLE = (
     *("cut.stability", "output.export", "output.replace", "output.keep"),
-    *("engine.scheduler", "engine.workers"),
+    *("cut.min_share", "engine.scheduler", "engine.workers"),
 )
 
 
 @dataclass(frozen=True)
 class Rework:
-    """A job that starts from `source`. `saved` is what that run left, under the job's settings."""
+    """A job that starts from `source`. `saved` is what that run left, brought up to date."""
 
     job: Job
     source: Run
@@ -35,10 +35,11 @@ class Rework:
     def model(self) -> Model:
         return self.saved.model
 
-    def finish(self, command: str, saved: Saved, notes: Sequence[str], publish: bool) -> Run:
+    def finish(self, command: str, model: Model, notes: Sequence[str], publish: bool) -> Run:
         """Write the source's labels again under the new segments, and finish the run."""
         job, source_folder = self.job, self.source.labels_path
-        columns = SegmentColumns.of(saved.model)
+        saved = replace(self.saved, model=model, settings=job.config)
+        columns = SegmentColumns.of(model)
         task = partial(relabel, source_folder, f"{job.folder}/labels", saved.ids, columns)
         rows = sum(job.engine.map("label", task, saved.table.label_files))
         if rows != saved.table.rows:
@@ -64,4 +65,4 @@ def reworking(
         if held_by and source.run_id in job.store.published():
             held_by = ()
         model = caught_up(before.model, job.used_ids)
-        yield Rework(job, source, replace(before, model=model, settings=config, held_by=held_by))
+        yield Rework(job, source, replace(before, model=model, held_by=held_by))

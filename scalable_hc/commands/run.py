@@ -7,9 +7,12 @@ from typing import NamedTuple
 
 from scalable_hc.commands.finish import check_export, check_segment_count, finish
 from scalable_hc.commands.outcome import Outcome
+from scalable_hc.commands.segment_notes import names_not_carried
 from scalable_hc.commands.table_facts import to_save
 from scalable_hc.config.load import ConfigSource, Overrides, load_config
 from scalable_hc.core.fit import fit
+from scalable_hc.core.micro.sample import Sample
+from scalable_hc.core.min_share import with_min_share
 from scalable_hc.core.model import Model
 from scalable_hc.core.threshold import automatic_clusters
 from scalable_hc.engine import Progress
@@ -62,9 +65,13 @@ def fresh_run(job: Job, publish: bool) -> Run:
         log.info("The pilot was unlike the whole table, so the model is fitted again.")
         fitted = _fit(job, roles, labelled.sample)
         labelled = _label(job, roles, fitted)
+    labelled = _with_min_share_of_all_rows(job, roles, labelled)
 
     saved = to_save(labelled, fitted.roles.by_column, job.config)
-    return finish(job, Outcome("run", saved, labelled.sample, _filter_notes(job)), publish)
+    notes = _filter_notes(job)
+    if job.previous is not None:
+        notes += names_not_carried(job.previous.model, saved.model)
+    return finish(job, Outcome("run", saved, labelled.sample, notes), publish)
 
 
 def _with_micro_clusters(job: Job, table: Table) -> Job:
@@ -93,11 +100,30 @@ def _fit(job: Job, first: Roles, drawn: Drawn) -> _Fitted:
         sample = drawn.encoded(encoder)
         model = replace(fit(sample, job.recipe), encoder=encoder)
         check_segment_count(model)
-        if job.previous is not None:
-            leaves = model.leaves.of_block(sample.block)
-            rows = in_both_models(leaves, job.previous.model, drawn.rows, sample.weights)
-            model = inherit_ids(model, job.previous.model, rows, job.used_ids)
+        model = _with_previous_ids(job, model, drawn, sample)
     return _Fitted(model, roles, drawn)
+
+
+def _with_previous_ids(job: Job, model: Model, drawn: Drawn, sample: Sample) -> Model:
+    if job.previous is None:
+        return model
+    leaves = model.leaves.of_block(sample.block)
+    rows = in_both_models(leaves, job.previous.model, drawn.rows, sample.weights)
+    return inherit_ids(model, job.previous.model, rows, job.used_ids)
+
+
+def _with_min_share_of_all_rows(job: Job, roles: Roles, labelled: Labelled) -> Labelled:
+    """A segment can be just large enough in the sample, and just too small in the table."""
+    drawn = labelled.sample
+    with job.engine.timing("fit"):
+        model = with_min_share(labelled.model, job.recipe)
+        if model is labelled.model:
+            return labelled
+        model = _with_previous_ids(job, model, drawn, drawn.encoded(model.table_encoder))
+    log.info("In the whole table a segment is under cut.min_share, so the leaves are regrouped.")
+    # The leaves are the same, and so is all that the first pass summed up.
+    label_table(job, model, labelled.ids, roles.texts, drawn)
+    return replace(labelled, model=model)
 
 
 def _label(job: Job, first: Roles, fitted: _Fitted) -> Labelled:

@@ -90,6 +90,7 @@ class CutConfig(Section):
 
     k: K = "auto"
     height: Limit | None = None
+    min_share: Share = 0.0
     refine: Annotated[Literal["auto"] | bool, ANY_CASE] = "auto"
     stability: bool | None = None
 

@@ -11,6 +11,7 @@ from scalable_hc.core.leaves import Leaves
 from scalable_hc.core.micro.centres import Cells, Centres
 from scalable_hc.core.micro.kmeans import fit_centres
 from scalable_hc.core.micro.sample import Sample, in_sorted_order
+from scalable_hc.core.min_share import enough_cells, with_min_share
 from scalable_hc.core.model import Model
 from scalable_hc.core.recipe import Recipe
 from scalable_hc.core.segmentation import Segmentation
@@ -36,9 +37,15 @@ def fit(sample: Sample, recipe: Recipe) -> Model:
         if settles and not suggestion.clear:
             suggestion = suggest_by_errors(sample, leaves, tree.matrix, suggestion, recipe)
     ks = _wanted_ks(leaves, tree, suggestion, recipe, _why_no_more(leaves, recipe))
-    if settles:
-        leaves, tree = _settled(sample, leaves, tree, max(ks), recipe)
-    return Model(leaves, recipe.method, tree, _levels(leaves, tree, ks), suggestion)
+    plain = Model(leaves, recipe.method, tree, _levels(leaves, tree, ks), suggestion)
+    if not settles:
+        return with_min_share(plain, recipe)
+
+    def with_large_cells(k: int) -> Model:
+        return _settled(plain, sample, enough_cells(sample, leaves, tree.matrix, k, recipe), recipe)
+
+    settled = _settled(plain, sample, settle(sample, leaves, tree.matrix, max(ks), recipe), recipe)
+    return with_min_share(settled, recipe, with_large_cells)
 
 
 def cut(model: Model, recipe: Recipe, some_rows: Callable[[], Sample]) -> Model:
@@ -57,7 +64,8 @@ def of_tree(leaves: Leaves, tree: Tree, recipe: Recipe) -> Model:
     """Return the model of a plain tree that was built elsewhere."""
     suggestion = suggest_by_heights(tree.matrix, recipe.k_range)
     ks = _wanted_ks(leaves, tree, suggestion, recipe, "there are no more rows")
-    return Model(leaves, recipe.method, tree, _levels(leaves, tree, ks), suggestion)
+    model = Model(leaves, recipe.method, tree, _levels(leaves, tree, ks), suggestion)
+    return with_min_share(model, recipe)
 
 
 def _first_leaves(sample: Sample, recipe: Recipe) -> Leaves:
@@ -92,15 +100,12 @@ def _plain_tree(leaves: Leaves, recipe: Recipe) -> Tree:
     return tree
 
 
-def _settled(
-    sample: Sample, rough: Leaves, tree: Tree, k: int, recipe: Recipe
-) -> tuple[Leaves, Tree]:
-    """Return leaves inside `k` cells, and a tree whose cut at `k` gives those cells."""
-    cells = settle(sample, rough, tree.matrix, k, recipe)
+def _settled(plain: Model, sample: Sample, cells: np.ndarray, recipe: Recipe) -> Model:
+    """Return the model with leaves inside the cells, and a tree that joins those last."""
     if recipe.cells_only:
         centres = Centres(cells, Cells(cells, np.arange(len(cells))))
     else:
-        n_centres = max(k, recipe.clusters or USUAL_MICRO_CLUSTERS)
+        n_centres = max(len(cells), recipe.clusters or USUAL_MICRO_CLUSTERS)
         centres = centres_inside(cells, sample, n_centres, recipe)
     leaves = _filled_leaves(sample, centres, recipe.threads)
     assert leaves.centres.cells is not None
@@ -108,7 +113,8 @@ def _settled(
     tree = build_nested_tree(
         leaves.centroids, leaves.weights, cell_of_leaf, recipe.method, recipe.threads
     )
-    return leaves, tree
+    levels = _levels(leaves, tree, [level.k for level in plain.levels])
+    return replace(plain, leaves=leaves, tree=tree, levels=levels)
 
 
 def _wanted_ks(

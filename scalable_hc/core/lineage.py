@@ -74,6 +74,14 @@ class Lineage:
     names: dict[str, str] = field(default_factory=dict)  # by key, likewise
     # The last few levels, as ids by key. One segment can have another id in each nested level.
     levels: tuple[dict[str, int], ...] = ()
+    # Once edits or a least share have reshaped the segments: into about how many the method itself
+    # must divide the rows, for each segment to be a union of those.
+    natural_k: int | None = None
+    cuts_before_edits: tuple[str, ...] = ()  # settings that a scheduled job may still give
+
+    def reshaped(self, k: int, new_parts: int = 0) -> Self:
+        """Return the lineage after a change to `k` segments that divided `new_parts` of them."""
+        return replace(self, natural_k=max(self.natural_k or 0, k) + new_parts)
 
     def begun(self, matrix: np.ndarray) -> Self:
         """Return the lineage with an origin. That of a new model comes from its tree."""

@@ -49,6 +49,10 @@ class Model:
         return self.encoder
 
     @property
+    def finest(self) -> Segmentation:
+        return max(self.levels, key=lambda level: level.k)
+
+    @property
     def n_cells(self) -> int | None:
         """The number of cells that the cut was settled into; None for a plain tree."""
         cells = self.leaves.centres.cells

@@ -26,6 +26,7 @@ class Recipe:
     clusters: int | None  # None makes every distinct row a leaf
     k: tuple[int, ...] | KRange | None = None  # a k for each level, or else k is chosen
     height: float | None = None  # instead of k
+    min_share: float = 0.0  # of the weight, for each segment
     refine: bool | Literal["auto"] = "auto"
     seed: int = 0
     threads: int = 1

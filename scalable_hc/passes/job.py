@@ -42,6 +42,7 @@ class Job:
             clusters=None if clusters == "rows" else clusters,
             k=None if isinstance(cut.k, str) else cut.k,
             height=cut.height,
+            min_share=cut.min_share,
             refine=cut.refine,
             seed=self.config.seed,
             threads=self.engine.threads,

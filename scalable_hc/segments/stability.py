@@ -51,6 +51,11 @@ def stability(model: Model, row_stats: RowStats, recipe: Recipe) -> dict[int, np
         except InputError:  # The metric is undefined on this resample.
             return [np.full(level.k, np.nan) for level in model.levels]
         leaves = refitted.leaves.of_block(block)
+        if model.lineage.natural_k is not None:
+            shared = [
+                overlap(a, own_leaves, refitted.finest, leaves, weights) for a in model.levels
+            ]
+            return list(map(_jaccard_with_unions, shared))
         pairs = zip(model.levels, refitted.levels, strict=False)
         return [_best_jaccard(overlap(a, own_leaves, b, leaves, weights)) for a, b in pairs]
 
@@ -65,6 +70,8 @@ def stability(model: Model, row_stats: RowStats, recipe: Recipe) -> dict[int, np
 def _refitting(model: Model, recipe: Recipe) -> Recipe:
     """Return the recipe that made the model's segments, with every `auto` resolved."""
     ks = tuple(level.k for level in model.levels)
+    if model.lineage.natural_k is not None:
+        ks = (max(*ks, model.lineage.natural_k),)
     clusters = None if model.leaves.centres.exact else recipe.clusters
     settles = model.n_cells is not None or recipe.refine is True
     if settles:
@@ -91,10 +98,18 @@ def _best_jaccard(shared: np.ndarray) -> np.ndarray:
     return np.where(sizes, (shared / np.where(unions, unions, 1)).max(axis=1), np.nan)
 
 
+def _jaccard_with_unions(shared: np.ndarray) -> np.ndarray:
+    """No refit repeats a person's merge, so a match can be all the segments mostly inside one."""
+    belongs = shared.argmax(axis=0)[:, None] == np.arange(len(shared))
+    return np.maximum(_best_jaccard(shared), _best_jaccard(shared @ belongs))
+
+
 def staleness(model: Model, recipe: Recipe) -> float | None:
     """Return the model's squared error over that of its method, used again on today's leaves."""
     leaves, cells = model.leaves, model.leaves.centres.cells
-    if cells is None:
+    if cells is None and model.lineage.natural_k is not None:  # Edits are no sign of age.
+        group = segment_of_leaf(model.tree.matrix, min(model.lineage.natural_k, len(leaves)))
+    elif cells is None:
         group = model.levels[0].position_of_leaf
     else:
         group = leaves.of_any_centre(cells.of_centre)

@@ -1,0 +1,172 @@
+"""Divides leaves into a number of groups, none of which is lighter than a least weight.
+
+The tree decides wherever it can. Going down from the root, a merge is undone if both of its sides
+are heavy enough. A side that is too light is a *stray*, and stays with the group nearest to it.
+Where the tree gives too few groups that way, heavy ones are sliced across their longest axis.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from scalable_hc.core.leaves import Leaves
+from scalable_hc.core.micro.centres import Centres
+from scalable_hc.core.tree.subtrees import Subtrees
+
+OUTSIDE = -1
+_AXIS_STEPS = 12
+# How much of a slice's spare weight is kept for the slices inside it, and as a margin for the
+# rows that the sample did not see. The rest is free to find a good border.
+_KEPT_SPARE = 0.75
+
+
+class Divider:
+    """Divides the leaves below a node of their tree. The root is the default."""
+
+    def __init__(
+        self, leaves: Leaves, matrix: np.ndarray, least: float, node: int | None = None
+    ) -> None:
+        self._points, self._least = leaves.centroids, least
+        self._subtrees = Subtrees(matrix, leaves.weights)
+        if not self._points.shape[1]:  # Given distances only, the dendrogram is the one axis.
+            self._points = np.argsort(self._subtrees.leaves(self._subtrees.root))[:, None] * 1.0
+        self._node = self._subtrees.root if node is None else node
+        # However heavy a leaf is, it fills only one group.
+        self._useful_weights = np.minimum(leaves.weights, least)
+
+    def groups_in_cut(self, k: int) -> int:
+        """Return how many groups the tree's cut at `k` has, once its strays have joined them."""
+        return 1 + sum(1 for _ in self._splits(lowest_node=self._subtrees.root + 2 - k))
+
+    def divided(self, k: int) -> np.ndarray | None:
+        """Return each leaf's group, from 0 to k - 1 or `OUTSIDE`; None if no way was found."""
+        group = np.full(self._subtrees.n_leaves, OUTSIDE, np.int32)
+        group[self._subtrees.leaves(self._node)] = 0
+        came_from = [0]
+        for new_group, moved in zip(range(1, k), self._moved_leaves(), strict=False):
+            came_from.append(int(group[moved[0]]))
+            group[moved] = new_group
+        if len(came_from) == k:
+            return group
+        # Each group wastes some weight, so the fewer the tree makes, the more there can be.
+        while self._least > 0 and came_from:
+            sliced = self._sliced_further(group, len(came_from), k)
+            if sliced is not None:
+                return sliced
+            for _ in range(1 + len(came_from) // 8):
+                group[group == len(came_from) - 1] = came_from[-1]
+                came_from.pop()
+        return None
+
+    def _splits(self, lowest_node: int) -> Iterator[tuple[int, list[int]]]:
+        """Yield each node with two heavy sides, with the strays found since the split above it."""
+        subtrees = self._subtrees
+        strays_above: dict[int, list[int]] = {self._node: []}
+        for node in range(self._node, max(lowest_node, subtrees.n_leaves) - 1, -1):
+            if node not in strays_above:
+                continue
+            strays, children = strays_above.pop(node), subtrees.children[node - subtrees.n_leaves]
+            lighter, heavier = sorted(children, key=subtrees.weights.__getitem__)
+            if self._is_heavy(lighter):
+                strays_above |= {lighter: [], heavier: []}
+                yield node, strays
+            elif self._is_heavy(heavier):
+                strays.append(lighter)
+                strays_above[heavier] = strays
+
+    def _is_heavy(self, node: int) -> bool:
+        weight = self._subtrees.weights[node]
+        return weight >= self._least and weight > 0
+
+    def _moved_leaves(self) -> Iterator[np.ndarray]:
+        """Yield for each split the leaves of its second side, with the strays nearest to it."""
+        subtrees = self._subtrees
+        # By a side's main leaf, which is also that of the next split inside it.
+        strays_of_side: dict[int, list[int]] = {}
+        for node, new_strays in self._splits(lowest_node=0):
+            sides = subtrees.children[node - subtrees.n_leaves]
+            strays = np.array(new_strays + strays_of_side.pop(subtrees.main_leaf[node], []), int)
+            nearest = self._nearest_side(strays, sides)
+            for number, side in enumerate(sides):
+                strays_of_side[subtrees.main_leaf[side]] = strays[nearest == number].tolist()
+            moved = [sides[1], *strays[nearest == 1]]
+            yield np.concatenate([subtrees.leaves(part) for part in moved])
+
+    def _nearest_side(self, strays: np.ndarray, sides: list[int]) -> np.ndarray:
+        """Return 0 or 1 for each stray: the side that has the leaf nearest to it."""
+        if not len(strays):
+            return strays
+        first, second = map(self._subtrees.leaves, sides)
+        candidates = Centres(self._points[np.append(first, second)], exact=True)
+        points = self._points[[self._subtrees.main_leaf[stray] for stray in strays]]
+        return (candidates.of_block(np.ascontiguousarray(points.T)) >= len(first)).astype(int)
+
+    def _sliced_further(self, group: np.ndarray, n_groups: int, k: int) -> np.ndarray | None:
+        is_inside = group != OUTSIDE
+        weights = np.bincount(group[is_inside], self._useful_weights[is_inside])
+        if (weights // self._least).sum() < k:
+            return None
+        quotas = np.ones(n_groups, np.int64)
+        for _ in range(k - n_groups):
+            quotas[np.argmax(weights / (quotas + 1))] += 1
+        sliced, first = group.copy(), 0
+        for own, quota in enumerate(quotas.tolist()):
+            members = group == own
+            parts = _slices(
+                self._points[members], self._useful_weights[members], quota, self._least
+            )
+            if parts is None:
+                return None
+            sliced[members] = first + parts
+            first += quota
+        return sliced
+
+
+def _slices(points: np.ndarray, weights: np.ndarray, count: int, least: float) -> np.ndarray | None:
+    """Return each point's slice, by halving again and again. They weigh `count * least` or more."""
+    if count == 1:
+        return np.zeros(len(points), np.int32)
+    halves = _halves(points, weights, count, least)
+    if halves is None:
+        return None
+    slices, first = np.empty(len(points), np.int32), 0
+    for members, quota in halves:
+        inner = _slices(points[members], weights[members], quota, least)
+        if inner is None:
+            return None
+        slices[members] = first + inner
+        first += quota
+    return slices
+
+
+def _halves(
+    points: np.ndarray, weights: np.ndarray, count: int, least: float
+) -> list[tuple[np.ndarray, int]] | None:
+    """Return the members of two parts, each with the number of slices that it has weight for."""
+    centred = points - np.average(points, axis=0, weights=weights)
+    for order in _orders(centred, weights):
+        before = np.cumsum(weights[order])[:-1]
+        after = weights.sum() - before
+        for quota in dict.fromkeys((count // 2, count - count // 2, 1, count - 1)):
+            # For each border, the weight that a slice gets on the poorer side.
+            room = np.minimum(before / quota, after / (count - quota))
+            if room.max(initial=0) < least:
+                continue
+            borders = np.flatnonzero(room >= least + _KEPT_SPARE * (room.max() - least))
+            sums = np.cumsum(centred[order] * weights[order, None], axis=0)[borders]
+            error_removed = (sums**2).sum(axis=1) / (before[borders] * after[borders])
+            end = 1 + borders[np.argmax(error_removed)]
+            return [(order[:end], quota), (order[end:], count - quota)]
+    return None
+
+
+def _orders(centred: np.ndarray, weights: np.ndarray) -> Iterator[np.ndarray]:
+    """Yield ways to line up points. Later ones serve where a heavy point lies on the border."""
+    axis = centred[np.argmax(weights * (centred**2).sum(axis=1))]
+    for _ in range(_AXIS_STEPS):
+        axis = (weights * (centred @ axis)) @ centred
+        axis /= np.linalg.norm(axis) or 1.0
+    along_axis = np.argsort(centred @ axis, kind="stable")
+    yield along_axis
+    for start in (along_axis[0], along_axis[-1], np.argmax(weights)):
+        yield np.argsort(((centred - centred[start]) ** 2).sum(axis=1), kind="stable")

@@ -1,0 +1,125 @@
+"""`cut.min_share`: exactly k segments, none with less than that share of the weight."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from scalable_hc.core.divide import Divider
+from scalable_hc.core.leaves import Leaves
+from scalable_hc.core.micro.centres import Centres
+from scalable_hc.core.micro.sample import Sample
+from scalable_hc.core.model import Model
+from scalable_hc.core.recipe import Recipe
+from scalable_hc.core.segmentation import Segmentation
+from scalable_hc.core.settle import settle
+from scalable_hc.core.tree.regroup import regrouped
+from scalable_hc.errors import ConfigError
+
+# 5 rows of 100 are 5%, however the sums round.
+_ROUNDING = 1e-12
+_MOST_SETTLINGS = 4
+
+
+def least_weight(weights: np.ndarray, share: float) -> float:
+    return share * float(weights.sum()) * (1 - _ROUNDING)
+
+
+def small_segments(level: Segmentation, weights: np.ndarray, share: float) -> dict[int, float]:
+    """Return by id the shares of the segments that hold less than `share` of the leaves' weight."""
+    own = np.bincount(level.position_of_leaf, weights)
+    is_small = own < least_weight(weights, share)
+    shares = own[is_small] / weights.sum()
+    return dict(sorted(zip(level.ids[is_small].tolist(), shares.tolist(), strict=True)))
+
+
+def with_min_share(
+    model: Model, recipe: Recipe, settled_for: Callable[[int], Model] | None = None
+) -> Model:
+    """Return the model itself if no segment is too small, or else a regrouped one, with ids from 0.
+
+    Where the recipe leaves k open, small segments just join their neighbours. `settled_for` fits
+    the model anew for a given k, where that can still be done.
+    """
+    share, finest = recipe.min_share, model.finest
+    small = small_segments(finest, model.leaves.weights, share)
+    if not small:
+        return model
+    ks, remade = [level.k for level in model.levels], settled_for or (lambda _: model)
+    base = None
+    if not isinstance(recipe.k, tuple):
+        n_large = _divider(model, share).groups_in_cut(finest.k)
+        ks = [max(n_large, _lowest_k(recipe))]
+        base = model if ks == [n_large] else None
+    base = base or remade(max(ks))
+    group = _divider(base, share).divided(max(ks))
+    if group is None:
+        raise ConfigError(
+            f"{max(ks):,} segments cannot each have a min_share of {share:g}. The largest k that "
+            f"works is {_largest_k(remade, share, max(ks)):,}. Lower k, or cut.min_share."
+        )
+
+    weights = base.leaves.weights
+    tree = regrouped(base.tree, weights, group)
+    levels = tuple(Segmentation.of_cut(tree.matrix, weights, k) for k in ks)
+    lineage = base.lineage.reshaped(max(ks) + len(small))
+    model = replace(base, tree=tree, levels=levels, lineage=lineage)
+    return _with_suggestion(model) if recipe.chooses_k else model
+
+
+def enough_cells(
+    sample: Sample, leaves: Leaves, matrix: np.ndarray, k: int, recipe: Recipe
+) -> np.ndarray:
+    """Return settled cells of which `k` are large enough, or failing that just `k` cells.
+
+    A few far rows then keep a cell of their own, inside a neighbour's segment. All borders are
+    straight, and k-means has no reason to move them in a later `update`.
+    """
+    least = least_weight(sample.weights, recipe.min_share)
+    cells = plain = settle(sample, leaves, matrix, k, recipe)
+    for number in range(1, _MOST_SETTLINGS + 1):
+        weights = sample.placed(Centres(cells), recipe.threads).sums.weights
+        is_large = weights >= least
+        lacking = k - int(is_large.sum())
+        if lacking <= 0:
+            return cells
+        has_room = (weights // least).sum() >= k and len(cells) + lacking <= len(leaves)
+        if not has_room or number == _MOST_SETTLINGS:
+            break
+        cells = settle(sample, leaves, matrix, len(cells) + lacking, recipe)
+    return plain
+
+
+def _divider(model: Model, share: float) -> Divider:
+    return Divider(model.leaves, model.tree.matrix, least_weight(model.leaves.weights, share))
+
+
+def _lowest_k(recipe: Recipe) -> int:
+    if recipe.k_range is not None:
+        return recipe.k_range.low
+    return 2 if recipe.chooses_k else 1
+
+
+def _largest_k(remade: Callable[[int], Model], share: float, failed: int) -> int:
+    """Return a k that works, while one more does not. It mostly lies just under 1 / share."""
+    works, fails, step = 1, min(failed, int(1 / share / (1 - _ROUNDING)) + 1), 1
+    while fails - works > 1:
+        k = max(fails - step, (works + fails) // 2)
+        if _divider(remade(k), share).divided(k) is None:
+            fails, step = k, 2 * step
+        else:
+            works = k
+    return works
+
+
+def _with_suggestion(model: Model) -> Model:
+    """Return the model, with the k that it has as the one that was chosen."""
+    suggestion, k = model.suggestion, model.levels[0].k
+    if suggestion is None or suggestion.k == k:
+        return model
+    suggestion = suggestion._replace(
+        k=k,
+        runners_up=tuple(other for other in suggestion.runners_up if other != k),
+        reason=f"{suggestion.reason} Those under cut.min_share joined others, which leaves {k}.",
+    )
+    return replace(model, suggestion=suggestion)
