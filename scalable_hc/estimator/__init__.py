@@ -13,6 +13,7 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from scalable_hc.core import fit
+from scalable_hc.core.min_share import with_min_share
 from scalable_hc.core.model import Model
 from scalable_hc.errors import ConfigError, InputError
 from scalable_hc.estimator import fitting
@@ -62,6 +63,8 @@ class HierarchicalClustering(ClusterMixin, BaseEstimator):
     refine : bool or "auto"
         Settle the cut into cells with straight borders. "auto" does for Ward on micro-clusters,
         with no graph and no threshold.
+    min_share : float
+        No cluster holds less than this share of the weight.
     compute_distances, compute_full_tree : bool or "auto"
         Taken as scikit-learn takes them. The whole tree and its heights are always there.
     n_jobs : int or None
@@ -95,6 +98,7 @@ class HierarchicalClustering(ClusterMixin, BaseEstimator):
         n_neighbors: int | None = None,
         connectivity: Any = None,
         refine: bool | Literal["auto"] = "auto",
+        min_share: float = 0.0,
         compute_distances: bool = True,
         compute_full_tree: bool | Literal["auto"] = "auto",
         n_jobs: int | None = None,
@@ -108,6 +112,7 @@ class HierarchicalClustering(ClusterMixin, BaseEstimator):
         self.n_neighbors = n_neighbors
         self.connectivity = connectivity
         self.refine = refine
+        self.min_share = min_share
         self.compute_distances = compute_distances
         self.compute_full_tree = compute_full_tree
         self.n_jobs = n_jobs
@@ -253,4 +258,4 @@ class HierarchicalClustering(ClusterMixin, BaseEstimator):
                 stacklevel=3,
             )
         recipe = replace(self._recipe, k=k, height=height)
-        return fit.cut(self._model, recipe, lambda: self._kept.sample)
+        return with_min_share(fit.cut(self._model, recipe, lambda: self._kept.sample), recipe)

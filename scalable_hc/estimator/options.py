@@ -44,6 +44,7 @@ def recipe_of(options: dict[str, Any], n_rows: int) -> Recipe:
         clusters=clusters,
         k=k,
         height=height,
+        min_share=_share(options["min_share"]),
         refine=refine,
         seed=check_random_state(options["random_state"]).randint(2**31),
         threads=threads_of(options["n_jobs"]),
@@ -98,6 +99,12 @@ def _micro_clusters(
             '"auto", or use n_neighbors for a graph on micro-clusters.'
         )
     return int(wanted)
+
+
+def _share(value: Any) -> float:
+    if not (isinstance(value, Real) and 0 <= float(value) <= 1):
+        raise _invalid("min_share", value, "a number from 0 to 1")
+    return float(value)
 
 
 def _switch(name: str, value: Any) -> Any:
