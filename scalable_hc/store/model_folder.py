@@ -24,7 +24,9 @@ from scalable_hc.store.saved import Saved
 
 _MANIFEST, _CHECKSUMS = "model.json", "checksums.json"
 # These hold the user's own columns. Each is named like the field of `RowStats` that it fills.
-_SAMPLES = ("sample", "sample_ids", "sample_texts")
+_SAMPLES = ("sample", "sample_texts")
+# This lies beside the folder, so that a model can be passed on without any id.
+_SAMPLE_IDS = "sample_ids.parquet"
 _TREE_COLUMNS = ("left", "right", "height", "leaves")
 # In the order of `features.column_sums`.
 _SUM_COLUMNS = ("totals", "squares", "missing_weights", "missing_rows")
@@ -43,6 +45,8 @@ def save_model(run_folder: str, saved: Saved) -> None:
     checksums = {name: zlib.crc32(content) for name, content in contents.items()}
     for name, content in (contents | {_CHECKSUMS: json.dumps(checksums)}).items():
         files.write(f"{run_folder}/model/{name}", content)
+    if saved.row_stats.sample_ids is not None:
+        files.write(f"{run_folder}/{_SAMPLE_IDS}", parquet_bytes(saved.row_stats.sample_ids))
 
 
 def load_model(run_folder: str) -> Saved:
@@ -56,6 +60,8 @@ def load_model(run_folder: str) -> Saved:
             }
             samples = {name: table for name, table in read.items() if name in _SAMPLES}
             tables = {name: arrays_of(t) for name, t in read.items() if name not in _SAMPLES}
+            if files.exists(f"{run_folder}/{_SAMPLE_IDS}"):
+                samples["sample_ids"] = parquet_table(files.read(f"{run_folder}/{_SAMPLE_IDS}"))
             if described["format_version"] == 1:
                 summary = json.loads(files.read(f"{run_folder}/summary.json"))
                 tables = format_1.upgraded_tables(described, tables)

@@ -40,6 +40,15 @@ def test_a_lone_vector_is_the_feature_and_free_text_is_found(work, columns, sett
     assert shc.load(work.store).saved.row_stats.text_names == expected
 
 
+@pytest.mark.parametrize("conditions", [[], ["text", "!=", "on 7"]])
+def test_ids_and_texts_can_be_views_as_polars_writes_them(work, conditions):
+    views = {name: pa.array(numbered("on {}"), pa.string_view()) for name in ("id", "text")}
+    work.write(documents(**views))
+    work.run(4, input_filter=conditions)
+    kept = shc.load(work.store).saved.row_stats
+    assert kept.sample_ids["id"].to_pylist() == kept.sample_texts["text"].to_pylist()
+
+
 def test_beside_numbers_auto_takes_neither_vector_nor_text(work):
     work.write(documents(text=numbered("a word on {}"), x=np.random.default_rng(0).random(N)))
     run = work.run(4)

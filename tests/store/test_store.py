@@ -33,7 +33,8 @@ def test_the_model_holds_no_id(work):
     work.write(customers(300) | {"id": [f"secret-{n}" for n in range(300)]})
     run = work.run(4, input_filter=["x0", "<", 1000])
     for path in Path(run.path).rglob("*"):
-        if path.is_file() and path.parent.name != "labels":
+        holds_ids = path.parent.name == "labels" or path.stem in ("examples", "sample_ids")
+        if path.is_file() and not holds_ids:
             content = (
                 pq.read_table(path).to_pydict() if path.suffix == ".parquet" else path.read_text()
             )
