@@ -37,6 +37,12 @@ def texts(values: Iterable[str | None]) -> pa.Array:
     return null_where(array, np.array([value is None for value in values], bool))
 
 
+def to_strings(column: pa.Array | pa.ChunkedArray) -> list[str | None]:
+    """Return large strings as Python's. Parquet readers let bytes through that are not UTF-8."""
+    values = whole(column).view(pa.large_binary()).to_pylist()
+    return [None if value is None else value.decode(errors="replace") for value in values]
+
+
 def whole(column: pa.Array | pa.ChunkedArray) -> pa.Array:
     """Return a column as one array."""
     if not isinstance(column, pa.ChunkedArray):

@@ -10,6 +10,7 @@ from typing import Any
 from rich.cells import cell_len
 
 from scalable_hc.errors import counted, listing
+from scalable_hc.segments.wording import amount, percent
 
 _PASSES = ("survey", "label", "predict", "export", "moves")
 _MOST_SEGMENTS = 100
@@ -72,6 +73,8 @@ def print_result(result: Any, as_json: bool) -> None:
     lines = [f"Labels: {summary['labels_path']}"]
     if "report_path" in summary:
         lines = [*_outcome(summary), *lines, f"Report: {summary['report_path']}"]
+    if not as_json:  # Standard output stays one table, with a line for each segment.
+        lines = [*_rules(summary["segments"]), *lines]
     sys.stdout.flush()
     print("", *map(_printable, lines), sep="\n", file=sys.stderr)
 
@@ -86,29 +89,59 @@ def _outcome(summary: dict[str, Any]) -> list[str]:
         lines.append("Left out: " + listing((f"{c['name']} ({c['reason']})" for c in unused), 4))
     if summary["suggestion"]["chosen"]:
         lines.append(f"k = {summary['k']}. {summary['suggestion']['reason']}")
-    if (kept := (summary["changes"] or {}).get("kept")) is not None:
-        lines.append(f"{kept:.1%} of ids kept their segment.")
+    kept = (summary["changes"] or {}).get("kept")
+    if kept is not None:
+        lines.append(f"{percent(kept, 1)} of ids kept their segment.")
     size = f"{counted(summary['rows'], 'row')} in {counted(summary['k'], 'segment')}"
     return [*lines, f"Run {summary['run_id']} is {summary['status']}: {size}."]
 
 
 def _print_segments(summary: dict[str, Any]) -> None:
-    for level in summary.get("levels", [summary]):
-        segments = level["segments"]
-        names = list(segments[0].get("means", ()))
-        rows = [
-            [
-                *(str(segment["id"]), f"{segment['rows']:,}", f"{segment['share']:.1%}"),
-                *(_amount(segment["means"][name]) for name in names),
-                segment["description"],
-            ]
-            for segment in segments[:_MOST_SEGMENTS]
-        ]
-        if len(summary.get("levels", ())) > 1:
+    levels = summary.get("levels", [summary])
+    for level in levels:
+        shown = level["segments"][:_MOST_SEGMENTS]
+        figures, words = _columns_of_figures(shown), _columns_of_words(shown)
+        header, *rows = map(list, zip(*figures, *words, strict=True))
+        if len(levels) > 1:
             print(f"k = {level['k']}")
-        _print_table(["segment", "rows", "share", *names, "description"], rows)
-        if len(segments) > len(rows):
-            print(f"and {len(segments) - len(rows):,} more, in segments.parquet")
+        _print_table(header, rows, n_of_words=len(words))
+        if level["k"] > len(shown):
+            print(f"and {level['k'] - len(shown):,} more, in segments.parquet")
+
+
+def _columns_of_figures(segments: list[dict[str, Any]]) -> list[list[str]]:
+    """Return columns, each with its heading first."""
+    columns = [["segment", *(str(segment["id"]) for segment in segments)]]
+    if any(segment.get("name") for segment in segments):
+        columns.append(["name", *(segment["name"] or "" for segment in segments)])
+    columns.append(["rows", *(f"{segment['rows']:,}" for segment in segments)])
+    columns.append(["share", *(percent(segment["share"], 1) for segment in segments)])
+    for name in segments[0].get("means", ()):
+        means = [segment["means"][name] for segment in segments]
+        columns.append([name, *("-" if mean is None else amount(mean) for mean in means)])
+    return columns
+
+
+def _columns_of_words(segments: list[dict[str, Any]]) -> list[list[str]]:
+    columns = [["description", *(segment["description"] for segment in segments)]]
+    keywords = [segment.get("keywords", []) for segment in segments]
+    # Where a vector is the feature, the descriptions are made of the keywords already.
+    leading = (", ".join(words[:3]) for words in keywords)
+    if any(words not in s["description"] for words, s in zip(leading, segments, strict=True)):
+        columns.append(["keywords", *map(", ".join, keywords)])
+    texts = [" ".join((segment.get("central_text") or "").split()) for segment in segments]
+    if any(texts):
+        columns.append(["most central text", *texts])
+    return columns
+
+
+def _rules(segments: list[dict[str, Any]]) -> list[str]:
+    lines = []
+    for segment in segments[:_MOST_SEGMENTS]:
+        if segment.get("rule"):
+            precision, recall = percent(segment["rule_precision"]), percent(segment["rule_recall"])
+            lines.append(f"{segment['id']:>7}  {precision:>9}  {recall:>6}  {segment['rule']}")
+    return ["segment  precision  recall  rule", *lines, ""] if lines else []
 
 
 def print_runs(summaries: list[dict[str, Any]]) -> None:
@@ -156,20 +189,20 @@ def _failed(summary: dict[str, Any]) -> list[str]:
     return [f"failed {check['name']}" for check in summary["checks"] if not check["passed"]]
 
 
-def _print_table(header: list[str], rows: list[list[str]]) -> None:
-    """Print one line for each row, never wrapped or cut, so that logs can be searched."""
+def _print_table(header: list[str], rows: list[list[str]], n_of_words: int = 1) -> None:
+    """Print one line for each row, never wrapped or cut, so that logs can be searched.
+
+    The last `n_of_words` columns are set flush left, and the others flush right.
+    """
     lines = [list(map(_printable, row)) for row in (header, *rows)]
     widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
-    for *cells, last in lines:
-        padded = [" " * (w - cell_len(cell)) + cell for cell, w in zip(cells, widths, strict=False)]
-        text = "  ".join([*padded, last]).rstrip()
+    for cells in lines:
+        padded = []
+        for at, cell in enumerate(cells):
+            padding = " " * (widths[at] - cell_len(cell))
+            padded.append(padding + cell if at < len(cells) - n_of_words else cell + padding)
+        text = "  ".join(padded).rstrip()
         print(text.encode(sys.stdout.encoding, "replace").decode(sys.stdout.encoding))
-
-
-def _amount(value: float | None) -> str:
-    if value is None:
-        return "-"
-    return f"{value:,.0f}" if 100 <= abs(value) < 1e12 else f"{value:.3g}"
 
 
 def _printable(text: str) -> str:

@@ -102,7 +102,7 @@ def _write_files(job: Job, saved: Saved, overview: Overview, summary: dict[str, 
         settings = saved.resolved_settings()
         files.write(f"{job.folder}/config.yaml", yaml_text.dump(settings))
         save_model(job.folder, saved)
-        write_segment_tables(job.folder, overview)
+        write_segment_tables(job.folder, overview, saved.ids)
     with job.engine.timing("report"):
         page = render_report(overview, summary | {"timings": _timings(job)}, settings)
         files.write(summary["report_path"], page)

@@ -10,8 +10,8 @@ from scalable_hc.errors import shell_command
 from scalable_hc.features import names
 from scalable_hc.report.colours import colours_of
 from scalable_hc.report.page_data import page_data
-from scalable_hc.segments.describe import shortened
 from scalable_hc.segments.overview import Overview
+from scalable_hc.segments.wording import shortened
 
 _PAGE = Path(__file__).parent / "page"
 _SCRIPTS = ("base.js", "tree.js", "charts.js", "profiles.js", "main.js")

@@ -11,10 +11,10 @@ from scalable_hc.core.segmentation import Segmentation
 from scalable_hc.core.tree import cut
 from scalable_hc.report import projection
 from scalable_hc.report.colours import colours_of
-from scalable_hc.segments.describe import shortened
 from scalable_hc.segments.numbering import CutNumbering
 from scalable_hc.segments.overview import Overview
 from scalable_hc.segments.tree_top import DRAWN_BRANCHES
+from scalable_hc.segments.wording import shortened
 
 # These keep the page under 2 MB for any table.
 _MOST_CELLS = 25_000
@@ -44,7 +44,7 @@ def page_data(overview: Overview, summary: dict[str, Any]) -> dict[str, Any]:
         "rows": tree_top.rows[in_top].tolist(),
         "cuts": _cuts(overview, tree),
         "profiled": shown.tolist(),
-        "descriptions": [overview.description(node) for node in nodes],
+        "descriptions": [overview.descriptions(node[None])[0] for node in nodes],
         "numbers": _numbers(overview, nodes),
         "texts": _texts(overview, nodes),
         "map": {

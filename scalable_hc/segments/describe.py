@@ -1,74 +1,144 @@
-"""A few words on a segment, from the features that set it apart from the whole table."""
+"""A few words on each segment, from the features that set it apart from the whole table."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from functools import cache
 
 import numpy as np
 
 from scalable_hc.features.encoder import Encoder, Encoding
 from scalable_hc.segments.profiles import Profiles
 from scalable_hc.segments.tree_top import TreeTop
+from scalable_hc.segments.wording import amount, percent, shortened
 
 _MOST_PHRASES = 3
+_KEYWORDS_IN_PHRASE = 5
+_MOST_ADDED_FIGURES = 3
 # In standard deviations of the scaled feature.
 _NOTABLE, _STRONG = 0.3, 1.5
+_NOTABLE_SHARE_GAP = 0.1
 
 
-def describe(node: int, tree_top: TreeTop, profiles: Profiles, encoder: Encoder) -> str:
-    if not tree_top.weights[node]:
-        return "no rows"
-    if node == tree_top.root:
-        return "all rows"
-    contrasts = profiles.contrasts[node]
-    starts = np.array([span.start for span in encoder.spans.values()])
-    strengths = np.maximum.reduceat(np.abs(contrasts), starts).round(9)
-    phrases: list[str] = []
-    for at in np.argsort(-strengths, kind="stable"):
-        if strengths[at] < _NOTABLE or len(phrases) == _MOST_PHRASES:
-            break
-        if _is_borne_out(encoder.features[at], contrasts[starts[at]], node, profiles, encoder):
-            column = encoder.features[at]
-            phrases.append(
-                _phrase(column, contrasts[encoder.spans[column.name]], node, profiles, encoder)
+class Describer:
+    """Words the segments of any cut. `keywords` gives a node's keywords, which may be none."""
+
+    def __init__(
+        self,
+        tree_top: TreeTop,
+        profiles: Profiles,
+        encoder: Encoder,
+        keywords: Callable[[int], list[str]],
+    ) -> None:
+        self._tree_top, self._profiles, self._encoder = tree_top, profiles, encoder
+        self._keywords = keywords
+        self._alone = cache(self._by_itself)
+
+    def descriptions(self, nodes: list[int]) -> list[str]:
+        """Describe the nodes of one cut. Those with the same words get a figure that differs."""
+        found = {node: self._alone(node) for node in nodes}
+        for _ in range(_MOST_ADDED_FIGURES):
+            nodes_by_words = defaultdict(list)
+            for node in nodes:
+                if self._tree_top.weights[node]:
+                    nodes_by_words[found[node]].append(node)
+            for twins in (group for group in nodes_by_words.values() if len(group) > 1):
+                for node, figure in self._differing_figures(twins).items():
+                    found[node] += f", {figure}"
+        return list(found.values())
+
+    def _by_itself(self, node: int) -> str:
+        if not self._tree_top.weights[node]:
+            return "no rows"
+        if node == self._tree_top.root:
+            return "all rows"
+        features, strengths = self._encoder.features, self._profiles.strengths[node]
+        phrases: list[str] = []
+        for at in np.argsort(-strengths, kind="stable"):
+            # Where all that there is to say is faint, it is still said of a vector.
+            is_notable = strengths[at] >= _NOTABLE or (
+                features[at].kind == "vector" and not phrases
             )
-    return ", ".join(phrases) or "close to the average"
+            if not is_notable or len(phrases) == _MOST_PHRASES:
+                break
+            phrase = self._phrase(features[at], node, strengths[at])
+            if phrase and phrase not in phrases:
+                phrases.append(phrase)
+        return ", ".join(phrases) or "close to the average"
 
+    def _phrase(self, column: Encoding, node: int, strength: float) -> str | None:
+        """Return what the column says of the node, if the column's own figures bear that out."""
+        name = shortened(column.name)
+        if column.kind == "text":
+            return self._text_phrase(column, node)
+        if column.kind == "vector":
+            keywords = self._keywords(node)[:_KEYWORDS_IN_PHRASE]
+            if keywords:
+                return ", ".join(keywords)
+            return f"apart in {name}, by {strength:.3f} standard deviations"
 
-def _is_borne_out(
-    column: Encoding, contrast: float, node: int, profiles: Profiles, encoder: Encoder
-) -> bool:
-    """Scaling bends a skewed column, so "high" must also show in its own mean or median."""
-    if column.kind != "number":
-        return True
-    at = encoder.place_of_number[column.name]
-    gaps = [values[node, at] - values[-1, at] for values in (profiles.means, profiles.medians)]
-    return any(gap * contrast > 0 for gap in gaps)
+        profiles, at = self._profiles, self._encoder.place_of_number[column.name]
+        sign = np.sign(profiles.contrasts[node, self._encoder.spans[column.name].start])
+        mean, usual_mean = profiles.means[[node, -1], at]
+        median, usual_median = profiles.medians[[node, -1], at]
+        if _is_flag(column):
+            return _with_share(name, mean, usual_mean) if sign * (mean - usual_mean) > 0 else None
+        level = ("very " if strength >= _STRONG else "") + ("high" if sign > 0 else "low")
+        if sign * (mean - usual_mean) > 0:
+            return f"{level} {name}"
+        # A few large values can pull the table's mean above that of a segment of high ones.
+        if sign * (median - usual_median) > 0:
+            return f"median {name} {amount(median)} vs {amount(usual_median)}"
+        return None
 
-
-def _phrase(
-    column: Encoding, contrasts: np.ndarray, node: int, profiles: Profiles, encoder: Encoder
-) -> str:
-    if column.kind == "text":
+    def _text_phrase(self, column: Encoding, node: int) -> str | None:
+        shares, usual = self._profiles.text_shares[column.name][
+            [node, -1], : len(column.categories)
+        ]
+        gaps = np.nan_to_num(shares - usual)
         # What a segment is says more than what it is not.
-        at = contrasts.argmax() if contrasts.max() >= _NOTABLE else contrasts.argmin()
-        share = profiles.text_shares[column.name][node, at]
-        return _with_share(
-            f"{column.name}: {shortened(column.categories[at])}", share, contrasts[at]
-        )
-    at = np.abs(contrasts).argmax()
-    scaling = column.scalings[at]
-    if column.transform == "0/1" and (scaling.origin, scaling.factor) == (0, 1):
-        share = profiles.means[node, encoder.place_of_number[column.name]]
-        return _with_share(column.name, share, contrasts[at])
-    name = f"{column.name}[{at}]" if column.kind == "vector" else column.name
-    degree = "very " if abs(contrasts[at]) >= _STRONG else ""
-    return f"{degree}{'high' if contrasts[at] > 0 else 'low'} {name}"
+        at = gaps.argmax() if gaps.max() >= -gaps.min() / 2 else gaps.argmin()
+        if abs(gaps[at]) < _NOTABLE_SHARE_GAP:
+            return None
+        return _with_share(_value_name(column, at), shares[at], usual[at])
+
+    def _differing_figures(self, twins: list[int]) -> dict[int, str]:
+        """Return each node's figure for the feature in which they differ most, if there is one."""
+        profiles, encoder = self._profiles, self._encoder
+        ranges = np.ptp(profiles.contrasts[twins], axis=0)
+        column = max(encoder.features, key=lambda c: ranges[encoder.spans[c.name]].max())
+        if column.kind == "vector":
+            further = {node: self._keywords(node)[_KEYWORDS_IN_PHRASE:] for node in twins}
+            words = {node: ", ".join(keywords) for node, keywords in further.items() if keywords}
+            return words if len(set(words.values())) > 1 else {}
+        if column.kind == "text":
+            at = ranges[encoder.spans[column.name]].argmax()
+            shares = np.nan_to_num(profiles.text_shares[column.name][twins, at])
+            figures = [f"{_value_name(column, at)} ({percent(share)})" for share in shares]
+        else:
+            means = profiles.means[twins, encoder.place_of_number[column.name]]
+            figures = [f"mean {shortened(column.name)} {mean}" for mean in _told_apart(means)]
+        return dict(zip(twins, figures, strict=True)) if len(set(figures)) > 1 else {}
 
 
-def shortened(value: str, most: int = 60) -> str:
-    return value if len(value) <= most else value[: most - 1] + "…"
+def _is_flag(column: Encoding) -> bool:
+    scaling = column.scalings[0]
+    return column.transform == "0/1" and (scaling.origin, scaling.factor) == (0, 1)
 
 
-def _with_share(name: str, share: float, contrast: float) -> str:
-    if np.isnan(share):
-        return f"{'often' if contrast > 0 else 'seldom'} {name}"
-    if share < 1e-9:
-        return f"no {name}"
-    return f"{'' if contrast > 0 else 'less '}{name} ({share:.0%})"
+def _value_name(column: Encoding, at: int | np.integer) -> str:
+    return f"{shortened(column.name)}: {shortened(column.categories[at])}"
+
+
+def _with_share(name: str, share: float, usual: float) -> str:
+    """Return the name with the segment's share, and after "vs" the table's."""
+    lead = "" if share > usual else "less " if share > 1e-12 else "no "
+    return f"{lead}{name} ({percent(max(share, 0))} vs {percent(usual)})"
+
+
+def _told_apart(values: np.ndarray) -> list[str]:
+    """Return numbers with as few digits as keep the different ones different."""
+    for digits in range(3, 13):
+        shown = ["missing" if np.isnan(value) else amount(value, digits) for value in values]
+        if len(set(shown)) == len(np.unique(values)):
+            break
+    return shown

@@ -10,58 +10,111 @@ import numpy as np
 
 from scalable_hc.core.tree.cut import over_nodes
 from scalable_hc.features.column_sums import MISSING_ROWS, MISSING_WEIGHT, SQUARES, TOTAL
+from scalable_hc.features.coordinates import COORDINATE
+from scalable_hc.features.encoder import Encoder, Encoding
 from scalable_hc.native.compiling import kernel
 from scalable_hc.segments.row_stats import RowStats
 from scalable_hc.segments.tree_top import TreeTop
 
+_SPREAD_VALUES = 1 << 16
+
 
 class Profiles(NamedTuple):
-    """Arrays are (nodes, encoder.numbers), with NaN where a node has no value."""
+    """Arrays are (nodes, encoder.numbers) unless noted, with NaN where a node has no value."""
 
     missing: np.ndarray
     means: np.ndarray
     deviations: np.ndarray
     medians: np.ndarray  # for the root and the nodes of `TreeTop.shown_k` only
+    shares_of_total: np.ndarray  # for amounts only
     text_shares: dict[str, np.ndarray]  # (nodes, categories, then other, then missing)
     contrasts: np.ndarray  # (nodes, features): the scaled mean, in deviations from the table's
+    strengths: np.ndarray  # (nodes, feature columns): the size of a column's contrast
 
 
 def profile(tree_top: TreeTop, row_stats: RowStats) -> Profiles:
     encoder, sums = row_stats.encoder, tree_top.sums(row_stats.column_sums)
     branches = tree_top.branch_of_leaf[row_stats.sample_leaves]
-    weights = row_stats.sample_weights
+    numbers = encoder.profiled(row_stats.sample)
+
     missing = sums[..., MISSING_ROWS].astype(np.int64)
     present = tree_top.weights[:, None] - sums[..., MISSING_WEIGHT]
-    present[
-        (missing == tree_top.rows[:, None]) | (present <= 1e-12 * tree_top.weights[:, None])
-    ] = np.nan
+    is_all_missing = missing == tree_top.rows[:, None]
+    present[is_all_missing | (present <= 1e-12 * tree_top.weights[:, None])] = np.nan
     offsets = sums[..., TOTAL] / present
-    deviations = np.sqrt((sums[..., SQUARES] / present - offsets**2).clip(0))
-
-    text_shares = {}
-    for column in encoder.columns:
-        if column.kind == "text":
-            width = len(column.categories) + 2
-            cells = branches * np.int64(width) + column.codes(row_stats.sample) % width
-            by_branch = np.bincount(cells, weights, tree_top.n_branches * width).reshape(-1, width)
-            by_node = over_nodes(tree_top.matrix, by_branch)
-            totals = by_node.sum(axis=1, keepdims=True)
-            text_shares[column.name] = by_node / np.where(totals, totals, np.nan)
-
-    spreads = np.array([_spread(values, weights) for values in row_stats.scaled.block])
-    contrasts = tree_top.centroids / np.where(spreads, spreads, np.inf)
     means = offsets + encoder.number_scalings[:, 2]
-    medians = _medians(tree_top, row_stats, branches)
-    return Profiles(missing, means, deviations, medians, text_shares, contrasts)
+
+    totals = np.nan_to_num(means * present)
+    is_amount = np.array(list(map(_is_amount, encoder.numbers, numbers)), bool)
+    whole = np.where(is_amount & (totals[-1] > 0), totals[-1], np.nan)
+
+    variances = _variances(row_stats.scaled.block, row_stats.sample_weights)
+    contrasts = tree_top.centroids / np.sqrt(np.where(variances, variances, np.inf))
+    texts = [column for column in encoder.columns if column.kind == "text"]
+    return Profiles(
+        missing=missing,
+        means=means,
+        deviations=np.sqrt((sums[..., SQUARES] / present - offsets**2).clip(0)),
+        medians=_medians(tree_top, row_stats, numbers, branches),
+        shares_of_total=totals / whole,
+        text_shares={c.name: _text_shares(tree_top, row_stats, c, branches) for c in texts},
+        contrasts=contrasts,
+        strengths=_strengths(tree_top, encoder, contrasts, variances),
+    )
 
 
-def _spread(values: np.ndarray, weights: np.ndarray) -> float:
-    centred = values - values[0]
-    centred -= np.average(centred, weights=weights)
-    return float(np.sqrt(np.average(centred * centred, weights=weights)))
+def _is_amount(column: Encoding, values: np.ndarray) -> bool:
+    """Return whether a column's total means something: refunds may lessen it, but not undo it."""
+    if column.kind != "number" or column.transform == COORDINATE:
+        return False
+    scaling = column.profile or column.scalings[0]
+    below = values[(values < 0) & (values >= scaling.low)]
+    return (
+        not len(below) or -2 * below.sum() < values[(values > 0) & (values <= scaling.high)].sum()
+    )
 
 
-def _medians(tree_top: TreeTop, row_stats: RowStats, branches: np.ndarray) -> np.ndarray:
+def _text_shares(
+    tree_top: TreeTop, row_stats: RowStats, column: Encoding, branches: np.ndarray
+) -> np.ndarray:
+    width = len(column.categories) + 2
+    cells = branches * np.int64(width) + column.codes(row_stats.sample) % width
+    by_branch = np.bincount(cells, row_stats.sample_weights, tree_top.n_branches * width)
+    by_node = over_nodes(tree_top.matrix, by_branch.reshape(-1, width))
+    totals = by_node.sum(axis=1, keepdims=True)
+    return by_node / np.where(totals, totals, np.nan)
+
+
+def _variances(block: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Return each feature's variance, which is exactly 0 for a constant one."""
+    shares, variances = weights / weights.sum(), []
+    # So many features at a time stay in the processor's cache.
+    step = max(1, _SPREAD_VALUES // len(weights))
+    for start in range(0, len(block), step):
+        features = block[start : start + step]
+        centred = np.subtract(features, features[:, :1], dtype=np.float64)
+        centred -= (centred @ shares)[:, None]
+        variances.append(np.square(centred, out=centred) @ shares)
+    return np.concatenate(variances)
+
+
+def _strengths(
+    tree_top: TreeTop, encoder: Encoder, contrasts: np.ndarray, variances: np.ndarray
+) -> np.ndarray:
+    """A text is as strong as its most telling value. A vector is measured as a whole."""
+    starts = [span.start for span in encoder.spans.values()]
+    strengths = np.maximum.reduceat(np.abs(contrasts), starts, axis=1)
+    for at, column in enumerate(encoder.features):
+        if column.kind == "vector":
+            span = encoder.spans[column.name]
+            distances = np.linalg.norm(tree_top.centroids[:, span], axis=1)
+            strengths[:, at] = distances / (np.sqrt(variances[span].sum()) or np.inf)
+    return strengths.round(9)
+
+
+def _medians(
+    tree_top: TreeTop, row_stats: RowStats, numbers: list[np.ndarray], branches: np.ndarray
+) -> np.ndarray:
     shown = np.zeros(tree_top.root + 1, bool)
     shown[np.concatenate([[tree_top.root], *map(tree_top.nodes, tree_top.shown_k)])] = True
     # Each node's nearest shown ancestor; a row counts in the whole chain of them.
@@ -74,7 +127,7 @@ def _medians(tree_top: TreeTop, row_stats: RowStats, branches: np.ndarray) -> np
     encoder = row_stats.encoder
     medians = np.full((len(encoder.numbers), tree_top.root + 1), np.nan)
     for values, (low, high, *_), found in zip(
-        encoder.profiled(row_stats.sample), encoder.number_scalings, medians, strict=True
+        numbers, encoder.number_scalings, medians, strict=True
     ):
         rows = np.flatnonzero((values >= low) & (values <= high))
         rows = rows[np.argsort(values[rows])]

@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 import numpy as np
 import pyarrow as pa
 
-from scalable_hc.arrays import to_arrow
+from scalable_hc.arrays import to_arrow, to_strings
 from scalable_hc.core.micro.sample import Sample
 from scalable_hc.core.model import Model
 from scalable_hc.features.encoder import Encoder
@@ -59,6 +59,14 @@ class RowStats:
     @property
     def text_names(self) -> list[str]:
         return [] if self.sample_texts is None else self.sample_texts.column_names
+
+    @cached_property
+    def joined_texts(self) -> list[str] | None:
+        """Each row's texts as one, which is empty if it has none."""
+        if self.sample_texts is None:
+            return None
+        columns = [to_strings(column) for column in self.sample_texts.columns]
+        return ["\n".join(filter(None, parts)).strip() for parts in zip(*columns, strict=True)]
 
     @cached_property
     def scaled(self) -> Sample:

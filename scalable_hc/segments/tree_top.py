@@ -56,23 +56,30 @@ class TreeTop:
 
     @cached_property
     def slider_k(self) -> range:
-        """From 2 to 30, or on to the run's own levels where those can still be drawn."""
+        """From 2 to 30, or on to the run's levels and the suggested k, where those can be drawn."""
         ks = [level.k for level in self.model.levels]
-        last = max(_SLIDER_K, *(k for k in (*ks, 0) if k <= DRAWN_BRANCHES))
+        suggested = [self.model.suggestion.k] if self.model.suggestion else []
+        last = max(k for k in (_SLIDER_K, *ks, *suggested) if k <= DRAWN_BRANCHES)
         return range(min(2, *ks), min(last, self.n_branches) + 1)
+
+    @cached_property
+    def centre(self) -> np.ndarray:
+        """The centroid of the whole table."""
+        leaves = self.model.leaves
+        return leaves.weights @ leaves.centroids / leaves.weights.sum()
 
     @cached_property
     def centroids(self) -> np.ndarray:
         """Each node's centroid, measured from that of the whole table."""
         leaves = self.model.leaves
-        centred = leaves.centroids - np.average(leaves.centroids, 0, leaves.weights)
+        centred = leaves.centroids - self.centre
         totals = self.sums(centred * leaves.weights[:, None])
         return totals / np.where(self.weights, self.weights, 1)[:, None]
 
     @cached_property
     def total_sq_error(self) -> float:
         leaves = self.model.leaves
-        centred = leaves.centroids - np.average(leaves.centroids, 0, leaves.weights)
+        centred = leaves.centroids - self.centre
         return float(leaves.sq_errors.sum() + leaves.weights @ (centred**2).sum(axis=1))
 
     def sq_error(self, k: int) -> float:

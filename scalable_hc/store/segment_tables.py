@@ -1,4 +1,4 @@
-"""`segments.parquet` and `profiles.parquet`: the tables that users join to."""
+"""`segments.parquet`, `profiles.parquet` and `examples.parquet`: the tables that users read."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -19,6 +19,10 @@ _SEGMENT_TYPES = {
     "share": np.float64,
     "description": str,
     "stability": np.float64,
+    "name": str,
+    "rule": str,
+    "rule_precision": np.float64,
+    "rule_recall": np.float64,
 }
 _PROFILE_TYPES = {
     "k": np.int32,
@@ -34,16 +38,63 @@ _PROFILE_TYPES = {
 }
 
 
-def write_segment_tables(folder: str, overview: Overview) -> None:
-    segments = [
+def write_segment_tables(folder: str, overview: Overview, ids: tuple[str, ...]) -> None:
+    tables = {
+        "segments": _segments(overview),
+        "profiles": _profiles(overview),
+        "examples": _examples(overview, ids),
+    }
+    for name, table in tables.items():
+        files.write(f"{folder}/{name}.parquet", parquet_bytes(table))
+
+
+def _segments(overview: Overview) -> pa.Table:
+    segments: list[dict[str, Any]] = [
         segment | {"k": k, "segment": segment["id"]}
         for k, level in overview.segments.items()
         for segment in level
     ]
-    files.write(f"{folder}/segments.parquet", parquet_bytes(_table(segments, _SEGMENT_TYPES)))
+    table = _table(segments, _SEGMENT_TYPES)
+    if overview.row_stats.sample_texts is None:
+        return table
+    keywords = [segment["keywords"] for segment in segments]
+    words = texts(word for of_segment in keywords for word in of_segment)
+    table = table.append_column("keywords", _lists(keywords, words))
+    return table.append_column("central_text", texts(s["central_text"] for s in segments))
+
+
+def _examples(overview: Overview, ids: tuple[str, ...]) -> pa.Table:
+    """Return the typical rows of each segment, with every column kept of them but vectors."""
+    row_stats = overview.row_stats
+    records = [
+        {"k": level.k, "segment": segment, "row": row}
+        for level in overview.model.levels
+        for segment, node in zip(np.sort(level.ids), overview.nodes_by_id(level), strict=True)
+        for row in overview.portrait(node).examples
+    ]
+    rows = _column([record["row"] for record in records], np.int64)
+
+    # Where the store has kept no ids, they are null.
+    columns = dict.fromkeys(ids, pa.nulls(len(rows)))
+    plain = [column.name for column in row_stats.encoder.columns if column.kind != "vector"]
+    for kept in (row_stats.sample.select(plain), row_stats.sample_texts, row_stats.sample_ids):
+        if kept is not None:
+            columns |= {name: kept[name].take(rows) for name in kept.column_names}
+
+    table = _table(records, {"k": np.int32, "segment": np.int32})
+    for name, values in columns.items():
+        free_name = name
+        while free_name in table.column_names:
+            free_name += "_input"
+        table = table.append_column(free_name, values)
+    return table
+
+
+def _profiles(overview: Overview) -> pa.Table:
     profiles = _profile_records(overview)
     table = _table(profiles, _PROFILE_TYPES).append_column("shares", _shares(profiles))
-    files.write(f"{folder}/profiles.parquet", parquet_bytes(table))
+    shares_of_total = [record.get("share_of_total") for record in profiles]
+    return table.append_column("share_of_total", _column(shares_of_total, np.float64))
 
 
 def _profile_records(overview: Overview) -> list[dict[str, Any]]:
@@ -66,6 +117,7 @@ def _profile_records(overview: Overview) -> list[dict[str, Any]]:
                         "mean": profiles.means[node, at],
                         "std": profiles.deviations[node, at],
                         "median": profiles.medians[node, at],
+                        "share_of_total": profiles.shares_of_total[node, at],
                         "overall_mean": profiles.means[tree_top.root, at],
                         "overall_median": profiles.medians[tree_top.root, at],
                     }
@@ -88,8 +140,13 @@ def _shares(records: list[dict[str, Any]]) -> pa.Array:
         texts(value for value, _ in pairs),
         _column([share for _, share in pairs], np.float64),
     ]
+    return _lists(lists, pa.StructArray.from_arrays(fields, ["value", "share"]))
+
+
+def _lists(lists: list[list[Any]], items: pa.Array) -> pa.Array:
+    """Return `items` in lists that are as long as `lists`."""
     offsets = to_arrow(np.cumsum([0, *map(len, lists)], dtype=np.int32))
-    return pa.ListArray.from_arrays(offsets, pa.StructArray.from_arrays(fields, ["value", "share"]))
+    return pa.ListArray.from_arrays(offsets, items)
 
 
 def _table(records: list[dict[str, Any]], types: dict[str, Any]) -> pa.Table:

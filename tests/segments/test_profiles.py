@@ -82,23 +82,6 @@ def test_stability_is_off_by_default_on_many_leaves(work):
         assert run.summary["segments"][0]["stability"] == expected
 
 
-def test_descriptions_name_what_sets_a_segment_apart(work):
-    rng, rich = np.random.default_rng(0), np.arange(1000) < 200
-    work.write(
-        {"noise": rng.random(1000), "balance": rng.random(1000) + 9 * rich, "churned": ~rich}
-    )
-    found = [
-        segment["description"]
-        for segment in work.run(2, features_scale="standard").summary["segments"]
-    ]
-    assert found[1] == "very low churned, very high balance"
-    found = [
-        segment["description"]
-        for segment in work.fresh(2, features_exclude="noise").summary["segments"]
-    ]
-    assert found == ["churned (100%), low balance", "no churned, very high balance"]
-
-
 @pytest.mark.parametrize("seed", range(20))
 def test_ids_go_to_the_best_one_to_one_match(seed):
     rng = np.random.default_rng(seed)

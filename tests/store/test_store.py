@@ -19,8 +19,8 @@ def test_the_layout(work, run):
     assert sorted(path.name for path in work.store.iterdir()) == [*beside_runs, "runs"]
     assert (work.store / "CURRENT").read_text().strip() == run.run_id
     assert sorted(path.name for path in (work.store / "latest").iterdir()) == [
-        *("config.yaml", "labels", "model", "profiles.parquet", "report.html"),
-        *("segments.parquet", "summary.json"),
+        *("config.yaml", "examples.parquet", "labels", "model", "profiles.parquet"),
+        *("report.html", "sample_ids.parquet", "segments.parquet", "summary.json"),
     ]
     assert {path.suffix for path in (work.store / "latest/model").iterdir()} == {
         ".json",

@@ -1,0 +1,21 @@
+"""Figures and long texts as people read them, alike in descriptions, the terminal and the page."""
+
+
+def percent(share: float, digits: int = 0) -> str:
+    """Return a share that is rounded to neither 0% nor 100% unless it is just that."""
+    least = 10.0**-digits
+    if 1e-12 < share < least / 200:
+        return f"<{least:g}%"
+    if 1e-12 < 1 - share < least / 200:
+        return f">{100 - least:g}%"
+    return f"{share:.{digits}%}"
+
+
+def amount(value: float, digits: int = 3) -> str:
+    """Return a number with `digits` significant digits, or with all those before the point."""
+    is_whole = 10 ** (digits - 1) <= abs(value) < 1e12
+    return f"{value:,.0f}" if is_whole else f"{value:.{digits}g}"
+
+
+def shortened(text: str, most: int = 60) -> str:
+    return text if len(text) <= most else text[: most - 1] + "…"

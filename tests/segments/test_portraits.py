@@ -1,0 +1,215 @@
+"""Rules, examples, keywords and shares of totals, each against the table itself."""
+
+import shutil
+import subprocess
+import sys
+
+import duckdb
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import scalable_hc as shc
+from scalable_hc.features.encoder import Encoding
+from scalable_hc.segments.rules.conditions import binned
+from scalable_hc.segments.rules.search import RuleSearch
+from tests.helpers import ROOT, blobs, columns_of, customers, segments
+
+
+def table(run, name):
+    return pq.read_table(f"{run.path}/{name}.parquet")
+
+
+def joined(work, run):
+    database = duckdb.connect()
+    both = f"'{run.labels_path}/*.parquet' JOIN '{work.table}/*.parquet' USING (id)"
+    database.execute(f"CREATE TABLE t AS FROM {both}")
+    return database
+
+
+def mixed(n, seed=0):
+    rng = np.random.default_rng(seed)
+    return {
+        "id": np.arange(n),
+        'the "spend"': pa.array(rng.lognormal(4, 1.5, n), mask=rng.random(n) < 0.2),
+        "days": np.where(rng.random(n) < 0.3, 999, rng.integers(0, 30, n)),
+        "tiny": rng.normal(0, 1e-7, n).astype(np.float32),
+        "paid": rng.random(n) < 0.4,
+        "plan": pa.array(rng.choice(["o'clock", "b", "c", "d"], n), mask=rng.random(n) < 0.1),
+        "w": rng.integers(1, 9, n),
+    }
+
+
+MIXED = {
+    "features_columns": ['the "spend"', "days", "tiny", "paid", "plan"],
+    "features_importance": {"plan": 3, "paid": 3},
+}
+
+
+@pytest.mark.parametrize("weight", [None, "w"])
+def test_a_rule_run_as_sql_on_the_held_out_rows_has_the_stated_figures(work, weight):
+    work.write(mixed(4000))
+    run = work.run([4, 25], input_weight=weight, **MIXED)
+    database, held_out = joined(work, run), table(run, "sample_ids")[2000:]
+    database.register("held_out", held_out)
+    rows = table(run, "segments").to_pylist()
+    for row in rows:
+        member, w = f"segment_k{row['k']} = {row['segment']}", weight or 1
+        query = (
+            f"SELECT sum({w}) FILTER ({member} AND {row['rule']}), sum({w}) FILTER ({row['rule']}),"
+            f" sum({w}) FILTER ({member}) FROM t JOIN held_out USING (id)"
+        )
+        hits, selected, members = database.execute(query).fetchone()
+        assert row["rule_precision"] == pytest.approx(hits / selected)
+        assert row["rule_recall"] == pytest.approx(hits / members)
+        assert row["rule"].count(" and ") <= 2
+    rules = " ".join(row["rule"] for row in rows)
+    assert all(part in rules for part in ("plan = 'o''clock'", "paid = 1", '"the ""spend""" >'))
+
+
+def test_boxes_get_their_own_round_borders_and_no_needless_condition(work):
+    rng, n = np.random.default_rng(0), 60_000
+    box = rng.choice(4, n, p=[0.6, 0.3, 0.098, 0.002])
+    age = np.where(box == 0, rng.uniform(20, 39.9, n), rng.uniform(60, 80, n))
+    spend = np.array([0, 0, 3000, 9000])[box] + rng.uniform(100, 900, n)
+    work.write({"id": np.arange(n), "age": age, "spend": spend, "noise": rng.random(n)})
+    weights = {"age": 100, "noise": 1}
+    run = work.run(4, features_scale="none", features_importance=weights, tree_linkage="single")
+    found = run.summary["segments"]
+    assert [(s["rule_precision"], s["rule_recall"]) for s in found] == [(1, 1)] * 4
+    conditions = [segment["rule"].split(" and ") for segment in found]
+    assert list(map(len, conditions)) == [1, 2, 2, 1]
+    thresholds = [c.split()[-1] for of_segment in conditions for c in of_segment]
+    assert all(len(threshold.rstrip("0")) == 1 for threshold in thresholds)
+
+
+@settings(max_examples=40, deadline=None, derandomize=True)
+@given(st.integers(0, 10**6), st.integers(2, 9))
+def test_the_search_is_at_least_as_good_as_every_single_condition(seed, n_values):
+    rng, rows = np.random.default_rng(seed), np.arange(200)
+    values = rng.integers(n_values, size=(3, 200)) + rng.integers(3, size=(3, 1)) * (rows < 60)
+    sample, weights = pa.table(dict(zip("abc", values * 1.0, strict=True))), rng.random(200)
+    columns = [binned(Encoding(name, "number"), sample, rows, rows) for name in "abc"]
+
+    def f1(meets):
+        return 2 * weights[:60][meets[:60]].sum() / (weights[meets].sum() + weights[:60].sum())
+
+    meets = np.ones(200, bool)
+    for condition in RuleSearch(columns, weights).best(slice(0, 60), np.arange(3)):
+        column = columns[condition.column]
+        meets &= column.held_out_meet(column.comparison(condition))
+    single = [side for x in values for t in range(12) for side in (x <= t, x > t)]
+    assert f1(meets) >= max(map(f1, single)) - 0.008
+
+
+def test_examples_are_the_rows_nearest_to_the_mean_also_after_a_cut(work):
+    rows = blobs(2000, spread=4)[0] + 1e7
+    work.write(columns_of(rows) | {"segment": ["a", "b"] * 1000})
+    first = work.run(4, features_scale="none", micro_clusters="rows")
+    shutil.rmtree(work.table)
+    for run in (first, shc.cut(work.store, 9)):
+        examples, labels = table(run, "examples"), segments(run)
+        assert examples.column_names == ["k", "segment", "id", "x0", "x1", "x2", "segment_input"]
+        assert examples["x1"].to_pylist() == rows[examples["id"].to_numpy(), 1].tolist()
+        expected = []
+        for segment in np.unique(labels):
+            own = np.flatnonzero(labels == segment)
+            distances = np.linalg.norm(rows[own] - rows[own].mean(axis=0), axis=1)
+            expected += [(segment, row) for row in own[np.argsort(distances)[:5]]]
+        assert (
+            list(zip(*examples.select(["segment", "id"]).to_pydict().values(), strict=True))
+            == expected
+        )
+
+
+def test_rows_without_values_do_not_pass_for_typical(work):
+    rows = np.random.default_rng(0).normal(size=(1000, 3))
+    rows[:100] = np.nan
+    work.write(columns_of(rows))
+    assert table(work.run(1), "examples")["id"].to_numpy().min() >= 100
+
+
+def test_a_store_of_format_1_gets_rules_and_examples_without_ids(tmp_path):
+    store = shutil.copytree(ROOT / "tests/store/format_1/store", tmp_path / "store")
+    run = shc.cut(store, 3)
+    examples = table(run, "examples")
+    assert all(segment["rule"] for segment in run.summary["segments"])
+    assert examples[run.summary["input"]["id"][0]].null_count == examples.num_rows == 15
+
+
+def test_shares_of_totals_equal_a_group_by(work):
+    rng, n = np.random.default_rng(0), 3000
+    spend = pa.array(rng.lognormal(4, 1, n) - 10, mask=rng.random(n) < 0.1)
+    work.write(
+        {"id": np.arange(n), "spend": spend, "z": rng.normal(0.05, 1, n), "w": 1 + np.arange(n) % 3}
+    )
+    run = work.run(5, input_weight="w")
+    query = "SELECT sum(w * spend) / (SELECT sum(w * spend) FROM t) FROM t GROUP BY segment"
+    expected = joined(work, run).execute(query + " ORDER BY segment").fetchall()
+    profiles = table(run, "profiles").to_pylist()
+    shares = {
+        name: [p["share_of_total"] for p in profiles if p["column"] == name]
+        for name in ("spend", "z")
+    }
+    assert shares == {"spend": pytest.approx([share for (share,) in expected]), "z": [None] * 5}
+
+
+TOPICS = {
+    "latin": (["refund", "don't", "café"], "the my is"),
+    "cyrillic": (["доставка", "карта", "перевод"], "и не моя"),
+    "greek": (["λογαριασμός", "κάρτα", "μεταφορά"], "και το μου"),
+    "hindi": (["हिन्दी", "किताब", "बैंकिंग"], "का है में"),
+    "persian": (["می\u200cخواهم", "کارت", "حساب"], "از به که"),  # noqa: RUF001
+}
+
+
+def topics(words, common, n=900):
+    vectors, truth = blobs(n, 12, k=3)
+    text = [f"{common} {words[topic].upper()}, {row}!" for row, topic in enumerate(truth)]
+    embedding = pa.array(vectors.tolist(), pa.list_(pa.float32()))
+    return {"id": np.arange(n), "text": text, "embedding": embedding}, truth
+
+
+@pytest.mark.parametrize("script", TOPICS)
+def test_keywords_are_whole_words_that_set_a_topic_apart(work, script):
+    words, common = TOPICS[script]
+    columns, truth = topics(words, common)
+    work.write(columns)
+    work.run(2)
+    run = shc.cut(work.store, [3, 2])
+    found = {row["segment"]: row for row in table(run, "segments").to_pylist() if row["k"] == 3}
+    for topic, word in enumerate(words):
+        row = found[segments(run)[truth == topic][0]]
+        assert (row["keywords"], row["description"], row["rule"]) == ([word], word, None)
+        assert word.upper() in row["central_text"]
+    coarse = [segment["keywords"] for segment in run.summary["levels"][1]["segments"]]
+    assert sorted(word for keywords in coarse for word in keywords) == sorted(words)
+
+
+@pytest.mark.parametrize("text", [None, "", "1 2 3", "same words"])
+def test_texts_without_telling_words_leave_a_description_without_components(work, text):
+    work.write(topics(*TOPICS["latin"])[0] | {"text": pa.array([text] * 900, pa.string())})
+    found = work.run(3, features_text="text").summary["segments"]
+    assert [segment["keywords"] for segment in found] == [[]] * 3
+    assert all(s["description"].startswith("apart in embedding, by ") for s in found)
+
+
+def test_the_terminal_shows_rules_and_texts_as_text(work):
+    text = [f"\x1b[31m{word}\nsecond line" for word in ("tea", "rum")] * 500
+    work.write({"id": np.arange(1000), "x": [1.5, 7.5] * 500, "note": text})
+    shown = work.command(
+        "run", "--input", work.table, "--output", work.store, "-k", 2, "--set", "features.text=note"
+    )
+    assert "  \\x1b[31mtea second line\n" in shown.stdout and "\x1b" not in shown.stdout
+    assert "100%    100%  x > 5" in shown.stderr
+
+
+def test_a_run_without_text_imports_no_scikit_learn(work):
+    work.write(customers())
+    settings = {"input.path": str(work.table), "output.path": str(work.store)}
+    code = f"import sys, scalable_hc; scalable_hc.run(None, {settings}); print(*sys.modules)"
+    imported = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert "sklearn" not in imported and "pandas" not in imported
