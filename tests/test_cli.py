@@ -57,7 +57,7 @@ def test_a_store_through_its_life(work):
     ("arguments", "code", "message"),
     [
         (["--input", "nowhere"], 3, "nowhere does not exist"),
-        (["--input", "empty"], 3, "empty holds no Parquet file"),
+        (["--input", "empty"], 3, "empty holds no Parquet or CSV file"),
         (["--input", "table", "--input", "cut.parquet"], 3, "cut.parquet is truncated"),
         (["--input", "table", "--set", "features.columns=[x9]"], 2, "no such column"),
         (["bad.yaml", "--input", "table"], 2, "bad.yaml, line 2: Unknown key 'cut.kk'"),

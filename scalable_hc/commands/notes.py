@@ -63,5 +63,5 @@ def _about_rows(summary: Record) -> list[str]:
     if table["null_ids"]:
         found.append(f"Labelled with a null id: {counted(table['null_ids'], 'row')}.")
     if table["ignored_files"]:
-        found.append(f"Not Parquet, so not read: {listing(table['ignored_files'], 3)}.")
+        found.append(f"No part of the table, so not read: {listing(table['ignored_files'], 3)}.")
     return found

@@ -22,6 +22,7 @@ from scalable_hc.sources.table import Table, open_table
 from scalable_hc.store import export
 
 _SETTABLE = (
+    *("input.csv", "input.csv.delimiter", "input.csv.decimal", "input.csv.encoding"),
     *("input.id", "input.filter", "input.require", "output.distance", "output.replace"),
     *("checks.outside", "engine.scheduler", "engine.workers"),
 )
@@ -79,8 +80,9 @@ def predict(
 
 def _opened(config: Config, engine: Engine) -> Table:
     way_out = "--set 'input.filter=[]' labels all rows"
+    scratch = export.scratch_in(config.output.path) if engine.is_cluster else None
     try:
-        table = open_table(config.input, engine)
+        table = open_table(config.input, engine, scratch)
     except ConfigError as error:
         raise ConfigError(f"{error} predict applies the run's filter; {way_out}.") from None
     if config.input.filter:

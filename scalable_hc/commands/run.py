@@ -26,7 +26,7 @@ from scalable_hc.passes.sample import Drawn, Survey, draw_sample
 from scalable_hc.result import Run
 from scalable_hc.segments.matching import in_both_models, inherit_ids
 from scalable_hc.sources.schema import Kind
-from scalable_hc.sources.table import Table, open_table
+from scalable_hc.sources.table import Table
 
 log = logging.getLogger(__name__)
 
@@ -53,7 +53,7 @@ def fresh_run(job: Job, publish: bool) -> Run:
     """Sample, fit, label, finish."""
     config = job.config
     check_export(config)
-    table = open_table(config.input, job.engine)
+    table = job.open_table()
     job = _with_micro_clusters(job, table)
     roles = first_roles(table, config, job.engine)
     kinds = _previous_features(job, table) | roles.kinds

@@ -29,6 +29,7 @@ def _table_facts(labelled: Labelled, roles: Mapping[str, Role], config: Config) 
     rows = int(table.rows.sum())
     about_input = InputFacts(
         path=config.input.path,
+        format=table.source.format,
         shards=len(table.shards),
         pieces=len(table.pieces),
         fingerprint=table.fingerprint,

@@ -21,7 +21,7 @@ from scalable_hc.passes.job import Job, started
 from scalable_hc.passes.label import label_table
 from scalable_hc.passes.sample import Drawn, Survey, draw_sample
 from scalable_hc.result import Run
-from scalable_hc.sources.table import Table, open_table
+from scalable_hc.sources.table import Table
 from scalable_hc.store.saved import Saved
 
 log = logging.getLogger(__name__)
@@ -47,7 +47,7 @@ def update(
 
 def _update(job: Job, previous: Run, notes: list[str], publish: bool) -> Run:
     config, before = job.config, previous.saved
-    table = open_table(config.input, job.engine)
+    table = job.open_table()
     before.model.table_encoder.check_present(table.schema, "today's table")
     ids = checked_ids(table.schema, before.ids if config.input.id == "auto" else config.input.id)
     if _is_unchanged(before, table, ids, config):

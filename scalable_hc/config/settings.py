@@ -13,6 +13,7 @@ from scalable_hc.config.values import (
     ByColumn,
     Conditions,
     Count,
+    CsvOptions,
     Day,
     K,
     Limit,
@@ -53,6 +54,7 @@ class InputConfig(Section):
     weight: Name | None = None
     require: Name | None = None
     as_of: Day | None = None
+    csv: CsvOptions = {}
 
 
 class FeaturesConfig(Section):

@@ -83,6 +83,29 @@ def _day(value: Any) -> datetime.date:
 Day = Annotated[datetime.date, BeforeValidator(_day)]
 
 
+_CSV_WORDS = {"comma": ",", "point": ".", "semicolon": ";", "tab": "\t", "\\t": "\t", "space": " "}
+
+
+def _csv_options(given: dict[str, str]) -> dict[str, str]:
+    options = {key: _CSV_WORDS.get(value.lower(), value) for key, value in given.items()}
+    if options.get("decimal", ".") not in (".", ","):
+        raise ValueError(f"decimal is point or comma, not {given['decimal']!r}.")
+    if len(options.get("delimiter", ",")) != 1:
+        raise ValueError(f"delimiter is one character or tab, not {given['delimiter']!r}.")
+    try:
+        "a".encode(options.get("encoding", "utf-8"))
+    except LookupError:
+        raise ValueError(f"{given['encoding']!r} is no encoding, such as cp1252.") from None
+    return options
+
+
+CsvOptions = Annotated[
+    dict[Literal["delimiter", "decimal", "encoding"], Name],
+    BeforeValidator(lambda value: value or {}),
+    AfterValidator(_csv_options),
+]
+
+
 def one_of(options: tuple[str, ...]) -> BeforeValidator:
     """Accept the names, and their aliases, that the estimator accepts."""
     return BeforeValidator(lambda value: choice(value, options))

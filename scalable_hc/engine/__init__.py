@@ -7,7 +7,7 @@ number of workers or on which task finishes first.
 
 import time
 from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from itertools import count
 from typing import Any, Protocol, Self, TypeVar
 
@@ -62,12 +62,19 @@ class Engine:
         self.timings: dict[str, float] = {}
         self._progress = progress or (lambda name, done, total: None)
         self._workers = _workers_of(scheduler, self.threads)
+        self.is_cluster = not isinstance(self._workers, Pool)
+        self._afterwards = ExitStack()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._workers.close()
+        with self._afterwards:
+            self._workers.close()
+
+    def on_close(self, clean_up: Callable[[], None]) -> None:
+        """Call `clean_up` at the end of the `with` block, when no task runs any more."""
+        self._afterwards.callback(clean_up)
 
     @contextmanager
     def timing(self, name: str) -> Iterator[None]:

@@ -13,7 +13,8 @@ from scalable_hc.core.tree.build import Method
 from scalable_hc.engine import Engine, Progress
 from scalable_hc.errors import TryAgain
 from scalable_hc.result import Run, load
-from scalable_hc.store.folders import Store
+from scalable_hc.sources.table import Table, open_table
+from scalable_hc.store.folders import WORK, Store
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,9 @@ class Job:
     @property
     def folder(self) -> str:
         return self.store.folder(self.run_id)
+
+    def open_table(self) -> Table:
+        return open_table(self.config.input, self.engine, f"{self.folder}/{WORK}")
 
     @property
     def recipe(self) -> Recipe:

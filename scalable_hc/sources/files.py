@@ -6,6 +6,7 @@ A path is a plain string: absolute, or scheme://bucket/key with a scheme of `_OB
 import errno
 import os
 import posixpath
+import shutil
 import uuid
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -20,6 +21,7 @@ from scalable_hc.sources.s3 import S3
 
 _PASSING_ERRNOS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.ESTALE)
 _WRITE_BUFFER_BYTES = 1 << 18
+_COPY_BYTES = 8 << 20
 
 
 class ObjectStore(Protocol):
@@ -190,6 +192,13 @@ def _draft_of(path: str) -> str:
 def write(path: str, data: Any) -> None:
     with writing(path) as stream:
         stream.write(data.encode(errors="replace") if isinstance(data, str) else data)
+
+
+def copy(source: str, target: str) -> None:
+    """Copy a file of any size in flat memory. Unlike `write`, a failure can leave half of it."""
+    filesystem, name = locate(target)
+    with open_file(source) as file, filesystem.open_output_stream(name, None) as sink:
+        shutil.copyfileobj(file, sink, _COPY_BYTES)
 
 
 def _sync(path: str) -> None:

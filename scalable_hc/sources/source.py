@@ -1,7 +1,7 @@
-"""What a format must provide to be read. `table.open_table` is the only place that picks one."""
+"""What a format must provide to be read. `formats.open_source` is the only place that picks one."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 import pyarrow as pa
@@ -50,9 +50,10 @@ class Piece(NamedTuple):
 class Source(ABC):
     """One fixed version of a table, opened and checked but not yet read."""
 
+    format: str  # its name in the summary
     schema: Schema
     shards: list[str]  # the names of its files, empty ones included
-    ignored: list[str]  # files that lie among them and are not read
+    ignored: Sequence[str] = ()  # files that lie among them and are not read
 
     @abstractmethod
     def pieces(self) -> list[Piece]:

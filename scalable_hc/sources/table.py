@@ -9,9 +9,10 @@ from scalable_hc.config.settings import InputConfig
 from scalable_hc.engine import Engine
 from scalable_hc.errors import ConfigError, InputError
 from scalable_hc.sources.filters import Condition
-from scalable_hc.sources.parquet.folder import ParquetFolder
+from scalable_hc.sources.formats import open_source
 from scalable_hc.sources.pieces import Reader
 from scalable_hc.sources.schema import Schema
+from scalable_hc.sources.scratch import Scratch
 from scalable_hc.sources.source import Piece, Source
 
 
@@ -36,16 +37,17 @@ class Table:
 
     @property
     def ignored(self) -> list[str]:
-        return self.source.ignored
+        return list(self.source.ignored)
 
     @property
     def fingerprint(self) -> str:
         return self.source.fingerprint()
 
 
-def open_table(settings: InputConfig, engine: Engine) -> Table:
+def open_table(settings: InputConfig, engine: Engine, scratch: str | None = None) -> Table:
+    """Open the input for as long as the engine lasts. `scratch` is the folder of a `Scratch`."""
     conditions = [Condition(*condition) for condition in settings.filter]
-    source = ParquetFolder(settings.path, settings.require, conditions, engine)
+    source = open_source(settings, conditions, Scratch(engine, scratch), engine)
     schema = source.schema
     reader = Reader(
         tuple(c._replace(column=schema.named(c.column, "input.filter").name) for c in conditions),

@@ -2,6 +2,7 @@
 
 import re
 import shutil
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
@@ -39,6 +40,11 @@ def check_free(folder: str, setting: str, replace: bool = False) -> None:
 
 def _has_our_name(name: str) -> bool:
     return name in (DELIVERY_MARKER, _SUCCESS) or _OURS.fullmatch(name) is not None
+
+
+def scratch_in(folder: str) -> str:
+    """Return a free name for scratch files in a folder, which `check_free` and readers skip."""
+    return f"{folder}/.{DELIVERY_MARKER}.{uuid.uuid4().hex}.scratch"
 
 
 def _is_preparation(name: str) -> bool:

@@ -24,6 +24,7 @@ from scalable_hc.store.latest import point_latest_at
 from scalable_hc.store.lock import locked
 
 SUMMARY = "summary.json"
+WORK = "_work"  # in a run's folder: scratch copies of the input
 _UNFINISHED = "_UNFINISHED"
 # Only long silence shows that a run on another host is dead.
 _DEAD_AFTER_SECONDS = 24 * 3600
@@ -153,6 +154,7 @@ class Store:
         folder = self.folder(summary["run_id"])
         if not files.exists(self._marker(summary["run_id"])):
             raise TryAgain(f"{folder} was deleted while it was being written. Run this job again.")
+        files.remove(f"{folder}/{WORK}")
         for name in files.entries(f"{folder}/labels").keys() - summary["label_files"]:
             files.remove(f"{folder}/labels/{name}")  # half a file, from a worker that was killed
         self.write_summary(summary)

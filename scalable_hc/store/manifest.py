@@ -48,6 +48,7 @@ class InputFacts:
     rows_all_missing: int
     sample_rows: int
     centres_from: str
+    format: str = "parquet"
 
 
 @dataclass(frozen=True)

@@ -73,12 +73,12 @@ def test_table_formats_are_refused_from_any_angle(work, marker, name, path):
         names(work, path)
 
 
-@pytest.mark.parametrize("path", ["", "a.csv"])
-def test_the_conversion_offered_for_a_csv_works(work, path, monkeypatch):
+@pytest.mark.parametrize("path", ["", "a.jsonl"])
+def test_the_conversion_offered_for_json_works(work, path, monkeypatch):
     import duckdb
 
     work.table.mkdir()
-    (work.table / "a.csv").write_text("x\n1.5\n2\n9\n")
+    (work.table / "a.jsonl").write_text('{"x": 1.5}\n{"x": 2}\n{"x": 9}\n')
     with pytest.raises(shc.InputError, match="duckdb -c") as refusal:
         work.run(2, input_path=work.table / path)
     monkeypatch.chdir(work.folder)

@@ -31,6 +31,8 @@ class RowsInMemory(NamedTuple):
 
 
 class InMemory(Source):
+    format = "memory"
+
     def __init__(self, rows):
         self._rows, self.shards, self.ignored = rows, ["memory"], []
         self.schema = unify([("memory", Layout(tuple((f.name, f.type) for f in rows.schema)))])
@@ -51,7 +53,7 @@ def test_another_source_gives_the_labels_that_parquet_gives(work, monkeypatch):
     rows = pa.table(customers())
     work.write(rows)
     expected = labels(work.fresh(4, input_filter=["id", ">", 9]))
-    monkeypatch.setattr(tables, "ParquetFolder", lambda *_: InMemory(rows))
+    monkeypatch.setattr(tables, "open_source", lambda *_: InMemory(rows))
     found = work.fresh(4, input_path=work.folder / "nowhere", input_filter=["id", ">", 9])
     assert labels(found).equals(expected)
 

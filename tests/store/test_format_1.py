@@ -43,7 +43,8 @@ def test_predict_repeats_its_labels(work, old):
 def test_the_same_cut_has_the_same_profiles(work, old):
     again = shc.cut(work.store, [level["k"] for level in old.summary["levels"]])
     assert labels(again).equals(labels(old))
-    for key in ("input", "rows", "features", "columns", "left_out"):
+    assert again.summary["input"].items() >= old.summary["input"].items()
+    for key in ("rows", "features", "columns", "left_out"):
         assert again.summary[key] == old.summary[key]
     profiles = pq.read_table(f"{old.path}/profiles.parquet")
     assert (

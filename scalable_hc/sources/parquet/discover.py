@@ -18,6 +18,7 @@ RUN_ID = r"\d{8}T\d{6}\.\d{3}Z-[0-9a-f]{4}"
 DELIVERY_MARKER = "_SCALABLE_HC"
 
 _PARQUET_SUFFIXES = (".parquet", ".parq", ".pq")
+_CSV_SUFFIXES = (".csv", ".tsv")
 _UNFINISHED = re.compile(r"(\.(tmp|temp|crc|bak|part|partial|inprogress|crdownload)|_copying_|~)$")
 _NULL_KEY = "__HIVE_DEFAULT_PARTITION__"
 
@@ -29,10 +30,21 @@ class Found(NamedTuple):
     size: int
     modified_ns: int
     keys: dict[str, str | None]  # from key=value folders below the path that the user gave
+    is_csv: bool = False
+    copy_of: str | None = None  # for a scratch file, what its rows came from
+    first_row: int = 0  # and the number that its first row has there
+
+    @property
+    def name(self) -> str:
+        """What messages and the column `_file` call it."""
+        return self.copy_of or self.path
 
 
 def find_shards(paths: Iterable[str], require: str | None = None) -> tuple[list[Found], list[str]]:
-    """Return the shards in natural order, each once, and the other files that were ignored."""
+    """Return the shards in natural order, each once, and the other files that were ignored.
+
+    CSV files are shards where a path leads to no Parquet file.
+    """
     shards: dict[str, Found] = {}
     ignored: list[str] = []
     for path in paths:
@@ -42,9 +54,9 @@ def find_shards(paths: Iterable[str], require: str | None = None) -> tuple[list[
                 _check_marker(require, root, matches)
             if not matches:
                 raise InputError(f"The input {path} does not exist, or matches no file.")
-            found, others = _shards_below(root, matches, named=path in matches)
+            found, others = _shards_below(root, matches, path)
         if not found:
-            raise InputError(f"{path} holds no Parquet file.{conversion_advice(others)}")
+            raise InputError(f"{path} holds no Parquet or CSV file.{conversion_advice(others)}")
         for shard in found:
             shards.setdefault(files.real(shard.path), shard)
         ignored += others
@@ -105,7 +117,7 @@ def _is_hidden(name: str) -> bool:
 
 
 def _shards_below(
-    root: str, matches: dict[str, FileInfo], named: bool
+    root: str, matches: dict[str, FileInfo], given: str
 ) -> tuple[list[Found], list[str]]:
     below: dict[str, FileInfo] = {}
     marked: set[str] = set()  # the folders of exports and predictions
@@ -124,18 +136,27 @@ def _shards_below(
     ours = (*_stores(root, below), *(f"{folder}/" for folder in marked - {root}))
     folders = _folders_above(below)
 
-    shards, others = [], []
+    shards, texts, others = [], [], []
+    # A .txt file is a table only if the user says so.
+    csv_suffixes = (*_CSV_SUFFIXES, ".txt") if ".txt" in given.lower()[-7:] else _CSV_SUFFIXES
     for path, entry in below.items():
         if path.startswith(ours) or (path in folders and not entry.size):
             continue
-        if entry.type == FileType.NotFound and path.lower().endswith(_PARQUET_SUFFIXES):
+        is_csv = path.lower().removesuffix(".gz").endswith(csv_suffixes)
+        has_table_name = is_csv or path.lower().endswith(_PARQUET_SUFFIXES)
+        if entry.type == FileType.NotFound and has_table_name:
             raise InputError(f"{path} is a link to a file that does not exist.")
-        if (named and path in matches) or _is_parquet(path, entry):
-            shards.append(Found(path, entry.size, entry.mtime_ns, _keys(path[len(root) :])))
+        found = Found(path, entry.size, entry.mtime_ns, _keys(path[len(root) :]))
+        if (path == given and not is_csv) or _is_parquet(path, entry):
+            shards.append(found)
+        elif is_csv:
+            texts.append(found._replace(is_csv=True))
         else:
             others.append(path)
+    if not shards:
+        return texts, others
     refuse_table_formats(root, {posixpath.dirname(shard.path) for shard in shards})
-    return shards, others
+    return shards, sorted([*others, *(text.path for text in texts)])
 
 
 def _folders_above(paths: Iterable[str]) -> set[str]:

@@ -1,4 +1,4 @@
-"""Parquet files, folders and globs as a `Source`. Every footer is checked before any row."""
+"""Parquet files as a `Source`. Every footer is checked before any row."""
 
 import hashlib
 from collections.abc import Sequence
@@ -7,8 +7,7 @@ import numpy as np
 
 from scalable_hc.engine import Engine
 from scalable_hc.errors import InputError, listing
-from scalable_hc.sources.filters import Condition
-from scalable_hc.sources.parquet.discover import Found, find_shards
+from scalable_hc.sources.parquet.discover import Found
 from scalable_hc.sources.parquet.footers import read_footers
 from scalable_hc.sources.parquet.row_groups import RowGroups
 from scalable_hc.sources.schema import unify
@@ -19,23 +18,21 @@ _PIECE_ROWS = (32_768, 500_000)
 _PIECES_WANTED = 40
 
 
-class ParquetFolder(Source):
-    """The shards below some paths, but for those in key=value folders that fail `conditions`."""
+class ParquetFiles(Source):
+    """Some shards, in the order given."""
 
-    def __init__(
-        self, paths: Sequence[str], require: str | None, conditions: list[Condition], engine: Engine
-    ) -> None:
-        found, self.ignored = find_shards(paths, require)
-        found = _skip_folders(found, conditions)
-        self.shards = [file.path for file in found]
+    format = "parquet"
+
+    def __init__(self, found: Sequence[Found], engine: Engine) -> None:
+        self.shards = list(dict.fromkeys(file.name for file in found))
         starts = range(0, len(found), _FOOTERS_PER_TASK)
         tasks = [found[start : start + _FOOTERS_PER_TASK] for start in starts]
         results = engine.map("footers", read_footers, tasks)
         self._footers = [footer for footers in results for footer in footers]
         self._filled = [footer for footer in self._footers if any(footer.group_rows)]
         if not self._filled:
-            raise InputError(f"The table has no rows: {listing(paths)} holds empty shards only.")
-        self.schema = unify((footer.shard.file.path, footer.layout) for footer in self._filled)
+            raise InputError(f"The table has no rows: {listing(self.shards, 3)} holds none.")
+        self.schema = unify((footer.shard.file.name, footer.layout) for footer in self._filled)
 
     def pieces(self) -> list[Piece]:
         """Group whole row groups into pieces. pyarrow cannot start reading inside one."""
@@ -63,22 +60,3 @@ class ParquetFolder(Source):
         shards = [footer.shard for footer in self._footers]
         stamps = [(s.file.path, s.file.size, s.file.modified_ns, s.footer_digest) for s in shards]
         return hashlib.sha256(ascii(stamps).encode()).hexdigest()
-
-
-def _skip_folders(found: list[Found], conditions: list[Condition]) -> list[Found]:
-    """Drop the shards whose folder keys fail the filter, without opening them."""
-    for condition in conditions:
-        name = condition.column
-        keyed = [file for file in found if name in file.keys]
-        if not keyed:
-            continue
-        failing = {file.path for file in keyed if not condition.holds_for_key(file.keys[name])}
-        witness = next((file for file in keyed if file.path not in failing), keyed[0])
-        if name not in read_footers([witness])[0].shard.keys:
-            continue  # The column inside the files wins, so the folders prove nothing.
-        condition.check_keys({file.keys[name] for file in keyed})
-        if len(failing) == len(found):
-            keys = listing(dict.fromkeys(str(file.keys[name]) for file in keyed))
-            raise InputError(f"No folder passes input.filter {list(condition)}. They hold: {keys}.")
-        found = [file for file in found if file.path not in failing]
-    return found

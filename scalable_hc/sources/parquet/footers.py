@@ -1,5 +1,6 @@
 """Reads what each shard's footer says: its columns and the rows of its row groups."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -23,7 +24,7 @@ class Footer(NamedTuple):
     layout: Layout
 
 
-def read_footers(found: list[Found]) -> list[Footer]:
+def read_footers(found: Sequence[Found]) -> list[Footer]:
     """Return each shard's footer. Equal schemas share their fields, to keep the results small."""
     footers = []
     previous_schema = None

@@ -23,7 +23,7 @@ class RowGroups(NamedTuple):
 
     @property
     def shard(self) -> str:
-        return self.stored_in.file.path
+        return self.stored_in.file.name
 
     @property
     def keys(self) -> dict[str, str | None]:
@@ -82,11 +82,11 @@ class _Columns:
         index = self._shard.range_index
         if index and name == index.name:
             return to_arrow(index.start + index.step * rows)
-        constant = ({FILE: self._shard.file.path} | self._shard.keys).get(name)
+        constant = ({FILE: self._shard.file.name} | self._shard.keys).get(name)
         if constant is not None:
             codes = to_arrow(np.zeros(n_rows, np.int32))
             return pa.DictionaryArray.from_arrays(codes, texts([constant]))
-        return to_arrow(rows) if name == ROW else pa.nulls(n_rows)
+        return to_arrow(self._shard.file.first_row + rows) if name == ROW else pa.nulls(n_rows)
 
 
 def _blank_batches(n_rows: int, batch_rows: int) -> Iterator[pa.RecordBatch]:

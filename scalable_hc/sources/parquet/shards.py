@@ -35,6 +35,13 @@ class Shard(NamedTuple):
     range_index: RangeIndex | None
 
 
+def copy_of(name: str, path: str, keys: dict[str, str | None], first_row: int = 0) -> Found:
+    """Return a scratch file as a shard that goes by `name`."""
+    with files.explained(f"read {path}"):
+        entry = files.info(path)
+    return Found(path, entry.size, entry.mtime_ns, keys, copy_of=name, first_row=first_row)
+
+
 def read_metadata(source: pa.NativeFile) -> tuple[Any, int]:
     """Return an open file's parsed footer, and its digest."""
     footer = _footer_bytes(source, _last_bytes(source, _TAIL_BYTES))
@@ -60,7 +67,7 @@ def open_shard(shard: Shard, groups: range, as_dictionary: frozenset[str]) -> It
             buffer_size=_REMOTE_BUFFER_BYTES if remote else _BUFFER_BYTES,
             page_checksum_verification=True,
         )
-        _check_unchanged(shard.file)
+        check_unchanged(shard.file)
 
 
 def _same_metadata(shard: Shard, source: pa.NativeFile) -> Any:
@@ -127,7 +134,7 @@ def watched(file: Found) -> Iterator[None]:
         try:
             yield
         except (OSError, pa.ArrowException, UnicodeError) as error:
-            _check_unchanged(file)
+            check_unchanged(file)
             if (
                 isinstance(error, MemoryError)
                 or getattr(error, "errno", None)
@@ -145,7 +152,7 @@ def watched(file: Found) -> Iterator[None]:
             ) from None
 
 
-def _check_unchanged(file: Found) -> None:
+def check_unchanged(file: Found) -> None:
     now = files.info(file.path)
     # An S3 listing can give fractions of a second that a look at one object does not.
     tick = 10**9 if files.is_remote(file.path) else 1

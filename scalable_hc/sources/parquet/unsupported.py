@@ -6,7 +6,7 @@ from contextlib import suppress
 from scalable_hc.errors import InputError, listing
 from scalable_hc.sources import files
 
-_TEXT_SUFFIXES = (".csv", ".tsv", ".txt", ".json", ".jsonl", ".ndjson")
+_TEXT_SUFFIXES = (".json", ".jsonl", ".ndjson")
 _EXPORTS = {
     "Delta": "with DuckDB: COPY (FROM delta_scan('{0}')) TO 'table.parquet'",
     "Iceberg": "with DuckDB: COPY (FROM iceberg_scan('{0}')) TO 'table.parquet'",
@@ -55,5 +55,5 @@ def conversion_advice(paths: list[str]) -> str:
                 source = f"{folder}/*.{name.partition('.')[2]}"
             query = "COPY (FROM '{}') TO 'table.parquet'".format(source.replace("'", "''"))
             quoted = shlex.quote(query) if set(query) & set('"$`\\!') else f'"{query}"'
-            return f" Convert CSV or JSON text to Parquet first:\n  duckdb -c {quoted}"
+            return f" Convert JSON to Parquet first:\n  duckdb -c {quoted}"
     return f" Found instead: {listing(paths, 3)}." if paths else ""

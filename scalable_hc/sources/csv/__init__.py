@@ -1,0 +1,1 @@
+"""CSV and TSV files, which DuckDB converts to Parquet once for each job."""
