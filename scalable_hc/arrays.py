@@ -59,8 +59,16 @@ def undictionary(column: pa.Array | pa.ChunkedArray) -> pa.Array:
 
 def without_views(schema: pa.Schema) -> pa.Schema:
     """Return the schema with plain types for views of text, which Arrow cannot take or filter."""
-    fields = [field.with_type(_INSTEAD_OF_VIEW.get(field.type, field.type)) for field in schema]
-    return pa.schema(fields)
+    fields = [field.with_type(_without_view(field.type)) for field in schema]
+    return pa.schema(fields, schema.metadata)
+
+
+def _without_view(kind: pa.DataType) -> pa.DataType:
+    if pa.types.is_dictionary(kind):
+        return pa.dictionary(kind.index_type, _without_view(kind.value_type), kind.ordered)
+    if pa.types.is_struct(kind):
+        return pa.struct([field.with_type(_without_view(field.type)) for field in kind])
+    return _INSTEAD_OF_VIEW.get(kind, kind)
 
 
 def to_numpy(column: pa.Array | pa.ChunkedArray, dtype: type, null: float = 0) -> np.ndarray:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from scalable_hc.config.load import Overrides, check_overrides, load_config
+from scalable_hc.config.load import Overrides, check_overrides, load_config, with_data
 from scalable_hc.config.settings import Config
 from scalable_hc.core.micro.sums import grouped
 from scalable_hc.engine import Engine, Progress
@@ -40,18 +40,23 @@ class Prediction(NamedTuple):
 
 def predict(
     store: Path,
-    input: Path | Sequence[Path],
-    output: Path,
+    input: Path | Sequence[Path] | None = None,
+    output: Path | None = None,
     overrides: Overrides | None = None,
     *,
+    data: Any = None,
+    client: Any = None,
     run: str | None = None,
     progress: Progress | None = None,
 ) -> Prediction:
     """Write labels for `input` into the new or empty folder `output`. The store is only read.
 
     The model is the published run's, unless `run` gives the id of another. That run's filter, id,
-    `output.distance` and `checks.outside` apply unless overridden.
+    `output.distance` and `checks.outside` apply unless overridden. `data` and `client` are as
+    for `run`.
     """
+    if output is None or (input is None) == (data is None):
+        raise ConfigError("predict needs output, and one of input and data.")
     check_overrides(overrides, _SETTABLE, "predict")
     source = load(store, run)
     then = source.saved.settings.model_dump(mode="json")
@@ -61,12 +66,12 @@ def predict(
             "output": {"path": output, "distance": then["output"]["distance"]},
             "checks": then["checks"],
         },
-        overrides,
+        with_data(overrides, data),
     )
     folder = config.output.path
     export.check_free(folder, "--output", config.output.replace)
-    with Engine(config.engine.scheduler, config.engine.workers, progress) as engine:
-        table = _opened(config, engine)
+    with Engine(config.engine.scheduler, config.engine.workers, progress, client) as engine:
+        table = _opened(config, data, engine)
         labeller = _labeller(source, table, config)
         with export.delivering(folder, source.run_id, "--output", config.output.replace):
             draws = uniform_draws(table, _CHECKED_ROWS, config.seed)
@@ -78,12 +83,14 @@ def predict(
     return Prediction(folder, _summary(source, folder, totals))
 
 
-def _opened(config: Config, engine: Engine) -> Table:
+def _opened(config: Config, data: Any, engine: Engine) -> Table:
     way_out = "--set 'input.filter=[]' labels all rows"
     scratch = export.scratch_in(config.output.path) if engine.is_cluster else None
     try:
-        table = open_table(config.input, engine, scratch)
+        table = open_table(config.input, engine, scratch, data)
     except ConfigError as error:
+        if "input.filter" not in str(error):
+            raise
         raise ConfigError(f"{error} predict applies the run's filter; {way_out}.") from None
     if config.input.filter:
         log.warning(

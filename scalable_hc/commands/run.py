@@ -3,13 +3,13 @@
 import logging
 from contextlib import suppress
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from scalable_hc.commands.finish import check_export, check_segment_count, finish
 from scalable_hc.commands.outcome import Outcome
 from scalable_hc.commands.segment_notes import names_not_carried
 from scalable_hc.commands.table_facts import to_save
-from scalable_hc.config.load import ConfigSource, Overrides, load_config
+from scalable_hc.config.load import ConfigSource, Overrides, load_config, with_data
 from scalable_hc.core.fit import fit
 from scalable_hc.core.micro.sample import Sample
 from scalable_hc.core.min_share import with_min_share
@@ -41,11 +41,18 @@ def run(
     config: ConfigSource = None,
     overrides: Overrides | None = None,
     *,
+    data: Any = None,
+    client: Any = None,
     publish: bool = True,
     progress: Progress | None = None,
 ) -> Run:
-    """Run a config, given as a YAML file or a mapping. `overrides` maps dotted keys to values."""
-    with started(load_config(config, overrides), progress) as job:
+    """Run a config, given as a YAML file or a mapping. `overrides` maps dotted keys to values.
+
+    `data` is a pandas, Polars, Arrow, DuckDB or Dask table to read in place of `input.path`, and
+    `client` a `distributed.Client` to use in place of `engine.scheduler`.
+    """
+    settings = load_config(config, with_data(overrides, data))
+    with started(settings, progress, data=data, client=client) as job:
         return fresh_run(job, publish)
 
 

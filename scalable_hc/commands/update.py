@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import replace
+from typing import Any
 
 from scalable_hc.commands.finish import check_export, finish
 from scalable_hc.commands.inherited import inherit
@@ -9,7 +10,7 @@ from scalable_hc.commands.outcome import Outcome
 from scalable_hc.commands.publish import export_labels
 from scalable_hc.commands.run import fresh_run
 from scalable_hc.commands.table_facts import to_save
-from scalable_hc.config.load import ConfigSource, Overrides, load_config
+from scalable_hc.config.load import ConfigSource, Overrides, load_config, with_data
 from scalable_hc.config.methods import USUAL_MICRO_CLUSTERS
 from scalable_hc.config.settings import Config
 from scalable_hc.core.follow import Followed, follow
@@ -31,11 +32,14 @@ def update(
     config: ConfigSource = None,
     overrides: Overrides | None = None,
     *,
+    data: Any = None,
+    client: Any = None,
     publish: bool = True,
     progress: Progress | None = None,
 ) -> Run:
     """Run the scheduled job. It takes what `run` takes, and on an empty store it is `run`."""
-    with started(load_config(config, overrides), progress) as job:
+    settings = load_config(config, with_data(overrides, data))
+    with started(settings, progress, data=data, client=client) as job:
         if job.previous is None:
             return fresh_run(job, publish)
         inherited = inherit(job.config, job.previous.saved)

@@ -43,6 +43,11 @@ def load_config(source: ConfigSource, overrides: Overrides | None = None) -> Con
         raise ConfigError(problems.explain(error, places)) from None
 
 
+def with_data(overrides: Overrides | None, data: Any) -> Overrides | None:
+    """Return the overrides with a frame, if there is one, in place of `input.path`."""
+    return overrides if data is None else {**(overrides or {}), "input.path": values.FRAME}
+
+
 def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
     """Return the overrides that `--set key=value` options stand for."""
     overrides = {}

@@ -9,6 +9,7 @@ from scalable_hc.config.k_range import KRange
 from scalable_hc.config.methods import LINKAGES, METRICS, USUAL_MICRO_CLUSTERS, check_method
 from scalable_hc.config.values import (
     ANY_CASE,
+    FRAME,
     AutoNames,
     ByColumn,
     Conditions,
@@ -180,7 +181,7 @@ class Config(Section):
 
     @model_validator(mode="after")
     def _output_is_not_input(self) -> Self:
-        if self.output.path in self.input.path:
+        if self.output.path in (*self.input.path, FRAME):
             raise ValueError("output.path is the input itself. Name a new or empty folder.")
         return self
 

@@ -16,6 +16,8 @@ from scalable_hc.config.k_range import KRange
 from scalable_hc.config.methods import choice
 
 OPERATORS = ("==", "!=", "<", "<=", ">", ">=", "in", "not in")
+# What input.path says when a program has passed the table itself.
+FRAME = "frame://data"
 
 T = TypeVar("T")
 
@@ -114,6 +116,8 @@ def one_of(options: tuple[str, ...]) -> BeforeValidator:
 def path(value: Any, start: str = "") -> str:
     """Return an s3:// address, or an absolute local path. A relative one begins at `start`."""
     name = _text(os.fspath(value) if isinstance(value, os.PathLike) else value)
+    if name == FRAME:
+        return name
     scheme, separator, rest = name.partition("://")
     if not separator or "/" in scheme:
         return os.path.abspath(os.path.join(start, os.path.expanduser(name)))

@@ -41,14 +41,19 @@ class Workers(Protocol):
         item_done: Callable[[], None],
     ) -> Any: ...
 
+    def compute(self, name: str, task: Callable[[Any], Any], lazy_items: list[Any]) -> list[Any]:
+        """Return `task` of each item, where the items hold Dask's delayed values."""
+
     def close(self) -> None: ...
 
 
 class Engine:
     """Workers, and the seconds that each pass has taken on them.
 
-    `scheduler` is "threads", "processes" or a cluster's address. `threads` is how many threads
-    this process may use. A task may run more than once, and must not change its arguments.
+    `scheduler` is "threads", "processes" or a cluster's address. A `distributed.Client` takes its
+    place, and is left open. `threads` is how many threads this process may use.
+
+    A task may run more than once, and must not change its arguments.
     Leaving the `with` block waits for tasks that still run.
     """
 
@@ -57,12 +62,14 @@ class Engine:
         scheduler: str = "threads",
         workers: int | str = "auto",
         progress: Progress | None = None,
+        client: Any = None,
     ) -> None:
         self.threads = CPU_COUNT if workers == "auto" else int(workers)
         self.timings: dict[str, float] = {}
         self._progress = progress or (lambda name, done, total: None)
-        self._workers = _workers_of(scheduler, self.threads)
+        self._workers = _workers_of(scheduler, self.threads) if client is None else _lent(client)
         self.is_cluster = not isinstance(self._workers, Pool)
+        self.shares_memory = scheduler == "threads" and not self.is_cluster
         self._afterwards = ExitStack()
 
     def __enter__(self) -> Self:
@@ -103,6 +110,13 @@ class Engine:
                 self._progress(name, done, len(items))
                 yield result
 
+    def map_partitions(
+        self, name: str, task: Callable[[tuple[int, Any]], Result], frame: Any
+    ) -> list[Result]:
+        """Return `task((number, partition))` for each partition of a Dask frame."""
+        with self.timing(name):
+            return self._workers.compute(name, task, list(enumerate(frame.to_delayed())))
+
     def reduce(
         self,
         name: str,
@@ -123,6 +137,17 @@ class Engine:
             return self._workers.reduce(
                 name, task, items, combine, lambda: self._progress(name, next(done), len(items))
             )
+
+
+def _lent(client: Any) -> Workers:
+    if not hasattr(client, "scheduler_info") or getattr(client, "asynchronous", False):
+        raise ConfigError(
+            f"client must be a synchronous distributed.Client, not {type(client).__name__}. "
+            "An address goes in engine.scheduler."
+        )
+    from scalable_hc.engine.cluster import Cluster
+
+    return Cluster(client, is_lent=True)
 
 
 def _workers_of(scheduler: str, threads: int) -> Workers:

@@ -13,6 +13,7 @@ from typing import Any, Self
 
 import cloudpickle
 import pyarrow
+from dask import delayed
 from distributed import Client, Future, KilledWorker, Security
 from distributed.comm.core import FatalCommClosedError
 
@@ -37,8 +38,9 @@ _CERTIFICATE_HELP = (
 class Cluster:
     """A connection to a cluster. Nothing waits for workers until there are tasks for them."""
 
-    def __init__(self, client: Client) -> None:
+    def __init__(self, client: Client, is_lent: bool = False) -> None:
         self._client = client
+        self._is_lent = is_lent
         self._unfinished: list[_Pass] = []
         self._is_checked = False
 
@@ -99,12 +101,22 @@ class Cluster:
                         item_done()
             return this.fetch([root])[0]
 
+    def compute(self, name: str, task: Callable[[Any], Any], lazy_items: list[Any]) -> list[Any]:
+        with self._new_pass(name) as this:
+            call = delayed(partial(this.run, cloudpickle.dumps(task)), name=this.id, pure=False)
+            futures = this.watch(self._client.compute([call(item) for item in lazy_items]))
+            n_left = len(futures)
+            while n_left:
+                n_left -= len(this.newly_finished())
+            return this.fetch(futures)
+
     def close(self) -> None:
         try:
             for abandoned in self._unfinished:
                 abandoned.stop()
         finally:
-            self._client.close()
+            if not self._is_lent:
+                self._client.close()
 
     @contextmanager
     def _new_pass(self, name: str) -> Iterator["_Pass"]:

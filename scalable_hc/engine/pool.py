@@ -17,6 +17,7 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any, Self
 
+import dask.base
 import dask.local
 
 from scalable_hc.engine.reduction import Key, reduction
@@ -88,6 +89,12 @@ class Pool:
             return dask.local.get_async(
                 submit, self._size, tree.graph, tree.root, callbacks=[hooks], chunksize=1
             )
+
+    def compute(self, name: str, task: Callable[[Any], Any], lazy_items: list[Any]) -> list[Any]:
+        calls = [dask.delayed(task, pure=False)(item) for item in lazy_items]
+        # The items may be held by the program's default client, so its choice of scheduler stands.
+        with ThreadPoolExecutor(self._size) as threads:
+            return list(dask.compute(*calls, scheduler=dask.base.get_scheduler() or threads))
 
     def close(self) -> None:
         self._executor.shutdown(cancel_futures=True)

@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import Any
 
 from scalable_hc.config.methods import USUAL_MICRO_CLUSTERS
 from scalable_hc.config.settings import Config
@@ -27,6 +28,7 @@ class Job:
     run_id: str
     previous: Run | None  # the run that was published when the job began
     used_ids: UsedIds  # the segment ids of all the runs that the store has published
+    data: Any = None  # a frame in place of input.path
     began: float = field(default_factory=time.perf_counter)
 
     @property
@@ -34,7 +36,7 @@ class Job:
         return self.store.folder(self.run_id)
 
     def open_table(self) -> Table:
-        return open_table(self.config.input, self.engine, f"{self.folder}/{WORK}")
+        return open_table(self.config.input, self.engine, f"{self.folder}/{WORK}", self.data)
 
     @property
     def recipe(self) -> Recipe:
@@ -55,7 +57,14 @@ class Job:
 
 
 @contextmanager
-def started(config: Config, progress: Progress | None, read: Run | None = None) -> Iterator[Job]:
+def started(
+    config: Config,
+    progress: Progress | None,
+    read: Run | None = None,
+    *,
+    data: Any = None,
+    client: Any = None,
+) -> Iterator[Job]:
     """Yield a job. If it fails, the store is left as it was.
 
     `read` is the published run, if the caller has read it already and relies on it.
@@ -71,6 +80,6 @@ def started(config: Config, progress: Progress | None, read: Run | None = None) 
         # The engine closes first: its tasks must have stopped before their folder is cleared.
         with (
             store.new_run() as run_id,
-            Engine(config.engine.scheduler, config.engine.workers, progress) as engine,
+            Engine(config.engine.scheduler, config.engine.workers, progress, client) as engine,
         ):
-            yield Job(config, store, engine, run_id, previous, used_ids)
+            yield Job(config, store, engine, run_id, previous, used_ids, data)

@@ -12,6 +12,10 @@ from scalable_hc.sources.schema import Schema
 FILE, ROW = "_file", "_row"
 
 
+_FEWEST_PIECE_ROWS, _MOST_PIECE_ROWS = 32_768, 500_000
+_PIECES_WANTED = 40
+
+
 class Request(NamedTuple):
     """What to read from a part."""
 
@@ -45,6 +49,11 @@ class Piece(NamedTuple):
     number: int
     parts: tuple[Part, ...]
     stored_rows: int  # before any filter
+
+
+def rows_in_a_piece(table_rows: int) -> int:
+    """Return how many rows a piece should have."""
+    return min(max(table_rows // _PIECES_WANTED, _FEWEST_PIECE_ROWS), _MOST_PIECE_ROWS)
 
 
 class Source(ABC):

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -44,10 +45,15 @@ class Table:
         return self.source.fingerprint()
 
 
-def open_table(settings: InputConfig, engine: Engine, scratch: str | None = None) -> Table:
-    """Open the input for as long as the engine lasts. `scratch` is the folder of a `Scratch`."""
+def open_table(
+    settings: InputConfig, engine: Engine, scratch: str | None = None, data: Any = None
+) -> Table:
+    """Open `input.path`, or the frame `data`, for as long as the engine lasts.
+
+    `scratch` is the folder of a `Scratch`.
+    """
     conditions = [Condition(*condition) for condition in settings.filter]
-    source = open_source(settings, conditions, Scratch(engine, scratch), engine)
+    source = open_source(settings, data, conditions, Scratch(engine, scratch), engine)
     schema = source.schema
     reader = Reader(
         tuple(c._replace(column=schema.named(c.column, "input.filter").name) for c in conditions),

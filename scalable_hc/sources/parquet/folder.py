@@ -3,19 +3,15 @@
 import hashlib
 from collections.abc import Sequence
 
-import numpy as np
-
 from scalable_hc.engine import Engine
 from scalable_hc.errors import InputError, listing
 from scalable_hc.sources.parquet.discover import Found
 from scalable_hc.sources.parquet.footers import read_footers
 from scalable_hc.sources.parquet.row_groups import RowGroups
 from scalable_hc.sources.schema import unify
-from scalable_hc.sources.source import Piece, Source
+from scalable_hc.sources.source import Piece, Source, rows_in_a_piece
 
 _FOOTERS_PER_TASK = 64
-_PIECE_ROWS = (32_768, 500_000)
-_PIECES_WANTED = 40
 
 
 class ParquetFiles(Source):
@@ -37,7 +33,7 @@ class ParquetFiles(Source):
     def pieces(self) -> list[Piece]:
         """Group whole row groups into pieces. pyarrow cannot start reading inside one."""
         total = sum(sum(footer.group_rows) for footer in self._filled)
-        wanted = np.clip(total // _PIECES_WANTED, *_PIECE_ROWS)
+        wanted = rows_in_a_piece(total)
         pieces: list[Piece] = []
         parts, piece_rows = [], 0
         for footer in self._filled:

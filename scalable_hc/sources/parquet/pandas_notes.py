@@ -35,3 +35,9 @@ def read_notes(schema: pa.Schema, n_rows: int) -> PandasNotes:
         return PandasNotes(stored, None, categories)
     except (KeyError, TypeError, ValueError):
         return PandasNotes()
+
+
+def with_stored_index(metadata: dict[bytes, bytes], name: str) -> dict[bytes, bytes]:
+    """Return a schema's metadata, changed to say that the column `name` holds the index."""
+    notes = json.loads(metadata[b"pandas"]) | {"index_columns": [name]}
+    return metadata | {b"pandas": json.dumps(notes).encode()}
