@@ -4,12 +4,20 @@ import inspect
 import math
 import warnings
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from scalable_hc import limits
-from scalable_hc.config.methods import LINKAGE_TABLE, LINKAGES, METRICS, check_method, choice
+from scalable_hc.config.methods import (
+    LINKAGE_TABLE,
+    LINKAGES,
+    METRICS,
+    SEARCHES,
+    check_method,
+    choice,
+)
 from scalable_hc.core.tree import distances, edges
 from scalable_hc.core.tree.build import Method, build_tree, check_pairs_fit
 from scalable_hc.engine import CPU_COUNT
@@ -32,6 +40,7 @@ def linkage(
     weights: Any = None,
     connectivity: Any = None,
     n_neighbors: int | None = None,
+    search: str = "auto",
     X: Any = None,
 ) -> np.ndarray:
     """Return the exact tree over the rows of `y`, as a SciPy linkage matrix.
@@ -40,7 +49,8 @@ def linkage(
     (rows, features), or else distances: condensed, or square with `metric="precomputed"`.
 
     A row of weight w acts as w equal rows, and the fourth column counts rows of `y`. With a
-    sparse `connectivity` or `n_neighbors`, only adjacent clusters merge.
+    sparse `connectivity` or `n_neighbors`, only adjacent clusters merge. `search` is "auto",
+    "exact" or "approximate"; "auto" approximates only a large graph of `n_neighbors`.
     """
     if (y is None) == (X is None):
         raise ConfigError("Pass the rows or their distances once, as the first argument.")
@@ -57,6 +67,7 @@ def linkage(
         refine=False,
         trust_distances=not callable(metric),
     )
+    chosen = replace(chosen, search=choice(search, SEARCHES))
     points, n_rows = _points_or_distances(values, metric, chosen)
     weights = np.ones(n_rows) if weights is None else checked_weights(weights, n_rows)
     if not weights.all():

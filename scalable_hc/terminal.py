@@ -12,7 +12,7 @@ from rich.cells import cell_len
 from scalable_hc.errors import counted, listing
 from scalable_hc.segments.wording import amount, percent
 
-_PASSES = ("survey", "label", "predict", "export", "moves")
+_PASSES = ("survey", "gather", "neighbours", "label", "predict", "export", "moves")
 _MOST_SEGMENTS = 100
 
 Progress = Callable[[str, int, int], None]

@@ -7,6 +7,8 @@ from scalable_hc.segments.stability import STALE_RATIO
 
 Record = dict[str, Any]
 
+_LOW_RECALL = 0.9
+
 
 def notes(summary: Record) -> list[str]:
     return [*_about_model(summary), *_about_columns(summary["columns"]), *_about_rows(summary)]
@@ -25,6 +27,12 @@ def _about_model(summary: Record) -> list[str]:
         if parts > summary["k"]:
             note += " That is more than k, so a segment spans several; raise tree.neighbors or k."
         found.append(note)
+    if tree["recall"] is not None and tree["recall"] < _LOW_RECALL:
+        found.append(
+            f"The approximate search found {tree['recall']:.0%} of the nearest neighbours, since "
+            "these rows have little structure. Very close pairs are still found. tree.search: "
+            "exact finds all, in time that grows with the square of the rows."
+        )
     if tree["cut_on_tie"]:
         found.append("The cut falls on a tie between merges, so another cut is just as good.")
     if tree["inversions"]:

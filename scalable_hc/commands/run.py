@@ -10,7 +10,7 @@ from scalable_hc.commands.outcome import Outcome
 from scalable_hc.commands.segment_notes import names_not_carried
 from scalable_hc.commands.table_facts import to_save
 from scalable_hc.config.load import ConfigSource, Overrides, load_config, with_data
-from scalable_hc.core.fit import fit
+from scalable_hc.core.fit import fit, fit_rows
 from scalable_hc.core.micro.sample import Sample
 from scalable_hc.core.min_share import with_min_share
 from scalable_hc.core.model import Model
@@ -20,6 +20,7 @@ from scalable_hc.errors import ConfigError, InputError
 from scalable_hc.features.encoder import Encoder
 from scalable_hc.features.fitting import fit_encoder
 from scalable_hc.features.roles import Roles, first_roles
+from scalable_hc.passes.gather import gather_rows
 from scalable_hc.passes.job import Job, started
 from scalable_hc.passes.label import Labelled, label_table
 from scalable_hc.passes.sample import Drawn, Survey, draw_sample
@@ -94,7 +95,8 @@ def _with_micro_clusters(job: Job, table: Table) -> Job:
 
 def _fit_on_pilot(job: Job, roles: Roles, survey: Survey) -> _Fitted | None:
     # A pilot's bounds could make a real value wild, which `missing: error` would then refuse.
-    if survey.pilot_pays and job.config.features.missing != "error":
+    may_pilot = job.config.features.missing != "error" and job.recipe.clusters is not None
+    if survey.pilot_pays and may_pilot:
         # What a pilot lacks, such as a column that varies, the table may have.
         with suppress(ConfigError, InputError):
             return _fit(job, roles, draw_sample(survey, job.engine, pilot=True))
@@ -105,10 +107,19 @@ def _fit(job: Job, first: Roles, drawn: Drawn) -> _Fitted:
     with job.engine.timing("fit"):
         encoder, roles = _encoder_of(job, first, drawn)
         sample = drawn.encoded(encoder)
-        model = replace(fit(sample, job.recipe), encoder=encoder)
+        model = replace(_model_of(job, drawn, encoder, sample), encoder=encoder)
         check_segment_count(model)
         model = _with_previous_ids(job, model, drawn, sample)
     return _Fitted(model, roles, drawn)
+
+
+def _model_of(job: Job, drawn: Drawn, encoder: Encoder, sample: Sample) -> Model:
+    recipe = job.recipe
+    if recipe.clusters is not None or sample.whole:
+        return fit(sample, recipe)
+    dtype = recipe.point_type(sample.block)
+    points, weights = gather_rows(drawn.survey.table, encoder, dtype, job.engine)
+    return fit_rows(points, weights, recipe)
 
 
 def _with_previous_ids(job: Job, model: Model, drawn: Drawn, sample: Sample) -> Model:

@@ -48,6 +48,8 @@ def about_segments(overview: Overview, recipe: Recipe, is_update: bool) -> Recor
             "linkage": model.method.linkage,
             "metric": model.method.metric,
             "neighbors": model.method.neighbors,
+            "search": "exact" if model.tree.recall is None else "approximate",
+            "recall": model.tree.recall,
             "leaves": len(leaves),
             "cells": model.n_cells,
             # An update brings rows that are not the leaves themselves.

@@ -5,6 +5,7 @@ from typing import NamedTuple
 from scalable_hc.errors import ConfigError, did_you_mean
 
 USUAL_MICRO_CLUSTERS = 512
+SEARCHES = ("auto", "exact", "approximate")
 
 
 class Linkage(NamedTuple):

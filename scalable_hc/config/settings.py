@@ -6,7 +6,13 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from scalable_hc import limits
 from scalable_hc.config.k_range import KRange
-from scalable_hc.config.methods import LINKAGES, METRICS, USUAL_MICRO_CLUSTERS, check_method
+from scalable_hc.config.methods import (
+    LINKAGES,
+    METRICS,
+    SEARCHES,
+    USUAL_MICRO_CLUSTERS,
+    check_method,
+)
 from scalable_hc.config.values import (
     ANY_CASE,
     FRAME,
@@ -86,6 +92,7 @@ class TreeConfig(Section):
     linkage: Annotated[str, one_of(LINKAGES)] = "ward"
     metric: Annotated[str, one_of(METRICS)] = "euclidean"
     neighbors: Neighbors | None = None
+    search: Annotated[str, one_of(SEARCHES)] = "auto"
 
 
 class CutConfig(Section):

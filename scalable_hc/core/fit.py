@@ -9,6 +9,7 @@ from scalable_hc.config.methods import USUAL_MICRO_CLUSTERS
 from scalable_hc.core.choose_k import Suggestion, suggest_by_errors, suggest_by_heights
 from scalable_hc.core.leaves import Leaves
 from scalable_hc.core.micro.centres import Cells, Centres
+from scalable_hc.core.micro.equal_rows import distinct_in_place
 from scalable_hc.core.micro.kmeans import fit_centres
 from scalable_hc.core.micro.sample import Sample, in_sorted_order
 from scalable_hc.core.min_share import enough_cells, with_min_share
@@ -29,7 +30,9 @@ _STRAY_SHARE_OF_MEAN = 1 / 16
 def fit(sample: Sample, recipe: Recipe) -> Model:
     """Return the model of a sample. Its segments have ids from 0, the largest first."""
     leaves = _first_leaves(sample, recipe)
+    recipe = recipe.with_search_for(leaves.centroids)
     tree = _plain_tree(leaves, recipe)
+    leaves = _searched_like(tree, leaves)
     settles = recipe.settles(tree_is_exact=leaves.centres.exact)
     suggestion = None
     if recipe.chooses_k or recipe.always_suggests:
@@ -46,6 +49,15 @@ def fit(sample: Sample, recipe: Recipe) -> Model:
 
     settled = _settled(plain, sample, settle(sample, leaves, tree.matrix, max(ks), recipe), recipe)
     return with_min_share(settled, recipe, with_large_cells)
+
+
+def fit_rows(points: np.ndarray, weights: np.ndarray, recipe: Recipe) -> Model:
+    """Return the model whose leaves are the distinct `points`, which it reorders and keeps."""
+    distinct, leaf_of_row = distinct_in_place(points)
+    leaves = Leaves.of_rows(Centres(distinct, exact=True), leaf_of_row, weights)
+    recipe = recipe.with_search_for(distinct)
+    tree = build_tree(distinct, leaves.weights, recipe.method, None, recipe.threads, recipe.spread)
+    return of_tree(_searched_like(tree, leaves), tree, recipe)
 
 
 def cut(model: Model, recipe: Recipe, some_rows: Callable[[], Sample]) -> Model:
@@ -72,9 +84,8 @@ def _first_leaves(sample: Sample, recipe: Recipe) -> Leaves:
     """Return the distinct rows if they are wanted or few, or else micro-clusters."""
     rows = sample.distinct_rows(recipe.clusters) if sample.whole else None
     if rows is not None:
-        leaves = _filled_leaves(sample, Centres(rows, exact=True), recipe.threads)
-        # The mean of equal rows is that row, without the rounding of a sum.
-        return replace(leaves, centroids=leaves.centres.points)
+        centres = Centres(rows, exact=True)
+        return Leaves.of_rows(centres, centres.of_block(sample.block), sample.weights)
     assert recipe.clusters is not None
     fitted_on, rough = sample, recipe.settles(tree_is_exact=False)
     if rough:
@@ -94,10 +105,17 @@ def _plain_tree(leaves: Leaves, recipe: Recipe) -> Tree:
     """The leaves go in sorted, so that the order of the table decides no tie."""
     order = in_sorted_order(leaves.centroids.T)
     points, weights = leaves.centroids[order], leaves.weights[order]
-    tree = build_tree(points, weights, recipe.method, threads=recipe.threads)
+    tree = build_tree(points, weights, recipe.method, None, recipe.threads, recipe.spread)
     nodes = np.append(order, np.arange(len(order), 2 * len(order) - 1))
     tree.matrix[:, :2] = np.sort(nodes[tree.matrix[:, :2].astype(np.int64)], axis=1)
     return tree
+
+
+def _searched_like(tree: Tree, leaves: Leaves) -> Leaves:
+    """Where the rows were too many for an exact search, they are for `predict` too."""
+    if tree.recall is None or not leaves.centres.exact:
+        return leaves
+    return replace(leaves, centres=replace(leaves.centres, approximate=True))
 
 
 def _settled(plain: Model, sample: Sample, cells: np.ndarray, recipe: Recipe) -> Model:

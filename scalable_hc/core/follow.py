@@ -20,6 +20,8 @@ class Followed(NamedTuple):
 def follow(model: Model, sample: Sample, move: bool, threads: int) -> Followed:
     """Step the cells, then the centres inside them. Unless they may `move`, only count the rows."""
     leaves, centres, straightened_share = model.leaves, model.leaves.centres, None
+    if centres.approximate:  # These leaves are too many for sums of every feature.
+        return Followed(model, None)
     divided = _cells_of_finest_level(model)
     cells = divided or centres.cells
     if cells is not None:

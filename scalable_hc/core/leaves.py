@@ -9,6 +9,8 @@ from scalable_hc.core.micro.centres import Centres
 from scalable_hc.core.micro.sample import Placement
 from scalable_hc.core.micro.sums import CentreSums, group_means, grouped
 
+_POINTS_PER_STEP = 1_024
+
 
 @dataclass(frozen=True, eq=False)
 class Leaves:
@@ -32,8 +34,10 @@ class Leaves:
     ) -> Self:
         """Return the leaves with these centroids, which hold the rows that `sums` counts."""
         # The sums measure to the centres, which lie a little beside the centroids.
-        offsets = ((centres.points - centroids[leaf_of_centre]) ** 2).sum(axis=1)
-        sq_errors = (sums.sq_distances - sums.weights * offsets).clip(0)
+        sq_errors = sums.sq_distances
+        if centroids is not centres.points:
+            offsets = _sq_distances(centres.points, centroids, leaf_of_centre)
+            sq_errors = (sq_errors - sums.weights * offsets).clip(0)
         return cls(
             centres=centres,
             leaf_of_centre=leaf_of_centre,
@@ -63,6 +67,14 @@ class Leaves:
             sq_errors=np.zeros(len(points)),
         )
 
+    @classmethod
+    def of_rows(cls, centres: Centres, centre_of_row: np.ndarray, weights: np.ndarray) -> Self:
+        """Return a leaf for each of some distinct rows, given the one that each row equals."""
+        rows, no_errors = np.bincount(centre_of_row), np.zeros(len(centres))
+        sums = CentreSums(rows, np.bincount(centre_of_row, weights), no_errors)
+        own_leaves = np.arange(len(centres), dtype=np.int32)
+        return cls.of_centres(centres, own_leaves, centres.points, sums)
+
     def recounted(self, sums: CentreSums) -> Self:
         """Return the same leaves, holding other rows."""
         return self.of_centres(self.centres, self.leaf_of_centre, self.centroids, sums)
@@ -91,5 +103,15 @@ class Leaves:
 
     def sq_error(self, group: np.ndarray) -> float:
         """Return the squared error of all rows around the centroids of their groups."""
-        gaps = self.centroids - self.means(group)[group]
-        return float(self.sq_errors.sum() + self.weights @ (gaps * gaps).sum(axis=1))
+        sq_distances = _sq_distances(self.centroids, self.means(group), group)
+        return float(self.sq_errors.sum() + self.weights @ sq_distances)
+
+
+def _sq_distances(points: np.ndarray, targets: np.ndarray, own_target: np.ndarray) -> np.ndarray:
+    """Measure from each point to its target, a few at a time: the points can be a whole table."""
+    sq_distances = np.empty(len(points))
+    for start in range(0, len(points), _POINTS_PER_STEP):
+        part = slice(start, start + _POINTS_PER_STEP)
+        gaps = points[part] - targets[own_target[part]]
+        sq_distances[part] = (gaps * gaps).sum(axis=1)
+    return sq_distances

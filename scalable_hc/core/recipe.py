@@ -1,21 +1,28 @@
 """How a model is to be fitted, for the commands and the estimator alike."""
 
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, replace
+from typing import Literal, Self
+
+import numpy as np
 
 from scalable_hc import limits
 from scalable_hc.config.k_range import KRange
+from scalable_hc.core.micro.all_rows import point_type
+from scalable_hc.core.neighbours import choice
+from scalable_hc.core.neighbours.approximate import Map
 from scalable_hc.core.tree.build import Method, check_tree_fits
 from scalable_hc.errors import ConfigError, counted
 
 _SAMPLE_ROWS = 131_072
 _SAMPLE_VALUES = 8 << 20
+_FEWEST_DESCRIBED_ROWS = 4_096
 _FEWEST_ROWS_PER_CENTRE = 32
 _USUAL_ROWS_PER_CENTRE = 256
 # About how many copies of the rows are alive at once.
 _COPIES_FOR_EXACT_TREE = 16
 _COPIES_FOR_CENTRES = 6
 _EDGE_BYTES = 60
+_COPIES_OF_GATHERED_ROWS = 3
 
 
 @dataclass(frozen=True)
@@ -34,6 +41,7 @@ class Recipe:
     rivals: int = 4  # how many arrangements of the cells compete on real rows
     cells_only: bool = False  # no micro-clusters inside the cells, and so no finer cut
     always_suggests: bool = False  # find the k that `auto` would take, even where k is given
+    spread: Map | None = None  # runs the tasks of an approximate search, in place of the threads
 
     @property
     def k_range(self) -> KRange | None:
@@ -50,9 +58,48 @@ class Recipe:
         is_plain_ward = self.method.linkage == "ward" and self.method.neighbors is None
         return is_plain_ward and self.height is None and not tree_is_exact
 
+    def with_search_for(self, points: np.ndarray) -> Self:
+        """Return the recipe with `search: auto` decided, where a threshold allows approximating.
+
+        Without a threshold or a graph, a spanning tree is SciPy's at any size.
+        """
+        is_open = self.method.search == "auto" and self.method.neighbors is None
+        if not (is_open and self._may_approximate and choice.approximates(points, "auto")):
+            return self
+        return replace(self, method=replace(self.method, search="approximate"))
+
+    def gathers_rows(self, n_rows: int, n_features: int) -> bool:
+        """Return whether the rows are leaves, but too many for a `Sample`: see `fit_rows`."""
+        is_plain = self.clusters is None and self.refine is not True
+        return is_plain and self._may_approximate and choice.is_beyond_exact(n_rows, n_features)
+
+    def point_type(self, block: np.ndarray) -> type:
+        """Return the type in which to gather the rows, judging by a block of some of them."""
+        finest = self.height
+        if (
+            finest is not None
+            and self.method.metric != "euclidean"
+            and not self.method.traits.on_means
+        ):
+            finest = finest**0.5  # The other metrics are squares of distances.
+        return point_type(block, finest)
+
+    @property
+    def _may_approximate(self) -> bool:
+        method = self.method
+        if method.search == "auto" and method.neighbors is None and self.height is None:
+            return False
+        return method.can_approximate and method.search != "exact"
+
     def sample_size(self, n_rows: int, n_features: int, wanted: int | None = None) -> int:
         """Return how many rows to fit on, or refuse at once a job that cannot fit in memory."""
         check_tree_fits(self.method, min(n_rows, self.clusters or n_rows))
+        if self.gathers_rows(n_rows, n_features):
+            row_bytes = 4 * _COPIES_OF_GATHERED_ROWS * n_features
+            row_bytes += _EDGE_BYTES * (self.method.neighbors or 0)
+            _check_fits(n_rows, n_features, row_bytes, "Cluster fewer rows, or shorter vectors.")
+            # The sample only fits the scaling and describes the segments.
+            return min(n_rows, wanted or max(_FEWEST_DESCRIBED_ROWS, _SAMPLE_VALUES // n_features))
         if self.clusters is None:
             size, way_out = n_rows, "Use micro-clusters, and cut by k in place of any height."
             row_bytes = 8 * _COPIES_FOR_EXACT_TREE * (n_features + 4)
@@ -63,11 +110,15 @@ class Recipe:
             auto = max(_FEWEST_ROWS_PER_CENTRE * self.clusters, narrow_enough)
             size, way_out = min(n_rows, wanted or auto), "Lower micro.sample or micro.clusters."
             row_bytes = 8 * _COPIES_FOR_CENTRES * (n_features + 4)
-        needed, budget = size * row_bytes, limits.memory_budget_bytes()
-        if needed > budget:
-            raise ConfigError(
-                f"Holding {size:,} rows of {counted(n_features, 'feature')} takes about "
-                f"{needed / 2**30:,.1f} GiB, and {budget / 2**30:,.1f} GiB can be used "
-                f"({limits.memory_limit()}). {way_out}"
-            )
+        _check_fits(size, n_features, row_bytes, way_out)
         return size
+
+
+def _check_fits(size: int, n_features: int, row_bytes: int, way_out: str) -> None:
+    needed, budget = size * row_bytes, limits.memory_budget_bytes()
+    if needed > budget:
+        raise ConfigError(
+            f"Holding {size:,} rows of {counted(n_features, 'feature')} takes about "
+            f"{needed / 2**30:,.1f} GiB, and {budget / 2**30:,.1f} GiB can be used "
+            f"({limits.memory_limit()}). {way_out}"
+        )

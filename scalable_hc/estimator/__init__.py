@@ -58,6 +58,9 @@ class HierarchicalClustering(ClusterMixin, BaseEstimator):
         None builds the exact tree. "auto" is 512, but exact where the other parameters need that.
     n_neighbors : int or None
         Merge only along the leaves' nearest-neighbour graph.
+    search : "auto", "exact" or "approximate"
+        How that graph is found, or single linkage's spanning tree. "auto" approximates for many
+        wide rows, given `n_neighbors` or `distance_threshold`.
     connectivity : sparse matrix, array, callable or None
         Merge only along this graph of the rows. Equal rows then stay separate leaves.
     refine : bool or "auto"
@@ -83,6 +86,8 @@ class HierarchicalClustering(ClusterMixin, BaseEstimator):
         Each row's micro-cluster, and the tree over those. On the exact tree, a micro-cluster is
         a distinct row.
     n_clusters_, n_micro_clusters_, n_connected_components_ : int
+    recall_ : float or None
+        The share of true neighbours that an approximate search found, on a sample.
     n_leaves_ : int
         The leaves of `children_`, which are the rows.
     """
@@ -96,6 +101,7 @@ class HierarchicalClustering(ClusterMixin, BaseEstimator):
         distance_threshold: float | None = None,
         n_micro_clusters: int | str | None = "auto",
         n_neighbors: int | None = None,
+        search: str = "auto",
         connectivity: Any = None,
         refine: bool | Literal["auto"] = "auto",
         min_share: float = 0.0,
@@ -110,6 +116,7 @@ class HierarchicalClustering(ClusterMixin, BaseEstimator):
         self.distance_threshold = distance_threshold
         self.n_micro_clusters = n_micro_clusters
         self.n_neighbors = n_neighbors
+        self.search = search
         self.connectivity = connectivity
         self.refine = refine
         self.min_share = min_share
@@ -146,6 +153,7 @@ class HierarchicalClustering(ClusterMixin, BaseEstimator):
         self.n_micro_clusters_ = len(model.leaves)
         self.n_leaves_ = n_rows
         self.n_connected_components_ = model.tree.parts
+        self.recall_ = model.tree.recall
         if _has_coordinates(self):
             self.cluster_centers_ = model.leaves.means(model.segments_at())
         return self

@@ -69,6 +69,8 @@ def on_coordinates(
     """Fit on a sample, then assign every row."""
     size = recipe.sample_size(n_with_weight(rows.n_rows, weights), rows.n_features)
     sample = choose_rows(rows, weights, size, rng).sample
+    if recipe.clusters is None and not sample.whole:
+        return _on_all_rows(rows, weights, recipe, recipe.point_type(sample.block))
     model = fit.fit(sample, recipe)
     leaves = model.leaves
     if sample.whole:
@@ -110,6 +112,15 @@ def on_distances(
     leaves = Leaves.of_points(np.empty((has_weight.sum(), 0)), weights[has_weight])
     graph = None if connectivity is None else _edges(connectivity, has_weight)
     return Fitted(_model(leaves, condensed, graph, recipe), leaf_of_row)
+
+
+def _on_all_rows(
+    rows: ArrayRows, weights: np.ndarray | None, recipe: Recipe, dtype: type
+) -> Fitted:
+    weights = np.ones(rows.n_rows) if weights is None else weights
+    points = rows.points(np.flatnonzero(weights), dtype, recipe.threads)
+    model = fit.fit_rows(points, weights[weights > 0], recipe)
+    return Fitted(model, rows.nearest(model.leaves.centres, recipe.threads))
 
 
 def _model(leaves: Leaves, points: np.ndarray, graph: np.ndarray | None, recipe: Recipe) -> Model:

@@ -1,5 +1,6 @@
 """Checks the estimator's parameters, and turns them into a recipe."""
 
+from dataclasses import replace
 from numbers import Integral, Real
 from typing import Any
 
@@ -8,7 +9,7 @@ from sklearn.utils import check_random_state
 
 from scalable_hc import limits
 from scalable_hc.config.k_range import KRange
-from scalable_hc.config.methods import GEOMETRIC_METRICS
+from scalable_hc.config.methods import GEOMETRIC_METRICS, SEARCHES, choice
 from scalable_hc.core.recipe import Recipe
 from scalable_hc.core.threshold import automatic_clusters
 from scalable_hc.core.tree.build import Method
@@ -32,6 +33,7 @@ def recipe_of(options: dict[str, Any], n_rows: int) -> Recipe:
         exact=wanted is None or _is_auto(wanted),
         refine=refine is True,
     )
+    method = replace(method, search=choice(options["search"], SEARCHES))
     clusters = _micro_clusters(options, method, height, n_rows)
     if isinstance(k, tuple) and clusters is not None and k[0] > clusters:
         if not _is_auto(wanted):

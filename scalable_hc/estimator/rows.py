@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from scalable_hc.arrays import to_arrow, to_numpy
+from scalable_hc.core.micro.all_rows import as_points
 from scalable_hc.core.micro.centres import Centres
 from scalable_hc.core.micro.sums import CentreSums
 from scalable_hc.errors import InputError
@@ -54,6 +55,17 @@ class ArrayRows:
         if encoded.tally.zero_rows:  # A pass over all rows counts them, and refuses them.
             self.nearest(Centres(np.ones((1, self.n_features))), threads=1)
         return encoded.block
+
+    def points(self, rows: np.ndarray, dtype: type, threads: int) -> np.ndarray:
+        """Return some rows as checked points (rows, features) of that type."""
+        points = np.empty((len(rows), self.n_features), dtype)
+
+        def fill(start: int) -> None:
+            part = slice(start, start + self._batch_rows)
+            points[part] = as_points(self.block(rows[part]).T, dtype)
+
+        on_threads(fill, range(0, len(rows), self._batch_rows), threads)
+        return points
 
     def nearest(self, centres: Centres, threads: int) -> np.ndarray:
         """Return each row's centre."""

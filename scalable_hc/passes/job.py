@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from scalable_hc.config.methods import USUAL_MICRO_CLUSTERS
@@ -44,7 +45,7 @@ class Job:
         if clusters == "auto":  # A fresh run replaces this once it has counted the rows.
             clusters = USUAL_MICRO_CLUSTERS
         return Recipe(
-            method=Method(tree.linkage, tree.metric, tree.neighbors),
+            method=Method(tree.linkage, tree.metric, tree.neighbors, tree.search),
             clusters=None if clusters == "rows" else clusters,
             k=None if isinstance(cut.k, str) else cut.k,
             height=cut.height,
@@ -53,6 +54,7 @@ class Job:
             seed=self.config.seed,
             threads=self.engine.threads,
             always_suggests=True,
+            spread=partial(self.engine.map, "neighbours"),
         )
 
 

@@ -65,22 +65,18 @@ class TreeTop:
     @cached_property
     def centre(self) -> np.ndarray:
         """The centroid of the whole table."""
-        leaves = self.model.leaves
-        return leaves.weights @ leaves.centroids / leaves.weights.sum()
+        return self.model.leaves.means(np.zeros_like(self.branch_of_leaf))[0].astype(np.float64)
 
     @cached_property
     def centroids(self) -> np.ndarray:
         """Each node's centroid, measured from that of the whole table."""
-        leaves = self.model.leaves
-        centred = leaves.centroids - self.centre
-        totals = self.sums(centred * leaves.weights[:, None])
+        centred = self.model.leaves.means(self.branch_of_leaf) - self.centre
+        totals = cut.over_nodes(self.matrix, centred * self.weights[: self.n_branches, None])
         return totals / np.where(self.weights, self.weights, 1)[:, None]
 
     @cached_property
     def total_sq_error(self) -> float:
-        leaves = self.model.leaves
-        centred = leaves.centroids - self.centre
-        return float(leaves.sq_errors.sum() + leaves.weights @ (centred**2).sum(axis=1))
+        return self.model.leaves.sq_error(np.zeros_like(self.branch_of_leaf))
 
     def sq_error(self, k: int) -> float:
         nodes = self.nodes(k)

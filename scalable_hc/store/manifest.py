@@ -81,6 +81,7 @@ class Manifest:
     memory: Memory
     lineage: Lineage = field(default_factory=Lineage)
     held_by: tuple[Check, ...] = ()
+    recall: float | None = None  # of the search for neighbours, if it was approximate
 
 
 def as_json(value: Any) -> Any:

@@ -18,7 +18,7 @@ from scalable_hc.segments.panel import Panel
 from scalable_hc.segments.row_stats import RowStats
 from scalable_hc.sources import files
 from scalable_hc.store import format_1
-from scalable_hc.store.array_tables import Arrays, arrays_of, parquet_bytes, parquet_table, table_of
+from scalable_hc.store.array_tables import Arrays, arrays_in, bytes_of, parquet_bytes, parquet_table
 from scalable_hc.store.manifest import FORMAT_VERSION, Manifest, as_json, parse_manifest
 from scalable_hc.store.saved import Saved
 
@@ -33,10 +33,7 @@ _SUM_COLUMNS = ("totals", "squares", "missing_weights", "missing_rows")
 
 
 def save_model(run_folder: str, saved: Saved) -> None:
-    contents = {
-        f"{name}.parquet": parquet_bytes(table_of(arrays))
-        for name, arrays in _tables(saved).items()
-    }
+    contents = {f"{name}.parquet": bytes_of(arrays) for name, arrays in _tables(saved).items()}
     for name in _SAMPLES:
         rows = getattr(saved.row_stats, name)
         if rows is not None:
@@ -54,12 +51,9 @@ def load_model(run_folder: str) -> Saved:
     try:
         with files.explained(f"read the model in {folder}"):
             described, contents = _verified(folder)
-            read = {
-                name.removesuffix(".parquet"): parquet_table(content)
-                for name, content in contents.items()
-            }
-            samples = {name: table for name, table in read.items() if name in _SAMPLES}
-            tables = {name: arrays_of(t) for name, t in read.items() if name not in _SAMPLES}
+            read = {name.removesuffix(".parquet"): content for name, content in contents.items()}
+            samples = {name: parquet_table(read[name]) for name in read if name in _SAMPLES}
+            tables = {name: arrays_in(read[name]) for name in read if name not in _SAMPLES}
             if files.exists(f"{run_folder}/{_SAMPLE_IDS}"):
                 samples["sample_ids"] = parquet_table(files.read(f"{run_folder}/{_SAMPLE_IDS}"))
             if described["format_version"] == 1:
@@ -104,6 +98,7 @@ def _manifest(saved: Saved) -> Manifest:
         method=model.method,
         exact=model.leaves.centres.exact,
         graph_parts=model.tree.parts,
+        recall=model.tree.recall,
         levels=tuple(level.k for level in model.levels),
         names={level.k: dict(level.names) for level in model.levels if level.names},
         descriptions=saved.descriptions,
@@ -131,6 +126,8 @@ def _tables(saved: Saved) -> dict[str, Arrays]:
         "tree": dict(zip(_TREE_COLUMNS, model.tree.matrix.T, strict=True)),
         "sample_rows": {"weight": stats.sample_weights, "leaf": stats.sample_leaves},
     }
+    if leaves.centroids is centres.points:
+        del tables["leaves"]["centroid"]
     if centres.cells is not None:
         tables["cells"] = {"point": centres.cells.points}
         tables["centres"]["cell"] = centres.cells.of_centre
@@ -151,7 +148,7 @@ def _assembled(
     model = Model(
         leaves=_leaves(manifest, tables),
         method=manifest.method,
-        tree=Tree(matrix, manifest.graph_parts),
+        tree=Tree(matrix, manifest.graph_parts, manifest.recall),
         levels=tuple(levels),
         suggestion=manifest.suggestion,
         encoder=manifest.encoder,
@@ -185,10 +182,11 @@ def _assembled(
 def _leaves(manifest: Manifest, tables: dict[str, Arrays]) -> Leaves:
     by_centre, by_leaf = tables["centres"], tables["leaves"]
     cells = Cells(tables["cells"]["point"], by_centre["cell"]) if "cell" in by_centre else None
+    approximate = manifest.exact and manifest.recall is not None
     return Leaves(
-        centres=Centres(by_centre["point"], cells, manifest.exact),
+        centres=Centres(by_centre["point"], cells, manifest.exact, approximate),
         leaf_of_centre=by_centre["leaf"],
-        centroids=by_leaf["centroid"],
+        centroids=by_leaf.get("centroid", by_centre["point"]),
         weights=by_leaf["weight"],
         rows=by_leaf["rows"],
         sq_errors=by_leaf["sq_error"],

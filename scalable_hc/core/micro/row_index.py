@@ -5,6 +5,7 @@ import threading
 import numpy as np
 
 from scalable_hc.core.micro import kdtree
+from scalable_hc.core.micro.all_rows import as_points
 from scalable_hc.core.micro.equal_rows import RowFinder
 from scalable_hc.core.neighbours.approximate import ApproximateIndex
 from scalable_hc.core.neighbours.choice import tree_prunes
@@ -28,9 +29,7 @@ class RowIndex:
 
     def nearest(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the nearest point to each of `rows` (rows, features), and its squared distance."""
-        if self._finder.points.dtype == np.float32:
-            # Sums of squares must stay finite. Of the points, such a far row favours none anyway.
-            rows = rows.clip(-1e16, 1e16)
+        rows = as_points(rows, self._finder.points.dtype)
         nearest, sq_distances = self._finder.find(rows), np.zeros(len(rows))
         new = np.flatnonzero(nearest == NOBODY)
         if not len(new):

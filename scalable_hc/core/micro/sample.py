@@ -91,8 +91,11 @@ class Sample:
 def in_sorted_order(block: np.ndarray) -> np.ndarray:
     """Return the rows' numbers, sorted by the first feature, then the second, and so on."""
     order = np.argsort(block[0])
-    has_ties = (np.diff(block[0, order]) == 0).any()
-    return np.lexsort(block[::-1]) if has_ties else order
+    equals_next = np.diff(block[0, order]) == 0
+    is_tied = np.append(equals_next, False) | np.append(False, equals_next)
+    tied = np.sort(order[is_tied])
+    order[is_tied] = tied[np.lexsort(block[::-1, tied])]
+    return order
 
 
 def _distinct(block: np.ndarray) -> np.ndarray:

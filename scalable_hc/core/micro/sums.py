@@ -49,28 +49,17 @@ def grouped(values: np.ndarray, group: np.ndarray) -> np.ndarray:
 
 
 def group_means(points: np.ndarray, weights: np.ndarray, group: np.ndarray) -> np.ndarray:
-    """Return the weighted mean of each group's points; the plain mean for one without weight."""
+    """Return the weighted mean of each group's points; the plain mean for one without weight.
+
+    The points are not copied. Sums are float64, and the means of float32 points are float32.
+    """
     weights = np.where(np.bincount(group, weights)[group] > 0, weights, 1.0)
-    totals = weighted_totals(points, weights, group)
-    return np.divide(totals, np.bincount(group, weights)[:, None], out=totals)
-
-
-def weighted_totals(points: np.ndarray, weights: np.ndarray, group: np.ndarray) -> np.ndarray:
-    """Return each group's weighted sum of `points` (items, features), with no copy of them."""
-    totals = np.zeros((group.max() + 1, points.shape[1]))
-    points = np.require(points, requirements=["C", "W"])
-    _add_points(points, weights.astype(np.float64), group.astype(np.int64), totals)
-    return totals
-
-
-@kernel
-def _add_points(
-    points: np.ndarray, weights: np.ndarray, group: np.ndarray, totals: np.ndarray
-) -> None:
-    for item in range(len(points)):
-        point, weight, total = points[item], weights[item], totals[group[item]]
-        for feature in range(len(total)):
-            total[feature] += weight * point[feature]
+    dtype = np.float32 if points.dtype == np.float32 else np.float64
+    points = np.require(points, dtype, requirements=["C", "W"])
+    order, ends = np.argsort(group, kind="stable"), np.cumsum(np.bincount(group))
+    means = np.empty((len(ends), points.shape[1]), dtype)
+    _fill_means(points, weights.astype(np.float64), order, ends, np.empty(points.shape[1]), means)
+    return means
 
 
 def feature_totals(
@@ -99,6 +88,30 @@ def _add_features(
             row, at = np.uint64(first_row + n), centres[n] * width + first
             weighted = (packed((a[row], b[row], c[row], d[row])) - origin) * weights[n]
             store(totals, at, load(totals, at, _BAND) + weighted)
+
+
+@kernel
+def _fill_means(
+    points: np.ndarray,
+    weights: np.ndarray,
+    order: np.ndarray,
+    ends: np.ndarray,
+    total: np.ndarray,
+    means: np.ndarray,
+) -> None:
+    start = 0
+    for group in range(len(ends)):
+        total_weight = 0.0
+        for feature in range(len(total)):
+            total[feature] = 0.0
+        for item in order[start : ends[group]]:
+            point, weight = points[item], weights[item]
+            total_weight += weight
+            for feature in range(len(total)):
+                total[feature] += weight * point[feature]
+        for feature in range(len(total)):
+            means[group, feature] = total[feature] / total_weight
+        start = ends[group]
 
 
 @kernel

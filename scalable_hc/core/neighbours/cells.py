@@ -75,7 +75,7 @@ def _k_means(points: np.ndarray, rng: np.random.Generator, threads: int) -> np.n
     for _ in range(_STEPS):
         nearest = ExactIndex.of(centres).nearest(some, threads=threads).points[:, 0]
         cells = np.unique(nearest, return_inverse=True)[1]
-        centres = group_means(some, np.ones(len(some)), cells).astype(points.dtype)
+        centres = group_means(some, np.ones(len(some)), cells)
     return centres
 
 

@@ -206,7 +206,7 @@ def _join_parts(
     roots, part = np.unique(root_of_leaf, return_inverse=True)
     part_weights = np.bincount(part, weights)
     if method.metric in distances.NORMS:
-        parts = group_means(points, weights, part)
+        parts = group_means(points, weights, part).astype(np.float64)
     else:
         # Without a geometry there are no centroids: parts are as far apart as their leaves.
         condensed = _condensed(points, weights, method, threads)
