@@ -196,6 +196,22 @@ def moves(
 
 
 @app.command()
+def sql(
+    store: StoreArgument,
+    table: Annotated[str, typer.Option("--table", metavar="NAME", help="The table to read.")],
+    dialect: Annotated[
+        str, typer.Option("--dialect", metavar="NAME", help="Such as postgres or snowflake.")
+    ] = "duckdb",
+    run: Annotated[
+        str | None, typer.Option("--run", metavar="RUN", help="Default: the published run.")
+    ] = None,
+) -> None:
+    """Print a query that gives a table's rows their segments."""
+    query = scalable_hc.load(store, run).model.to_sql(table, dialect)
+    sys.stdout.buffer.write(f"{query}\n".encode())
+
+
+@app.command()
 def publish(
     store: StoreArgument,
     run: Annotated[str, typer.Argument(metavar="RUN", help="A run's id, as `runs` lists it.")],

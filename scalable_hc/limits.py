@@ -17,6 +17,9 @@ SEGMENTS = 5_000
 LEVELS = 20
 K_RANGE = 100
 NEIGHBORS = 1_000
+# Warehouses take queries of about a megabyte, and PostgreSQL a few more columns than this.
+SQL_CHARACTERS = 1_000_000
+SQL_COLUMNS = 1_600
 WORKERS = 1_024
 # Larger values overflow float64 when squared, weighted and summed.
 MAGNITUDE = 1e100

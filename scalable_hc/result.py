@@ -1,6 +1,7 @@
 """What users get back: a `Run`, from a command or from `load`."""
 
 import os
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -35,9 +36,9 @@ class Run:
 
         return load_model(self.path)
 
-    @property
+    @cached_property
     def model(self) -> "Model":
-        return self.saved.model
+        return replace(self.saved.model, input_shape=self.saved.input_shape)
 
     def plot_dendrogram(
         self, ax: Any = None, *, leaves: int | None = 40, level: int | None = None

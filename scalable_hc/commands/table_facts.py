@@ -4,11 +4,16 @@ from collections.abc import Mapping
 from dataclasses import replace
 from datetime import UTC, datetime
 
+import pyarrow as pa
+
 from scalable_hc.config.settings import Config
+from scalable_hc.core.input_shape import StoredColumn
 from scalable_hc.features.column_sums import MISSING_ROWS
 from scalable_hc.features.roles import Role
 from scalable_hc.passes.label import Labelled
 from scalable_hc.segments.row_stats import RowStats, SampledRows
+from scalable_hc.sources.schema import Schema, plain
+from scalable_hc.sources.structs import nested_fields
 from scalable_hc.store.labels import part_name
 from scalable_hc.store.manifest import ColumnFacts, InputFacts, TableFacts
 from scalable_hc.store.saved import Saved
@@ -71,4 +76,21 @@ def _column_facts(labelled: Labelled, roles: Mapping[str, Role]) -> tuple[Column
         if name in schema and schema[name].absent_from:
             absent_from = tuple(schema[name].absent_from[:_MOST_PATHS])
             facts[name] = replace(facts[name], absent_from=absent_from)
+    for name, stored in _as_stored(schema).items():
+        path = stored.path if len(stored.path) > 1 else None
+        facts[name] = replace(facts[name], type=stored.type, path=path)
     return tuple(facts.values())
+
+
+def _as_stored(schema: Schema) -> dict[str, StoredColumn]:
+    """Return each column's type and place, as a query in a warehouse will need them."""
+    paths: dict[str, tuple[str, ...]] = {}
+    for struct in (column for column in schema.values() if column.is_struct):
+        for kind in struct.types:
+            fields = nested_fields(pa.schema({struct.name: kind}))
+            paths |= {name: nested.path for name, nested in fields.items()}
+    stored = {}
+    for name, column in schema.items():
+        kind = column.lossless_type or next(iter(column.types))
+        stored[name] = StoredColumn(paths.get(name, (name,)), str(plain(kind)))
+    return stored

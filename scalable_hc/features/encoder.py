@@ -58,7 +58,7 @@ class Encoding:
         return texts(map(str, self.placeholders)).cast(pa.large_string())
 
     @cached_property
-    def _missing_numbers(self) -> np.ndarray:
+    def missing_numbers(self) -> np.ndarray:
         # A float32 column holds a placeholder such as -999.9 only roughly.
         exact = np.array(self.placeholders, np.float64)
         with np.errstate(over="ignore"):
@@ -85,12 +85,15 @@ class Encoding:
         if self.kind == "vector":
             vectors = standardised(rows[self.name], self.name, "vector")
             return vector_block(vectors, self.name, len(self.scalings))
-        values = self._numbers(rows[self.name])
-        if self.placeholders:
-            values = np.where(np.isin(values, self._missing_numbers), np.nan, values)
+        return self.cleaned(self._numbers(rows[self.name]))[None]
+
+    def cleaned(self, values: Any) -> Any:
+        """Return a number, or an array of them, with NaN for placeholders and longitudes turned."""
+        for placeholder in self.missing_numbers:
+            values = np.where(values == placeholder, np.nan, values)
         if self.eastward:
             values = np.where((values < 0) & (values >= -180), values + 360.0, values)
-        return values[None]
+        return values
 
     def profiled(self, raw: np.ndarray) -> np.ndarray:
         """Return, from its `raw` values, the number that stands for each row in profiles."""
@@ -178,7 +181,7 @@ class Encoder:
 
     def check_missing(self, tally: Tally, where: str) -> None:
         """Refuse the missing values that scaling met, if they are errors."""
-        if self.missing != "error":
+        if self.missing != "error" or not tally.counts.any():
             return
         for column in self.features:
             missing = "null, NaN or infinite values"

@@ -15,9 +15,9 @@ from scalable_hc.limits import MAGNITUDE
 UNREADABLE = 10 * MAGNITUDE
 
 _DECORATION = r"[\s\p{Z}\p{Sc}%'\x{2019}]"  # spaces, currency signs, per cent, Swiss thousands
-_PLAIN = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
-_COMMA_THOUSANDS = r"^[+-]?[1-9]\d{0,2}((,\d\d)*,\d{3})+(\.\d*)?$"  # India groups by two
-_DECIMAL_COMMA = r"^[+-]?(\d+,\d+|[1-9]\d{0,2}(\.\d{3})+,\d+|[1-9]\d{0,2}(\.\d{3}){2,})$"
+PLAIN = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
+COMMA_THOUSANDS = r"^[+-]?[1-9]\d{0,2}((,\d\d)*,\d{3})+(\.\d*)?$"  # India groups by two
+DECIMAL_COMMA = r"^[+-]?(\d+,\d+|[1-9]\d{0,2}(\.\d{3})+,\d+|[1-9]\d{0,2}(\.\d{3}){2,})$"
 _THREE_DIGITS_AFTER = r"^[+-]?[1-9]\d{{0,2}}[{}]\d{{3}}$"
 
 
@@ -33,13 +33,13 @@ def parse_numbers(text: pa.Array) -> pa.Array:
         return text.cast(pa.float64())
     except pa.ArrowInvalid:
         text = _undecorated(text)
-    thousands = matches(text, _COMMA_THOUSANDS)
-    decimal_comma = matches(text, _DECIMAL_COMMA) & ~thousands
+    thousands = matches(text, COMMA_THOUSANDS)
+    decimal_comma = matches(text, DECIMAL_COMMA) & ~thousands
     text = pc.if_else(to_arrow(thousands), pc.replace_substring(text, ",", ""), text)
     with_point = pc.replace_substring(pc.replace_substring(text, ".", ""), ",", ".")
     text = pc.if_else(to_arrow(decimal_comma), with_point, text)
 
-    readable, absent = matches(text, _PLAIN), to_numpy(text.is_null(), bool)
+    readable, absent = matches(text, PLAIN), to_numpy(text.is_null(), bool)
     numbers = to_numpy(null_where(text, ~readable).cast(pa.float64()), np.float64)
     return null_where(to_arrow(np.where(readable, numbers, UNREADABLE)), absent)
 
@@ -49,7 +49,7 @@ def is_ambiguous(text: pa.Array) -> bool:
     text = _undecorated(text)
     point = matches(text, _THREE_DIGITS_AFTER.format("."))
     comma = matches(text, _THREE_DIGITS_AFTER.format(","))
-    if (matches(text, _DECIMAL_COMMA) & ~comma).any():
+    if (matches(text, DECIMAL_COMMA) & ~comma).any():
         return bool(point.any() or comma.any())
     # Whole numbers below 1,000, and nothing else but the likes of 1.234.
     small = matches(text, r"^[+-]?[1-9]\d{1,2}$")

@@ -12,7 +12,7 @@ from scalable_hc.sources.schema import Kind, kind_of
 
 _TYPES = {"number": pa.float64(), "text": pa.large_string(), "vector": pa.large_list(pa.float32())}
 _WIDE_VECTOR = pa.large_list(pa.float64())
-_UNITS_IN_DAY = {"s": 86_400, "ms": 86_400e3, "us": 86_400e6, "ns": 86_400e9}
+UNITS_IN_DAY = {"s": 86_400, "ms": 86_400e3, "us": 86_400e6, "ns": 86_400e9}
 
 
 def standardised(column: pa.Array | pa.ChunkedArray, name: str, kind: Kind) -> pa.Array:
@@ -50,7 +50,7 @@ def wrong_type_error(column: pa.Array | pa.ChunkedArray, name: str, kind: Kind) 
 
 def in_days(durations: pa.Array) -> pa.Array:
     units = durations.view(pa.int64()).cast(pa.float64(), safe=False)
-    return pc.divide(units, to_arrow(np.array([_UNITS_IN_DAY[durations.type.unit]], float))[0])
+    return pc.divide(units, to_arrow(np.array([UNITS_IN_DAY[durations.type.unit]], float))[0])
 
 
 def _spark_values(vectors: pa.StructArray, name: str) -> pa.Array:

@@ -35,10 +35,7 @@ class SegmentColumns:
 
     @classmethod
     def of(cls, model: Model) -> Self:
-        ids = {"segment": model.levels[0].id_of_leaf}
-        if len(model.levels) > 1:
-            ids |= {f"segment_k{level.k}": level.id_of_leaf for level in model.levels}
-        return cls(ids, model.levels[0].names)
+        return cls(model.segment_columns, model.levels[0].names)
 
     @cached_property
     def _place_of_name(self) -> np.ndarray:

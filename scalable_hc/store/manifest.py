@@ -30,6 +30,8 @@ class ColumnFacts:
     capped: int | None = None
     placeholders: tuple[float | str, ...] | None = None
     absent_from: tuple[str, ...] | None = None
+    type: str | None = None  # as Arrow writes it
+    path: tuple[str, ...] | None = None  # of a struct's field: the names down to it
 
 
 @dataclass(frozen=True)

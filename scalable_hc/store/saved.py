@@ -2,12 +2,15 @@
 
 from dataclasses import dataclass, field
 from typing import Any
+from unicodedata import normalize
 
 from scalable_hc.config.settings import Config
+from scalable_hc.core.input_shape import InputShape, StoredColumn
 from scalable_hc.core.model import Model
 from scalable_hc.segments.checks import Check, Memory
 from scalable_hc.segments.panel import Panel
 from scalable_hc.segments.row_stats import RowStats
+from scalable_hc.sources.filters import Condition
 from scalable_hc.store.manifest import TableFacts
 
 
@@ -27,6 +30,18 @@ class Saved:
     @property
     def ids(self) -> tuple[str, ...]:
         return self.table.input.id
+
+    @property
+    def input_shape(self) -> InputShape:
+        columns = {c.name: StoredColumn(c.path or (c.name,), c.type) for c in self.table.columns}
+        # The filter may spell an accent in another way than the table does.
+        spelt = {normalize("NFC", name): name for name in columns}
+        conditions = [
+            Condition(spelt.get(normalize("NFC", name), name), operator, operand)
+            for name, operator, operand in self.settings.input.filter
+        ]
+        ids = tuple(name for name in self.ids if name in columns)
+        return InputShape(ids, tuple(conditions), columns)
 
     def resolved_settings(self) -> dict[str, Any]:
         """Return the settings with what `auto` chose, as a config that repeats the run."""

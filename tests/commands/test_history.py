@@ -148,6 +148,19 @@ def test_history_goes_by_as_of_and_shows_published_runs_only(work):
         shc.history(work.store, 1.5)
 
 
+def test_names_are_those_of_each_run(work):
+    first = week(work, 0, {"id": np.arange(300)})
+    shc.edit(work.store, names={0: "O'Neil's", 1: "Champions"})
+    runs = [shc.load(work.store), week(work, 1, {"id": np.arange(300)})]
+    old, new = (labels(run)["segment_name"].to_pylist() for run in runs)
+    found = pq.read_table(shc.moves(work.store, work.folder / "moves").path).to_pydict()
+    assert found["segment_name_before"] == [old[id_] for id_ in found["id"]]
+    assert found["segment_name"] == [new[id_] for id_ in found["id"]]
+    id_ = labels(first)["segment"].to_pylist().index(1)
+    names = [record["segment_name"] for record in shc.history(work.store, id_)]
+    assert names == [None, "Champions", new[id_]]
+
+
 def test_pruned_runs_are_gone_from_both(work):
     first, last = (week(work, n, {"id": np.arange(300)}, output_keep=1) for n in range(2))
     assert [record["run_id"] for record in shc.history(work.store, 7)] == [last.run_id]

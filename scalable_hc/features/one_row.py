@@ -1,0 +1,81 @@
+"""Reads one row given as a mapping. Making a table of it would take longer than all the rest.
+
+Only the usual Python values are read here. Any other takes the way of a table, and all are scaled
+by the same kernel as a table's.
+"""
+
+from collections.abc import Mapping
+from math import nan
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from scalable_hc.errors import InputError
+from scalable_hc.features.encoder import Encoder, Encoding
+from scalable_hc.features.raw import RawColumns
+from scalable_hc.features.scaler import RawRows
+
+_PLAIN_NUMBERS = (float, int, np.floating, np.bool_, np.int64, np.int32)
+
+
+class RowReader:
+    """Gives an encoder's raw features for one row at a time."""
+
+    def __init__(self, encoder: Encoder) -> None:
+        self._encoder = encoder
+        self._names = {column.name for column in encoder.features}
+        self._scalings = np.array([one for column in encoder.features for one in column.scalings])
+        self._code_of = {
+            column.name: {value: code for code, value in enumerate(column.categories)}
+            for column in encoder.features
+        }
+
+    def read(self, row: Mapping[str, Any]) -> RawRows:
+        """A struct's fields may be nested or have dotted names. None and NaN are missing."""
+        if not self._names <= row.keys():
+            row = _with_fields(row)
+            self._encoder.check_present(row, "the row")
+        raw, start = np.empty((len(self._scalings), 1)), 0
+        values = raw[:, 0]
+        for column in self._encoder.features:
+            value, end = row[column.name], start + len(column.scalings)
+            if column.kind == "number" and isinstance(value, _PLAIN_NUMBERS):
+                is_clean = not (column.placeholders or column.eastward)
+                values[start] = value if is_clean else column.cleaned(value)
+            elif value is None or (isinstance(value, float) and value != value):
+                values[start:end] = nan
+            elif column.kind == "text" and isinstance(value, str):
+                values[start:end] = nan if value in column.placeholders else 0
+                code = self._code_of[column.name].get(value)
+                if code is not None:
+                    values[start + code] = 1
+            elif column.kind == "vector" and _is_whole_vector(value, end - start):
+                values[start:end] = value
+            else:
+                raw[start:end] = _as_in_a_table(column, value)
+            start = end
+        return RawRows(RawColumns([raw], 1), self._scalings, self._encoder.unit_rows)
+
+
+def _is_whole_vector(value: Any, size: int) -> bool:
+    if isinstance(value, np.ndarray):
+        return value.shape == (size,) and value.dtype.kind in "fiu"
+    return isinstance(value, list) and len(value) == size and set(map(type, value)) <= {float, int}
+
+
+def _as_in_a_table(column: Encoding, value: Any) -> np.ndarray:
+    try:
+        values = pa.array([value], from_pandas=True)  # so that pandas.NA is null
+    except (pa.ArrowException, OverflowError):
+        raise InputError(f"Column {column.name!r} cannot hold {value!r}.") from None
+    return column.raw(pa.table({column.name: values}))
+
+
+def _with_fields(row: Mapping[Any, Any]) -> dict[str, Any]:
+    """Return the row with an entry added for each field of its nested mappings."""
+    fields: dict[str, Any] = {}
+    for name, value in row.items():
+        if isinstance(value, Mapping):
+            fields |= {f"{name}.{inner}": one for inner, one in _with_fields(value).items()}
+    return fields | {str(name): value for name, value in row.items()}
