@@ -14,8 +14,8 @@ from scalable_hc.core.tree.build import Method, check_tree_fits
 from scalable_hc.errors import ConfigError, counted
 
 _SAMPLE_ROWS = 131_072
-_SAMPLE_VALUES = 8 << 20
 _FEWEST_DESCRIBED_ROWS = 4_096
+_SAMPLE_VALUES = 4 << 20
 _FEWEST_ROWS_PER_CENTRE = 32
 _USUAL_ROWS_PER_CENTRE = 256
 # About how many copies of the rows are alive at once.

@@ -16,7 +16,7 @@ _SMALLEST_BATCH = 8192
 _STEPS_PER_BATCH = 3
 _FEWEST_STEPS = 12
 # Centres that will be moved again get no more than about this many multiplications.
-_ROUGH_WORK = 1 << 32
+_ROUGH_WORK = 1 << 31
 _FEWEST_ROUGH_STEPS = 2
 _SEEDING_FEATURES = 64
 
