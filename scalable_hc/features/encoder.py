@@ -195,6 +195,16 @@ class Encoder:
                         "error. Mend them, filter them out, or set features.missing: median."
                     )
 
+    def summed(self, rows: Rows, unscaled: Unscaled) -> RawColumns:
+        """Return the values of `numbers`, for rows whose features have been read."""
+        if self._numbers_are_the_features:
+            return unscaled.features.columns
+        return RawColumns(self.profiled(rows, unscaled.by_column), rows.num_rows)
+
+    @cached_property
+    def _numbers_are_the_features(self) -> bool:
+        return self.numbers == self.features and all(c.kind == "number" for c in self.numbers)
+
     def profiled(self, rows: Rows, known: dict[str, np.ndarray] | None = None) -> list[np.ndarray]:
         """Return the values of `numbers`, reusing the raw ones that `unscaled` already read."""
         known = known or {}

@@ -15,11 +15,8 @@ from scalable_hc.sources.values import standardised
 
 Kinds = Mapping[str, Kind]
 
-# Each column of a piece begins with a page of up to a megabyte, so wide tables get fewer pieces.
-_PILOT_PAGES = 1_100
-_FEWEST_PILOT_PIECES, _MOST_PILOT_PIECES = 8, 64
 # A pilot takes one row in this many from the start of a piece.
-_PILOT_THINNING = 3
+_PILOT_THINNING = 2
 
 
 class Draw(NamedTuple):
@@ -39,14 +36,12 @@ def uniform_draws(table: Table, size: int, seed: int) -> list[Draw]:
     return [Draw(piece, by_piece[n] - starts[n]) for n, piece in enumerate(table.pieces)]
 
 
-def pilot_draws(table: Table, size: int, n_columns: int, seed: int) -> list[Draw]:
-    """Choose about `size` rows from the starts of pieces all over the table."""
+def pilot_draws(table: Table, size: int, n_pieces: int, seed: int) -> list[Draw]:
+    """Choose about `size` rows from the starts of `n_pieces` pieces, first to last in the table."""
     rows = table.weighted_rows
     shares = rows / rows.sum()
-    n_pieces = int(np.clip(_PILOT_PAGES // n_columns, _FEWEST_PILOT_PIECES, _MOST_PILOT_PIECES))
     if len(rows) > n_pieces:
-        marks = (np.arange(n_pieces) + 0.5) / n_pieces
-        marked = np.searchsorted(np.cumsum(shares), marks)
+        marked = np.searchsorted(np.cumsum(rows), np.linspace(1, rows.sum(), n_pieces))
         shares = np.bincount(marked, minlength=len(rows)) / n_pieces
     counts = np.minimum(rows, np.round(shares * size).astype(np.int64))
     rng, draws = np.random.default_rng(seed), []

@@ -11,7 +11,6 @@ from scalable_hc.core.micro.lookup import looked_up
 from scalable_hc.core.micro.sums import CentreSums
 from scalable_hc.features.column_sums import ColumnSums
 from scalable_hc.features.encoder import Encoder, Unscaled
-from scalable_hc.features.raw import RawColumns
 from scalable_hc.features.scaler import Tally
 from scalable_hc.passes.draws import Collector, Draw, Kinds, joined, text_names
 from scalable_hc.passes.tags import TagColumns, TagPicker
@@ -94,8 +93,7 @@ class Labeller:
                 collector.add(batch, None if reader.weight is None else weights)
                 tags.add(batch, None if reader.weight is None else weights)
                 if column_sums is not None:
-                    numbers = RawColumns(encoder.profiled(batch, unscaled.by_column), len(batch))
-                    column_sums.add(numbers, assignment.centres, weights)
+                    column_sums.add(encoder.summed(batch, unscaled), assignment.centres, weights)
                 if picker is not None:
                     picker.add(ids, leaves)
         return Totals(

@@ -12,6 +12,7 @@ from scalable_hc.core.micro.sample import Sample
 from scalable_hc.core.recipe import Recipe
 from scalable_hc.engine import Engine
 from scalable_hc.features.encoder import Encoder
+from scalable_hc.passes.alike import are_alike
 from scalable_hc.passes.draws import (
     Collector,
     Draw,
@@ -27,6 +28,8 @@ from scalable_hc.sources.table import Table
 _FEWEST_PIECES_FOR_PILOT = 16
 _FEWEST_SAMPLES_FOR_PILOT = 16
 _HELD_OUT_ONE_IN = 5
+# Opening a piece costs a page of each column, so a few serve as the pilot if they are alike.
+_SCOUTED_PIECES, _PILOT_PIECES = 4, 128
 
 
 @dataclass(frozen=True)
@@ -96,7 +99,10 @@ def draw_sample(survey: Survey, engine: Engine, pilot: bool = False) -> Drawn:
     if not pilot:
         return Drawn(survey, _read(survey, survey.uniform_draws(), engine))
     size = survey.size * _HELD_OUT_ONE_IN // (_HELD_OUT_ONE_IN - 1)
-    rows = _read(survey, pilot_draws(survey.table, size, len(survey.kinds), survey.seed), engine)
+    scouts = pilot_draws(survey.table, size, _SCOUTED_PIECES, survey.seed)
+    rows = _read(survey, scouts, engine)
+    if not are_alike(rows, [len(draw.positions) for draw in scouts], survey.kinds):
+        rows = _read(survey, pilot_draws(survey.table, size, _PILOT_PIECES, survey.seed), engine)
     is_held_out = np.arange(rows.num_rows) % _HELD_OUT_ONE_IN == 0
     return Drawn(survey, rows.filter(to_arrow(~is_held_out)), rows.filter(to_arrow(is_held_out)))
 
@@ -108,7 +114,8 @@ def _read(survey: Survey, draws: list[Draw], engine: Engine) -> pa.Table:
 
 def _sample_piece(reader: Reader, kinds: Kinds, width: int, draw: Draw) -> pa.Table | None:
     collector = Collector(draw.positions, kinds)
-    for path, batch in reader.batches(draw.piece, kinds, width, text_names(kinds)):
+    needed = int(draw.positions[-1]) + 1
+    for path, batch in reader.batches(draw.piece, kinds, width, text_names(kinds), needed):
         collector.add(batch, None if reader.weight is None else reader.weights(batch, path))
         if collector.has_all:
             break

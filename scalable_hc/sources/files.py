@@ -7,6 +7,7 @@ import errno
 import os
 import posixpath
 import shutil
+import sys
 import uuid
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -177,10 +178,19 @@ def writing(path: str, durable: bool = True) -> Iterator[Any]:
                 yield stream
             if durable:
                 _sync(draft)
+            else:
+                _start_writeback(draft)
             os.replace(draft, path)
         finally:
             with suppress(FileNotFoundError):
                 os.remove(draft)
+
+
+def _start_writeback(path: str) -> None:
+    """Have Linux send the file to the disk now, so that syncing it later need not wait."""
+    if sys.platform == "linux":
+        with open(path, "rb") as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def _draft_of(path: str) -> str:

@@ -38,14 +38,17 @@ class Reader:
         names: Iterable[str],
         width: int = 0,
         few_values: frozenset[str] = frozenset(),
+        needed_rows: int = _BATCH_ROWS[1],
     ) -> Iterator[Located]:
         """Yield each batch with where it is from. A column that a shard lacks is all null.
 
         `width` is the values in a row, where vectors make that more than the columns. Text
-        columns in `few_values` come as dictionaries, which are quicker to read.
+        columns in `few_values` come as dictionaries, which are quicker to read. A caller that will
+        stop after `needed_rows` gets batches that are not much larger.
         """
         names = list(dict.fromkeys([*names, *(c.column for c in self.conditions)]))
-        batch_rows = int(np.clip(_BATCH_VALUES // max(width, len(names)), *_BATCH_ROWS))
+        fitting_rows = _BATCH_VALUES // max(width, len(names))
+        batch_rows = int(np.clip(min(needed_rows, fitting_rows), *_BATCH_ROWS))
         request = Request(names, batch_rows, few_values)
         # Joining across shards blurs which one a message names, so only many are joined.
         together = len(piece.parts) > _MANY_SHARDS
