@@ -16,7 +16,7 @@ import pyarrow.parquet as pq
 from sklearn.metrics import adjusted_rand_score
 
 from benchmarks.measure import compare, python, warm
-from benchmarks.tables import K, Workload
+from benchmarks.tables import Embeddings, Workload
 
 MILLION = 1_000_000
 PEERS = Path(__file__).parent / "peers"
@@ -35,17 +35,18 @@ class Bench:
 
     @contextmanager
     def table(self, workload):
-        table = Contest(self.sized(workload).written(self.data), self.data / "output")
+        table = Contest(self.sized(workload).written(self.data), self.data / "output", workload.k)
         try:
             yield table
         finally:
-            for folder in (table.output, *[table.folder] * (not self.keep_tables)):
-                shutil.rmtree(folder, ignore_errors=True)
+            shutil.rmtree(table.output, ignore_errors=True)
+            if not self.keep_tables:
+                shutil.rmtree(table.folder)
 
     def compare(self, what, workload, contenders):
         compare(f"{what}, {self.sized(workload)}", contenders, self.repeats)
 
-    def runs(self, workloads, peers=("tuned",)):
+    def runs(self, workloads, peers=("narrow",)):
         for workload in workloads:
             with self.table(workload) as table:
                 contenders = {"scalable_hc": table.run, **{p: getattr(table, p) for p in peers}}
@@ -70,6 +71,7 @@ class Contest:
 
     folder: Path
     output: Path
+    k: int
 
     def _timed(self, name, *arguments, labels="", keep=False):
         """Run a contender that writes into the folder `name`, and score its labels."""
@@ -103,7 +105,7 @@ class Contest:
             command,
             *paths,
             "-k",
-            K,
+            self.k,
             "--set",
             "features.exclude=truth",
             *more,
@@ -124,9 +126,12 @@ class Contest:
         warm(self.output / "store/latest/labels")
         return python("-m", "scalable_hc", "cut", self.output / "store", "-k", 4, "--no-publish")
 
-    def tuned(self, command="run"):
-        paths = (self.folder, self.output / "tuned", self.output / "tuned.npz")
-        return self._timed("tuned", PEERS / "tuned.py", command, *paths)
+    def narrow(self, command="run"):
+        paths = (self.folder, self.output / "narrow", self.output / "narrow.npz")
+        return self._timed("narrow", PEERS / "narrow.py", command, *paths)
+
+    def wide(self):
+        return self._timed("wide", PEERS / "wide.py", self.folder, self.output / "wide", self.k)
 
     def recipe(self):
         return self._timed("recipe", PEERS / "recipe.py", self.folder, self.output / "recipe")
@@ -139,21 +144,19 @@ class Contest:
 
 
 def headline(bench):
-    """100M and 10M rows of 16 features, against both peers."""
-    bench.runs([Workload(100 * MILLION), Workload(10 * MILLION)], ("tuned", "recipe"))
+    """Large tables of each usual kind, against the fastest peer for their shape."""
+    large = Workload(100 * MILLION)
+    kinds = ({}, {"spread": 3}, {"ordered": True}, {"drifting": True})
+    bench.runs(replace(large, **kind) for kind in kinds)
+    bench.runs([Workload(20 * MILLION, realistic=True)])
+    bench.runs([Workload(8 * MILLION, 96), Embeddings(4 * MILLION)], ("wide",))
 
 
-def matrix(bench):
-    """`run` by rows, features, overlap and kind of table."""
-    sizes = product((10_000, MILLION, 20 * MILLION), (4, 16))
-    bench.runs(Workload(rows, features) for rows, features in sizes)
-    bench.runs(Workload(rows, 128, shard_rows=100_000) for rows in (10_000, MILLION, 10 * MILLION))
-    bench.runs([Workload(100 * MILLION, 4), Workload(100 * MILLION, spread=3)])
-    for rows in (MILLION, 20 * MILLION):
-        bench.runs(
-            [Workload(rows, spread=3), Workload(rows, realistic=True), Workload(rows, ordered=True)]
-        )
-    bench.runs([Workload(MILLION, 128, realistic=True, shard_rows=100_000)])
+def sizes(bench):
+    """Smaller tables, also against the usual recipe."""
+    bench.runs([Workload(10_000), Workload(MILLION)])
+    bench.runs([Workload(10 * MILLION)], ("narrow", "recipe"))
+    bench.runs([Workload(MILLION, 96), Embeddings(200_000)], ("wide",))
 
 
 def shapes(bench):
@@ -171,9 +174,9 @@ def commands(bench):
         with bench.table(workload := Workload(rows)) as table:
             compare = partial(bench.compare, workload=workload)
             table.run()
-            compare("update", contenders={"scalable_hc": table.update, "tuned": table.tuned})
-            reusing = partial(table.tuned, "predict")
-            compare("predict", contenders={"scalable_hc": table.predict, "tuned": reusing})
+            compare("update", contenders={"scalable_hc": table.update, "narrow": table.narrow})
+            reusing = partial(table.narrow, "predict")
+            compare("predict", contenders={"scalable_hc": table.predict, "narrow": reusing})
             compare("cut", contenders={"scalable_hc": table.cut, "pyarrow": table.recut})
 
 
@@ -253,5 +256,5 @@ def startup(bench):
 
 SUITES = {
     suite.__name__: suite
-    for suite in (headline, matrix, shapes, commands, cluster, trees, linkages, estimator, startup)
+    for suite in (headline, sizes, shapes, commands, cluster, trees, linkages, estimator, startup)
 }

@@ -1,11 +1,14 @@
 """Each kind of benchmark at toy size, so that it keeps working. Nothing here judges a time."""
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
-from benchmarks import in_memory
+from benchmarks import in_memory, quality
 from benchmarks.suites import SUITES, Bench
-from benchmarks.tables import Workload
+from benchmarks.tables import Embeddings, Workload
+from tests.helpers import customers
 
 
 def rows_printed(capsys):
@@ -20,11 +23,21 @@ def bench(tmp_path):
     return Bench(tmp_path, scale=1e-4, repeats=1, keep_tables=False)
 
 
-def test_the_product_and_both_peers_find_the_segments(bench, capsys):
-    SUITES["headline"](bench)
+def test_the_product_and_every_peer_find_the_segments(bench, capsys):
+    bench.runs([Workload(50_000_000, drifting=True, shard_rows=2000)], ("narrow", "recipe"))
+    bench.runs([Embeddings(50_000_000, features=256, k=5)], ("wide",))
     rows = rows_printed(capsys)
-    assert [row[1] for row in rows] == ["scalable_hc", "tuned", "recipe"] * 2
-    assert min(float(row[5]) for row in rows) > 0.8
+    assert [row[1] for row in rows] == ["scalable_hc", "narrow", "recipe", "scalable_hc", "wide"]
+    assert min(float(row[5]) for row in rows) > 0.7
+
+
+def test_quality_figures_on_clean_groups(tmp_path):
+    path = tmp_path / "groups.parquet"
+    pq.write_table(pa.table(customers(1500, n_features=8, k=6)), path)
+    at_six = next(quality.figures_of_table(tmp_path, path))
+    assert at_six["ARI, seeds"] == at_six["ARI, shuffled"] == 1
+    assert at_six["error / Ward's"] == pytest.approx(1)
+    assert at_six["nearer another"] == 0
 
 
 def test_the_other_commands_on_a_realistic_table(bench):
@@ -33,8 +46,8 @@ def test_the_other_commands_on_a_realistic_table(bench):
             table.run(),
             table.update(),
             table.predict(),
-            table.tuned(),
-            table.tuned("predict"),
+            table.narrow(),
+            table.narrow("predict"),
         ]
         assert min(measured.ari for measured in found) > 0.7
         assert min(table.cut().peak_mb, table.recut().peak_mb) > 20

@@ -1,8 +1,8 @@
-"""The fastest script found: pyarrow, faiss and fastcluster, with one thread for each shard.
+"""The fastest script found for narrow rows: pyarrow, faiss and fastcluster.
 
 It does less than the product: no weights in the tree, no profiles, no checks and no report.
 
-    tuned.py run|predict TABLE OUTPUT MODEL
+    narrow.py run|predict TABLE OUTPUT MODEL
 """
 
 import os
