@@ -3,7 +3,12 @@
     python weekly.py --transactions 'transactions/*.parquet' --work /var/lib/segments
 
 Transactions have the columns customer_id, order_id, ordered_at and amount. For other names or
-features, edit the query. The exit code is that of `scalable-hc update`.
+features, edit the query. The exit code is that of `scalable-hc update`. The job leaves in --work:
+
+    store/          every run. Merge, split and name its segments with `scalable-hc edit`, and
+                    ask where a customer was with `scalable-hc history`. Edits last.
+    current/        the published labels, at a fixed path for a dashboard
+    moves/DATE/     the customers who moved, came or left in that week
 """
 
 import argparse
@@ -48,10 +53,20 @@ def write_customers(transactions: str, as_of: datetime.date, path: Path) -> None
             os.replace(draft, path)
 
 
+def write_moves(run: shc.Run, work: Path) -> None:
+    """Write who moved in an update. A retry writes the same again, in place of what is there."""
+    summary = run.summary
+    if summary["command"] != "update":  # A first run or an edit is no week's change.
+        return
+    folder = work / "moves" / summary["as_of"]
+    shc.moves(work / "store", folder, summary["parent_run"], run.run_id, {"output.replace": True})
+    print(f"Moves: {folder}")
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--transactions", required=True, help="Parquet files, as a path or glob")
-    parser.add_argument("--work", type=Path, required=True, help="for the table and the store")
+    parser.add_argument("--work", type=Path, required=True, help="for the table and the results")
     parser.add_argument("--as-of", type=datetime.date.fromisoformat, default=datetime.date.today())
     parser.add_argument("--config", type=Path, default=Path(__file__).with_name("weekly.yaml"))
     options = parser.parse_args()
@@ -61,12 +76,18 @@ def main() -> int:
     customers = options.work / "customers.parquet"
     try:
         write_customers(options.transactions, options.as_of, customers)
-        paths = {"input.path": customers, "output.path": options.work / "store"}
-        run = shc.update(options.config, paths)
+        this_week = {
+            "input.path": customers,
+            "input.as_of": options.as_of,
+            "output.path": options.work / "store",
+            "output.export": options.work / "current",
+        }
+        run = shc.update(options.config, this_week)
+        print(f"Run {run.run_id} is {run.status}. Report: {run.report_path}")
+        write_moves(run, options.work)
     except (OSError, duckdb.Error, shc.ScalableHCError) as error:
         print(error, file=sys.stderr)
         return getattr(error, "exit_code", shc.InputError.exit_code)
-    print(f"Run {run.run_id} is {run.status}. Report: {run.report_path}")
     return 0
 
 

@@ -9,6 +9,7 @@ import sys
 import duckdb
 import kubernetes_validate
 import numpy as np
+import pandas as pd
 import pyarrow.parquet as pq
 import pytest
 
@@ -66,6 +67,23 @@ def test_the_job_week_by_week(work, weekly):
     assert weekly(cron_command(), 70).returncode == 4
     shutil.rmtree(work.table)
     assert weekly(cron_command()).returncode == 3
+
+
+def test_the_job_keeps_edits_and_delivers_labels_and_moves(work, weekly):
+    weekly(cron_command(), 2)
+    assert min(s["share"] for s in shc.load(work.store).summary["segments"]) >= 0.05
+    edited = shc.edit(work.store, merge=[[1, 2], [3, 4]], names={0: "Champions"})
+    for status in ("published", "unchanged"):
+        assert f"is {status}" in weekly(cron_command(), 1).stdout
+    run = shc.load(work.store)
+    current = pd.read_parquet(work.folder / "current")
+    assert current.equals(pd.read_parquet(run.labels_path))
+    assert set(current.query("segment_name == 'Champions'").segment) == {0}
+
+    both = pd.read_parquet(edited.labels_path).merge(current, "outer", "customer_id")
+    moves = pd.read_parquet(work.folder / "moves" / run.summary["as_of"])
+    assert sorted(moves.customer_id) == sorted(both.query("segment_x != segment_y").customer_id)
+    assert "checks.as_of" in weekly(cron_command(), 2).stderr
 
 
 def test_the_query_spills_though_the_working_folder_is_unusable(work, monkeypatch):
