@@ -10,8 +10,9 @@ from scalable_hc.config.load import Overrides, check_overrides
 from scalable_hc.core import fit
 from scalable_hc.core.min_share import with_min_share
 from scalable_hc.core.model import Model
+from scalable_hc.core.segmentation import Segmentation
 from scalable_hc.engine import Progress
-from scalable_hc.errors import ConfigError
+from scalable_hc.errors import ConfigError, shell_command
 from scalable_hc.result import Path, Run
 from scalable_hc.segments.numbering import CutNumbering, lineage_of, renumbered
 
@@ -40,20 +41,33 @@ def cut(
             model = fit.cut(before, recipe, lambda: work.saved.row_stats.scaled)
             check_segment_count(model)
             # Segments that come back stay as they were, even if an update has shrunk one.
-            if "cut.min_share" in settings or not _comes_back(model, before):
-                model = with_min_share(model, recipe)
+            if "cut.min_share" in settings or not _comes_back(model.finest, before):
+                model = with_min_share(model, recipe, earlier=before.finest)
             model = _numbered(model, before)
-        return work.finish("cut", model, names_left_behind(before, model), publish)
+        notes = [*names_left_behind(before, model), *_way_back(work.source, model)]
+        return work.finish("cut", model, notes, publish)
 
 
-def _comes_back(model: Model, before: Model) -> bool:
+def _comes_back(level: Segmentation, before: Model) -> bool:
     lineage = lineage_of(before)
-    return lineage.level_of(lineage.keys(model.finest)) is not None
+    return lineage.level_of(lineage.keys(level)) is not None
+
+
+def _way_back(source: Run, model: Model) -> list[str]:
+    """Return a note if regrouping has crossed the borders of the source's segments."""
+    before = source.model
+    if model.tree is before.tree:
+        return []
+    same_k = Segmentation.of_cut(model.tree.matrix, model.leaves.weights, before.finest.k)
+    if _comes_back(same_k, before):
+        return []
+    command = shell_command("publish", source.store.path, source.run_id)
+    return [f"For cut.min_share, rows crossed the earlier borders. To go back to those: {command}"]
 
 
 def _numbered(model: Model, before: Model) -> Model:
     numbering = CutNumbering(before, model.finest.k)
-    levels, lineage = [], replace(lineage_of(before), natural_k=model.lineage.natural_k)
+    levels, lineage = [], lineage_of(replace(before, lineage=model.lineage))
     for level in model.levels:
         if model.tree is before.tree:
             numbered = numbering.at(level.k, lineage)

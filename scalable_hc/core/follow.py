@@ -39,9 +39,9 @@ def follow(model: Model, sample: Sample, move: bool, threads: int) -> Followed:
 def _cells_of_finest_level(model: Model) -> Cells | None:
     """Return a cell for each part of a cell that has its own segment; None if none is divided."""
     leaves, cells = model.leaves, model.leaves.centres.cells
-    if cells is None:
+    if cells is None or model.lineage.keeps_borders:
         return None
-    finest = max(model.levels, key=lambda level: level.k)
+    finest = model.finest
     pairs = cells.of_centre * np.int64(finest.k) + finest.position_of_leaf[leaves.leaf_of_centre]
     parts, part_of_centre = np.unique(pairs, return_inverse=True)
     if len(parts) == len(cells.points):
@@ -51,7 +51,7 @@ def _cells_of_finest_level(model: Model) -> Cells | None:
 
 def _moved_share(model: Model, centres: Centres, sample: Sample) -> float:
     leaves = model.leaves
-    finest = max(model.levels, key=lambda level: level.k)
+    finest = model.finest
     segment_of_centre = finest.position_of_leaf[leaves.leaf_of_centre]
     before = segment_of_centre[leaves.centres.of_block(sample.block)]
     return float(np.mean(before != segment_of_centre[centres.of_block(sample.block)]))

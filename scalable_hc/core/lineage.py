@@ -77,6 +77,8 @@ class Lineage:
     # Once edits or a least share have reshaped the segments: into about how many the method itself
     # must divide the rows, for each segment to be a union of those.
     natural_k: int | None = None
+    # Whether a least share has drawn borders inside cells. k-means would move them back.
+    keeps_borders: bool = False
     cuts_before_edits: tuple[str, ...] = ()  # settings that a scheduled job may still give
 
     def reshaped(self, k: int, new_parts: int = 0) -> Self:

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from scalable_hc.core.divide import Divider
+from scalable_hc.core.grow import grown
 from scalable_hc.core.leaves import Leaves
 from scalable_hc.core.micro.centres import Centres
 from scalable_hc.core.micro.sample import Sample
@@ -34,12 +35,16 @@ def small_segments(level: Segmentation, weights: np.ndarray, share: float) -> di
 
 
 def with_min_share(
-    model: Model, recipe: Recipe, settled_for: Callable[[int], Model] | None = None
+    model: Model,
+    recipe: Recipe,
+    settled_for: Callable[[int], Model] | None = None,
+    earlier: Segmentation | None = None,
 ) -> Model:
     """Return the model itself if no segment is too small, or else a regrouped one, with ids from 0.
 
     Where the recipe leaves k open, small segments just join their neighbours. `settled_for` fits
-    the model anew for a given k, where that can still be done.
+    the model anew for a given k, where that can still be done. An `earlier` coarser level stays a
+    cut of the tree if it can.
     """
     share, finest = recipe.min_share, model.finest
     small = small_segments(finest, model.leaves.weights, share)
@@ -58,11 +63,15 @@ def with_min_share(
             f"{max(ks):,} segments cannot each have a min_share of {share:g}. The largest k that "
             f"works is {_largest_k(remade, share, max(ks)):,}. Lower k, or cut.min_share."
         )
+    if base.method.traits.on_means and not _is_of_whole_cells(base.leaves, group):
+        group = _grown_if_tighter(base, group, share, earlier)
 
     weights = base.leaves.weights
     tree = regrouped(base.tree, weights, group)
     levels = tuple(Segmentation.of_cut(tree.matrix, weights, k) for k in ks)
     lineage = base.lineage.reshaped(max(ks) + len(small))
+    if base.n_cells is not None and not _is_of_whole_cells(base.leaves, group):
+        lineage = replace(lineage, keeps_borders=True)
     model = replace(base, tree=tree, levels=levels, lineage=lineage)
     return _with_suggestion(model) if recipe.chooses_k else model
 
@@ -92,6 +101,29 @@ def enough_cells(
 
 def _divider(model: Model, share: float) -> Divider:
     return Divider(model.leaves, model.tree.matrix, least_weight(model.leaves.weights, share))
+
+
+def _is_of_whole_cells(leaves: Leaves, group: np.ndarray) -> bool:
+    cells = leaves.centres.cells
+    if cells is None:
+        return False
+    pairs = cells.of_centre * np.int64(len(leaves)) + group[leaves.leaf_of_centre]
+    return len(np.unique(pairs)) == len(cells.points)
+
+
+def _grown_if_tighter(
+    model: Model, group: np.ndarray, share: float, earlier: Segmentation | None
+) -> np.ndarray:
+    """Dissolving a segment of 4.9% and splitting another is a poor way to 5%, where it can grow."""
+    leaves, k = model.leaves, int(group.max()) + 1
+    halfway = _divider(model, share / 2).divided(k)
+    if halfway is None:
+        return group
+    region = np.zeros(len(leaves), np.int32)
+    if earlier is not None and earlier.k < k:
+        region = earlier.position_of_leaf
+    rival = grown(leaves, halfway, least_weight(leaves.weights, share), region)
+    return group if rival is None else min(group, rival, key=leaves.sq_error)
 
 
 def _lowest_k(recipe: Recipe) -> int:

@@ -151,6 +151,22 @@ def test_it_holds_for_the_rows_that_the_sample_missed(work, caplog):
     assert "regrouped" in caplog.text
 
 
+@pytest.mark.parametrize("command", ["run", "cut"])
+def test_a_nearly_large_segment_grows_and_updates_leave_it(work, command):
+    rng = np.random.default_rng(0)
+    work.write(columns_of(np.column_stack([rng.exponential(size=5000), rng.random(5000)])))
+    free = work.run(4)
+    share = round(1.2 * shares(segments(free)).min(), 3)
+    if command == "run":
+        run = work.run(4, cut_min_share=share)
+    else:
+        run = shc.cut(work.store, 4, overrides={"cut.min_share": share})
+        assert any(free.run_id in note for note in run.summary["notes"])
+    assert np.mean(segments(run) == segments(free)) > 0.93
+    for seed in (1, 2, 3):
+        assert shares(segments(work.update(seed=seed))).min() >= share
+
+
 def test_update_keeps_a_shrunken_segment_and_says_so(work):
     work.write(columns_of(uneven(sizes=(1500, 1300, 170))[0]))
     work.run(3, cut_min_share=0.05)
