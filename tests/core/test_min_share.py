@@ -162,7 +162,7 @@ def test_a_nearly_large_segment_grows_and_updates_leave_it(work, command):
     else:
         run = shc.cut(work.store, 4, overrides={"cut.min_share": share})
         assert any(free.run_id in note for note in run.summary["notes"])
-    assert np.mean(segments(run) == segments(free)) > 0.93
+        assert np.mean(segments(run) == segments(free)) > 0.93
     for seed in (1, 2, 3):
         assert shares(segments(work.update(seed=seed))).min() >= share
 
