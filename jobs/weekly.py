@@ -9,6 +9,7 @@ features, edit the query. The exit code is that of `scalable-hc update`. The job
                     ask where a customer was with `scalable-hc history`. Edits last.
     current/        the published labels, at a fixed path for a dashboard
     moves/DATE/     the customers who moved, came or left in that week
+    segments.sql    a query that gives the same segments to a table `customers`, in a warehouse
 """
 
 import argparse
@@ -69,6 +70,7 @@ def main() -> int:
     parser.add_argument("--work", type=Path, required=True, help="for the table and the results")
     parser.add_argument("--as-of", type=datetime.date.fromisoformat, default=datetime.date.today())
     parser.add_argument("--config", type=Path, default=Path(__file__).with_name("weekly.yaml"))
+    parser.add_argument("--dialect", default="duckdb", help="of segments.sql, such as postgres")
     options = parser.parse_args()
 
     # A schedule ends a job at its deadline with SIGTERM. Leaving this way deletes the drafts.
@@ -85,6 +87,8 @@ def main() -> int:
         run = shc.update(options.config, this_week)
         print(f"Run {run.run_id} is {run.status}. Report: {run.report_path}")
         write_moves(run, options.work)
+        query = run.model.to_sql("customers", options.dialect)
+        (options.work / "segments.sql").write_text(query, "utf-8")
     except (OSError, duckdb.Error, shc.ScalableHCError) as error:
         print(error, file=sys.stderr)
         return getattr(error, "exit_code", shc.InputError.exit_code)

@@ -83,6 +83,10 @@ def test_the_job_keeps_edits_and_delivers_labels_and_moves(work, weekly):
     both = pd.read_parquet(edited.labels_path).merge(current, "outer", "customer_id")
     moves = pd.read_parquet(work.folder / "moves" / run.summary["as_of"])
     assert sorted(moves.customer_id) == sorted(both.query("segment_x != segment_y").customer_id)
+    with duckdb.connect(config={"autoinstall_known_extensions": False}) as database:
+        database.read_parquet(str(work.folder / "customers.parquet")).create("customers")
+        scored = database.sql((work.folder / "segments.sql").read_text()).order("customer_id").df()
+    assert (scored.segment == current.segment).mean() > 0.999
     assert "checks.as_of" in weekly(cron_command(), 2).stderr
 
 
