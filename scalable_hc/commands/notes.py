@@ -16,7 +16,8 @@ def notes(summary: Record) -> list[str]:
 
 def _about_model(summary: Record) -> list[str]:
     tree, quality, found = summary["tree"], summary["quality"], []
-    if quality["stale"]:
+    # A faulty table makes the model look stale, and `run` would publish it past the checks.
+    if quality["stale"] and summary["status"] != "held":
         cause = f"it was built on only {counted(tree['leaves'], 'distinct row')}"
         if (quality["staleness"] or 0) > STALE_RATIO:
             cause = f"its squared error is {quality['staleness']:.2f} times that of one built today"

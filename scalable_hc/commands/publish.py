@@ -8,6 +8,7 @@ from scalable_hc.config.settings import OutputConfig
 from scalable_hc.core.lineage import UsedIds
 from scalable_hc.engine import Engine
 from scalable_hc.errors import ConfigError, StoreError, listing, shell_command
+from scalable_hc.report.status import mark_published
 from scalable_hc.result import Path, Run, load, store_at
 from scalable_hc.store import export, integrity
 from scalable_hc.store.history import History
@@ -48,6 +49,7 @@ def publish_run(run: Run, instead_of: str | None, output: OutputConfig, engine: 
     if run.status != "published":
         run.status = run.summary["status"] = "published"
         store.write_summary(run.summary)
+        mark_published(run.report_path)
     if output.keep != "all":
         store.prune(output.keep)
     export_labels(run, output, engine)

@@ -12,6 +12,7 @@ from scalable_hc.core.model import Model
 from scalable_hc.core.recipe import Recipe
 from scalable_hc.core.tree.cut import count_inversions, is_tied
 from scalable_hc.engine import DASK_VERSION
+from scalable_hc.features.redundancy import alike_columns
 from scalable_hc.segments.checks import Changes
 from scalable_hc.segments.overview import Overview
 from scalable_hc.segments.stability import STALE_RATIO, is_outgrown, staleness
@@ -38,12 +39,16 @@ def about_table(saved: Saved) -> Record:
 def about_segments(overview: Overview, recipe: Recipe, is_update: bool) -> Record:
     model, suggestion, scores = overview.model, overview.suggestion, overview.scores
     k, matrix, leaves = model.levels[0].k, model.tree.matrix, model.leaves
+    stats = overview.row_stats
+    alike = alike_columns(stats.encoder, stats.sample, stats.sample_weights)
     stale_by = staleness(model, recipe) if is_update else None
     outgrown = is_update and is_outgrown(model, overview.row_stats)
     return {
         "k": k,
         "segments": overview.segments[k],
         "levels": [{"k": k, "segments": segments} for k, segments in overview.segments.items()],
+        "influence": dict(zip(stats.encoder.spans, overview.influence(k).tolist(), strict=True)),
+        "alike_columns": [list(group) for group in alike],
         "tree": {
             "linkage": model.method.linkage,
             "metric": model.method.metric,

@@ -1,26 +1,54 @@
 """Renders report.html: one file that asks for nothing else."""
 
+import glob
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import jinja2
 
 from scalable_hc.config import yaml_text
-from scalable_hc.errors import shell_command
-from scalable_hc.features import names
+from scalable_hc.errors import counted, listing, shell_command
+from scalable_hc.features.encoder import Encoder
+from scalable_hc.report import page_changes, page_columns
 from scalable_hc.report.colours import colours_of
 from scalable_hc.report.page_data import page_data
+from scalable_hc.segments.checks import Check
 from scalable_hc.segments.overview import Overview
-from scalable_hc.segments.wording import shortened
+from scalable_hc.segments.wording import percent, shortened
 
 _PAGE = Path(__file__).parent / "page"
-_SCRIPTS = ("base.js", "tree.js", "charts.js", "profiles.js", "main.js")
+_SCRIPTS = ("base.js", "cards.js", "tree.js", "charts.js", "profiles.js", "main.js")
 _MOST_CONFIG_CHARACTERS = 50_000
 _MOST_IN_CONFIG_LIST = 100
-_MOST_IN_MOVES_TABLE = 40
+_TABLE_SUFFIXES = (".parquet", ".gz", ".csv")
 
 
 def render_report(overview: Overview, summary: dict[str, Any], settings: dict[str, Any]) -> str:
+    store, run_id, level = settings["output"]["path"], summary["run_id"], overview.model.levels[0]
+    command = shell_command("cut", store, "--run", run_id, "-k")
+    checks = [Check(**check) for check in summary["checks"]]
+    config = yaml_text.dump(_abridged(_without_filter_values(settings)))
+    template = _environment().get_template("report.html")
+    return template.render(
+        summary=summary,
+        settings=settings,
+        data=page_data(overview, settings) | {"command": command},
+        table_name=_table_name(summary["input"]["path"]),
+        features=_features_in_words(overview.row_stats.encoder),
+        n_numbers=len(page_columns.shown_numbers(overview)),
+        colours=colours_of(level.ids),
+        names=level.names,
+        holding=[str(check) for check in checks if check.holds and not check.passed],
+        moves=page_changes.moves(summary),
+        publish_command=shell_command("publish", store, run_id),
+        config=shortened(config, _MOST_CONFIG_CHARACTERS),
+        style=(_PAGE / "style.css").read_text("utf-8"),
+        script="\n".join((_PAGE / name).read_text("utf-8") for name in _SCRIPTS),
+    )
+
+
+def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(_PAGE),
         autoescape=True,
@@ -28,57 +56,57 @@ def render_report(overview: Overview, summary: dict[str, Any], settings: dict[st
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
+    compact = {"separators": (",", ":"), "allow_nan": False, "ensure_ascii": False}
+    environment.policies["json.dumps_kwargs"] = compact
     environment.filters |= {
-        "count": lambda value: "" if value is None else f"{value:,}",
-        "percent": lambda value: "" if value is None else f"{value:.1%}",
-        "figure": lambda value: "" if value is None else f"{value:.3g}",
+        "count": _or_blank("{:,}".format),
+        "counted": counted,
+        "listing": listing,
+        "percent": _or_blank(lambda share: percent(share, 1)),
+        "figure": _or_blank("{:.3g}".format),
         "short": lambda text: shortened(text, 200),
     }
-    store = settings["output"]["path"]
-    data = page_data(overview, summary) | {"command": shell_command("cut", store, "-k")}
-    return environment.get_template("report.html").render(
-        summary=summary,
-        data=data,
-        table_name=summary["input"]["path"][0].rpartition("/")[2].removesuffix(".parquet"),
-        n_numbers=len(overview.row_stats.encoder.numbers),
-        colours=colours_of(overview.model.levels[0].ids),
-        moves=_moves_table(summary["changes"]),
-        publish_command=shell_command("publish", store, summary["run_id"]),
-        config=shortened(
-            yaml_text.dump(_abridged(_without_ids(settings))), _MOST_CONFIG_CHARACTERS
-        ),
-        style=(_PAGE / "style.css").read_text("utf-8"),
-        script="\n".join((_PAGE / name).read_text("utf-8") for name in _SCRIPTS),
-    )
+    return environment
 
 
-def _without_ids(settings: dict[str, Any]) -> dict[str, Any]:
-    """A filter can list ids, and the page is made to be passed around."""
-    table = settings["input"]
-    conditions = [
-        [column, operator, "(hidden)" if column in table["id"] or names.is_id(column) else operand]
-        for column, operator, operand in table["filter"]
+def _or_blank(show: Callable[[Any], str]) -> Callable[[Any], str]:
+    return lambda value: "" if value is None else show(value)
+
+
+def _table_name(paths: list[str]) -> str:
+    """Return the last part of the first path that has no wildcard before it."""
+    name = "a table"
+    for part in paths[0].split("/") if paths else ():
+        if glob.has_magic(part):
+            break
+        name = part or name
+    for suffix in _TABLE_SUFFIXES:
+        name = name.removesuffix(suffix)
+    return name
+
+
+def _features_in_words(encoder: Encoder) -> str:
+    vectors = [column for column in encoder.features if column.kind == "vector"]
+    parts = [
+        f"{shortened(v.name)}, a vector of {counted(len(v.scalings), 'number')}" for v in vectors
     ]
+    n_others = len(encoder.features) - len(vectors)
+    if n_others:
+        parts.insert(0, counted(n_others, "column"))
+    return " and ".join(parts)
+
+
+def _without_filter_values(settings: dict[str, Any]) -> dict[str, Any]:
+    """A filter can list people by any column, and the page is made to be passed around."""
+    table = settings["input"]
+    conditions = [[column, operator, "(hidden)"] for column, operator, _ in table["filter"]]
     return settings | {"input": table | {"filter": conditions}}
 
 
 def _abridged(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: _abridged(item) for key, item in list(value.items())[:_MOST_IN_CONFIG_LIST]}
-    if isinstance(value, list) and (rest := len(value) - _MOST_IN_CONFIG_LIST) > 0:
-        return [*value[:_MOST_IN_CONFIG_LIST], f"and {rest:,} more, in config.yaml"]
+    if isinstance(value, list) and len(value) > _MOST_IN_CONFIG_LIST:
+        n_more = len(value) - _MOST_IN_CONFIG_LIST
+        return [*value[:_MOST_IN_CONFIG_LIST], f"and {n_more:,} more, in config.yaml"]
     return value
-
-
-def _moves_table(changes: dict[str, Any] | None) -> dict[str, Any] | None:
-    """Return, for each earlier segment, the share of its ids that each segment has now."""
-    if not changes or not changes["moves"]:
-        return None
-    sources, targets = (sorted({move[end] for move in changes["moves"]}) for end in ("from", "to"))
-    if max(len(sources), len(targets)) > _MOST_IN_MOVES_TABLE:
-        return None
-    rows = {source: dict.fromkeys(targets, 0) for source in sources}
-    for move in changes["moves"]:
-        rows[move["from"]][move["to"]] = move["ids"]
-    return {"targets": targets, "rows": rows}

@@ -1,6 +1,5 @@
 """The top of the tree, on which every cut that a run or its report shows can be worked out."""
 
-from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -39,12 +38,6 @@ class TreeTop:
         """Return the node of each of a level's segments, by position."""
         branches = self.branch_of_leaf[level.first_leaves]
         return self.nodes(level.k)[self.segment_of_branch(level.k)[branches]]
-
-    def over_branches(self, level: Segmentation) -> Segmentation:
-        """Return a level as a segmentation of the branches, which are far fewer than the leaves."""
-        positions = np.empty(self.n_branches, np.int32)
-        positions[self.branch_of_leaf] = level.position_of_leaf
-        return replace(level, position_of_leaf=positions)
 
     def segment_of_branch(self, k: int) -> np.ndarray:
         return cut.segment_of_leaf(self.matrix, k)

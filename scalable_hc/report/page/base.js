@@ -5,6 +5,8 @@ const N_BRANCHES = DATA.tree.length + 1;
 const ROOT = 2 * N_BRANCHES - 2;
 const UNCUT = "#8a929c";
 const MISSING = "\u2013";
+const PAPER_WIDTH = 700;
+let onPaper = false;
 
 const byId = (id) => document.getElementById(id);
 const mergeOf = (node) => DATA.tree[node - N_BRANCHES];
@@ -27,12 +29,14 @@ function segmentsAt(k) {
   const segments = cut.nodes.map((node, at) => ({
     node,
     id: cut.ids[at],
+    name: cut.names[cut.ids[at]] ?? null,
     colour: cut.colours[at],
     stability: cut.stability && cut.stability[at],
     rows: DATA.rows[node],
     share: DATA.shares[node],
     profile: profileOf(node),
-    description: DATA.descriptions[profileOf(node)],
+    portrait: DATA.portraits[profileOf(node)],
+    description: DATA.descriptions[cut.descriptions[at]],
   }));
   return segments.sort((a, b) => a.id - b.id);
 }
@@ -50,10 +54,15 @@ function segmentOfNode(segments) {
 const chip = (segment) =>
   html("span", { class: "chip" }, html("i", { style: `background:${segment.colour}` }), String(segment.id));
 
+const inWords = (segment) => (segment.name ? `${segment.name}: ${segment.description}` : segment.description);
+
+// A share is rounded to neither 0% nor 100% unless it is just that.
 function percent(share, digits = 1) {
   if (share === null) return MISSING;
   const least = 10 ** -digits;
-  return share > 0 && share * 100 < least / 2 ? `<${least}%` : `${(share * 100).toFixed(digits)}%`;
+  if (share > 1e-12 && share < least / 200) return `<${least}%`;
+  if (1 - share > 1e-12 && 1 - share < least / 200) return `>${100 - least}%`;
+  return `${(share * 100).toFixed(digits)}%`;
 }
 
 const FORMATS = Array.from({ length: 13 }, (_, n) => new Intl.NumberFormat("en", { maximumFractionDigits: n, useGrouping: "min2" }));
@@ -83,9 +92,21 @@ function niceTicks(low, high, count) {
 
 const linear = (low, high, from, to) => (value) => from + ((value - low) / (high - low || 1)) * (to - from);
 
+// A browser lays out the paper only after the page has drawn, so there the width is a fixed one.
+const widthOf = (element) => (onPaper ? PAPER_WIDTH : element.clientWidth);
+
+// With a viewBox, a figure shrinks to a narrower place rather than being cut off.
+const figure = (width, height, label, ...parts) =>
+  svg("svg", { width, height, viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": label }, ...parts);
+
+const RULER = document.createElement("canvas").getContext("2d");
+RULER.font = `13px ${getComputedStyle(document.body).fontFamily}`;
+
+// Shortens a figure's text until it is no wider than `width`.
 function fitted(text, width) {
-  const characters = Array.from(text);
-  let used = 0;
-  const cutAt = characters.findIndex((c) => (used += c > "\u2e80" ? 13.5 : c === c.toLowerCase() ? 6.9 : 8.9) > width);
-  return cutAt < 0 ? text : `${characters.slice(0, Math.max(0, cutAt - 1)).join("")}\u2026`;
+  const fits = (candidate) => RULER.measureText(candidate).width <= width;
+  if (fits(text)) return text;
+  const characters = Array.from(text).slice(0, width / 3);
+  while (characters.length && !fits(`${characters.join("")}\u2026`)) characters.pop();
+  return `${characters.join("")}\u2026`;
 }

@@ -11,14 +11,15 @@ function drawScores(k, chooseK) {
     return html("div", {}, heading, html("div", {}), html("p", { class: "quiet" }, advice));
   });
   byId("scores").replaceChildren(...panels);
-  SCORES.forEach(([key], at) => {
+  SCORES.forEach(([key, title], at) => {
     const points = Object.values(DATA.cuts).filter((cut) => cut[key] !== null).map((cut) => [cut.k, cut[key]]);
     const holder = panels[at].children[1];
-    if (points.length) holder.append(scoreChart(points, k, holder.clientWidth, key === "variance_explained", chooseK));
+    const width = onPaper ? PAPER_WIDTH / SCORES.length : holder.clientWidth;
+    if (points.length) holder.append(scoreChart(points, k, { width, title, isShare: key === "variance_explained" }, chooseK));
   });
 }
 
-function scoreChart(points, k, width, isShare, chooseK) {
+function scoreChart(points, k, { width, title, isShare }, chooseK) {
   const [first, last] = [points[0][0], points.at(-1)[0]];
   const values = points.map(([, value]) => value);
   const [low, high] = [Math.min(0, ...values), isShare ? 1 : Math.max(0, ...values)];
@@ -42,7 +43,7 @@ function scoreChart(points, k, width, isShare, chooseK) {
   for (const [at, value] of points) {
     parts.push(svg("circle", { cx: x(at), cy: y(value), r: at === k ? 5.5 : 2, fill: at === k ? "#1d232a" : "#56606b" }));
   }
-  const chart = svg("svg", { width, height: 170 }, parts);
+  const chart = figure(width, 170, `${title} by the number of segments`, parts);
   chart.addEventListener("click", (event) => {
     const position = event.clientX - chart.getBoundingClientRect().left;
     chooseK(Math.round(linear(52, width - 12, first, last)(position)));
@@ -74,7 +75,7 @@ const medianOf = (values) => Float64Array.from(values).sort()[values.length >> 1
 
 function drawMap(segments) {
   const [across, up] = DATA.map.axes;
-  const width = byId("map").clientWidth;
+  const width = widthOf(byId("map"));
   const height = up.title ? Math.max(340, Math.min(560, width * 0.6)) : 260;
   const left = up.title ? 72 : 16;
   const x = mapAxis(across, left + 8, width - 20);
@@ -105,7 +106,7 @@ function drawMap(segments) {
     clouds.set(segment, svg("path", { d, stroke: segment.colour, "stroke-width": size, "stroke-linecap": "round", opacity: 0.75 }));
     const [cx, cy] = clearSpot([0, 1].map((side) => medianOf(points.map((point) => point[side]))), taken, 2 * r + 1);
     const label = svg("g", { class: "segment", cursor: "default" },
-      svg("title", {}, `Segment ${segment.id}, ${percent(segment.share)}: ${segment.description}`),
+      svg("title", {}, `Segment ${segment.id}, ${percent(segment.share)}, ${inWords(segment)}`),
       svg("circle", { cx, cy, r, fill: "#fff", stroke: segment.colour, "stroke-width": r / 4.6 }),
       svg("text", { x: cx, y: cy + 0.4 * r, class: "strong", style: `font-size:${1.15 * r}px`, "text-anchor": "middle" }, String(segment.id)));
     const fade = (others) => clouds.forEach((cloud, s) => cloud.setAttribute("opacity", s === segment ? 0.75 : others));
@@ -113,8 +114,7 @@ function drawMap(segments) {
     label.addEventListener("pointerleave", () => fade(0.75));
     labels.push(label);
   }
-  const frame = { width, height, role: "img", "aria-label": "Sampled rows, coloured by segment" };
-  byId("map").replaceChildren(svg("svg", frame, parts, [...clouds.values()], labels));
+  byId("map").replaceChildren(figure(width, height, "Sampled rows, coloured by segment", parts, [...clouds.values()], labels));
 }
 
 // Spirals outwards to the first spot where a label hides no other.

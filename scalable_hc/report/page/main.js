@@ -3,35 +3,64 @@ const offered = Object.keys(DATA.cuts).map(Number);
 let showAllNumbers = false;
 let drawnWidth = 0;
 
+function showCommand(k) {
+  const isUnderMinShare = DATA.cuts[k].underMinShare;
+  let lead = "This cut is a preview. To write its labels:";
+  if (DATA.levels.includes(k)) lead = "This run is cut here. To write that cut again:";
+  if (isUnderMinShare) lead = "This cut is a preview, with a segment under cut.min_share. To write its labels all the same:";
+  byId("command-lead").textContent = lead;
+  byId("command").textContent = `${DATA.command} ${k}${isUnderMinShare ? " --set cut.min_share=0" : ""} --no-publish`;
+}
+
+function markWideTables() {
+  for (const holder of document.querySelectorAll(".scroll")) {
+    holder.classList.toggle("has-more", holder.scrollWidth > holder.clientWidth + 1);
+  }
+}
+
 function draw() {
   const k = Number(slider.value);
   const segments = segmentsAt(k);
   byId("k-value").textContent = k;
   byId("reset").disabled = k === DATA.k;
-  byId("command-lead").textContent = DATA.levels.includes(k)
-    ? "This run is cut here. To write such a cut of the published tree:"
-    : "This cut is a preview. To write its labels from the published tree:";
-  byId("command").textContent = `${DATA.command} ${k} --no-publish`;
-  drawSegments(segments);
-  drawNumbers(segments, showAllNumbers);
-  drawTexts(segments);
+  showCommand(k);
+  drawCards(DATA.largest ?? segments);
   drawTree(segments);
   drawScores(k, chooseK);
+  drawInfluence(k);
+  drawNumbers(segments, showAllNumbers);
+  drawTotals(segments);
+  drawTexts(segments);
   drawMap(segments);
+  markWideTables();
   drawnWidth = document.body.clientWidth;
 }
 
+// The cards and the tree grow with k. The section that the reader is looking at stays in place.
 function chooseK(k) {
+  const sections = [...document.querySelectorAll("main section")];
+  const anchor = sections.find((section) => section.getBoundingClientRect().bottom > innerHeight / 2);
+  const top = anchor?.getBoundingClientRect().top;
   slider.value = k;
+  draw();
+  if (anchor) scrollBy(0, anchor.getBoundingClientRect().top - top);
+}
+
+function drawFor(paper) {
+  onPaper = paper;
   draw();
 }
 
 Object.assign(slider, { min: offered[0], max: offered.at(-1) });
-slider.addEventListener("input", draw);
+slider.addEventListener("input", () => chooseK(slider.value));
 byId("reset").addEventListener("click", () => chooseK(DATA.k));
 byId("all-numbers").addEventListener("click", () => {
   showAllNumbers = !showAllNumbers;
   draw();
 });
+document.addEventListener("toggle", markWideTables, true);
 addEventListener("resize", () => document.body.clientWidth !== drawnWidth && draw());
-chooseK(DATA.k);
+addEventListener("beforeprint", () => drawFor(true));
+addEventListener("afterprint", () => drawFor(false));
+slider.value = DATA.k;
+draw();

@@ -1,66 +1,95 @@
 const NUMBERS_AT_FIRST = 20;
+const ROWS_UNDER_A_HEADING = 10;
+const SEGMENTS_ACROSS_PAPER = 7;
+// A smaller share of missing values is not worth a line.
+const NOTABLE_MISSING = 0.05;
 const WHOLE_TABLE = profileOf(ROOT);
-
-function stabilityInWords(value) {
-  if (value === null) return MISSING;
-  const shown = value.toFixed(2);
-  return `${shown >= 0.75 ? "stable" : shown >= 0.5 ? "loose" : "weak"} ${shown}`;
-}
-
-function drawSegments(segments) {
-  const largest = Math.max(...segments.map((segment) => segment.share));
-  const measured = segments.some((segment) => segment.stability !== null);
-  const head = html("tr", {},
-    html("th", { class: "text" }, "Segment"), html("th", {}, "Rows"), html("th", {}, "Share"), html("th", { class: "size" }),
-    html("th", {}, measured ? "Stability" : ""), html("th", { class: "text wide" }, "What sets it apart"));
-  const rows = segments.map((segment) => html("tr", {},
-    html("td", { class: "text" }, chip(segment)),
-    html("td", {}, segment.rows.toLocaleString("en")),
-    html("td", {}, percent(segment.share)),
-    html("td", { class: "text size" }, html("span", { class: "bar", style: `width:${(90 * segment.share) / largest}px;background:${segment.colour}` })),
-    html("td", {}, measured ? stabilityInWords(segment.stability) : ""),
-    html("td", { class: "text wide" }, segment.description)));
-  byId("segments").replaceChildren(head, ...rows);
-  byId("stability-note").textContent = measured
-    ? "Stability is how much of a segment stays together when the tree is rebuilt on resampled rows, from 0 to 1. A weak segment is a slice of a continuum rather than a group of its own."
-    : "Stability was not measured for this cut.";
-}
 
 function shade(contrast) {
   const strength = Math.min(1, Math.abs(contrast || 0) / 2) ** 0.8;
-  return `background:rgba(${contrast > 0 ? "230,130,20" : "60,140,210"},${(0.8 * strength).toFixed(2)})`;
+  return { style: `background:rgba(${contrast > 0 ? "230,130,20" : "60,140,210"},${(0.8 * strength).toFixed(2)})` };
 }
 
-const heatHead = (segments) => html("tr", {},
-  html("th", {}), html("th", { class: "all" }, "All rows"),
-  segments.map((segment) => html("th", { title: segment.description }, chip(segment), html("small", {}, percent(segment.share)))));
+function inGroups(items, size) {
+  return Array.from({ length: Math.ceil(items.length / size) }, (_, n) => items.slice(n * size, (n + 1) * size));
+}
+
+function heatHead(segments) {
+  const heads = segments.map((segment) => html("th", { title: segment.description },
+    segment.name ? html("small", { class: "name" }, segment.name) : [],
+    chip(segment),
+    html("small", {}, percent(segment.share))));
+  return html("tr", { class: "head" }, html("th", {}), html("th", { class: "all" }, "All rows"), heads);
+}
+
+// Each row has a `label` cell, and gives the `content` and `contrast` for a place in DATA.profiled.
+// On a screen the heading comes again every few rows. On paper, a wide table is split into several.
+function heatTables(segments, rows) {
+  if (!rows.length) return [];
+  return inGroups(segments, onPaper ? SEGMENTS_ACROSS_PAPER : segments.length).map((some) => {
+    const lines = rows.map((row) => html("tr", {},
+      row.label(),
+      html("td", { class: "all" }, row.content(WHOLE_TABLE)),
+      some.map((segment) => html("td", shade(row.contrast(segment)), row.content(segment.profile)))));
+    const repeats = !onPaper && lines.length > 1.5 * ROWS_UNDER_A_HEADING;
+    const bodies = inGroups(lines, repeats ? ROWS_UNDER_A_HEADING : lines.length)
+      .map((group, at) => html("tbody", {}, at ? heatHead(some) : [], group));
+    return html("table", { class: "heat" }, html("thead", {}, heatHead(some)), bodies);
+  });
+}
+
+function numberCell(column, profile) {
+  const missing = column.missing?.[profile] ?? 0;
+  return [
+    amount(column.means[profile], column.spread),
+    html("small", {}, amount(column.medians[profile], column.spread)),
+    ...(missing >= NOTABLE_MISSING ? [html("small", { class: "rest" }, `${percent(missing, 0)} missing`)] : []),
+  ];
+}
 
 function drawNumbers(segments, showAll) {
-  const rows = DATA.numbers.slice(0, showAll ? undefined : NUMBERS_AT_FIRST).map((column) => {
-    const cell = (at, attributes) => html("td", attributes,
-      amount(column.means[at], column.spread), html("small", {}, amount(column.medians[at], column.spread)));
-    return html("tr", {},
-      html("th", {}, breakable(column.name), column.feature ? [] : html("small", {}, "not clustered on")),
-      cell(WHOLE_TABLE, { class: "all" }),
-      segments.map(({ profile }) => cell(profile, { style: shade(column.contrasts[profile]) })));
-  });
-  byId("numbers").replaceChildren(...(rows.length ? [heatHead(segments), ...rows] : []));
-  byId("sideways").hidden = byId("numbers").offsetWidth <= byId("numbers").parentNode.clientWidth;
+  const rows = DATA.numbers.slice(0, showAll ? undefined : NUMBERS_AT_FIRST).map((column) => ({
+    label: () => html("th", {}, breakable(column.name), column.feature ? [] : html("small", {}, "not clustered on")),
+    content: (profile) => numberCell(column, profile),
+    contrast: (segment) => column.contrasts[segment.profile],
+  }));
+  byId("numbers").replaceChildren(...heatTables(segments, rows));
   byId("all-numbers").hidden = DATA.numbers.length <= NUMBERS_AT_FIRST;
   byId("all-numbers").textContent = showAll ? `Show the first ${NUMBERS_AT_FIRST}` : `Show all ${DATA.numbers.length} columns`;
+}
+
+function drawTotals(segments) {
+  const rows = DATA.totals.map(({ name, shares }) => ({
+    label: () => html("th", {}, breakable(name)),
+    content: (profile) => percent(shares[profile], 0),
+    contrast: (segment) => 4 * (shares[segment.profile] - segment.share),
+  }));
+  byId("totals").replaceChildren(...heatTables(segments, rows));
 }
 
 function drawTexts(segments) {
   const holder = byId("texts");
   DATA.texts.forEach((column, at) => {
-    const rows = column.values.map(({ value, rest, shares }) => html("tr", {},
-      html("th", rest || !value ? { class: "rest" } : {}, value || "empty"),
-      html("td", { class: "all" }, percent(shares[WHOLE_TABLE], 0)),
-      segments.map(({ profile }) =>
-        html("td", { style: shade(shares[profile] === null ? 0 : 4 * (shares[profile] - shares[WHOLE_TABLE])) }, percent(shares[profile], 0)))));
+    const rows = column.values.map(({ value, rest, shares }) => ({
+      label: () => html("th", rest || !value ? { class: "rest" } : {}, value || "empty"),
+      content: (profile) => percent(shares[profile], 0),
+      contrast: ({ profile }) => (shares[profile] === null ? 0 : 4 * (shares[profile] - shares[WHOLE_TABLE])),
+    }));
     // The folds are made once, so that they stay as the reader left them.
-    const fold = holder.children[at] ||
-      holder.appendChild(html("details", at < 3 ? { open: "" } : {}, html("summary", {}, column.name), html("div", { class: "scroll" })));
-    fold.lastChild.replaceChildren(html("table", { class: "heat" }, heatHead(segments), rows));
+    if (!holder.children[at]) {
+      holder.append(html("details", at < 3 ? { open: "" } : {}, html("summary", {}, column.name), html("div", { class: "scroll" })));
+    }
+    holder.children[at].lastChild.replaceChildren(...heatTables(segments, rows));
   });
+}
+
+function drawInfluence(k) {
+  const shares = DATA.cuts[k].influence.map(([feature, share]) => [DATA.features[feature], share]);
+  const rest = 1 - shares.reduce((sum, [, share]) => sum + share, 0);
+  if (k > 1 && rest > 0.001) shares.push(["all other columns", rest]);
+  const largest = Math.max(...shares.map(([, share]) => share)) || 1;
+  byId("influence").replaceChildren(...shares.map(([name, share]) => html("tr", {},
+    html("td", { class: "text name" }, breakable(name)),
+    html("td", {}, percent(share, 0)),
+    html("td", { class: "text" }, html("span", { class: "bar", style: `width:${(100 * share) / largest}%` })))));
 }

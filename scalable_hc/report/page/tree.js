@@ -1,7 +1,12 @@
+const SEGMENTS_DOWN_PAPER = 30;
+
 function drawTree(segments) {
   const k = segments.length;
-  const width = byId("tree").clientWidth;
-  const labelWidth = width > 640 ? Math.min(500, width * 0.47) : 96;
+  // A tall tree is shrunk to fit the paper, so it is drawn wider by as much.
+  const width = widthOf(byId("tree")) * (onPaper ? Math.max(1, k / SEGMENTS_DOWN_PAPER) : 1);
+  const idWidth = 9 * Math.max(...segments.map((segment) => String(segment.id).length));
+  const figuresWidth = 72 + idWidth;
+  const labelWidth = width > 640 ? width * 0.55 : width * 0.6;
   const right = width - labelWidth;
   const owner = segmentOfNode(segments);
   const firstSplit = 2 * N_BRANCHES - Math.min(N_BRANCHES, Math.max(48, 2 * k));
@@ -30,14 +35,14 @@ function drawTree(segments) {
     const size = Math.max(20, tips.length * 7);
     tips.forEach((node, at) => (place[node] = [right, top + ((at + 0.5) * size) / tips.length]));
     const y = top + size / 2 + 4.5;
-    const description = labelWidth > 96 ? fitted(segment.description, labelWidth - 104) : "";
+    const description = fitted(inWords(segment), labelWidth - figuresWidth - 12);
     parts.push(
       svg("g", { class: "segment" },
-        svg("title", {}, `Segment ${segment.id}: ${segment.description}`),
+        svg("title", {}, `Segment ${segment.id}, ${inWords(segment)}`),
         svg("rect", { x: right + 3, y: top + 1, width: 9, height: size - 2, rx: 2, fill: segment.colour }),
         svg("text", { x: right + 18, y, class: "strong" }, String(segment.id)),
-        svg("text", { x: right + 92, y, class: "plain", "text-anchor": "end" }, percent(segment.share)),
-        svg("text", { x: right + 102, y, class: "plain" }, description)));
+        svg("text", { x: right + figuresWidth, y, class: "plain", "text-anchor": "end" }, percent(segment.share)),
+        svg("text", { x: right + figuresWidth + 8, y, class: "plain" }, description)));
     top += size + 3;
   }
   for (let node = firstSplit; node <= ROOT; node++) {
@@ -47,7 +52,7 @@ function drawTree(segments) {
       const d = `M${place[child]}H${place[node][0]}V${place[node][1]}`;
       const stroke = owner[child] ? owner[child].colour : UNCUT;
       const line = { d, stroke, fill: "none", "stroke-width": 1.2 + 3 * Math.sqrt(DATA.shares[child]) };
-      parts.push(svg("path", line, svg("title", {}, `${percent(DATA.shares[child])} of rows`)));
+      parts.push(svg("path", line, svg("title", {}, `${percent(DATA.shares[child])} of ${DATA.weighted ? "the weight" : "rows"}`)));
     }
   }
 
@@ -66,6 +71,5 @@ function drawTree(segments) {
     parts.push(svg("line", { id: "cut-line", x1: at, x2: at, y1: 18, y2: top, class: "cut" }));
     parts.push(svg("text", { x: Math.max(at, 30), y: 13, class: "strong", "text-anchor": "middle" }, `cut at ${k}`));
   }
-  const frame = { width, height: top + 38, role: "img", "aria-label": `The tree, cut into ${k} segments` };
-  byId("tree").replaceChildren(svg("svg", frame, axis, parts));
+  byId("tree").replaceChildren(figure(width, top + 38, `The tree, cut into ${k} segments`, axis, parts));
 }
