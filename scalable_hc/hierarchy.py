@@ -5,6 +5,7 @@ import math
 import warnings
 from collections.abc import Callable
 from dataclasses import replace
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,9 @@ from scalable_hc.config.methods import (
     LINKAGES,
     METRICS,
     SEARCHES,
+    USUAL_GINI_THRESHOLD,
     check_method,
+    check_smoothing,
     choice,
 )
 from scalable_hc.core.tree import distances, edges
@@ -41,6 +44,8 @@ def linkage(
     connectivity: Any = None,
     n_neighbors: int | None = None,
     search: str = "auto",
+    gini_threshold: float = USUAL_GINI_THRESHOLD,
+    smoothing: int = 0,
     X: Any = None,
 ) -> np.ndarray:
     """Return the exact tree over the rows of `y`, as a SciPy linkage matrix.
@@ -51,6 +56,7 @@ def linkage(
     A row of weight w acts as w equal rows, and the fourth column counts rows of `y`. With a
     sparse `connectivity` or `n_neighbors`, only adjacent clusters merge. `search` is "auto",
     "exact" or "approximate"; "auto" approximates only a large graph of `n_neighbors`.
+    `gini_threshold` and `smoothing` are for the method "genie".
     """
     if (y is None) == (X is None):
         raise ConfigError("Pass the rows or their distances once, as the first argument.")
@@ -68,6 +74,12 @@ def linkage(
         trust_distances=not callable(metric),
     )
     chosen = replace(chosen, search=choice(search, SEARCHES))
+    if chosen.traits.is_choice:
+        raise ConfigError(
+            "The linkage auto is chosen for a number of clusters, which a tree alone has not. Use "
+            'HierarchicalClustering(n_clusters, linkage="auto"), or name a linkage.'
+        )
+    chosen = with_genie_options(chosen, gini_threshold, smoothing)
     points, n_rows = _points_or_distances(values, metric, chosen)
     weights = np.ones(n_rows) if weights is None else checked_weights(weights, n_rows)
     if not weights.all():
@@ -194,6 +206,19 @@ def checked_method(
     graph = n_neighbors is not None or connectivity is not None
     check_method(linkage, metric, exact=exact, graph=graph, refine=refine)
     return Method(linkage, metric, n_neighbors)
+
+
+def with_genie_options(method: Method, gini_threshold: Any, smoothing: Any) -> Method:
+    """Return the method with these options, checked. A smoothing of "auto" is left open."""
+    if not (isinstance(gini_threshold, Real) and 0 <= float(gini_threshold) <= 1):
+        raise ConfigError(f"gini_threshold must be 0 to 1, not {gini_threshold!r}.")
+    if smoothing != "auto" and smoothing not in range(limits.SMOOTHING + 1):
+        raise ConfigError(
+            f'smoothing must be 0 to {limits.SMOOTHING} or "auto", not {smoothing!r}.'
+        )
+    smoothing = None if smoothing == "auto" else int(smoothing)
+    check_smoothing(method.metric, smoothing)
+    return replace(method, gini_threshold=float(gini_threshold), smoothing=smoothing)
 
 
 def checked_block(block: np.ndarray, metric: str) -> np.ndarray:

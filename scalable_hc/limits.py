@@ -17,6 +17,7 @@ SEGMENTS = 5_000
 LEVELS = 20
 K_RANGE = 100
 NEIGHBORS = 1_000
+SMOOTHING = 100
 # Warehouses take queries of about a megabyte, and PostgreSQL a few more columns than this.
 SQL_CHARACTERS = 1_000_000
 SQL_COLUMNS = 1_600

@@ -87,6 +87,9 @@ def _outcome(summary: dict[str, Any]) -> list[str]:
         lines.append(f"Only profiled, not clustered on: {listing(profiled, 8)}")
     if unused:
         lines.append("Left out: " + listing((f"{c['name']} ({c['reason']})" for c in unused), 4))
+    tree = summary["tree"]
+    if tree.get("linkage_reason"):
+        lines.append(f"linkage = {tree['linkage']}. {tree['linkage_reason']}")
     if summary["suggestion"]["chosen"]:
         lines.append(f"k = {summary['k']}. {summary['suggestion']['reason']}")
     kept = (summary["changes"] or {}).get("kept")

@@ -19,9 +19,11 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from scalable_hc import ConfigError, HierarchicalClustering, InputError
-from scalable_hc.config.methods import GRAPH_LINKAGES, LINKAGES
+from scalable_hc.config.methods import LINKAGES
 from tests import reference
 from tests.helpers import blobs, canonical
+
+SCIKIT_LINKAGES = ["ward", "average", "complete", "single"]
 
 
 @parametrize_with_checks(
@@ -40,7 +42,7 @@ def test_scikit_learn_checks(estimator, check):
     check(estimator)
 
 
-@pytest.mark.parametrize("linkage", GRAPH_LINKAGES)
+@pytest.mark.parametrize("linkage", SCIKIT_LINKAGES)
 @pytest.mark.parametrize("on_graph", [False, True])
 @pytest.mark.parametrize(
     "cut", [{"n_clusters": 7}, {"n_clusters": None, "distance_threshold": 0.8}]

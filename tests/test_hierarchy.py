@@ -26,6 +26,8 @@ BOOLEAN_METRICS = {
     "yule",
 }
 
+TREES = [name for name in LINKAGES if name != "auto"]
+
 
 @pytest.mark.parametrize("shape", [(2, 1), (33, 2), (1500, 1), (1500, 4), (900, 9), (600, 70)])
 @pytest.mark.parametrize("method", BOTTOM_UP)
@@ -76,7 +78,11 @@ def test_weighted_trees_equal_the_slow_reference(seed, n, method):
 
 
 @pytest.mark.parametrize(
-    ("method", "metric"), [*((m, "euclidean") for m in LINKAGES), ("average", "mahalanobis")]
+    ("method", "metric"),
+    [
+        *((m, "euclidean") for m in LINKAGES if m not in ("genie", "auto")),
+        ("average", "mahalanobis"),
+    ],
 )
 def test_weighted_leaves_act_as_repeated_rows(method, metric):
     rows = blobs(300, spread=5)[0]
@@ -95,7 +101,7 @@ def test_light_leaves_merge_first():
     assert matrix[0, 2] == pytest.approx(np.sqrt(2 * 50 * 30 / 80))
 
 
-@given(seed=st.integers(0, 999), n=st.integers(2, 400), method=st.sampled_from(LINKAGES))
+@given(seed=st.integers(0, 999), n=st.integers(2, 400), method=st.sampled_from(TREES))
 def test_ties_and_duplicates_give_a_valid_tree(seed, n, method):
     rows = np.random.default_rng(seed).integers(0, 4, (n, 2)) * 0.1
     as_distances = seed % 2 and method != "divisive"

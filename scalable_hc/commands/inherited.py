@@ -31,6 +31,8 @@ _OPEN = {
     "features.columns": "auto",
     "features.text": "auto",
     "micro.clusters": "auto",
+    "tree.linkage": "auto",
+    "tree.smoothing": "auto",
     "cut.k": "auto",
     "cut.height": None,
     "cut.refine": "auto",
@@ -49,6 +51,8 @@ def inherit(config: Config, published: Saved) -> Inherited:
         _flat(published.settings.model_dump(mode="json")),
     )
     chosen = _flat(published.resolved_settings())
+    for key in ("linkage", "gini_threshold", "smoothing"):
+        chosen[f"tree.{key}"] = getattr(published.model.method, key)
     if then["cut.refine"] == "auto":
         chosen["cut.refine"] = published.model.n_cells is not None
     coded = [column for column in published.row_stats.encoder.columns if column.placeholders]

@@ -41,6 +41,7 @@ def about_segments(overview: Overview, recipe: Recipe, is_update: bool) -> Recor
     k, matrix, leaves = model.levels[0].k, model.tree.matrix, model.leaves
     stats = overview.row_stats
     alike = alike_columns(stats.encoder, stats.sample, stats.sample_weights)
+    is_genie = model.method.traits.evens_sizes
     stale_by = staleness(model, recipe) if is_update else None
     outgrown = is_update and is_outgrown(model, overview.row_stats)
     return {
@@ -51,6 +52,9 @@ def about_segments(overview: Overview, recipe: Recipe, is_update: bool) -> Recor
         "alike_columns": [list(group) for group in alike],
         "tree": {
             "linkage": model.method.linkage,
+            "linkage_reason": model.why_linkage,
+            "gini_threshold": model.method.gini_threshold if is_genie else None,
+            "smoothing": model.method.smoothing if is_genie else None,
             "metric": model.method.metric,
             "neighbors": model.method.neighbors,
             "search": "exact" if model.tree.recall is None else "approximate",

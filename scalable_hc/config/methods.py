@@ -5,6 +5,9 @@ from typing import NamedTuple
 from scalable_hc.errors import ConfigError, did_you_mean
 
 USUAL_MICRO_CLUSTERS = 512
+# A ring or a spiral takes many more leaves to trace than a round group does.
+MICRO_CLUSTERS_FOR_SHAPES = 4_096
+USUAL_GINI_THRESHOLD = 0.3
 SEARCHES = ("auto", "exact", "approximate")
 
 
@@ -24,8 +27,13 @@ class Linkage(NamedTuple):
     ignores_weights: bool = False
     # Half a height's square is a growth in squared error, which micro-clusters keep track of.
     measures_error: bool = False
+    # It takes the edges of single linkage in Genie's order, and gets leaves that trace shapes.
+    evens_sizes: bool = False
+    # It stands for one of the others, which `core.fit` chooses.
+    is_choice: bool = False
 
 
+_GENIE = Linkage("spanning tree", "smallest", follows_graph=True, evens_sizes=True)
 LINKAGE_TABLE = {
     "ward": Linkage("chains", "ward", on_means=True, follows_graph=True, measures_error=True),
     "average": Linkage("all pairs", "mean", follows_graph=True),
@@ -35,6 +43,8 @@ LINKAGE_TABLE = {
     "centroid": Linkage("closest means", "centroid", on_means=True),
     "median": Linkage("closest means", "centroid", on_means=True, ignores_weights=True),
     "divisive": Linkage("splits", None, on_means=True, measures_error=True),
+    "genie": _GENIE,
+    "auto": _GENIE._replace(on_means=True, is_choice=True),
 }
 LINKAGES = tuple(LINKAGE_TABLE)
 GRAPH_LINKAGES = tuple(name for name in LINKAGES if LINKAGE_TABLE[name].follows_graph)
@@ -69,6 +79,10 @@ _ALIASES = {
 }
 
 
+def usual_micro_clusters(linkage: str) -> int:
+    return MICRO_CLUSTERS_FOR_SHAPES if LINKAGE_TABLE[linkage].evens_sizes else USUAL_MICRO_CLUSTERS
+
+
 def choice(value: object, options: tuple[str, ...]) -> str:
     """Return the option that `value` names, in any letter case."""
     name = str(value).strip().lower()
@@ -76,6 +90,14 @@ def choice(value: object, options: tuple[str, ...]) -> str:
     if option not in options:
         raise ConfigError(f"{value!r} is not an option. {did_you_mean(name, options)}")
     return option
+
+
+def check_smoothing(metric: str, smoothing: int | None) -> None:
+    if smoothing and metric not in GEOMETRIC_METRICS:
+        raise ConfigError(
+            f"smoothing searches the rows' neighbours, which the {metric} metric does not allow. "
+            f"Drop it, or use one of: {', '.join(GEOMETRIC_METRICS)}."
+        )
 
 
 def check_method(linkage: str, metric: str, *, exact: bool, graph: bool, refine: bool) -> None:

@@ -10,8 +10,10 @@ from scalable_hc.config.methods import (
     LINKAGES,
     METRICS,
     SEARCHES,
-    USUAL_MICRO_CLUSTERS,
+    USUAL_GINI_THRESHOLD,
     check_method,
+    check_smoothing,
+    usual_micro_clusters,
 )
 from scalable_hc.config.values import (
     ANY_CASE,
@@ -38,6 +40,7 @@ from scalable_hc.config.values import (
 Importance = Annotated[Limit, Field(le=10**6)]
 MicroClusters = Annotated[Count, Field(le=limits.MICRO_CLUSTERS)]
 Neighbors = Annotated[Count, Field(le=limits.NEIGHBORS)]
+Smoothing = Annotated[Whole, Field(ge=0, le=limits.SMOOTHING)]
 Workers = Annotated[Count, Field(le=limits.WORKERS)]
 
 
@@ -93,6 +96,8 @@ class TreeConfig(Section):
     metric: Annotated[str, one_of(METRICS)] = "euclidean"
     neighbors: Neighbors | None = None
     search: Annotated[str, one_of(SEARCHES)] = "auto"
+    gini_threshold: Share = USUAL_GINI_THRESHOLD
+    smoothing: Annotated[Literal["auto"] | Smoothing, ANY_CASE] = "auto"
 
 
 class CutConfig(Section):
@@ -163,6 +168,8 @@ class Config(Section):
             graph=self.tree.neighbors is not None,
             refine=self.cut.refine is True,
         )
+        if self.tree.smoothing != "auto":
+            check_smoothing(self.tree.metric, self.tree.smoothing)
         return self
 
     @model_validator(mode="after")
@@ -171,7 +178,7 @@ class Config(Section):
         if clusters == "rows":
             return self
         if clusters == "auto":
-            clusters = USUAL_MICRO_CLUSTERS
+            clusters = usual_micro_clusters(self.tree.linkage)
         if k != "auto":
             most_segments = k.high if isinstance(k, KRange) else max(k)
             if most_segments > clusters:

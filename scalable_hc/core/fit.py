@@ -7,10 +7,12 @@ import numpy as np
 
 from scalable_hc.config.methods import USUAL_MICRO_CLUSTERS
 from scalable_hc.core.choose_k import Suggestion, suggest_by_errors, suggest_by_heights
+from scalable_hc.core.choose_linkage import best_of, rival_recipes, ward_recipe
 from scalable_hc.core.leaves import Leaves
+from scalable_hc.core.links import Links
 from scalable_hc.core.micro.centres import Cells, Centres
 from scalable_hc.core.micro.equal_rows import distinct_in_place
-from scalable_hc.core.micro.kmeans import fit_centres
+from scalable_hc.core.micro.kmeans import centres_by_density, fit_centres
 from scalable_hc.core.micro.sample import Sample, in_sorted_order
 from scalable_hc.core.min_share import enough_cells, with_min_share
 from scalable_hc.core.model import Model
@@ -29,7 +31,27 @@ _STRAY_SHARE_OF_MEAN = 1 / 16
 
 def fit(sample: Sample, recipe: Recipe) -> Model:
     """Return the model of a sample. Its segments have ids from 0, the largest first."""
-    leaves = _first_leaves(sample, recipe)
+    if recipe.method.traits.is_choice:
+        return _fit_best_linkage(sample, recipe)
+    return _fit_on(_first_leaves(sample, recipe), sample, recipe)
+
+
+def _fit_best_linkage(sample: Sample, recipe: Recipe) -> Model:
+    ward = fit(sample, ward_recipe(recipe))
+    recipes = rival_recipes(recipe)
+    leaves, rivals = _first_leaves(sample, recipes[0]), []
+    for own_recipe in recipes:
+        rival = _fit_on(leaves, sample, own_recipe)
+        if recipe.chooses_k and rival.suggestion and not rival.suggestion.clear:
+            # With no clear k of its own, it competes at Ward's.
+            rival = _fit_on(leaves, sample, replace(own_recipe, k=(ward.levels[0].k,)))
+            rival = replace(rival, suggestion=ward.suggestion)
+        rivals.append(rival)
+    return best_of(ward, rivals, Links(sample, recipe.seed, recipe.threads))
+
+
+def _fit_on(leaves: Leaves, sample: Sample, recipe: Recipe) -> Model:
+    recipe = recipe.with_smoothing(tree_is_exact=leaves.centres.exact)
     recipe = recipe.with_search_for(leaves.centroids)
     tree = _plain_tree(leaves, recipe)
     leaves = _searched_like(tree, leaves)
@@ -65,7 +87,7 @@ def cut(model: Model, recipe: Recipe, some_rows: Callable[[], Sample]) -> Model:
 
     `some_rows` gives rows like those it was fitted on, in case k has to be chosen anew.
     """
-    suggestion = model.suggestion
+    recipe, suggestion = replace(recipe, method=model.method), model.suggestion
     if recipe.chooses_k and (suggestion is None or suggestion.among != recipe.k_range):
         suggestion = _suggested_anew(model, recipe, some_rows)
     ks = _wanted_ks(model.leaves, model.tree, suggestion, recipe, "the run made no more")
@@ -87,6 +109,9 @@ def _first_leaves(sample: Sample, recipe: Recipe) -> Leaves:
         centres = Centres(rows, exact=True)
         return Leaves.of_rows(centres, centres.of_block(sample.block), sample.weights)
     assert recipe.clusters is not None
+    if recipe.method.traits.evens_sizes:
+        points = centres_by_density(sample, recipe.clusters, recipe.seed, recipe.threads)
+        return _filled_leaves(sample, Centres(points), recipe.threads)
     fitted_on, rough = sample, recipe.settles(tree_is_exact=False)
     if rough:
         rng = np.random.default_rng(recipe.seed)

@@ -37,6 +37,7 @@ class Model:
     levels: tuple[Segmentation, ...]
     suggestion: Suggestion | None  # the k that `auto` would take, if that was worked out
     encoder: Encoder | None = None  # none where the rows are numbers already
+    why_linkage: str | None = None  # where `linkage: auto` chose the method
     lineage: Lineage = field(default_factory=Lineage)
     input_shape: InputShape = field(default_factory=InputShape)  # known to a `Run`'s model
 

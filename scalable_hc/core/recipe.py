@@ -13,11 +13,14 @@ from scalable_hc.core.neighbours.approximate import Map
 from scalable_hc.core.tree.build import Method, check_tree_fits
 from scalable_hc.errors import ConfigError, counted
 
+USUAL_SMOOTHING = 5
 _SAMPLE_ROWS = 131_072
 _FEWEST_DESCRIBED_ROWS = 4_096
 _SAMPLE_VALUES = 4 << 20
 _FEWEST_ROWS_PER_CENTRE = 32
 _USUAL_ROWS_PER_CENTRE = 256
+# Centres that only trace shapes need not be placed well.
+_TRACING_CENTRES_PER_CENTRE = 8
 # About how many copies of the rows are alive at once.
 _COPIES_FOR_EXACT_TREE = 16
 _COPIES_FOR_CENTRES = 6
@@ -58,6 +61,13 @@ class Recipe:
         is_plain_ward = self.method.linkage == "ward" and self.method.neighbors is None
         return is_plain_ward and self.height is None and not tree_is_exact
 
+    def with_smoothing(self, tree_is_exact: bool) -> Self:
+        """Decide Genie's smoothing. On the rows it is plain Genie, unless some is asked for."""
+        if self.method.smoothing is not None or not self.method.traits.evens_sizes:
+            return self
+        smoothing = 0 if tree_is_exact else USUAL_SMOOTHING
+        return replace(self, method=replace(self.method, smoothing=smoothing))
+
     def with_search_for(self, points: np.ndarray) -> Self:
         """Return the recipe with `search: auto` decided, where a threshold allows approximating.
 
@@ -71,6 +81,7 @@ class Recipe:
     def gathers_rows(self, n_rows: int, n_features: int) -> bool:
         """Return whether the rows are leaves, but too many for a `Sample`: see `fit_rows`."""
         is_plain = self.clusters is None and self.refine is not True
+        is_plain = is_plain and not self.method.traits.is_choice
         return is_plain and self._may_approximate and choice.is_beyond_exact(n_rows, n_features)
 
     def point_type(self, block: np.ndarray) -> type:
@@ -105,9 +116,12 @@ class Recipe:
             row_bytes = 8 * _COPIES_FOR_EXACT_TREE * (n_features + 4)
             row_bytes += _EDGE_BYTES * (self.method.neighbors or 0)
         else:
-            usual = max(_SAMPLE_ROWS, _USUAL_ROWS_PER_CENTRE * self.clusters)
+            centres = self.clusters
+            if self.method.traits.evens_sizes:
+                centres //= _TRACING_CENTRES_PER_CENTRE
+            usual = max(_SAMPLE_ROWS, _USUAL_ROWS_PER_CENTRE * centres)
             narrow_enough = min(usual, _SAMPLE_VALUES // n_features)
-            auto = max(_FEWEST_ROWS_PER_CENTRE * self.clusters, narrow_enough)
+            auto = max(_FEWEST_ROWS_PER_CENTRE * centres, narrow_enough)
             size, way_out = min(n_rows, wanted or auto), "Lower micro.sample or micro.clusters."
             row_bytes = 8 * _COPIES_FOR_CENTRES * (n_features + 4)
         _check_fits(size, n_features, row_bytes, way_out)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from scalable_hc.config.methods import USUAL_MICRO_CLUSTERS
+from scalable_hc.config.methods import USUAL_MICRO_CLUSTERS, usual_micro_clusters
 from scalable_hc.core.leaves import Leaves
 from scalable_hc.core.tree.build import Method
 from scalable_hc.core.tree.cut import k_at_height, segment_of_leaf
@@ -16,7 +16,7 @@ _USE_THE_ROWS = "Build the tree on the rows (micro.clusters: rows, or n_micro_cl
 def automatic_clusters(method: Method, height: float | None, n_rows: int) -> int | None:
     """Return the micro-clusters that `auto` stands for. None makes every distinct row a leaf."""
     if height is None:
-        return USUAL_MICRO_CLUSTERS
+        return usual_micro_clusters(method.linkage)
     if method.traits.on_means and n_rows > _MOST_ROWS_FOR_EXACT_MEANS:
         return USUAL_MICRO_CLUSTERS
     return None

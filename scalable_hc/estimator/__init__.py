@@ -12,6 +12,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from scalable_hc.config.methods import USUAL_GINI_THRESHOLD
 from scalable_hc.core import fit
 from scalable_hc.core.min_share import with_min_share
 from scalable_hc.core.model import Model
@@ -47,7 +48,8 @@ class HierarchicalClustering(ClusterMixin, BaseEstimator):
     n_clusters : int, "auto", a range such as "5..8", or None
         The clusters to cut the tree into. `distance_threshold`, if given, takes its place.
     linkage : str
-        "ward", "average", "complete", "single", "weighted", "centroid", "median" or "divisive".
+        "ward", "average", "complete", "single", "weighted", "centroid", "median", "divisive" or
+        "genie". "auto" takes Ward, Genie or single, whichever keeps near rows together best.
     metric : str or callable
         "euclidean" or "cosine". Linkages that do not work on means also take any SciPy metric,
         "precomputed", or a function: of two rows, or from all rows to their square distances.
@@ -55,7 +57,8 @@ class HierarchicalClustering(ClusterMixin, BaseEstimator):
         Undo as many final merges as there are heights of at least this. It holds for the rows,
         or else is refused.
     n_micro_clusters : int, "auto" or None
-        None builds the exact tree. "auto" is 512, but exact where the other parameters need that.
+        None builds the exact tree. "auto" is 512, or 4,096 for Genie, but exact where the other
+        parameters need that.
     n_neighbors : int or None
         Merge only along the leaves' nearest-neighbour graph.
     search : "auto", "exact" or "approximate"
@@ -63,6 +66,11 @@ class HierarchicalClustering(ClusterMixin, BaseEstimator):
         wide rows, given `n_neighbors` or `distance_threshold`.
     connectivity : sparse matrix, array, callable or None
         Merge only along this graph of the rows. Equal rows then stay separate leaves.
+    gini_threshold : float
+        For Genie: how uneven the clusters' weights may get, from 0 to 1.
+    smoothing : int or "auto"
+        For Genie: a leaf is no nearer to any other than to this many of its neighbours, which
+        keeps noise from joining shapes. "auto" is 5 on micro-clusters and 0 on the rows.
     refine : bool or "auto"
         Settle the cut into cells with straight borders. "auto" does for Ward on micro-clusters,
         with no graph and no threshold.
@@ -85,6 +93,8 @@ class HierarchicalClustering(ClusterMixin, BaseEstimator):
     micro_labels_, micro_linkage_matrix_ : int32 (rows,) and (micro-clusters - 1, 4)
         Each row's micro-cluster, and the tree over those. On the exact tree, a micro-cluster is
         a distinct row.
+    linkage_, linkage_reason_ : str
+        The linkage that was used, and why "auto" chose it (or else None).
     n_clusters_, n_micro_clusters_, n_connected_components_ : int
     recall_ : float or None
         The share of true neighbours that an approximate search found, on a sample.
@@ -103,6 +113,8 @@ class HierarchicalClustering(ClusterMixin, BaseEstimator):
         n_neighbors: int | None = None,
         search: str = "auto",
         connectivity: Any = None,
+        gini_threshold: float = USUAL_GINI_THRESHOLD,
+        smoothing: int | Literal["auto"] = "auto",
         refine: bool | Literal["auto"] = "auto",
         min_share: float = 0.0,
         compute_distances: bool = True,
@@ -118,6 +130,8 @@ class HierarchicalClustering(ClusterMixin, BaseEstimator):
         self.n_neighbors = n_neighbors
         self.search = search
         self.connectivity = connectivity
+        self.gini_threshold = gini_threshold
+        self.smoothing = smoothing
         self.refine = refine
         self.min_share = min_share
         self.compute_distances = compute_distances
@@ -149,6 +163,7 @@ class HierarchicalClustering(ClusterMixin, BaseEstimator):
         self.micro_labels_ = self._fitted.leaf_of_row
         self.labels_ = model.segments_at()[self.micro_labels_]
         self.micro_linkage_matrix_ = model.linkage_matrix
+        self.linkage_, self.linkage_reason_ = model.method.linkage, model.why_linkage
         self.n_clusters_ = model.levels[0].k
         self.n_micro_clusters_ = len(model.leaves)
         self.n_leaves_ = n_rows

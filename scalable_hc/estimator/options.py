@@ -15,7 +15,7 @@ from scalable_hc.core.threshold import automatic_clusters
 from scalable_hc.core.tree.build import Method
 from scalable_hc.engine import CPU_COUNT
 from scalable_hc.errors import ConfigError
-from scalable_hc.hierarchy import checked_method
+from scalable_hc.hierarchy import checked_method, with_genie_options
 
 
 def recipe_of(options: dict[str, Any], n_rows: int) -> Recipe:
@@ -34,6 +34,12 @@ def recipe_of(options: dict[str, Any], n_rows: int) -> Recipe:
         refine=refine is True,
     )
     method = replace(method, search=choice(options["search"], SEARCHES))
+    method = with_genie_options(method, options["gini_threshold"], options["smoothing"])
+    if method.traits.is_choice and options["connectivity"] is not None:
+        raise ConfigError(
+            "The linkage auto judges by the rows' own neighbours, and cannot follow connectivity. "
+            "Name a linkage, or use n_neighbors."
+        )
     clusters = _micro_clusters(options, method, height, n_rows)
     if isinstance(k, tuple) and clusters is not None and k[0] > clusters:
         if not _is_auto(wanted):

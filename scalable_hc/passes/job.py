@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from scalable_hc.config.methods import USUAL_MICRO_CLUSTERS
+from scalable_hc.config.methods import usual_micro_clusters
 from scalable_hc.config.settings import Config
 from scalable_hc.core.lineage import UsedIds
 from scalable_hc.core.recipe import Recipe
@@ -43,9 +43,16 @@ class Job:
     def recipe(self) -> Recipe:
         tree, cut, clusters = self.config.tree, self.config.cut, self.config.micro.clusters
         if clusters == "auto":  # A fresh run replaces this once it has counted the rows.
-            clusters = USUAL_MICRO_CLUSTERS
+            clusters = usual_micro_clusters(tree.linkage)
         return Recipe(
-            method=Method(tree.linkage, tree.metric, tree.neighbors, tree.search),
+            method=Method(
+                tree.linkage,
+                tree.metric,
+                tree.neighbors,
+                tree.search,
+                gini_threshold=tree.gini_threshold,
+                smoothing=None if tree.smoothing == "auto" else tree.smoothing,
+            ),
             clusters=None if clusters == "rows" else clusters,
             k=None if isinstance(cut.k, str) else cut.k,
             height=cut.height,

@@ -84,6 +84,7 @@ class Manifest:
     lineage: Lineage = field(default_factory=Lineage)
     held_by: tuple[Check, ...] = ()
     recall: float | None = None  # of the search for neighbours, if it was approximate
+    why_linkage: str | None = None  # where `linkage: auto` chose the method
 
 
 def as_json(value: Any) -> Any:

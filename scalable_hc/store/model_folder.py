@@ -105,6 +105,7 @@ def _manifest(saved: Saved) -> Manifest:
         suggestion=model.suggestion,
         panel_threshold=str(saved.panel.threshold) if saved.panel else None,
         memory=saved.memory,
+        why_linkage=model.why_linkage,
         lineage=model.lineage,
         held_by=saved.held_by,
     )
@@ -151,6 +152,7 @@ def _assembled(
         tree=Tree(matrix, manifest.graph_parts, manifest.recall),
         levels=tuple(levels),
         suggestion=manifest.suggestion,
+        why_linkage=manifest.why_linkage,
         encoder=manifest.encoder,
         lineage=manifest.lineage,
     )

@@ -19,6 +19,7 @@ _FEWEST_STEPS = 12
 _ROUGH_WORK = 1 << 31
 _FEWEST_ROUGH_STEPS = 2
 _SEEDING_FEATURES = 64
+_STEPS_BY_DENSITY = 2
 
 
 def fit_centres(
@@ -45,6 +46,24 @@ def fit_centres(
             points = seed_centres(batch, n_centres, rng)
         for _ in range(steps):
             points = stepped(batch, batch.placed(Centres(points), threads))
+    return points
+
+
+def centres_by_density(sample: Sample, n_centres: int, seed: int, threads: int = 1) -> np.ndarray:
+    """Return up to `n_centres` centres that lie as densely as the rows do.
+
+    k-means++ would spend half of them on thin noise, and leave too few to trace the shapes.
+    """
+    rng = np.random.default_rng(seed)
+    # The first arrivals of a race are a draw by weight, without repeats.
+    arrivals = np.argsort(rng.exponential(size=len(sample)) / sample.weights)
+    points = sample.take(arrivals[: 2 * n_centres]).distinct_rows()
+    if points is None or len(points) < n_centres:  # Many rows are equal.
+        points = sample.take(arrivals).distinct_rows()
+    assert points is not None
+    points = points[:n_centres]
+    for _ in range(_STEPS_BY_DENSITY):
+        points = sample.placed(Centres(points), threads).centroids
     return points
 
 

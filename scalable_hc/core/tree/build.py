@@ -6,19 +6,22 @@ from typing import NamedTuple
 import numpy as np
 
 from scalable_hc import limits
-from scalable_hc.config.methods import LINKAGE_TABLE, Linkage
+from scalable_hc.config.methods import LINKAGE_TABLE, USUAL_GINI_THRESHOLD, Linkage
 from scalable_hc.core.micro import kdtree
 from scalable_hc.core.micro.sums import group_means
 from scalable_hc.core.neighbours import choice
 from scalable_hc.core.neighbours.approximate import Map, Workers
+from scalable_hc.core.neighbours.nearest import nearest_others
 from scalable_hc.core.tree import distances, edges, wide_single
 from scalable_hc.core.tree.divisive import split_down
+from scalable_hc.core.tree.genie import merge_genie
 from scalable_hc.core.tree.graph import merge_by_lengths, merge_by_points
 from scalable_hc.core.tree.means import merge_closest, merge_ward
 from scalable_hc.core.tree.merges import Merges, linkage_matrix, merges_of, spanning
 from scalable_hc.core.tree.pairwise import merge_pairwise, row_offsets
 from scalable_hc.core.tree.rules import RULES
-from scalable_hc.core.tree.single import merge_single
+from scalable_hc.core.tree.single import merge_single, merge_single_by_distances
+from scalable_hc.core.tree.smoothing import smoothed
 from scalable_hc.errors import ConfigError, InputError
 from scalable_hc.features.unit_rows import normalise
 
@@ -28,13 +31,16 @@ class Method:
     """How a tree is built. With `neighbors`, it follows the graph of that many nearest leaves.
 
     `search` says whether that graph, or else a spanning tree, may be found approximately. "auto"
-    allows it for a large graph.
+    allows it for a large graph. `gini_threshold` and `smoothing` are Genie's. With a smoothing of
+    None, `core.fit` gives micro-clusters some, and rows get none.
     """
 
     linkage: str = "ward"
     metric: str = "euclidean"
     neighbors: int | None = None
     search: str = "auto"
+    gini_threshold: float = USUAL_GINI_THRESHOLD
+    smoothing: int | None = None
 
     @property
     def traits(self) -> Linkage:
@@ -80,6 +86,8 @@ def build_tree(
     if graph is None and method.neighbors is None:
         return Tree(linkage_matrix(_merge_freely(points, weights, method, threads)))
     merges = _merge_on_graph(points, weights, method, graph, threads)
+    if method.traits.evens_sizes:
+        merges = _evened(merges, graph, _as_measured(points, method)[0], weights, method, threads)
     n_parts = len(weights) - len(merges.heights)
     if n_parts > 1:
         between = _join_parts(points, weights, method, merges, workers, recall is not None)
@@ -116,11 +124,34 @@ def _approximates(points: np.ndarray, method: Method) -> bool:
 def _merge_freely(points: np.ndarray, weights: np.ndarray, method: Method, threads: int) -> Merges:
     points, method = _as_measured(points, method)
     builder = method.traits.builder if method.metric in distances.NORMS else "all pairs"
-    return _BUILDERS[builder](points, weights, method, threads)
+    merges = _BUILDERS[builder](points, weights, method, threads)
+    if method.traits.evens_sizes:
+        return _evened(merges, None, points, weights, method, threads)
+    return merges
+
+
+def _evened(
+    tree: Merges,
+    graph: np.ndarray | None,
+    points: np.ndarray,
+    weights: np.ndarray,
+    method: Method,
+    threads: int,
+) -> Merges:
+    """Turn the merges of single linkage, free or along a graph, into Genie's."""
+    if method.smoothing:
+        if graph is None and method.neighbors is not None:
+            count = min(method.neighbors, len(weights) - 1)
+            near = nearest_others(points, count, threads, distances.NORMS[method.metric])
+            graph = edges.of_neighbors(near)
+        tree = smoothed(tree, graph, points, weights, method.metric, method.smoothing, threads)
+    return merge_genie(tree, weights, method.gini_threshold)
 
 
 def _by_all_pairs(points: np.ndarray, weights: np.ndarray, method: Method, threads: int) -> Merges:
     condensed = _condensed(points, weights, method, threads)
+    if method.traits.evens_sizes:
+        return merge_single_by_distances(condensed, len(weights))
     return merge_pairwise(condensed, weights, _rule(method), method.traits.ignores_weights)
 
 
@@ -216,7 +247,8 @@ def _join_parts(
         top = build_tree(parts, part_weights, method, threads=threads, spread=workers.map)
         pairs, heights = merges_of(top.matrix)
     else:
-        pairs, heights = _merge_freely(parts, part_weights, method, threads)
+        unsmoothed = replace(method, smoothing=0)  # So few parts say nothing about density.
+        pairs, heights = _merge_freely(parts, part_weights, unsmoothed, threads)
     return Merges(roots[pairs], np.maximum(heights, highest_inside))
 
 

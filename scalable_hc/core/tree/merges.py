@@ -58,7 +58,7 @@ def spanning(merges: Merges, n_leaves: int) -> tuple[Merges, np.ndarray]:
 
 
 @kernel
-def _root(parents: np.ndarray, node: int) -> int:
+def root_of(parents: np.ndarray, node: int) -> int:
     while parents[node] != node:
         parents[node] = parents[parents[node]]
         node = parents[node]
@@ -70,7 +70,7 @@ def _number_nodes(
     pairs: np.ndarray, parents: np.ndarray, sizes: np.ndarray, matrix: np.ndarray
 ) -> None:
     for step in range(len(pairs)):
-        a, b = _root(parents, pairs[step, 0]), _root(parents, pairs[step, 1])
+        a, b = root_of(parents, pairs[step, 0]), root_of(parents, pairs[step, 1])
         node = len(pairs) + 1 + step
         parents[a] = parents[b] = node
         sizes[node] = sizes[a] + sizes[b]
@@ -80,8 +80,8 @@ def _number_nodes(
 @kernel
 def _join(pairs: np.ndarray, parents: np.ndarray, useful: np.ndarray) -> None:
     for step in range(len(pairs)):
-        a, b = _root(parents, pairs[step, 0]), _root(parents, pairs[step, 1])
+        a, b = root_of(parents, pairs[step, 0]), root_of(parents, pairs[step, 1])
         useful[step] = a != b
         parents[max(a, b)] = min(a, b)
     for leaf in range(len(parents)):
-        parents[leaf] = _root(parents, leaf)
+        parents[leaf] = root_of(parents, leaf)

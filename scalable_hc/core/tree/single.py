@@ -5,7 +5,9 @@ import numpy as np
 from scalable_hc.core.micro import kdtree
 from scalable_hc.core.micro.kdtree import KDTree, Search, search_from
 from scalable_hc.core.neighbours.choice import tree_prunes
+from scalable_hc.core.tree.distances import row_of
 from scalable_hc.core.tree.merges import Merges, spanning
+from scalable_hc.core.tree.pairwise import row_offsets
 from scalable_hc.core.tree.wide_single import exact_spanning_tree
 from scalable_hc.native.compiling import kernel
 
@@ -26,6 +28,22 @@ def merge_single(points: np.ndarray, norm: int, threads: int = 1) -> Merges:
         forest, roots = spanning(Merges.joined([forest, exits]), n_points)
         index = kdtree.regrouped(index, roots)
     return Merges(index.point_of_slot[forest.pairs], forest.heights).by_height()
+
+
+def merge_single_by_distances(condensed: np.ndarray, n_points: int) -> Merges:
+    """Return the edges of the spanning tree in order, by Prim's method."""
+    offsets, tree = row_offsets(n_points), Merges.blank(n_points - 1)
+    is_outside = np.ones(n_points, bool)
+    gaps, partners = np.full(n_points, np.inf), np.zeros(n_points, np.int64)
+    newest = 0
+    for step in range(n_points - 1):
+        is_outside[newest], gaps[newest] = False, np.inf
+        to_newest = row_of(condensed, offsets, newest)
+        is_nearer = is_outside & (to_newest < gaps)
+        gaps[is_nearer], partners[is_nearer] = to_newest[is_nearer], newest
+        newest = int(gaps.argmin())
+        tree.pairs[step], tree.heights[step] = (partners[newest], newest), gaps[newest]
+    return tree.by_height()
 
 
 @kernel

@@ -8,8 +8,9 @@ from sklearn.cluster import AgglomerativeClustering
 from sklearn.neighbors import kneighbors_graph
 
 import scalable_hc as shc
-from scalable_hc.config.methods import GRAPH_LINKAGES
 from tests import reference
+
+SCIKIT_LINKAGES = ["ward", "average", "complete", "single"]
 
 
 @pytest.mark.parametrize(
@@ -17,7 +18,7 @@ from tests import reference
     [("ward", "euclidean")]
     + [
         (method, metric)
-        for method in GRAPH_LINKAGES[1:]
+        for method in SCIKIT_LINKAGES[1:]
         for metric in ("euclidean", "cityblock", "chebyshev", "cosine", "canberra")
     ],
 )
@@ -47,7 +48,7 @@ def test_weighted_ward_equals_the_slow_reference(seed, n):
     reference.assert_same_merges(found, expected)
 
 
-@pytest.mark.parametrize("method", GRAPH_LINKAGES)
+@pytest.mark.parametrize("method", SCIKIT_LINKAGES)
 def test_a_complete_graph_gives_the_free_tree(method):
     rng = np.random.default_rng(0)
     rows, weights = rng.normal(size=(120, 3)), rng.lognormal(size=120)
@@ -55,7 +56,7 @@ def test_a_complete_graph_gives_the_free_tree(method):
     np.testing.assert_allclose(on_graph, shc.linkage(rows, method, weights=weights))
 
 
-@pytest.mark.parametrize("method", GRAPH_LINKAGES)
+@pytest.mark.parametrize("method", SCIKIT_LINKAGES)
 def test_parts_are_finished_first_and_joined_no_lower(method):
     rows = np.array([[0.0], [100], [49], [52], [1000]])
     graph = sparse.coo_array(([1, 1], ([0, 2], [1, 3])), shape=(5, 5))
@@ -72,7 +73,7 @@ def test_a_stored_zero_between_equal_rows_is_an_edge():
     assert shc.linkage(rows, "single", connectivity=graph)[:, 2].tolist() == [0, 1, 4]
 
 
-@pytest.mark.parametrize("method", GRAPH_LINKAGES)
+@pytest.mark.parametrize("method", SCIKIT_LINKAGES)
 def test_repeated_rows_equal_scikit_learn_above_their_own_merges(method):
     rng = np.random.default_rng(0)
     rows = rng.normal(size=(300, 3))[rng.integers(0, 300, 500)]
