@@ -191,6 +191,20 @@ def cluster(bench):
         bench.compare("run", workload, runs)
 
 
+def pieces(bench):
+    """What the client of a cluster fetches, from the same rows in 2,000 and in 20,000 pieces."""
+    for shard_rows in (2_000, 200):
+        workload = Workload(4 * MILLION, shard_rows=shard_rows)
+        with bench.table(workload) as table, _two_workers() as address:
+            done = python("-m", "benchmarks.many_pieces", table.folder, table.output, address)
+        found = json.loads(done.printed)
+        fetched = ", ".join(
+            f"{name} {size / 1e6:.1f} MB" for name, size in found["fetched"].items()
+        )
+        cells = f"{found['pieces']:,} pieces: {fetched} | client | {done.seconds:.3g}"
+        print(f"| {cells} | | {done.peak_mb:.0f} | |", flush=True)
+
+
 @contextmanager
 def _two_workers():
     with socket.socket() as probe:
@@ -256,5 +270,16 @@ def startup(bench):
 
 SUITES = {
     suite.__name__: suite
-    for suite in (headline, sizes, shapes, commands, cluster, trees, linkages, estimator, startup)
+    for suite in (
+        headline,
+        sizes,
+        shapes,
+        commands,
+        cluster,
+        pieces,
+        trees,
+        linkages,
+        estimator,
+        startup,
+    )
 }

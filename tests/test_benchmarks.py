@@ -58,6 +58,11 @@ def test_a_cluster(bench, capsys):
     assert len({row[5] for row in rows_printed(capsys)}) == 1
 
 
+def test_many_pieces(bench, capsys):
+    SUITES["pieces"](bench)
+    assert rows_printed(capsys)[1][0].startswith("10 pieces: footers")
+
+
 def test_in_memory_contenders(bench, capsys):
     bench.in_memory("fit", Workload(10), ("faiss",))
     assert min(float(row[5]) for row in rows_printed(capsys)) > 0.8
