@@ -16,19 +16,16 @@ from scalable_hc.core.neighbours import products
 from scalable_hc.core.neighbours.axes import Axes
 from scalable_hc.core.neighbours.cells import CellSearch
 from scalable_hc.core.neighbours.exact import ExactIndex, nothing_found
-from scalable_hc.core.neighbours.products import NOBODY, Found
+from scalable_hc.core.neighbours.products import Found
 from scalable_hc.native.threads import on_threads
 
 # Gives `task(item)` for each item, in order, on any workers. Tasks and items can be pickled.
 Map = Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[Any]]
 
-_TRIAL_ROWS = 512
+_TRIAL_ROWS, _TRIAL_PARTS = 512, 16
 _WIDTHS = (32, 48, 64, 96, 128, 192, 256, 384, 512, 768)
 # The shares of the trial's neighbours that must be on the shortlists, and in the scanned cells.
-_SHARE_SHORTLISTED, _SHARE_SCANNED = 0.993, 0.98
-_FEWEST_PROBES = 8
-# Points with no structure would need nearly every cell, and quadratic time.
-_MOST_SCANNED_POINTS = 32_768
+_SHARE_SHORTLISTED, _SHARE_SCANNED = 0.99, 0.98
 _TERMS_PER_TASK = 1 << 35
 _FEWEST_TASKS = 8
 _ROWS_PER_MEASURING = 4_096
@@ -54,21 +51,27 @@ class ApproximateIndex:
     exact: ExactIndex
     axes: Axes | None  # none where the cells hold the points in full
     cells: CellSearch
+    close_first: bool  # see `_as_queries`
 
     @classmethod
-    def of(cls, points: np.ndarray, count: int, threads: int = 1) -> Self:
-        """Index more than `count` points, to find the `count` nearest."""
+    def of(cls, points: np.ndarray, count: int, threads: int = 1, close_first: bool = True) -> Self:
+        """Index more than `count` points, to find the `count` nearest.
+
+        Without `close_first` the search is quicker, but less sure of near-duplicates.
+        """
         rng, exact = np.random.default_rng(0), ExactIndex.of(points)
         trial = _some_rows(len(points), rng)
-        n_rivals = min(4 * _shortlist_size(count), len(points) - 1)
+        n_rivals = min(3 * _shortlist_size(count), len(points) - 1)
         rivals = exact.neighbours(trial, n_rivals, threads).points
-        axes = _fewest_axes(exact.screened.rough, trial, rivals, count, rng)
-        scanned = exact
-        if axes is not None:
+        axes = _fewest_axes(exact.screened.rough, trial, rivals, count, close_first)
+        if axes is None:
+            scanned, close_first = exact, True  # There is no remainder to leave out.
+        else:
             scanned = ExactIndex.of(axes.project(exact.screened.rough, threads))
         cells = CellSearch.of(scanned, rng, threads)
-        n_probes = _fewest_probes(cells, trial, rivals[:, :count])
-        return cls(exact, axes, replace(cells, n_probes=n_probes))
+        queries = _as_queries(scanned.screened.points[trial], close_first)
+        cells = cells.reaching(queries, rivals[:, :count], _SHARE_SCANNED)
+        return cls(exact, axes, cells, close_first)
 
     def regrouped(self, groups: np.ndarray) -> Self:
         """Return an index in which points of one group are not each other's neighbours."""
@@ -80,7 +83,7 @@ class ApproximateIndex:
         # The queries of one cell scan much the same cells, so they share a task.
         by_cell = np.argsort(self.cells.cell_of_point[rows], kind="stable")
         parts = np.array_split(by_cell, self._n_tasks(len(rows)))
-        scan = partial(self.cells.neighbours, self._n_kept(count))
+        scan = partial(_shortlists, self.cells, self._n_kept(count), self.close_first)
         shortlists = np.concatenate(list(workers.run(scan, [rows[part] for part in parts])))
 
         def measure(start: int) -> None:
@@ -96,7 +99,8 @@ class ApproximateIndex:
         """Return `count` near points for each of `queries` (rows, features)."""
         in_full = scanned = self.exact.strangers(queries)
         if self.axes is not None:
-            scanned = self.cells.index.strangers(self.axes.project(in_full.rough))
+            projected = _as_queries(self.axes.project(in_full.rough), self.close_first)
+            scanned = self.cells.index.strangers(projected)
         shortlists = self.cells.search(scanned, self._n_kept(count)).points
         return self._measured(in_full.points, np.arange(len(queries)), shortlists, count)
 
@@ -115,7 +119,7 @@ class ApproximateIndex:
     def _n_tasks(self, n_queries: int) -> int:
         """Return enough tasks for all workers, each of about a second at most."""
         cells = self.cells
-        scanned_values = cells.index.screened.points.size * cells.n_probes / len(cells.centres)
+        scanned_values = cells.index.screened.points.size * cells.mean_probes / len(cells.centres)
         n_short_tasks = math.ceil(n_queries * scanned_values / _TERMS_PER_TASK)
         return max(n_short_tasks, min(_FEWEST_TASKS, math.ceil(n_queries / _ROWS_PER_MEASURING)))
 
@@ -132,11 +136,31 @@ def _some_rows(n_points: int, rng: np.random.Generator) -> np.ndarray:
 
 
 def _shortlist_size(count: int) -> int:
-    return 2 * count + 10
+    return 3 * count + 10
+
+
+def _as_queries(projected: np.ndarray, close_first: bool) -> np.ndarray:
+    """Return projected points as they are searched from.
+
+    A point with a large remainder is far from nearly all others, so without the query's own
+    remainder the shortlists are better. With it, a near-duplicate is sure to lead them.
+    """
+    if close_first:
+        return projected
+    queries = projected.copy()
+    queries[..., -1] = 0
+    return queries
+
+
+def _shortlists(cells: CellSearch, size: int, close_first: bool, rows: np.ndarray) -> np.ndarray:
+    """The task of a worker: shortlist points of other groups for each of the points `rows`."""
+    screened = cells.index.screened
+    queries = cells.index.strangers(_as_queries(screened.points[rows], close_first))
+    return cells.search(queries._replace(groups=screened.groups[rows]), size).points
 
 
 def _fewest_axes(
-    rough: np.ndarray, trial: np.ndarray, rivals: np.ndarray, count: int, rng: np.random.Generator
+    rough: np.ndarray, trial: np.ndarray, rivals: np.ndarray, count: int, close_first: bool
 ) -> Axes | None:
     """Return axes along which the first `count` of each trial row's `rivals` stay near the top.
 
@@ -145,27 +169,19 @@ def _fewest_axes(
     widths = [width for width in _WIDTHS if 2 * width <= rough.shape[1]]
     if not widths:
         return None
-    axes = Axes.of(rough, rng).first(widths[-1])
+    all_axes = Axes.of(rough, np.random.default_rng(0))
     last_place = min(_shortlist_size(count), rivals.shape[1]) - 1
-    n_shortlisted = np.zeros(len(widths))
-    for rows in np.array_split(np.arange(len(trial)), min(len(trial), 16)):
-        gaps = rough[rivals[rows]] - rough[trial[rows], None]
-        along = axes.project(gaps.reshape(-1, rough.shape[1])).reshape(*gaps.shape[:2], -1)
-        by_width = np.add.reduceat(along * along, [0, *widths[:-1]], axis=2).cumsum(axis=2)
-        limits = np.sort(by_width, axis=1)[:, last_place, None]
-        n_shortlisted += (by_width[:, :count] <= limits).sum(axis=(0, 1))
-    enough = np.flatnonzero(n_shortlisted >= _SHARE_SHORTLISTED * count * len(trial))
-    return axes.first(widths[enough[0]]) if len(enough) else None
-
-
-def _fewest_probes(cells: CellSearch, trial: np.ndarray, neighbours: np.ndarray) -> int:
-    """Return how many of its nearest cells hold nearly all the `neighbours` of a trial row."""
-    n_cells = len(cells.centres)
-    most = min(n_cells, max(_FEWEST_PROBES, _MOST_SCANNED_POINTS * n_cells // len(cells.index)))
-    probed = cells.centres.nearest(cells.index.screened.points[trial], most).points
-    assert (probed != NOBODY).all()
-    probes_to_reach = np.full((len(trial), n_cells), most)
-    np.put_along_axis(probes_to_reach, probed, np.arange(1, most + 1), axis=1)
-    needed = np.take_along_axis(probes_to_reach, cells.cell_of_point[neighbours], axis=1)
-    enough = int(np.quantile(needed, _SHARE_SCANNED, method="higher"))
-    return min(most, max(_FEWEST_PROBES, enough))
+    parts = np.array_split(np.arange(len(trial)), min(len(trial), _TRIAL_PARTS))
+    for width in widths:
+        axes = all_axes.for_width(width)
+        queries = _as_queries(axes.project(rough[trial]), close_first)
+        misses_left = (1 - _SHARE_SHORTLISTED) * count * len(trial)
+        for part in parts:
+            projected = axes.project(rough[rivals[part].ravel()]).reshape(len(part), -1, width)
+            scores = ((projected - queries[part, None]) ** 2).sum(axis=2)
+            misses_left -= (scores[:, :count] > np.sort(scores)[:, last_place, None]).sum()
+            if misses_left < 0:
+                break
+        else:
+            return axes
+    return None

@@ -8,28 +8,34 @@ import numpy as np
 
 from scalable_hc.core.micro.sums import group_means
 from scalable_hc.core.neighbours import products
-from scalable_hc.core.neighbours.exact import ExactIndex, nothing_found, rows_of, search_lists
+from scalable_hc.core.neighbours.exact import ExactIndex, nothing_found, search_lists
 from scalable_hc.core.neighbours.products import NOBODY, Found, Lists, Screened
 
 # More cells would save scanning points, but cost as much in comparing centres.
 _CELLS_PER_ROOT_OF_POINTS = 1.5
 _FITTED_ROWS_PER_CELL = 48
 _STEPS = 6
+_FEWEST_PROBES = 6
+# Points with no structure would need nearly every cell, and quadratic time.
+_MOST_SCANNED_POINTS = 32_768
 _MIXED = -2
 
 
 @dataclass(frozen=True, eq=False)
 class CellSearch:
-    """A search that is exact among the points of a query's `n_probes` nearest cells.
+    """A search that is exact among the points of a query's nearest cells.
 
-    It holds all that a worker needs.
+    A query *probes* a few cells, and any other whose centre is within `reach` times the squared
+    distance of the last of those. So it probes more in a large topic than in a small one. This
+    object holds all that a worker needs.
     """
 
     index: ExactIndex
     centres: ExactIndex
     cell_of_point: np.ndarray
     members: Lists  # of each cell; none is empty
-    n_probes: int = 1
+    reach: float = 1.0
+    mean_probes: float = 1.0  # in the trial that set the reach
 
     @classmethod
     def of(cls, index: ExactIndex, rng: np.random.Generator, threads: int) -> Self:
@@ -43,12 +49,19 @@ class CellSearch:
     def regrouped(self, groups: np.ndarray) -> Self:
         return replace(self, index=self.index.regrouped(groups))
 
-    def neighbours(self, count: int, rows: np.ndarray) -> np.ndarray:
-        """Return the nearest points of other groups (rows, count) for each of the points `rows`."""
-        return self.search(rows_of(self.index.screened, rows), count).points
+    def reaching(self, queries: np.ndarray, neighbours: np.ndarray, share: float) -> Self:
+        """Return the search with the least reach that finds this share of the `neighbours`."""
+        cells, sq_distances = self.centres.nearest(queries, self._most_probes)
+        reaches = sq_distances / sq_distances[:, self._fewest_probes - 1, None].clip(1e-100)
+        by_cell = np.full((len(queries), len(self.centres)), reaches.max())
+        np.put_along_axis(by_cell, cells, reaches, axis=1)
+        needed = np.take_along_axis(by_cell, self.cell_of_point[neighbours], axis=1)
+        reach = max(1.0, float(np.quantile(needed, share, method="higher")))
+        return replace(self, reach=reach, mean_probes=(reaches <= reach).sum() / len(queries))
 
     def search(self, queries: Screened, count: int) -> Found:
-        probed = self.centres.nearest(queries.points, self.n_probes).points
+        last_of_fewest = self.centres.nearest(queries.points, self._fewest_probes).costs[:, -1]
+        probed = self.centres.within(queries.points, self.reach * last_of_fewest, self._most_probes)
         probed[self._group_of_cell()[probed] == queries.groups[:, None]] = NOBODY
         found = nothing_found(len(probed), count)
         # The nearest cells go first: what they hold rules out most of the others' points.
@@ -56,6 +69,15 @@ class CellSearch:
             askers = _by_key(cells, len(self.centres))
             search_lists(queries, askers, self.index.screened, self.members, found)
         return found
+
+    @property
+    def _fewest_probes(self) -> int:
+        return min(_FEWEST_PROBES, len(self.centres))
+
+    @property
+    def _most_probes(self) -> int:
+        n_cells = len(self.centres)
+        return min(n_cells, max(_FEWEST_PROBES, _MOST_SCANNED_POINTS * n_cells // len(self.index)))
 
     def _group_of_cell(self) -> np.ndarray:
         """Return the one group in each cell, where there is only one."""

@@ -101,13 +101,21 @@ class ExactIndex:
 
         return joined(on_threads(search, self._parts(len(queries), len(self), threads), threads))
 
+    def within(self, queries: np.ndarray, sq_radii: np.ndarray, most: int) -> np.ndarray:
+        """Return the nearest points (queries, most) within each query's radius, then `NOBODY`."""
+        below = np.nextafter(sq_radii, np.inf)[:, None]
+        return self._search(self.strangers(queries), most, np.arange(len(self)), below).points
+
     def strangers(self, queries: np.ndarray) -> Screened:
         """Return rows from elsewhere as queries, in no point's group."""
         queries = np.require(queries, self.screened.points.dtype, requirements=["C", "W"])
         return self.frame.screened(queries)._replace(groups=np.full(len(queries), NOBODY, np.int32))
 
-    def _search(self, queries: Screened, count: int, among: np.ndarray) -> Found:
+    def _search(
+        self, queries: Screened, count: int, among: np.ndarray, below: np.ndarray | float = np.inf
+    ) -> Found:
         found = nothing_found(len(queries.points), count)
+        found.costs[:] = below
         everyone = _one_list(np.arange(len(queries.points)))
         search_lists(queries, everyone, self.screened, _one_list(among), found)
         return found

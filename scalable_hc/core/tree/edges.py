@@ -36,7 +36,7 @@ def approximate(
         (pairs, _), recall = approximate_spanning_tree(points, workers)
         return undirected(pairs[:, 0], pairs[:, 1], len(points)), recall
     count = min(count, len(points) - 1)
-    index = ApproximateIndex.of(points, count, workers.threads)
+    index = ApproximateIndex.of(points, count, workers.threads, close_first=False)
     found = index.neighbours(np.arange(len(points)), count, workers)
     recall = index.recall(found, workers.threads)
     del index  # It is several times the size of the graph.

@@ -3,13 +3,13 @@ import pickle
 import numpy as np
 import pytest
 
-from scalable_hc.core.neighbours import approximate
+from scalable_hc.core.neighbours import cells
 from scalable_hc.core.neighbours.approximate import ApproximateIndex, Workers
 from tests.core.neighbours.vectors import embeddings, sq_distances_to_others
 
 
 def searched(points, count, workers):
-    index = ApproximateIndex.of(points, count, workers.threads)
+    index = ApproximateIndex.of(points, count, workers.threads, close_first=False)
     return index, index.neighbours(np.arange(len(points)), count, workers)
 
 
@@ -40,7 +40,7 @@ def test_nearly_all_neighbours_are_found_at_their_true_distances(points, uses_ax
 
 
 def test_a_poor_recall_is_reported_as_it_is(monkeypatch):
-    monkeypatch.setattr(approximate, "_MOST_SCANNED_POINTS", 300)
+    monkeypatch.setattr(cells, "_MOST_SCANNED_POINTS", 300)
     index, found = searched(noise(), 10, Workers())
     assert true_recall(noise(), found) < 0.7
     assert index.recall(found, 1) == pytest.approx(true_recall(noise(), found), abs=0.03)
