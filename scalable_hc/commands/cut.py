@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from scalable_hc.commands.finish import check_segment_count
+from scalable_hc import limits
 from scalable_hc.commands.rework import SETTABLE, reworking
 from scalable_hc.commands.segment_notes import names_left_behind
 from scalable_hc.config.load import Overrides, check_overrides
@@ -14,6 +14,8 @@ from scalable_hc.core.segmentation import Segmentation
 from scalable_hc.engine import Progress
 from scalable_hc.errors import ConfigError, shell_command
 from scalable_hc.result import Path, Run
+from scalable_hc.segments.largest import has_many_segments
+from scalable_hc.segments.matching import SharedRows, inherit_ids
 from scalable_hc.segments.numbering import CutNumbering, lineage_of, renumbered
 
 
@@ -39,7 +41,6 @@ def cut(
         with work.job.engine.timing("fit"):
             before, recipe = work.model, work.job.recipe
             model = fit.cut(before, recipe, lambda: work.saved.row_stats.scaled)
-            check_segment_count(model)
             # Segments that come back stay as they were, even if an update has shrunk one.
             if "cut.min_share" in settings or not _comes_back(model.finest, before):
                 model = with_min_share(model, recipe, earlier=before.finest)
@@ -49,6 +50,8 @@ def cut(
 
 
 def _comes_back(level: Segmentation, before: Model) -> bool:
+    if level.k > limits.SEGMENTS or has_many_segments(before):
+        return False
     lineage = lineage_of(before)
     return lineage.level_of(lineage.keys(level)) is not None
 
@@ -66,6 +69,9 @@ def _way_back(source: Run, model: Model) -> list[str]:
 
 
 def _numbered(model: Model, before: Model) -> Model:
+    if has_many_segments(model, before):  # Too many to remember, so ids go by overlap alone.
+        rows = SharedRows.of_one_tree(model.leaves.weights)
+        return inherit_ids(model, before, rows, before.lineage.used)
     numbering = CutNumbering(before, model.finest.k)
     levels, lineage = [], lineage_of(replace(before, lineage=model.lineage))
     for level in model.levels:

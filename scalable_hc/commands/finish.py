@@ -6,8 +6,8 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
 
-from scalable_hc import limits
 from scalable_hc.commands import summary as parts
+from scalable_hc.commands.accounts import Account, account_of
 from scalable_hc.commands.changes import compare
 from scalable_hc.commands.notes import notes
 from scalable_hc.commands.outcome import Outcome
@@ -15,14 +15,10 @@ from scalable_hc.commands.publish import publish_run
 from scalable_hc.commands.segment_notes import segments_under_min_share
 from scalable_hc.config import yaml_text
 from scalable_hc.config.settings import Config
-from scalable_hc.core.model import Model
-from scalable_hc.errors import ConfigError, HeldBack, shell_command
+from scalable_hc.errors import HeldBack, shell_command
 from scalable_hc.passes.job import Job
-from scalable_hc.report.html import render_report
 from scalable_hc.result import Run
 from scalable_hc.segments.checks import Changes, Check, Memory, run_checks
-from scalable_hc.segments.overview import Overview
-from scalable_hc.segments.stability import MOST_LEAVES_BY_DEFAULT, stability
 from scalable_hc.sources import files
 from scalable_hc.store import export
 from scalable_hc.store.model_folder import save_model
@@ -35,15 +31,6 @@ log = logging.getLogger(__name__)
 def check_export(config: Config) -> None:
     if config.output.export is not None:
         export.check_free(config.output.export, "output.export", config.output.replace)
-
-
-def check_segment_count(model: Model) -> None:
-    k = model.levels[0].k
-    if k > limits.SEGMENTS:
-        raise ConfigError(
-            f"cut.height gives {k:,} segments, over the limit of {limits.SEGMENTS:,}. Raise it: "
-            f"the last merge is at {model.tree.matrix[-1, 2]:.4g}."
-        )
 
 
 def finish(job: Job, outcome: Outcome, publish: bool) -> Run:
@@ -61,13 +48,13 @@ def finish(job: Job, outcome: Outcome, publish: bool) -> Run:
             if outcome.command == "update" and status != "published":
                 # Only a person can publish it now, which makes it the baseline.
                 memory = replace(memory, baseline=None)
-            overview = _overview(job, outcome.saved)
-            summary = _summary(job, outcome, overview, changes, checks, status)
+            account = account_of(job, outcome)
+            summary = _summary(job, outcome, account, changes, checks, status)
         descriptions = {segment["id"]: segment["description"] for segment in summary["segments"]}
         saved = replace(
             outcome.saved, memory=memory, descriptions=descriptions, held_by=tuple(holding)
         )
-        _write_files(job, saved, overview, summary)
+        _write_files(job, saved, account, summary)
     summary["timings"] = _timings(job)
     store.seal(summary)
 
@@ -97,23 +84,15 @@ def _with_used_ids(job: Job, outcome: Outcome) -> Outcome:
     return replace(outcome, saved=replace(outcome.saved, model=model))
 
 
-def _write_files(job: Job, saved: Saved, overview: Overview, summary: dict[str, Any]) -> None:
+def _write_files(job: Job, saved: Saved, account: Account, summary: dict[str, Any]) -> None:
     with job.engine.timing("save"):
         settings = saved.resolved_settings()
         files.write(f"{job.folder}/config.yaml", yaml_text.dump(settings))
         save_model(job.folder, saved)
-        write_segment_tables(job.folder, overview, saved.ids)
+        write_segment_tables(job.folder, account.tables())
     with job.engine.timing("report"):
-        page = render_report(overview, summary | {"timings": _timings(job)}, settings)
+        page = account.page(summary | {"timings": _timings(job)}, settings)
         files.write(summary["report_path"], page)
-
-
-def _overview(job: Job, saved: Saved) -> Overview:
-    wanted = job.config.cut.stability
-    if wanted is None:
-        wanted = len(saved.model.leaves) <= MOST_LEAVES_BY_DEFAULT
-    found = stability(saved.model, saved.row_stats, job.recipe) if wanted else {}
-    return Overview(saved.model, saved.row_stats, found)
 
 
 def _checks(job: Job, outcome: Outcome, changes: Changes | None) -> list[Check]:
@@ -132,12 +111,13 @@ def _checks(job: Job, outcome: Outcome, changes: Changes | None) -> list[Check]:
 def _summary(
     job: Job,
     outcome: Outcome,
-    overview: Overview,
+    account: Account,
     changes: Changes | None,
     checks: list[Check],
     status: str,
 ) -> dict[str, Any]:
     saved, previous = outcome.saved, job.previous
+    is_update = outcome.command == "update"
     summary = {
         "run_id": job.run_id,
         "parent_run": previous and previous.run_id,
@@ -147,7 +127,7 @@ def _summary(
         "finished_at": f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}",
         **job.store.places(job.run_id),
         **parts.about_table(saved),
-        **parts.about_segments(overview, job.recipe, is_update=outcome.command == "update"),
+        **parts.about_segments(saved, account.described, job.recipe, is_update),
         "next_id": saved.model.lineage.used.next_id,
         "changes": None,
         "checks": [check._asdict() for check in checks],

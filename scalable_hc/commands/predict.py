@@ -4,8 +4,6 @@ import logging
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from scalable_hc.config.load import Overrides, check_overrides, load_config, with_data
 from scalable_hc.config.settings import Config
 from scalable_hc.core.micro.sums import grouped
@@ -17,6 +15,7 @@ from scalable_hc.passes.draws import uniform_draws
 from scalable_hc.passes.label import label_format, label_pieces
 from scalable_hc.passes.labeller import Labeller, Totals
 from scalable_hc.result import Path, Run, load
+from scalable_hc.segments.largest import Sizes
 from scalable_hc.segments.outside import check_inside
 from scalable_hc.sources.table import Table, open_table
 from scalable_hc.store import export
@@ -144,7 +143,7 @@ def _summary(run: Run, folder: str, totals: Totals) -> dict[str, Any]:
             "share": float(rows[at] / total),
             "description": run.saved.descriptions[int(level.ids[at])],
         }
-        for at in np.argsort(level.ids)
+        for at in Sizes.of(run.model).listed()
     ]
     about = {"run_id": run.run_id, "labels_path": folder, "rows": total, "k": level.k}
     return about | {"segments": segments}

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from scalable_hc.commands.finish import check_export, check_segment_count, finish
+from scalable_hc.commands.finish import check_export, finish
 from scalable_hc.commands.outcome import Outcome
 from scalable_hc.commands.segment_notes import names_not_carried
 from scalable_hc.commands.table_facts import to_save
@@ -25,7 +25,8 @@ from scalable_hc.passes.job import Job, started
 from scalable_hc.passes.label import Labelled, label_table
 from scalable_hc.passes.sample import Drawn, Survey, draw_sample
 from scalable_hc.result import Run
-from scalable_hc.segments.matching import in_both_models, inherit_ids
+from scalable_hc.segments.largest import has_many_segments
+from scalable_hc.segments.matching import equal_leaves, in_both_models, inherit_ids
 from scalable_hc.sources.schema import Kind
 from scalable_hc.sources.table import Table
 
@@ -108,7 +109,6 @@ def _fit(job: Job, first: Roles, drawn: Drawn) -> _Fitted:
         encoder, roles = _encoder_of(job, first, drawn)
         sample = drawn.encoded(encoder)
         model = replace(_model_of(job, drawn, encoder, sample), encoder=encoder)
-        check_segment_count(model)
         model = _with_previous_ids(job, model, drawn, sample)
     return _Fitted(model, roles, drawn)
 
@@ -125,9 +125,13 @@ def _model_of(job: Job, drawn: Drawn, encoder: Encoder, sample: Sample) -> Model
 def _with_previous_ids(job: Job, model: Model, drawn: Drawn, sample: Sample) -> Model:
     if job.previous is None:
         return model
-    leaves = model.leaves.of_block(sample.block)
-    rows = in_both_models(leaves, job.previous.model, drawn.rows, sample.weights)
-    return inherit_ids(model, job.previous.model, rows, job.used_ids)
+    previous = job.previous.model
+    # A sample would miss most of very many segments.
+    rows = equal_leaves(model, previous) if has_many_segments(model) else None
+    if rows is None:
+        leaves = model.leaves.of_block(sample.block)
+        rows = in_both_models(leaves, previous, drawn.rows, sample.weights)
+    return inherit_ids(model, previous, rows, job.used_ids)
 
 
 def _with_min_share_of_all_rows(job: Job, roles: Roles, labelled: Labelled) -> Labelled:

@@ -1,7 +1,7 @@
 """The parts of summary.json."""
 
 import platform
-from typing import Any
+from typing import Any, NamedTuple
 
 import numba
 import numpy as np
@@ -14,12 +14,21 @@ from scalable_hc.core.tree.cut import count_inversions, is_tied
 from scalable_hc.engine import DASK_VERSION
 from scalable_hc.features.redundancy import alike_columns
 from scalable_hc.segments.checks import Changes
-from scalable_hc.segments.overview import Overview
+from scalable_hc.segments.largest import Sizes
 from scalable_hc.segments.stability import STALE_RATIO, is_outgrown, staleness
 from scalable_hc.store.manifest import as_json
 from scalable_hc.store.saved import Saved
 
 Record = dict[str, Any]
+
+
+class Described(NamedTuple):
+    """What has been worked out about a run's segments."""
+
+    segments: dict[int, list[Record]]  # by k
+    scores: dict[int, Record]  # by k, also of other cuts
+    sq_error: float  # of the first level
+    influence: dict[str, float]  # by feature column
 
 
 def about_table(saved: Saved) -> Record:
@@ -36,19 +45,20 @@ def about_table(saved: Saved) -> Record:
     }
 
 
-def about_segments(overview: Overview, recipe: Recipe, is_update: bool) -> Record:
-    model, suggestion, scores = overview.model, overview.suggestion, overview.scores
+def about_segments(saved: Saved, described: Described, recipe: Recipe, is_update: bool) -> Record:
+    model, suggestion, scores = saved.model, saved.model.suggestion, described.scores
+    assert suggestion is not None
     k, matrix, leaves = model.levels[0].k, model.tree.matrix, model.leaves
-    stats = overview.row_stats
+    stats = saved.row_stats
     alike = alike_columns(stats.encoder, stats.sample, stats.sample_weights)
     is_genie = model.method.traits.evens_sizes
     stale_by = staleness(model, recipe) if is_update else None
-    outgrown = is_update and is_outgrown(model, overview.row_stats)
+    outgrown = is_update and is_outgrown(model, stats)
     return {
         "k": k,
-        "segments": overview.segments[k],
-        "levels": [{"k": k, "segments": segments} for k, segments in overview.segments.items()],
-        "influence": dict(zip(stats.encoder.spans, overview.influence(k).tolist(), strict=True)),
+        "segments": described.segments[k],
+        "levels": [{"k": k, "segments": segments} for k, segments in described.segments.items()],
+        "influence": described.influence,
         "alike_columns": [list(group) for group in alike],
         "tree": {
             "linkage": model.method.linkage,
@@ -70,7 +80,7 @@ def about_segments(overview: Overview, recipe: Recipe, is_update: bool) -> Recor
         },
         "quality": {
             **{name: value for name, value in scores[k].items() if name != "k"},
-            "squared_error": overview.tree_top.sq_error(k),
+            "squared_error": described.sq_error,
             "staleness": stale_by,
             "stale": outgrown or (stale_by or 0) > STALE_RATIO,
         },
@@ -85,7 +95,8 @@ def about_segments(overview: Overview, recipe: Recipe, is_update: bool) -> Recor
 
 
 def about_changes(changes: Changes, before: Model, now: Model) -> Record:
-    old, new = _sizes(before), _sizes(now)
+    listed = _listed_ids(before, now)
+    old, new = _sizes(before, listed), _sizes(now, listed)
     record: Record = {
         "rows_before": changes.rows_before,
         "row_change": changes.row_change,
@@ -108,7 +119,8 @@ def about_changes(changes: Changes, before: Model, now: Model) -> Record:
     moved = changes.moves
     if moved is None:
         return record
-    total, counts = int(moved.ids.sum()), zip(moved.pairs.tolist(), moved.ids.tolist(), strict=True)
+    total, from_listed = int(moved.ids.sum()), np.isin(moved.pairs[:, 0], listed)
+    counts = zip(moved.pairs[from_listed].tolist(), moved.ids[from_listed].tolist(), strict=True)
     return record | {
         "kept": moved.kept,
         "ids_compared": total,
@@ -121,13 +133,16 @@ def about_changes(changes: Changes, before: Model, now: Model) -> Record:
     }
 
 
-def _sizes(model: Model) -> dict[int, Record]:
-    level, leaves = model.levels[0], model.leaves
-    rows = np.bincount(level.position_of_leaf, leaves.rows)
-    shares = np.bincount(level.position_of_leaf, leaves.weights) / leaves.weights.sum()
+def _listed_ids(*models: Model) -> np.ndarray:
+    all_sizes = [Sizes.of(model) for model in models]
+    return np.concatenate([sizes.ids[sizes.listed()] for sizes in all_sizes])
+
+
+def _sizes(model: Model, listed: np.ndarray) -> dict[int, Record]:
+    ids, rows, shares = Sizes.of(model)
     return {
-        segment: {"rows": int(rows[at]), "share": float(shares[at])}
-        for at, segment in enumerate(level.ids.tolist())
+        int(ids[at]): {"rows": int(rows[at]), "share": float(shares[at])}
+        for at in np.flatnonzero(np.isin(ids, listed))
     }
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
+import numpy as np
 
 from scalable_hc.config import yaml_text
 from scalable_hc.errors import counted, listing, shell_command
@@ -14,6 +15,7 @@ from scalable_hc.report import page_changes, page_columns
 from scalable_hc.report.colours import colours_of
 from scalable_hc.report.page_data import page_data
 from scalable_hc.segments.checks import Check
+from scalable_hc.segments.largest import Sizes
 from scalable_hc.segments.overview import Overview
 from scalable_hc.segments.wording import percent, shortened
 
@@ -25,27 +27,70 @@ _TABLE_SUFFIXES = (".parquet", ".gz", ".csv")
 
 
 def render_report(overview: Overview, summary: dict[str, Any], settings: dict[str, Any]) -> str:
-    store, run_id, level = settings["output"]["path"], summary["run_id"], overview.model.levels[0]
-    command = shell_command("cut", store, "--run", run_id, "-k")
-    checks = [Check(**check) for check in summary["checks"]]
-    config = yaml_text.dump(_abridged(_without_filter_values(settings)))
+    command = shell_command("cut", settings["output"]["path"], "--run", summary["run_id"], "-k")
     template = _environment().get_template("report.html")
     return template.render(
-        summary=summary,
-        settings=settings,
+        _frame(overview, summary, settings),
         data=page_data(overview, settings) | {"command": command},
-        table_name=_table_name(summary["input"]["path"]),
-        features=_features_in_words(overview.row_stats.encoder),
         n_numbers=len(page_columns.shown_numbers(overview)),
-        colours=colours_of(level.ids),
-        names=level.names,
-        holding=[str(check) for check in checks if check.holds and not check.passed],
+        colours=colours_of(overview.model.levels[0].ids),
         moves=page_changes.moves(summary),
-        publish_command=shell_command("publish", store, run_id),
-        config=shortened(config, _MOST_CONFIG_CHARACTERS),
-        style=(_PAGE / "style.css").read_text("utf-8"),
         script="\n".join((_PAGE / name).read_text("utf-8") for name in _SCRIPTS),
     )
+
+
+def render_largest(
+    overview: Overview,
+    sizes: Sizes,
+    texts: dict[int, list[str]],
+    summary: dict[str, Any],
+    settings: dict[str, Any],
+) -> str:
+    """Return the page of a run with too many segments to draw. `texts` are by segment."""
+    shared = sizes.rows[sizes.rows > 1]
+    template = _environment().get_template("largest.html")
+    return template.render(
+        _frame(overview, summary, settings),
+        bands=_size_bands(sizes.rows),
+        n_shared=len(shared),
+        rows_shared=int(shared.sum()),
+        texts=texts,
+        colours={},
+        moves=page_changes.moves(summary),
+    )
+
+
+def _frame(overview: Overview, summary: dict[str, Any], settings: dict[str, Any]) -> dict[str, Any]:
+    """Return what the top and the bottom of every page show."""
+    checks = [Check(**check) for check in summary["checks"]]
+    config = yaml_text.dump(_abridged(_without_filter_values(settings)))
+    return {
+        "summary": summary,
+        "settings": settings,
+        "table_name": _table_name(summary["input"]["path"]),
+        "features": _features_in_words(overview.row_stats.encoder),
+        "names": overview.model.levels[0].names,
+        "holding": [str(check) for check in checks if check.holds and not check.passed],
+        "publish_command": shell_command("publish", settings["output"]["path"], summary["run_id"]),
+        "config": shortened(config, _MOST_CONFIG_CHARACTERS),
+        "style": (_PAGE / "style.css").read_text("utf-8"),
+    }
+
+
+def _size_bands(rows: np.ndarray) -> list[dict[str, int]]:
+    """Count the segments of 1 row, of 2, of 3 to 4, of 5 to 8, and so on."""
+    rows = rows[rows > 0]
+    band_of_segment = np.ceil(np.log2(rows)).astype(int)
+    n_segments, n_rows = np.bincount(band_of_segment), np.bincount(band_of_segment, rows)
+    return [
+        {
+            "low": 2**band // 2 + 1,
+            "high": 2**band,
+            "segments": int(n_segments[band]),
+            "rows": int(n_rows[band]),
+        }
+        for band in np.flatnonzero(n_segments).tolist()
+    ]
 
 
 def _environment() -> jinja2.Environment:

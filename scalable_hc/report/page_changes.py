@@ -11,7 +11,7 @@ _MOST_SEGMENTS_IN_GRID = 12
 def moves(summary: dict[str, Any]) -> dict[str, Any] | None:
     """Return how many ids moved, the largest moves and, for few segments, a grid of them all."""
     changes = summary["changes"]
-    if not changes or not changes["moves"]:
+    if not changes or changes["kept"] is None:
         return None
     sources = sorted({move["from"] for move in changes["moves"]})
     targets = sorted({move["to"] for move in changes["moves"]})
@@ -21,14 +21,14 @@ def moves(summary: dict[str, Any]) -> dict[str, Any] | None:
     moved = [move for move in changes["moves"] if move["from"] != move["to"]]
 
     grid = None
-    if max(len(sources), len(targets)) <= _MOST_SEGMENTS_IN_GRID:
+    if 0 < max(len(sources), len(targets)) <= _MOST_SEGMENTS_IN_GRID:
         grid = {source: dict.fromkeys(targets, 0) for source in sources}
         for move in changes["moves"]:
             grid[move["from"]][move["to"]] = move["ids"]
     most_rows = max(changes["rows_before"], summary["rows"])
     return {
         "is_sample": threshold_for(most_rows) < threshold_for(1),
-        "moved": sum(move["ids"] for move in moved),
+        "moved": round(changes["ids_compared"] * (1 - changes["kept"])),
         "largest": sorted(moved, key=lambda move: -move["ids"])[:_MOST_MOVES],
         "totals": totals,
         "targets": targets,

@@ -1,14 +1,16 @@
 """Carries segment ids from one run to the next."""
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from scalable_hc import limits
 from scalable_hc.core.lineage import UsedIds
+from scalable_hc.core.micro.equal_rows import RowFinder
 from scalable_hc.core.model import Model
+from scalable_hc.core.neighbours.products import NOBODY
 from scalable_hc.core.segmentation import Segmentation
 
 # A name lasts where the rows in common are this much of both the old segment and the new.
@@ -61,11 +63,16 @@ def matched(
 ) -> Segmentation:
     """Match one to one with the previous level nearest in k; the rest get unused ids in order."""
     before = min(previous, key=lambda old: abs(old.k - level.k))
-    shared = overlap(level, rows.leaves, before, rows.previous_leaves, rows.weights)
-    new, old = _best_pairs(shared)
+    if max(level.k, before.k) > limits.SEGMENTS:
+        shared = _sparse_overlap(level, before, rows)
+        new, old = _heaviest_pairs(shared)
+    else:
+        shared = overlap(level, rows.leaves, before, rows.previous_leaves, rows.weights)
+        new, old = _best_pairs(shared)
     ids = np.full(level.k, -1, np.int32)
     ids[new] = np.where(shared[new, old] > 0, before.ids[old], -1)
-    unmatched = [at for at in np.argsort(level.ids) if ids[at] < 0]
+    by_id = np.argsort(level.ids)
+    unmatched = by_id[ids[by_id] < 0]
     ids[unmatched] = unused_id + np.arange(len(unmatched))
     return replace(level, ids=ids, names=_lasting_names(ids, before, shared))
 
@@ -76,7 +83,7 @@ def _lasting_names(ids: np.ndarray, before: Segmentation, shared: np.ndarray) ->
     for id_, name in before.names.items():
         if id_ in ids:
             new, old = np.argmax(ids == id_), np.argmax(before.ids == id_)
-            larger = max(shared[new].sum(), shared[:, old].sum())
+            larger = max(shared[[new]].sum(), shared[:, [old]].sum())
             if shared[new, old] >= _MOSTLY * larger:
                 names[id_] = name
     return names
@@ -92,6 +99,36 @@ def _best_pairs(weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     from scipy.optimize import linear_sum_assignment
 
     return linear_sum_assignment(weights, maximize=True)
+
+
+def _sparse_overlap(level: Segmentation, before: Segmentation, rows: SharedRows) -> Any:
+    from scipy import sparse
+
+    pairs = level.position_of_leaf[rows.leaves], before.position_of_leaf[rows.previous_leaves]
+    return sparse.csr_array((rows.weights, pairs), shape=(level.k, before.k))
+
+
+def _heaviest_pairs(shared: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Let each new segment claim the old one that it overlaps most, and the heaviest claim win."""
+    pairs = shared.tocoo()
+    claims = np.argsort(-pairs.data, kind="stable")
+    for segments in (pairs.row, pairs.col):
+        firsts = np.unique(segments[claims], return_index=True)[1]
+        claims = claims[np.sort(firsts)]
+    return pairs.row[claims], pairs.col[claims]
+
+
+def equal_leaves(model: Model, previous: Model) -> SharedRows | None:
+    """Return the rows that are leaves of both models; None unless most of the fewer leaves are."""
+    now, before = model.leaves, previous.leaves
+    if not before.centres.exact or now.centres.points.shape[1] != before.centres.points.shape[1]:
+        return None
+    equal = RowFinder.of(before.centres.points).find(now.centres.points)
+    centres = np.flatnonzero(equal != NOBODY)
+    if 2 * len(centres) < min(len(now), len(before)):
+        return None
+    leaves = now.leaf_of_centre[centres]
+    return SharedRows(leaves, before.leaf_of_centre[equal[centres]], now.weights[leaves])
 
 
 def in_both_models(

@@ -6,8 +6,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from scalable_hc.arrays import null_where, texts, to_arrow
+from scalable_hc.arrays import null_where, texts, to_arrow, to_numpy
+from scalable_hc.segments.largest import THE_REST, Sizes
 from scalable_hc.segments.overview import Overview
+from scalable_hc.segments.row_stats import RowStats
 from scalable_hc.sources import files
 from scalable_hc.store.array_tables import parquet_bytes
 
@@ -38,24 +40,62 @@ _PROFILE_TYPES = {
 }
 
 
-def write_segment_tables(folder: str, overview: Overview, ids: tuple[str, ...]) -> None:
-    tables = {
-        "segments": _segments(overview),
-        "profiles": _profiles(overview),
-        "examples": _examples(overview, ids),
-    }
+def write_segment_tables(folder: str, tables: dict[str, pa.Table]) -> None:
     for name, table in tables.items():
         files.write(f"{folder}/{name}.parquet", parquet_bytes(table))
 
 
-def _segments(overview: Overview) -> pa.Table:
+def tables_of(overview: Overview, ids: tuple[str, ...]) -> dict[str, pa.Table]:
+    return {
+        "segments": _segments(overview.segments, overview.row_stats),
+        "profiles": _profiles(overview),
+        "examples": _examples(overview, ids),
+    }
+
+
+def tables_of_many(
+    sizes: Sizes,
+    largest: list[dict[str, Any]],
+    overview: Overview,
+    example_segments: np.ndarray,
+    examples: pa.Table,
+) -> dict[str, pa.Table]:
+    """Return tables in which only the `largest` segments have more than their size.
+
+    `overview` is that of `overview_of_largest`.
+    """
+    k = len(sizes.ids)
+    described = _segments({k: largest}, overview.row_stats)
+    others = np.delete(np.arange(k), sizes.largest())
+    columns = {"segment": sizes.ids, "rows": sizes.rows, "share": sizes.shares}
+    only_sized = _with_k(k, {name: values[others] for name, values in columns.items()})
+    segments = pa.concat_tables([described, only_sized], promote_options="default")
+
+    profiles = _profiles(overview)
+    profiles = profiles.filter(to_arrow(to_numpy(profiles["segment"], np.int32) != THE_REST))
+    return {
+        "segments": segments.sort_by("segment"),
+        "profiles": profiles.set_column(0, "k", to_arrow(np.full(len(profiles), k, np.int32))),
+        "examples": _with_input_columns(
+            _with_k(k, {"segment": example_segments}),
+            dict(zip(examples.column_names, examples.columns, strict=True)),
+        ),
+    }
+
+
+def _with_k(k: int, columns: dict[str, np.ndarray]) -> pa.Table:
+    columns = {"k": np.full(len(columns["segment"]), k, np.int32), **columns}
+    return pa.Table.from_arrays([to_arrow(values) for values in columns.values()], list(columns))
+
+
+def _segments(records_by_k: dict[int, list[dict[str, Any]]], row_stats: RowStats) -> pa.Table:
     segments: list[dict[str, Any]] = [
         segment | {"k": k, "segment": segment["id"]}
-        for k, level in overview.segments.items()
+        for k, level in records_by_k.items()
         for segment in level
     ]
     table = _table(segments, _SEGMENT_TYPES)
-    if overview.row_stats.sample_texts is None:
+    if row_stats.sample_texts is None:
         return table
     keywords = [segment["keywords"] for segment in segments]
     words = texts(word for of_segment in keywords for word in of_segment)
@@ -81,7 +121,10 @@ def _examples(overview: Overview, ids: tuple[str, ...]) -> pa.Table:
         if kept is not None:
             columns |= {name: kept[name].take(rows) for name in kept.column_names}
 
-    table = _table(records, {"k": np.int32, "segment": np.int32})
+    return _with_input_columns(_table(records, {"k": np.int32, "segment": np.int32}), columns)
+
+
+def _with_input_columns(table: pa.Table, columns: dict[str, Any]) -> pa.Table:
     for name, values in columns.items():
         free_name = name
         while free_name in table.column_names:
