@@ -38,7 +38,8 @@ def pick_members(
     texts = () if table is None else tuple(saved.row_stats.text_names)
     paths = [f"{folder}/{name}" for name in saved.table.label_files]
     pieces = [None] * len(paths) if table is None else table.pieces
-    task = partial(_of_piece, segments, saved.ids, texts, table and table.reader)
+    reader = None if table is None else table.reader
+    task = partial(_of_piece, segments, saved.ids, texts, reader)
     return engine.reduce("members", task, list(zip(paths, pieces, strict=True)), _combined)
 
 

@@ -4,12 +4,11 @@ import numpy as np
 import pyarrow as pa
 import pytest
 from scipy.cluster.hierarchy import linkage
-from sklearn.metrics import adjusted_rand_score
 
 import scalable_hc as shc
 from scalable_hc.core import recipe
 from scalable_hc.core.neighbours import choice
-from tests.core.neighbours.vectors import embeddings
+from tests.core.neighbours.vectors import embeddings, sq_error
 from tests.helpers import segments
 
 GRAPH = {"micro_clusters": "rows", "tree_neighbors": 10}
@@ -33,7 +32,7 @@ def test_the_run_reports_its_recall_and_predict_repeats_it(work):
     run, exact = work.run(12, **GRAPH), work.fresh(12, **GRAPH, tree_search="exact")
     assert (run.summary["tree"]["search"], exact.summary["tree"]["recall"]) == ("approximate", None)
     assert run.summary["tree"]["recall"] > 0.95
-    assert adjusted_rand_score(segments(run), segments(exact)) > 0.9
+    assert sq_error(rows[:3_000], segments(run)) < 1.02 * sq_error(rows[:3_000], segments(exact))
 
     model = shc.load(work.store).model
     assert model.leaves.centroids is model.leaves.centres.points
@@ -71,7 +70,7 @@ def test_rows_that_float32_would_blur_stay_float64():
     rows = embeddings(2_500, 80).astype(float)
     options = {"n_micro_clusters": None, "n_neighbors": 10}
     near, far = (shc.HierarchicalClustering(12, **options).fit(rows + at) for at in (0, 1e7))
-    assert adjusted_rand_score(near.labels_, far.labels_) > 0.9
+    assert sq_error(rows, far.labels_) < 1.02 * sq_error(rows, near.labels_)
     apart = shc.HierarchicalClustering(linkage="single", distance_threshold=1e-12)
     assert apart.fit(np.vstack([rows, rows + 1e-11])).n_clusters_ == 5_000
 

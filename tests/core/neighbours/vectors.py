@@ -22,6 +22,10 @@ def with_near_duplicates(rows, n_copies, seed=0):
     return (rows / np.linalg.norm(rows, axis=1, keepdims=True)).astype(np.float32)
 
 
+def sq_error(rows, labels):
+    return sum(rows[labels == one].var(axis=0).sum() * np.sum(labels == one) for one in set(labels))
+
+
 def sq_distances_to_others(points):
     square = cdist(points, points, "sqeuclidean")
     np.fill_diagonal(square, np.inf)

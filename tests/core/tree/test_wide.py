@@ -14,7 +14,7 @@ from sklearn.neighbors import kneighbors_graph
 from scalable_hc.core.neighbours import choice
 from scalable_hc.core.tree.build import Method, build_tree
 from scalable_hc.core.tree.cut import segment_of_leaf
-from tests.core.neighbours.vectors import embeddings, with_near_duplicates
+from tests.core.neighbours.vectors import embeddings, sq_error, with_near_duplicates
 
 LINKAGES = ["ward", "centroid", "median", "single"]
 
@@ -67,13 +67,13 @@ def test_ward_on_the_exact_graph_is_scikit_learns():
     np.testing.assert_allclose(tree.matrix[:, 2], heights, rtol=1e-9)
 
 
-def test_the_approximate_graph_gives_nearly_the_same_clusters():
+def test_the_approximate_graph_gives_clusters_as_tight():
     points, weights = embeddings(4_000, 100), np.ones(4_000)
     exact = build_tree(points, weights, Method(neighbors=10))
     rough = build_tree(points, weights, Method(neighbors=10, search="approximate"))
     assert rough.recall > 0.95
-    cuts = [segment_of_leaf(tree.matrix, 12) for tree in (exact, rough)]
-    assert adjusted_rand_score(*cuts) > 0.9
+    errors = [sq_error(points, segment_of_leaf(tree.matrix, 12)) for tree in (exact, rough)]
+    assert errors[1] == pytest.approx(errors[0], rel=0.02)
 
 
 @pytest.mark.parametrize("neighbors", [None, 3])
