@@ -4,7 +4,10 @@ Only the usual Python values are read here. Any other takes the way of a table, 
 by the same kernel as a table's.
 """
 
+import re
 from collections.abc import Mapping
+from datetime import timedelta
+from decimal import Decimal
 from math import nan
 from typing import Any
 
@@ -15,8 +18,11 @@ from scalable_hc.errors import InputError
 from scalable_hc.features.encoder import Encoder, Encoding
 from scalable_hc.features.raw import RawColumns
 from scalable_hc.features.scaler import RawRows
+from scalable_hc.sources import number_text
 
-_PLAIN_NUMBERS = (float, int, np.floating, np.bool_, np.int64, np.int32)
+_PLAIN_NUMBERS = (float, int, Decimal, np.floating, np.bool_, np.int64, np.int32)
+_PLAIN_TEXT = re.compile(number_text.PLAIN, re.ASCII)
+_DAY = timedelta(days=1)
 
 
 class RowReader:
@@ -40,9 +46,13 @@ class RowReader:
         values = raw[:, 0]
         for column in self._encoder.features:
             value, end = row[column.name], start + len(column.scalings)
+            if isinstance(value, timedelta):
+                value /= _DAY
+            elif column.from_text and isinstance(value, str) and _PLAIN_TEXT.fullmatch(value):
+                value = float(value)
             if column.kind == "number" and isinstance(value, _PLAIN_NUMBERS):
                 is_clean = not (column.placeholders or column.eastward)
-                values[start] = value if is_clean else column.cleaned(value)
+                values[start] = value if is_clean else column.cleaned(float(value))
             elif value is None or (isinstance(value, float) and value != value):
                 values[start:end] = nan
             elif column.kind == "text" and isinstance(value, str):

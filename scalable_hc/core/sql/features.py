@@ -4,7 +4,7 @@ from sqlglot import exp
 
 from scalable_hc.core.input_shape import InputShape, StoredColumn
 from scalable_hc.core.sql import reading
-from scalable_hc.core.sql.syntax import Sql, filled, number, stored, total
+from scalable_hc.core.sql.syntax import Sql, filled, number, total
 from scalable_hc.errors import ConfigError
 from scalable_hc.features.encoder import Encoder, Encoding
 from scalable_hc.features.scaling import Scaling
@@ -22,14 +22,15 @@ def feature_steps(encoder: Encoder, shape: InputShape, dialect: str) -> dict[str
     numbers_as_text = []
     fills_in = encoder.missing != "error"
     for column in encoder.features:
-        for part, value in enumerate(_values(column, shape.column(column.name), dialect)):
+        source = shape.column(column.name)
+        for part, value in enumerate(_values(column, source, dialect)):
             name = f"shc_x{len(read)}"
             read[name] = value
             if column.from_text:
                 numbers_as_text.append(name)
             if column.kind == "text":
                 cleaned[name] = exp.column(name)
-                scaled += _flags(exp.column(name), column, fills_in)
+                scaled += _flags(exp.column(name), column, source, fills_in)
             else:
                 cleaned[name] = _cleaned(exp.column(name), column, column.scalings[part], fills_in)
                 scaled.append(_scaled(exp.column(name), column.scalings[part], fills_in))
@@ -55,7 +56,7 @@ def _unchanged(step: Step) -> Step:
 def _values(column: Encoding, source: StoredColumn, dialect: str) -> list[Sql]:
     """Return a column's text, its number or each number of its vector."""
     if column.kind == "text":
-        return [filled("CAST($x AS TEXT)", x=stored(source))]
+        return [reading.as_category(source)]
     if column.from_text:
         return [reading.undecorated(source, dialect)]
     if column.kind == "number":
@@ -103,13 +104,14 @@ def _scaled(value: Sql, scaling: Scaling, fills_in: bool) -> Sql:
     return y if fills_in else filled("CASE WHEN $x IS NOT NULL THEN $y END", x=value, y=y)
 
 
-def _flags(text: Sql, column: Encoding, fills_in: bool) -> list[Sql]:
+def _flags(text: Sql, column: Encoding, source: StoredColumn, fills_in: bool) -> list[Sql]:
     is_present = text.is_(exp.null()).not_()
     if column.placeholders:
-        is_present = text.isin(*(exp.Literal.string(one) for one in column.placeholders)).not_()
+        placeholders = [reading.category(str(one), source) for one in column.placeholders]
+        is_present = text.isin(*placeholders).not_()
     flags = []
     for category, scaling in zip(column.categories, column.scalings, strict=True):
         size = number(scaling.factor * scaling.importance)
-        flag = exp.case().when(text.eq(exp.Literal.string(category)), size)
+        flag = exp.case().when(text.eq(reading.category(category, source)), size)
         flags.append(flag.else_(number(0)) if fills_in else flag.when(is_present, number(0)))
     return flags

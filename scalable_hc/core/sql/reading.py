@@ -56,6 +56,19 @@ def as_number(column: StoredColumn, dialect: str, may_be_boolean: bool = False) 
     return filled("CAST($x AS DOUBLE)", x=value)
 
 
+def as_category(column: StoredColumn) -> Sql:
+    """Return a column that is used as text. Fractions stay numbers, since their spellings vary."""
+    return (
+        stored(column) if column.type in _FLOATS else filled("CAST($x AS TEXT)", x=stored(column))
+    )
+
+
+def category(value: str, column: StoredColumn) -> Sql:
+    """Return one of the values of `as_category`."""
+    text = exp.Literal.string(value)
+    return exp.cast(text, _FLOATS[column.type]) if column.type in _FLOATS else text
+
+
 def component(column: StoredColumn, place: int, dialect: str) -> Sql:
     """Return one number of an array. `place` counts from 0, whatever the dialect does."""
     # sqlglot shifts a literal index only where it can work out the types, and never this text.

@@ -3,6 +3,7 @@
 import re
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -92,6 +93,16 @@ def test_rows_that_predict_refuses_get_no_segment(work, database):
     rows[1]["x0"], rows[2]["plan"], rows[3]["plan"] = None, None, "new"
     expected = [run.model.predict(rows[0]), None, None, run.model.predict(rows[3])]
     assert scored(database, run, pa.Table.from_pylist(rows))["segment"] == expected
+
+
+def test_pandas_categories_of_numbers(work, database):
+    frame = pd.DataFrame(customers(300, spread=20))
+    frame["whole"] = pd.Categorical([1, 2, 3] * 100)
+    frame["real"] = pd.Categorical([1.0, 2.5, 0.0, None] * 75)
+    path = work.write(pa.Table.from_pandas(frame))
+    run = work.run(8, features_include=["whole", "real"])
+    assert [column.kind for column in run.model.encoder.features[-2:]] == ["text", "text"]
+    assert_agrees(database, run, pq.read_table(path))
 
 
 def test_with_no_id_the_features_come_back(work, database):
