@@ -30,7 +30,10 @@ def _parsed(template: str) -> Sql:
 def _node(part: Sql | float | str) -> Sql:
     if isinstance(part, str):
         return exp.Literal.string(part)
-    return number(part) if isinstance(part, float | int) else part
+    if isinstance(part, float | int):
+        return number(part)
+    is_arithmetic = isinstance(part, exp.Add | exp.Sub | exp.Mul | exp.Div)
+    return exp.paren(part) if is_arithmetic else part
 
 
 def number(value: float) -> Sql:
