@@ -32,6 +32,7 @@ SCIKIT_LINKAGES = ["ward", "average", "complete", "single"]
         HierarchicalClustering(n_micro_clusters=12),
         HierarchicalClustering(n_micro_clusters=None, linkage="average", n_neighbors=10),
         HierarchicalClustering(refine=True),
+        HierarchicalClustering(linkage="auto"),
     ],
     expected_failed_checks=lambda _: {
         "check_sample_weight_equivalence_on_dense_data": "a sample is drawn by row, not by weight"

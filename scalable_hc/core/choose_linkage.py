@@ -7,12 +7,13 @@ import numpy as np
 from scalable_hc.config.methods import USUAL_MICRO_CLUSTERS
 from scalable_hc.core.links import Links
 from scalable_hc.core.model import Model
-from scalable_hc.core.recipe import USUAL_SMOOTHING, Recipe
+from scalable_hc.core.recipe import Recipe
 from scalable_hc.core.segmentation import Segmentation
 from scalable_hc.errors import ConfigError
 
 # The usual threshold comes first, since it wins a tie.
 _GINI_THRESHOLDS = (0.3, 0.1, 0.5, 0.7)
+_SMOOTHING_OF_ROWS = 5
 # A spanning tree finds the chance gaps of a sample too, so a small lead means nothing.
 _CLEARLY_LESS = 0.9
 
@@ -36,10 +37,10 @@ def ward_recipe(recipe: Recipe) -> Recipe:
     return replace(recipe, method=method, clusters=clusters, refine=refine)
 
 
-def rival_recipes(recipe: Recipe) -> list[Recipe]:
+def rival_recipes(recipe: Recipe, tree_is_exact: bool) -> list[Recipe]:
     """Return the candidates for shapes: Genie, and single linkage for groups of any size."""
     given = recipe.method
-    smoothing = USUAL_SMOOTHING if given.smoothing is None else given.smoothing
+    smoothing = _SMOOTHING_OF_ROWS if given.smoothing is None and tree_is_exact else given.smoothing
     methods = [
         replace(given, linkage="genie", gini_threshold=threshold, smoothing=smoothing)
         for threshold in _GINI_THRESHOLDS

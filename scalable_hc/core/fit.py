@@ -38,9 +38,8 @@ def fit(sample: Sample, recipe: Recipe) -> Model:
 
 def _fit_best_linkage(sample: Sample, recipe: Recipe) -> Model:
     ward = fit(sample, ward_recipe(recipe))
-    recipes = rival_recipes(recipe)
-    leaves, rivals = _first_leaves(sample, recipes[0]), []
-    for own_recipe in recipes:
+    leaves, rivals = _first_leaves(sample, recipe), []
+    for own_recipe in rival_recipes(recipe, tree_is_exact=leaves.centres.exact):
         rival = _fit_on(leaves, sample, own_recipe)
         if recipe.chooses_k and rival.suggestion and not rival.suggestion.clear:
             # With no clear k of its own, it competes at Ward's.

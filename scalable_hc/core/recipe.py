@@ -13,7 +13,8 @@ from scalable_hc.core.neighbours.approximate import Map
 from scalable_hc.core.tree.build import Method, check_tree_fits
 from scalable_hc.errors import ConfigError, counted
 
-USUAL_SMOOTHING = 5
+# A micro-cluster is a mean of rows already, so it needs little.
+_SMOOTHING_OF_MICRO_CLUSTERS = 2
 _SAMPLE_ROWS = 131_072
 _FEWEST_DESCRIBED_ROWS = 4_096
 _SAMPLE_VALUES = 4 << 20
@@ -65,7 +66,7 @@ class Recipe:
         """Decide Genie's smoothing. On the rows it is plain Genie, unless some is asked for."""
         if self.method.smoothing is not None or not self.method.traits.evens_sizes:
             return self
-        smoothing = 0 if tree_is_exact else USUAL_SMOOTHING
+        smoothing = 0 if tree_is_exact else _SMOOTHING_OF_MICRO_CLUSTERS
         return replace(self, method=replace(self.method, smoothing=smoothing))
 
     def with_search_for(self, points: np.ndarray) -> Self:

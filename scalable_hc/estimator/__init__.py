@@ -70,7 +70,7 @@ class HierarchicalClustering(ClusterMixin, BaseEstimator):
         For Genie: how uneven the clusters' weights may get, from 0 to 1.
     smoothing : int or "auto"
         For Genie: a leaf is no nearer to any other than to this many of its neighbours, which
-        keeps noise from joining shapes. "auto" is 5 on micro-clusters and 0 on the rows.
+        keeps noise from joining shapes. "auto" is 2 on micro-clusters and 0 on the rows.
     refine : bool or "auto"
         Settle the cut into cells with straight borders. "auto" does for Ward on micro-clusters,
         with no graph and no threshold.

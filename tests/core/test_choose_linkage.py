@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 from sklearn.metrics import adjusted_rand_score
@@ -59,6 +61,7 @@ def test_the_store_keeps_the_choice(work):
     tree = run.summary["tree"]
     assert run.model.method.linkage == tree["linkage"] == "genie"
     assert ari_on_shapes(truth, segments(run)) > 0.99
+    assert "borders follow gaps" in Path(run.report_path).read_text("utf-8")
     predicted = shc.predict(work.store, work.table, work.folder / "scored")
     assert (segments(predicted) == segments(run)).all()
 
