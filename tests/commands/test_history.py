@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import scalable_hc as shc
-from scalable_hc.store import id_ranges
+from scalable_hc.store import id_ranges, label_join
 from tests.helpers import ROOT, blobs, columns_of, labels
 
 UNCHECKED = dict.fromkeys(["checks_kept", "checks_row_change", "checks_duplicate_ids"])
@@ -201,6 +201,15 @@ def test_damaged_labels_give_no_result(work, either_join):
     content[500] ^= 1
     path.write_bytes(content)
     with pytest.raises(shc.StoreError, match="checksum"):
+        shc.moves(work.store, work.folder / "moves")
+    assert not (work.folder / "moves/_SUCCESS").exists()
+
+
+def test_a_join_with_no_room_says_so_and_gives_no_result(work, either_join, monkeypatch):
+    for number in range(2):
+        week(work, number, {"id": np.arange(300)[::-1]})
+    monkeypatch.setattr(label_join, "_MEMORY_BYTES", 300_000)
+    with pytest.raises(shc.TryAgain, match="ran out of room"):
         shc.moves(work.store, work.folder / "moves")
     assert not (work.folder / "moves/_SUCCESS").exists()
 
