@@ -15,8 +15,9 @@ settings.register_profile(
 )
 settings.load_profile("quick")
 
+_CLOUD_VARIABLES = ("AWS_", "AZURE_", "GOOGLE_", "CLOUD_STORAGE_", "PYICEBERG_")
 # No test may look for real credentials or reach beyond this machine.
-for name in [name for name in os.environ if name.startswith("AWS_")]:
+for name in [name for name in os.environ if name.startswith(_CLOUD_VARIABLES)]:
     del os.environ[name]
 os.environ |= {
     "AWS_ACCESS_KEY_ID": "dummy-key-id",
@@ -24,6 +25,12 @@ os.environ |= {
     "AWS_REGION": "us-east-1",
     "AWS_ENDPOINT_URL": "http://127.0.0.1:9",
     "AWS_EC2_METADATA_DISABLED": "true",
+    "STORAGE_EMULATOR_HOST": "http://127.0.0.1:9",
+    "GCE_METADATA_HOST": "127.0.0.1:9",
+    "GCE_METADATA_IP": "127.0.0.1:9",
+    "AZURE_STORAGE_ACCOUNT_NAME": "dummy",
+    "AZURE_STORAGE_ACCOUNT_KEY": "ZHVtbXkta2V5",
+    "AZURE_STORAGE_ENDPOINT": "http://127.0.0.1:9/dummy",
     "MPLBACKEND": "Agg",
 }
 

@@ -45,7 +45,7 @@ def publish_run(run: Run, instead_of: str | None, output: OutputConfig, engine: 
     """
     store = run.store
     integrity.check_present(run.path, run.saved.table.label_files)
-    store.publish(run.run_id, instead_of, _history_with_ids_of(run))
+    store.publish(run.run_id, instead_of, _history_with_ids_of(run, instead_of))
     if run.status != "published":
         run.status = run.summary["status"] = "published"
         store.write_summary(run.summary)
@@ -55,9 +55,11 @@ def publish_run(run: Run, instead_of: str | None, output: OutputConfig, engine: 
     export_labels(run, output, engine)
 
 
-def _history_with_ids_of(run: Run) -> History:
+def _history_with_ids_of(run: Run, instead_of: str | None) -> History:
     """Return the store's history with the run's segment ids, unless others took them meanwhile."""
     history, model = run.store.history(), run.model
+    if run.store.current() != instead_of:
+        raise run.store.overtaken()
     in_store, own = UsedIds(history.next_id, history.births), model.lineage.used
     disputed = in_store.disputed(own)
     in_labels = [str(id_) for id_ in disputed if any(id_ in level.ids for level in model.levels)]

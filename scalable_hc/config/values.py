@@ -7,6 +7,7 @@ does so, or check what it has no type for.
 import datetime
 import math
 import os
+import re
 from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import AfterValidator, BeforeValidator, Field, InstanceOf, PlainSerializer
@@ -18,6 +19,13 @@ from scalable_hc.config.methods import choice
 OPERATORS = ("==", "!=", "<", "<=", ">", ">=", "in", "not in")
 # What input.path says when a program has passed the table itself.
 FRAME = "frame://data"
+CATALOG = "iceberg://"
+_SCHEMES = {
+    **dict.fromkeys(("s3", "s3a"), "s3"),
+    **dict.fromkeys(("gs", "gcs"), "gs"),
+    **dict.fromkeys(("abfs", "abfss", "az"), "abfs"),
+}
+_AZURE_CONTAINER = re.compile(r"[a-z0-9-]+@[a-z0-9]+\.(dfs|blob)\.core\.windows\.net")
 
 T = TypeVar("T")
 
@@ -114,23 +122,27 @@ def one_of(options: tuple[str, ...]) -> BeforeValidator:
 
 
 def path(value: Any, start: str = "") -> str:
-    """Return an s3:// address, or an absolute local path. A relative one begins at `start`."""
+    """Return an object store's address, or an absolute path. A relative one begins at `start`."""
     name = _text(os.fspath(value) if isinstance(value, os.PathLike) else value)
-    if name == FRAME:
-        return name
     scheme, separator, rest = name.partition("://")
     if not separator or "/" in scheme:
         return os.path.abspath(os.path.join(start, os.path.expanduser(name)))
     # Neither message repeats the address, which may hold a secret.
-    if scheme.lower() not in ("s3", "s3a"):
-        raise ValueError(f"{scheme}:// is not supported. Use a local path or s3://.")
-    bucket, _, key = rest.partition("/")
-    if not bucket or any(mark in bucket for mark in "@:?") or _has_query(key):
+    if scheme.lower() not in _SCHEMES:
         raise ValueError(
-            "write the address as s3://bucket/prefix. Credentials and the endpoint belong in "
-            "the AWS_* environment variables."
+            f"{scheme}:// is not supported. Use a local path, s3://, gs:// or abfs://."
         )
-    return "s3://" + rest.rstrip("/")
+    scheme = _SCHEMES[scheme.lower()]
+    bucket, _, key = rest.partition("/")
+    names_account = scheme == "abfs" and _AZURE_CONTAINER.fullmatch(bucket)
+    has_extras = any(mark in bucket for mark in "@:?") and not names_account
+    if not bucket or has_extras or _has_query(key):
+        form = "container@account.dfs.core.windows.net" if scheme == "abfs" else "bucket"
+        raise ValueError(
+            f"write the address as {scheme}://{form}/prefix. Credentials and the endpoint belong "
+            "in environment variables."
+        )
+    return f"{scheme}://{rest.rstrip('/')}"
 
 
 def _has_query(key: str) -> bool:
@@ -138,7 +150,17 @@ def _has_query(key: str) -> bool:
     return "=" in key.partition("?")[2].partition("/")[0]
 
 
+def input_path(value: Any, start: str = "") -> str:
+    """Return a `path`, or one of the addresses that only an input can have."""
+    if isinstance(value, str) and value.startswith(CATALOG):
+        if not re.fullmatch(rf"{CATALOG}[\w-]+/[^/@:?]+\.[^/@:?]+", value):
+            raise ValueError(f"write the address as {CATALOG}catalog/namespace.table.")
+        return value
+    return FRAME if isinstance(value, str) and value == FRAME else path(value, start)
+
+
 Location = Annotated[str, BeforeValidator(lambda value: path(value))]
+InputLocation = Annotated[str, BeforeValidator(lambda value: input_path(value))]
 
 
 def _k_as_typed(value: Any) -> Any:

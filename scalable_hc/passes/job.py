@@ -13,7 +13,6 @@ from scalable_hc.core.lineage import UsedIds
 from scalable_hc.core.recipe import Recipe
 from scalable_hc.core.tree.build import Method
 from scalable_hc.engine import Engine, Progress
-from scalable_hc.errors import TryAgain
 from scalable_hc.result import Run, load
 from scalable_hc.sources.table import Table, open_table
 from scalable_hc.store.folders import WORK, Store
@@ -82,7 +81,7 @@ def started(
     with store.writing():
         current = store.current()
         if read is not None and read.run_id != current:
-            raise TryAgain(f"Another job published to {store.path} meanwhile. Run this one again.")
+            raise store.overtaken()
         previous = read or (None if current is None else load(store.path))
         history = store.history()
         used_ids = UsedIds(history.next_id, history.births)

@@ -12,37 +12,22 @@ import uuid
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from typing import Any, Protocol
+from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 from pyarrow import fs
 
 from scalable_hc.errors import ScalableHCError, StoreError, TryAgain
-from scalable_hc.sources.s3 import S3
+from scalable_hc.sources.clouds.azure import AzureStorage
+from scalable_hc.sources.clouds.base import PASSING_IN_RUST, ObjectStore
+from scalable_hc.sources.clouds.gcs import GoogleStorage
+from scalable_hc.sources.clouds.s3 import S3
 
 _PASSING_ERRNOS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.ESTALE)
 _WRITE_BUFFER_BYTES = 1 << 18
 _COPY_BYTES = 8 << 20
-
-
-class ObjectStore(Protocol):
-    """A remote file system, which has no folders, links, locks or renaming.
-
-    A name in it is bucket/key. Its failures are `OSError`s.
-    """
-
-    def file_system(self) -> fs.FileSystem: ...
-
-    def can_pass(self, cause: str) -> bool:
-        """Return whether an error's text is this store's way to say "try again"."""
-
-    def read(self, name: str) -> bytes: ...
-
-    def upload(self, name: str, data: Any) -> None:
-        """Write a whole object, or leave nothing behind."""
-
-
-_OBJECT_STORES: dict[str, ObjectStore] = {"s3": S3()}
+_OBJECT_STORES = {store.scheme: store for store in (S3(), GoogleStorage(), AzureStorage())}
 
 
 def _look_up(path: str) -> tuple[ObjectStore | None, str]:
@@ -60,7 +45,21 @@ def is_remote(path: str) -> bool:
 def locate(path: str) -> tuple[fs.FileSystem, str]:
     """Return the file system that holds `path`, and its name there."""
     remote, name = _look_up(path)
-    return remote.file_system() if remote else fs.LocalFileSystem(), name
+    return remote.locate(name) if remote else (fs.LocalFileSystem(), name)
+
+
+def storage_address(path: str) -> tuple[str, dict[str, str]]:
+    """Return the address and the options by which deltalake reaches `path`."""
+    remote, name = _look_up(path)
+    if remote is None:
+        return path, {}
+    options = remote.storage_options(name.partition("/")[0])
+    return remote.address(name), options | {"max_retries": str(remote.attempts() - 1)}
+
+
+def is_from_a_server(error: BaseException) -> bool:
+    """Return whether an object store, or the way to it, has failed, and not a file's content."""
+    return any(remote.failure.search(str(error)) for remote in _OBJECT_STORES.values())
 
 
 @contextmanager
@@ -69,10 +68,11 @@ def explained(action: str, lasting: type[ScalableHCError] = StoreError) -> Itera
     try:
         yield
     except OSError as error:
-        cause = os.strerror(error.errno) if error.errno else str(error).strip()
-        can_pass = error.errno in _PASSING_ERRNOS or any(
-            remote.can_pass(cause) for remote in _OBJECT_STORES.values()
-        )
+        cause = str(error).strip()
+        if error.errno and not is_from_a_server(error):
+            cause = os.strerror(error.errno)
+        patterns = [PASSING_IN_RUST, *(store.passing_failure for store in _OBJECT_STORES.values())]
+        can_pass = error.errno in _PASSING_ERRNOS or any(p.search(cause) for p in patterns)
         kind = TryAgain if can_pass else lasting
         raise kind(f"Cannot {action}: {cause}") from None
 
@@ -95,10 +95,14 @@ def entries(folder: str, recursive: bool = False) -> dict[str, fs.FileInfo]:
     filesystem, name = locate(folder)
     found = filesystem.get_file_info(fs.FileSelector(name, True, recursive))
     found = [entry for entry in found if _has_utf8_name(entry)]
-    if not is_remote(folder):
+    remote = _look_up(folder)[0]
+    if remote is None:
         found += _broken_links(name, found, recursive)
+    elif not recursive:
+        found += remote.unlisted_folders(name)
+    found.sort(key=lambda entry: entry.path)
     start = len(name.rstrip("/")) + 1
-    return {entry.path[start:]: entry for entry in sorted(found, key=lambda entry: entry.path)}
+    return {entry.path[start:].rstrip("/"): entry for entry in found}
 
 
 def _broken_links(folder: str, found: list[fs.FileInfo], recursive: bool) -> list[fs.FileInfo]:
@@ -204,6 +208,38 @@ def write(path: str, data: Any) -> None:
         stream.write(data.encode(errors="replace") if isinstance(data, str) else data)
 
 
+def swap(path: str, old: str | None, new: str) -> bool:
+    """Replace a file of one line if it holds `old`, or for None is absent. Return whether it did.
+
+    Of several processes that do so at once, on any hosts, at most one succeeds.
+    """
+    remote, name = _look_up(path)
+    with explained(f"write {path}"):
+        return remote.swap(name, old, new) if remote else _swap_on_disk(path, old, new)
+
+
+def _swap_on_disk(path: str, old: str | None, new: str) -> bool:
+    """Needs no lock. Each writer deletes the others' drafts between writing and renaming its own.
+
+    So if two have both seen `old`, the later one has deleted the draft that the earlier renames.
+    """
+    folder, name = posixpath.split(path)
+    draft = _draft_of(path)
+    try:
+        Path(draft).write_text(f"{new}\n")
+        _sync(draft)
+        for other in set(Path(folder).glob(f".{name}.*.tmp")) - {Path(draft)}:
+            other.unlink(missing_ok=True)
+        line = read(path).decode(errors="replace").strip() if exists(path) else None
+        if line == old:
+            os.replace(draft, path)
+        return line == old
+    except FileNotFoundError:
+        return False
+    finally:
+        Path(draft).unlink(missing_ok=True)
+
+
 def copy(source: str, target: str) -> None:
     """Copy a file of any size in flat memory. Unlike `write`, a failure can leave half of it."""
     filesystem, name = locate(target)
@@ -270,7 +306,8 @@ def remove(path: str) -> None:
     """Delete a file or a folder with all in it, if it is there."""
     filesystem, name = locate(path)
     with suppress(FileNotFoundError):
-        if is_folder(path):
+        kind = info(path).type
+        if kind == fs.FileType.Directory:
             filesystem.delete_dir(name)
-        else:
+        elif kind != fs.FileType.NotFound or not is_remote(path):  # A broken link is not found.
             filesystem.delete_file(name)

@@ -19,7 +19,7 @@ from scalable_hc.errors import ScalableHCError, StoreError, TryAgain, listing
 from scalable_hc.sources import files
 from scalable_hc.sources.parquet.discover import RUN_ID
 from scalable_hc.store import owner
-from scalable_hc.store.history import History, read_history, write_history
+from scalable_hc.store.history import History, read_history, remove_history, write_history
 from scalable_hc.store.latest import point_latest_at
 from scalable_hc.store.lock import locked
 
@@ -106,7 +106,9 @@ class Store:
 
     def history(self) -> History:
         """Return the history up to now."""
-        history, current = read_history(self.path) or self._unrecorded_history(), self.current()
+        current = self.current()
+        just_published = read_history(self.folder(current)) if current else None
+        history = just_published or read_history(self.path) or self._unrecorded_history()
         if current and history.published[-1:] != [current]:
             return replace(history, published=[*history.published, current])
         return history
@@ -167,15 +169,20 @@ class Store:
     def publish(self, run_id: str, instead_of: str | None, history: History) -> None:
         """Move CURRENT, unless it has moved since `instead_of` was read.
 
-        With no lock, the look and the write are two steps, and between them the last writer wins.
+        The history waits in the run's folder, so that it counts from the instant that CURRENT
+        names the run, and a job that loses changes nothing.
         """
-        if self.current() != instead_of:
-            raise TryAgain(f"Another job published to {self.path} meanwhile. Run this one again.")
-        write_history(self.path, history)
-        files.write(f"{self.path}/CURRENT", run_id + "\n")
+        write_history(self.folder(run_id), history)
+        if not files.swap(f"{self.path}/CURRENT", instead_of, run_id):
+            raise self.overtaken()
         files.sync_folder(self.path)
+        write_history(self.path, history)
+        remove_history(self.folder(run_id))
         files.remove(self._marker(run_id))
         point_latest_at(self.path, run_id)
+
+    def overtaken(self) -> TryAgain:
+        return TryAgain(f"Another job published to {self.path} meanwhile. Run this one again.")
 
     def prune(self, keep: int) -> None:
         """Delete the runs that were once published, but for the `keep` that were so last."""

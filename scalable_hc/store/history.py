@@ -11,7 +11,7 @@ _NAME = "history.json"
 
 @dataclass(frozen=True)
 class History:
-    """The past of a store, written just before each time that CURRENT moves.
+    """The past of a store, written each time that CURRENT moves.
 
     `published` holds each id that CURRENT has named until then, oldest first. An id repeats if its
     run was published again. `next_id` and `births` are the `UsedIds` of those runs and of the one
@@ -23,12 +23,13 @@ class History:
     births: dict[int, str] = field(default_factory=dict)
 
 
-def read_history(store_path: str) -> History | None:
-    path = f"{store_path}/{_NAME}"
+def read_history(folder: str) -> History | None:
+    path = f"{folder}/{_NAME}"
     with files.explained(f"read {path}"):
-        if not files.exists(path):
+        try:
+            text = files.read(path)
+        except (FileNotFoundError, NotADirectoryError):
             return None
-        text = files.read(path)
     try:
         fields = json.loads(text)
         return History(
@@ -42,6 +43,10 @@ def read_history(store_path: str) -> History | None:
         ) from None
 
 
-def write_history(store_path: str, history: History) -> None:
-    files.write(f"{store_path}/{_NAME}", json.dumps(asdict(history), indent=2) + "\n")
-    files.sync_folder(store_path)
+def write_history(folder: str, history: History) -> None:
+    files.write(f"{folder}/{_NAME}", json.dumps(asdict(history), indent=2) + "\n")
+    files.sync_folder(folder)
+
+
+def remove_history(folder: str) -> None:
+    files.remove(f"{folder}/{_NAME}")

@@ -17,7 +17,7 @@ from scalable_hc.sources.parquet.unsupported import conversion_advice
 
 _BUFFER_BYTES = 1 << 16
 _REMOTE_BUFFER_BYTES = 4 << 20
-# On S3, row groups up to this size are fetched whole, in few requests.
+# In an object store, row groups up to this size are fetched whole, in few requests.
 _PREFETCH_BYTES = 128 << 20
 # One read of this much holds the whole footer of most files.
 _TAIL_BYTES = 1 << 16
@@ -138,7 +138,7 @@ def watched(file: Found) -> Iterator[None]:
             if (
                 isinstance(error, MemoryError)
                 or getattr(error, "errno", None)
-                or "AWS" in str(error)
+                or files.is_from_a_server(error)
             ):
                 raise
             with files.open_file(file.path) as source:

@@ -1,7 +1,7 @@
 """S3, and servers that speak its protocol.
 
-Arrow does the work. After a failure, botocore does two things that Arrow cannot: abort an upload,
-and say why a very short read was refused.
+botocore does three things that Arrow cannot: abort an upload, say why a very short read was
+refused, and hand over the credentials that it has found.
 """
 
 import os
@@ -12,29 +12,38 @@ from typing import Any, NamedTuple
 
 from pyarrow import fs
 
-_ATTEMPTS = 5
+from scalable_hc.sources.clouds.base import ATTEMPTS, ObjectStore
+
 _CONNECT_SECONDS = 10
-_PASSING_ERROR = re.compile(
-    "AWS Error (NETWORK_CONNECTION|SLOW_DOWN|SERVICE_UNAVAILABLE|INTERNAL_FAILURE"
-    r"|REQUEST_TIMEOUT|THROTTLING|\w+ \(HTTP status (408|429|5\d\d)\))"
-)
 # Arrow receives an error's text into the buffer meant for the object, and may run out of room.
 _LOST_ERROR = "Failed to flush response stream"
 
 
-class S3:
-    """An `ObjectStore`. Each process finds its own credentials, so none travels with a task."""
+class S3(ObjectStore):
+    scheme = "s3"
+    failure = re.compile("AWS Error")
+    passing_failure = re.compile(
+        "AWS Error (NETWORK_CONNECTION|SLOW_DOWN|SERVICE_UNAVAILABLE|INTERNAL_FAILURE"
+        r"|REQUEST_TIMEOUT|THROTTLING|\w+ \(HTTP status (408|429|5\d\d)\))"
+    )
 
-    def file_system(self) -> fs.FileSystem:
-        return _arrow_client(_settings())
+    def locate(self, name: str) -> tuple[fs.FileSystem, str]:
+        return _arrow_client(_settings()), name
 
-    def can_pass(self, cause: str) -> bool:
-        return _PASSING_ERROR.search(cause) is not None
+    def storage_options(self, bucket: str) -> dict[str, str]:
+        settings = _settings()
+        options = {"aws_region": _arrow_client(settings).region or "us-east-1", **_credentials()}
+        if settings.endpoint:
+            options["aws_endpoint"] = settings.endpoint
+            options["allow_http"] = str(settings.endpoint.startswith("http://")).lower()
+        return options
+
+    def attempts(self) -> int:
+        return _settings().attempts
 
     def read(self, name: str) -> bytes:
         try:
-            with self.file_system().open_input_file(name) as file:
-                return file.read()
+            return super().read(name)
         except OSError as error:
             if _LOST_ERROR not in str(error):
                 raise
@@ -42,8 +51,7 @@ class S3:
 
     def upload(self, name: str, data: Any) -> None:
         try:
-            with self.file_system().open_output_stream(name, compression=None) as stream:
-                stream.write(data)
+            super().upload(name, data)
         except OSError as error:
             if re.search("UploadPart|CompleteMultipartUpload", str(error)):
                 _abort_uploads(name)
@@ -62,7 +70,7 @@ def _settings() -> _Settings:
     if endpoint and "://" not in endpoint:
         endpoint = f"https://{endpoint}"
     region = variable("AWS_REGION") or variable("AWS_DEFAULT_REGION") or None
-    return _Settings(endpoint, region, int(variable("AWS_MAX_ATTEMPTS") or _ATTEMPTS))
+    return _Settings(endpoint, region, int(variable("AWS_MAX_ATTEMPTS") or ATTEMPTS))
 
 
 @cache
@@ -74,6 +82,22 @@ def _arrow_client(settings: _Settings) -> fs.FileSystem:
         retry_strategy=fs.AwsStandardS3RetryStrategy(settings.attempts),
         allow_delayed_open=True,  # A small file is then one request, not an upload in parts.
     )
+
+
+def _credentials() -> dict[str, str]:
+    """Return the credentials that Arrow finds too. obstore by itself reads no profile."""
+    from botocore.exceptions import BotoCoreError, ClientError
+    from botocore.session import Session
+
+    try:
+        found = Session().get_credentials()
+        keys = found and found.get_frozen_credentials()
+    except (BotoCoreError, ClientError) as error:
+        raise OSError(f"no AWS credentials: {error}") from None
+    if not keys:
+        return {"aws_skip_signature": "true"}
+    options = {"aws_access_key_id": keys.access_key, "aws_secret_access_key": keys.secret_key}
+    return options | {"aws_session_token": keys.token} if keys.token else options
 
 
 def _botocore_client() -> Any:
