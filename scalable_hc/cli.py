@@ -27,7 +27,9 @@ app = typer.Typer(
 )
 
 _INPUT = typer.Option(
-    "--input", metavar="PATH", help="A Parquet file, folder or glob; local or s3://. Repeatable."
+    "--input",
+    metavar="PATH",
+    help="Parquet, CSV, Delta or Iceberg, here or in a cloud. Repeatable.",
 )
 _STORE = typer.Option("--output", metavar="STORE", help="The store's folder.")
 ConfigFile = Annotated[str | None, typer.Argument(metavar="[CONFIG]", help="A YAML config.")]

@@ -21,7 +21,7 @@ _FIXED = (
 )
 # These say where and how one job runs. Every other setting is inherited unless it is given.
 _OWN = (
-    *("input.path", "input.as_of"),
+    *("input.path", "input.version", "input.as_of"),
     *("output.path", "output.export", "output.replace", "output.keep"),
     *_keys_of("engine"),
 )

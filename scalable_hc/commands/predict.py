@@ -21,6 +21,7 @@ from scalable_hc.sources.table import Table, open_table
 from scalable_hc.store import export
 
 _SETTABLE = (
+    *("input.version", "input.latest"),
     *("input.csv", "input.csv.delimiter", "input.csv.decimal", "input.csv.encoding"),
     *("input.id", "input.filter", "input.require", "output.distance", "output.replace"),
     *("checks.outside", "engine.scheduler", "engine.workers"),

@@ -13,6 +13,7 @@ from scalable_hc.features.roles import Role
 from scalable_hc.passes.label import Labelled
 from scalable_hc.segments.row_stats import RowStats, SampledRows
 from scalable_hc.sources.schema import Schema, plain
+from scalable_hc.sources.selection import day_of
 from scalable_hc.sources.structs import nested_fields
 from scalable_hc.store.labels import part_name
 from scalable_hc.store.manifest import ColumnFacts, InputFacts, TableFacts
@@ -35,6 +36,8 @@ def _table_facts(labelled: Labelled, roles: Mapping[str, Role], config: Config) 
     about_input = InputFacts(
         path=config.input.path,
         format=table.source.format,
+        version=None if table.source.version is None else str(table.source.version),
+        latest=table.latest,
         shards=len(table.shards),
         pieces=len(table.pieces),
         fingerprint=table.fingerprint,
@@ -48,7 +51,7 @@ def _table_facts(labelled: Labelled, roles: Mapping[str, Role], config: Config) 
         centres_from="pilot" if labelled.from_pilot else "all shards",
     )
     label_files = tuple(part_name(piece.number) for piece in table.pieces)
-    as_of = config.input.as_of or datetime.now(UTC).date()
+    as_of = config.input.as_of or day_of(table.latest) or datetime.now(UTC).date()
     return TableFacts(about_input, rows, _column_facts(labelled, roles), label_files, as_of)
 
 

@@ -91,8 +91,8 @@ def _read_file(path: str) -> tuple[dict[str, Any], dict[Key, str]]:
 
 def _anchored(value: Any, folder: str) -> Any:
     if isinstance(value, list):
-        return [values.path(item, folder) for item in value]
-    return values.path(value, folder)
+        return [values.input_path(item, folder) for item in value]
+    return values.input_path(value, folder)
 
 
 def _override(raw: dict[str, Any], dotted: str, value: Any) -> None:

@@ -17,13 +17,13 @@ from scalable_hc.config.methods import (
 )
 from scalable_hc.config.values import (
     ANY_CASE,
-    FRAME,
     AutoNames,
     ByColumn,
     Conditions,
     Count,
     CsvOptions,
     Day,
+    InputLocation,
     K,
     Limit,
     Location,
@@ -58,11 +58,13 @@ class Section(BaseModel):
 class InputConfig(Section):
     """Which table to read, and which of its rows."""
 
-    path: Annotated[Several[Location], Field(min_length=1)]
+    path: Annotated[Several[InputLocation], Field(min_length=1)]
     id: AutoNames = "auto"
     filter: Conditions = ()
     weight: Name | None = None
     require: Name | None = None
+    version: Whole | None = None
+    latest: Name | None = None
     as_of: Day | None = None
     csv: CsvOptions = {}
 
@@ -195,7 +197,7 @@ class Config(Section):
 
     @model_validator(mode="after")
     def _output_is_not_input(self) -> Self:
-        if self.output.path in (*self.input.path, FRAME):
+        if self.output.path in self.input.path:
             raise ValueError("output.path is the input itself. Name a new or empty folder.")
         return self
 

@@ -60,6 +60,8 @@ class Source(ABC):
     """One fixed version of a table, opened and checked but not yet read."""
 
     format: str  # its name in the summary
+    version: int | None = None  # in a format that numbers them
+    latest: str | None = None  # the value of `input.latest`, if only its partitions were kept
     schema: Schema
     shards: list[str]  # the names of its files, empty ones included
     ignored: Sequence[str] = ()  # files that lie among them and are not read

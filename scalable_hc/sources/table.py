@@ -5,7 +5,9 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
+from scalable_hc.arrays import to_arrow, undictionary
 from scalable_hc.config.settings import InputConfig
 from scalable_hc.engine import Engine
 from scalable_hc.errors import ConfigError, InputError
@@ -14,6 +16,7 @@ from scalable_hc.sources.formats import open_source
 from scalable_hc.sources.pieces import Reader
 from scalable_hc.sources.schema import Schema
 from scalable_hc.sources.scratch import Scratch
+from scalable_hc.sources.selection import Selection, newest
 from scalable_hc.sources.source import Piece, Source
 
 
@@ -27,6 +30,7 @@ class Table:
     rows: np.ndarray  # per piece, the rows that pass
     weighted_rows: np.ndarray  # of those, the ones that weigh more than zero
     stored_rows: int  # in all the source's pieces, before the filter
+    latest: str | None  # the value that `input.latest` chose
 
     @property
     def schema(self) -> Schema:
@@ -42,7 +46,8 @@ class Table:
 
     @property
     def fingerprint(self) -> str:
-        return self.source.fingerprint()
+        digest = self.source.fingerprint()
+        return digest if self.latest is None else f"{digest} {self.latest}"
 
 
 def open_table(
@@ -53,14 +58,19 @@ def open_table(
     `scratch` is the folder of a `Scratch`.
     """
     conditions = [Condition(*condition) for condition in settings.filter]
-    source = open_source(settings, data, conditions, Scratch(engine, scratch), engine)
+    selection = Selection(conditions, settings.latest)
+    source = open_source(settings, data, selection, Scratch(engine, scratch), engine)
     schema = source.schema
-    reader = Reader(
-        tuple(c._replace(column=schema.named(c.column, "input.filter").name) for c in conditions),
-        settings.weight and _weight_column(schema, settings.weight),
-    )
+    conditions = [
+        c._replace(column=schema.named(c.column, "input.filter").name) for c in conditions
+    ]
+    pieces, latest = source.pieces(), source.latest
+    if settings.latest is not None and latest is None:
+        column = schema.named(settings.latest, "input.latest").name
+        value = _newest_in_rows(Selection(conditions, column), pieces, engine)
+        conditions, latest = [*conditions, Condition(column, "==", value)], str(value)
+    reader = Reader(tuple(conditions), settings.weight and _weight_column(schema, settings.weight))
 
-    pieces = source.pieces()
     stored_rows = sum(piece.stored_rows for piece in pieces)
     if reader.conditions or reader.weight:
         counts = list(engine.map("count", partial(_count, reader), pieces))
@@ -73,7 +83,28 @@ def open_table(
         raise InputError(f"input.weight: {reader.weight!r} is 0 in every row.")
     filled = np.flatnonzero(rows)
     pieces = [pieces[number] for number in filled]
-    return Table(source, reader, pieces, rows[filled], weighted_rows[filled], stored_rows)
+    return Table(source, reader, pieces, rows[filled], weighted_rows[filled], stored_rows, latest)
+
+
+def _newest_in_rows(selection: Selection, pieces: list[Piece], engine: Engine) -> str | int | float:
+    """Find the value of `input.latest` where no partition shows it, in a pass over its column."""
+    name = str(selection.latest)
+    task = partial(_latest_candidates, Reader(tuple(selection.on_latest)), name)
+    found = [values for of_piece in engine.map("latest", task, pieces) for values in of_piece]
+    if not found:
+        raise InputError(f"input.latest: {name!r} has no values that pass input.filter.")
+    return newest(pa.concat_arrays([values.cast(found[0].type) for values in found]), name)
+
+
+def _latest_candidates(reader: Reader, name: str, piece: Piece) -> list[pa.Array]:
+    """Return the newest value of each batch."""
+    found = []
+    for _, batch in reader.batches(piece, [name]):
+        values = undictionary(batch[name]).drop_null().unique()
+        if len(values):
+            is_newest = Condition(name, "==", newest(values, name)).holds_for_rows(values)
+            found.append(values.filter(to_arrow(is_newest)))
+    return found
 
 
 def _weight_column(schema: Schema, name: str) -> str:

@@ -51,6 +51,8 @@ class InputFacts:
     sample_rows: int
     centres_from: str
     format: str = "parquet"
+    version: str | None = None  # as text, since many readers of JSON would round a snapshot id
+    latest: str | None = None  # the value that input.latest chose
 
 
 @dataclass(frozen=True)

@@ -65,11 +65,11 @@ def test_a_broken_link_to_a_shard_is_an_error(work):
     ],
 )
 @pytest.mark.parametrize("path", ["", "t", "t/data", "t/data/k=1/a.parquet", "t/*/*/*.parquet"])
-def test_table_formats_are_refused_from_any_angle(work, marker, name, path):
+def test_the_files_of_a_table_are_never_read_as_they_lie(work, marker, name, path):
     work.write(ROWS, "t/data/k=1/a.parquet")
     (work.table / "t" / marker).parent.mkdir()
     (work.table / "t" / marker).write_text("{}")
-    with pytest.raises(shc.InputError, match=f"{name} format.*Export"):
+    with pytest.raises(shc.InputError, match=f"{name} format.*(Export|Name that folder)"):
         names(work, path)
 
 

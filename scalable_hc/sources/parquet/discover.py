@@ -51,7 +51,8 @@ def find_shards(paths: Iterable[str], require: str | None = None) -> tuple[list[
         with files.explained(f"read {path}", InputError):
             root, matches = _expand(path)
             if require is not None:
-                _check_marker(require, root, matches)
+                folders = {posixpath.dirname(p) if e.is_file else p for p, e in matches.items()}
+                check_marker(require, root, folders)
             if not matches:
                 raise InputError(f"The input {path} does not exist, or matches no file.")
             found, others = _shards_below(root, matches, path)
@@ -104,9 +105,9 @@ def _glob(folder: str, patterns: list[str]) -> Iterator[tuple[str, FileInfo]]:
             yield from _glob(path, patterns if pattern == "**" else rest)
 
 
-def _check_marker(marker: str, root: str, matches: dict[str, FileInfo]) -> None:
-    folders = {posixpath.dirname(path) if e.is_file else path for path, e in matches.items()}
-    wanted = [posixpath.join(folder, marker) for folder in sorted(folders or {root})]
+def check_marker(marker: str, root: str, folders: Iterable[str] = ()) -> None:
+    """Wait for a marker file in `root`, or else in each of the `folders` below it."""
+    wanted = [posixpath.join(folder, marker) for folder in sorted(folders) or [root]]
     absent = [path for path in wanted if not files.exists(path)]
     if absent and not files.exists(posixpath.join(root, marker)):
         raise TryAgain(f"The input is not ready: input.require waits for {listing(absent)}.")

@@ -22,6 +22,7 @@ class Footer(NamedTuple):
     shard: Shard
     group_rows: tuple[int, ...]
     layout: Layout
+    schema: pa.Schema  # one object for neighbours that are alike
 
 
 def read_footers(found: Sequence[Found]) -> list[Footer]:
@@ -33,8 +34,9 @@ def read_footers(found: Sequence[Found]) -> list[Footer]:
             metadata, digest = read_metadata(source)
             parquet = parquet_file(source, metadata)
             schema = parquet.schema_arrow
-            if previous_schema is None or not schema.equals(previous_schema):
-                fields, previous_schema = _fields(parquet), schema
+            bare = schema.remove_metadata()  # Its fields keep theirs, which holds their ids.
+            if previous_schema is None or not bare.equals(previous_schema, check_metadata=True):
+                fields, previous_schema = _fields(parquet), bare
                 stored = {name for name, _ in fields}
             groups = [metadata.row_group(n) for n in range(metadata.num_row_groups)]
             group_rows = tuple(group.num_rows for group in groups)
@@ -42,7 +44,7 @@ def read_footers(found: Sequence[Found]) -> list[Footer]:
         keys = {key: value for key, value in file.keys.items() if key not in stored}
         largest = max((group.total_byte_size for group in groups), default=0)
         shard = Shard(file, keys, largest, digest, notes.range_index)
-        footers.append(Footer(shard, group_rows, _layout(fields, file, notes)))
+        footers.append(Footer(shard, group_rows, _layout(fields, file, notes), previous_schema))
     return footers
 
 

@@ -1,4 +1,4 @@
-"""Inputs that are not plain Parquet tables, and how to make one of them."""
+"""Files that cannot be read as they lie, and what to do instead."""
 
 import shlex
 from contextlib import suppress
@@ -7,11 +7,6 @@ from scalable_hc.errors import InputError, listing
 from scalable_hc.sources import files
 
 _TEXT_SUFFIXES = (".json", ".jsonl", ".ndjson")
-_EXPORTS = {
-    "Delta": "with DuckDB: COPY (FROM delta_scan('{0}')) TO 'table.parquet'",
-    "Iceberg": "with DuckDB: COPY (FROM iceberg_scan('{0}')) TO 'table.parquet'",
-    "Hudi": "with Spark: spark.read.format('hudi').load('{0}').write.parquet('table')",
-}
 
 
 def refuse_table_formats(root: str, folders: set[str]) -> None:
@@ -26,10 +21,17 @@ def refuse_table_formats(root: str, folders: set[str]) -> None:
             if not is_partition and (name := _table_format(folder, start)):
                 raise InputError(
                     f"{folder} is a table in {name} format. Its Parquet files include rows that "
-                    "were deleted or replaced, so they cannot be read as they lie. Export the "
-                    f"current rows first, for example {_EXPORTS[name].format(folder)}"
+                    f"were deleted or replaced, so they cannot be read as they lie. "
+                    f"{_way_out(name, folder)}"
                 )
             folder = files.parent(folder)
+
+
+def _way_out(table_format: str, folder: str) -> str:
+    if table_format == "Hudi":
+        export = f"spark.read.format('hudi').load('{folder}').write.parquet('table')"
+        return f"Export the current rows first, for example with Spark: {export}"
+    return "Name that folder alone as the input. input.filter can choose among its partitions."
 
 
 def _table_format(folder: str, shards_folder: str) -> str | None:

@@ -1,0 +1,168 @@
+"""Plans the reading of an Iceberg table, with `pyiceberg`."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+from pyiceberg.io.pyarrow import schema_to_pyarrow
+from pyiceberg.manifest import FileFormat
+from pyiceberg.table import Table
+from pyiceberg.table.deletion_vector import deletion_vectors_from_puffin_file
+from pyiceberg.table.puffin import PuffinFile
+from pyiceberg.transforms import DayTransform, IdentityTransform
+from pyiceberg.types import DateType, NestedField, StructType
+
+from scalable_hc.arrays import to_numpy
+from scalable_hc.errors import InputError, ScalableHCError, listing
+from scalable_hc.sources import files
+from scalable_hc.sources.lake.iceberg_location import OurFiles, load_table
+from scalable_hc.sources.lake.snapshot import DataFile, Plan
+from scalable_hc.sources.lake.stored_names import stored_as
+
+
+def plan_iceberg(path: str, snapshot_id: int | None) -> Plan:
+    with _explained(path):
+        table, io = load_table(path)
+        snapshot = _snapshot(table, snapshot_id, path)
+        scan = table.scan(snapshot_id=snapshot_id)
+        schema = scan.projection()  # today's, unless a snapshot is named
+        tasks = list(scan.plan_files())
+        for file in (f for task in tasks for f in (task.file, *task.delete_files)):
+            _check_readable(file, path)
+        mapping = table.name_mapping()
+        columns = pa.schema(_fields(schema.fields, mapping.root if mapping else []))
+        ages = _ages(snapshot, io)
+        deleted = _deleted_rows(tasks, io)
+        data_files = []
+        for task in sorted(tasks, key=lambda task: ages[task.file.file_path]):
+            name = task.file.file_path
+            partition = _partition(task.file, table, schema, columns)
+            data_files.append(DataFile(io.path_of(name), partition, deleted.get(name)))
+        defaults = {
+            field.name: _one_value(field.initial_default, columns.field(field.name).type)
+            for field in schema.fields
+            if field.initial_default is not None
+        }
+    identity = f"{table.metadata.table_uuid} {schema}"
+    return Plan("iceberg", path, snapshot.snapshot_id, identity, columns, data_files, defaults)
+
+
+def _snapshot(table: Table, snapshot_id: int | None, path: str) -> Any:
+    if snapshot_id is None:
+        if table.current_snapshot() is None:
+            raise InputError(f"The table has no rows: {path} is empty.")
+        return table.current_snapshot()
+    if table.snapshot_by_id(snapshot_id) is None:
+        known = listing(str(snapshot.snapshot_id) for snapshot in reversed(table.snapshots()))
+        raise InputError(f"input.version: {path} has no snapshot {snapshot_id}. It has {known}.")
+    return table.snapshot_by_id(snapshot_id)
+
+
+def _check_readable(file: Any, path: str) -> None:
+    if file.key_metadata:
+        raise _unsupported(path, "encrypted files")
+    if file.file_format not in (FileFormat.PARQUET, FileFormat.PUFFIN):
+        raise _unsupported(path, f"{file.file_format.name} files")
+
+
+def _unsupported(path: str, feature: str) -> InputError:
+    return InputError(
+        f"The Iceberg table {path} has {feature}, which cannot be read here. Rewrite its data "
+        "files as plain Parquet with the engine that wrote it, or export its rows."
+    )
+
+
+def _fields(fields: tuple[NestedField, ...], mapping: list[Any]) -> list[pa.Field]:
+    """Return Arrow fields that are found by id, or by the name mapping in imported files."""
+    mapped = {entry.field_id: entry for entry in mapping}
+    found = []
+    for field in fields:
+        entry = mapped.get(field.field_id)
+        names, inner_mapping = ([], []) if entry is None else (entry.names, entry.fields)
+        if isinstance(field.field_type, StructType):
+            kind = pa.struct(_fields(field.field_type.fields, inner_mapping))
+        else:
+            kind = schema_to_pyarrow(field.field_type, include_field_ids=False)
+        if kind == pa.large_string():
+            kind = pa.string()  # as Parquet gives text, so that it need not be cast
+        found.append(stored_as(pa.field(field.name, kind), field.field_id, names))
+    return found
+
+
+def _ages(snapshot: Any, io: OurFiles) -> dict[str, tuple[int, str]]:
+    """Return a key for each file that puts the oldest first."""
+    ages = {}
+    for manifest in snapshot.manifests(io):
+        for entry in manifest.fetch_manifest_entry(io):
+            name = entry.data_file.file_path
+            ages[name] = (entry.sequence_number or 0, name)
+    return ages
+
+
+def _partition(file: Any, table: Table, schema: Any, columns: pa.Schema) -> dict[str, pa.Array]:
+    """Return the columns whose one value in a file is its partition's."""
+    by_id = {field.field_id: field for field in schema.fields}
+    partition = {}
+    for at, key in enumerate(table.specs()[file.spec_id].fields):
+        column = by_id.get(key.source_id)
+        if column is None:
+            continue
+        is_day = isinstance(key.transform, DayTransform) and column.field_type == DateType()
+        if is_day or isinstance(key.transform, IdentityTransform):
+            partition[column.name] = _one_value(file.partition[at], columns.field(column.name).type)
+    return partition
+
+
+def _one_value(value: Any, kind: pa.DataType) -> pa.Array:
+    return pa.array([getattr(value, "bytes", value)], kind)  # A UUID has bytes.
+
+
+def _deleted_rows(tasks: list[Any], io: OurFiles) -> dict[str, np.ndarray]:
+    """Return the packed bits of each data file that has positional deletes or a deletion vector."""
+    rows_of = {task.file.file_path: task.file.record_count for task in tasks}
+    applies_to: dict[tuple[str, FileFormat], set[str]] = {}
+    for task in tasks:
+        for file in task.delete_files:
+            applies_to.setdefault((file.file_path, file.file_format), set()).add(
+                task.file.file_path
+            )
+    deleted: dict[str, np.ndarray] = {}
+    for (delete_file, file_format), names in applies_to.items():
+        for name, positions in _positions(io.path_of(delete_file), file_format):
+            if name in names:
+                bits = np.zeros(rows_of[name], bool)
+                bits[to_numpy(positions, np.int64)] = True
+                deleted[name] = np.packbits(bits) | deleted.get(name, np.uint8(0))
+    return deleted
+
+
+def _positions(path: str, file_format: FileFormat) -> Iterator[tuple[str, pa.ChunkedArray]]:
+    """Yield each data file that a delete file names, with the numbers of its deleted rows."""
+    if file_format == FileFormat.PUFFIN:
+        for vector in deletion_vectors_from_puffin_file(PuffinFile(files.read(path))):
+            yield vector.referenced_data_file, vector.to_vector()
+        return
+    with files.open_file(path) as source:
+        parquet = pq.ParquetFile(source, read_dictionary=["file_path"])
+        for batch in parquet.iter_batches(1 << 20, columns=["file_path", "pos"]):
+            names = batch["file_path"]
+            for code in names.indices.unique():
+                name = names.dictionary[code.as_py()].as_py()
+                yield name, batch["pos"].filter(pc.equal(names.indices, code))
+
+
+@contextmanager
+def _explained(path: str) -> Iterator[None]:
+    with files.explained(f"read the Iceberg table {path}", InputError):
+        try:
+            yield
+        except (ScalableHCError, OSError, MemoryError):
+            raise
+        except Exception as error:  # pyiceberg's errors, and its catalogs', share no base.
+            if "equality deletes" in str(error):
+                raise _unsupported(path, "equality deletes") from None
+            raise OSError(f"{type(error).__name__}: {error}") from None

@@ -1,0 +1,203 @@
+"""One version of a table: some Parquet files, less their deleted rows, under today's schema."""
+
+import hashlib
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple, cast
+
+import numpy as np
+import pyarrow as pa
+
+from scalable_hc.arrays import to_arrow
+from scalable_hc.engine import Engine
+from scalable_hc.errors import InputError, listing
+from scalable_hc.sources import files
+from scalable_hc.sources.columns import Columns, Counter
+from scalable_hc.sources.filters import Condition
+from scalable_hc.sources.lake.stored_names import conformed, id_of, stored_names
+from scalable_hc.sources.parquet.discover import Found
+from scalable_hc.sources.parquet.folder import all_footers, pieces_of
+from scalable_hc.sources.parquet.footers import Footer, read_footers
+from scalable_hc.sources.parquet.row_groups import RowGroups
+from scalable_hc.sources.schema import Layout, unify
+from scalable_hc.sources.selection import Selection, newest
+from scalable_hc.sources.source import FILE, ROW, Piece, Request, Source
+from scalable_hc.sources.structs import nested_fields
+
+
+class DataFile(NamedTuple):
+    """A live file, as the table's log describes it."""
+
+    path: str
+    partition: Mapping[str, pa.Array]  # columns that have this one value throughout
+    deleted: np.ndarray | None = None  # a bit for each row, packed; it may end before the file
+
+
+class Plan(NamedTuple):
+    """What a format's library says of one version of a table."""
+
+    format: str
+    name: str
+    version: int
+    identity: str  # with the version, it stands for these rows and no others
+    columns: pa.Schema  # of fields from `stored_as`
+    files: list[DataFile]  # the oldest first
+    defaults: Mapping[str, pa.Array] = {}  # values for files that are older than their column
+
+
+class LiveRows(NamedTuple):
+    """Consecutive row groups of a data file: the `Part` of a table."""
+
+    groups: RowGroups
+    columns: pa.Schema
+    stored: Mapping[str, str]  # by column, its name in the file
+    constants: Mapping[str, pa.Array]
+    deleted: np.ndarray | None  # packed bits, for these groups' rows
+
+    @property
+    def shard(self) -> str:
+        return self.groups.shard
+
+    @property
+    def keys(self) -> dict[str, str | None]:
+        return {}
+
+    @property
+    def n_rows(self) -> int:
+        n_deleted = 0 if self.deleted is None else int(np.bitwise_count(self.deleted).sum())
+        return sum(self.groups.group_rows) - n_deleted
+
+    def batches(self, request: Request) -> Iterator[pa.RecordBatch]:
+        first_row = self.groups.first_row
+        implied: dict[str, str | Counter] = {FILE: self.shard, ROW: Counter(first_row)}
+        columns = Columns(request.names, self.columns, implied)
+        fields = [self.columns.field(name) for name in columns.whole_columns]
+        to_read = [self.stored[field.name] for field in fields if field.name in self.stored]
+        few_values = frozenset(self.stored[n] for n in request.few_values if n in self.stored)
+        row = 0
+        for read in self.groups.batches(Request(to_read, request.batch_rows, few_values)):
+            if fields:
+                arrays = [self._values(field, read) for field in fields]
+                read = pa.RecordBatch.from_arrays(arrays, columns.whole_columns)
+            batch = columns.complete(read, row)
+            if self.deleted is not None:
+                batch = batch.filter(to_arrow(~_bits(self.deleted, row, len(read))))
+            row += len(read)
+            yield batch
+
+    def _values(self, field: pa.Field, read: pa.RecordBatch) -> pa.Array:
+        if field.name in self.stored:
+            return conformed(read[self.stored[field.name]], field.type)
+        if field.name in self.constants:
+            return self.constants[field.name].take(to_arrow(np.zeros(len(read), np.int32)))
+        return pa.nulls(len(read), field.type)
+
+
+def _bits(packed: np.ndarray, start: int, count: int) -> np.ndarray:
+    """Return `count` of the bits as booleans. Those past the end are false."""
+    first_byte, skipped = divmod(start, 8)
+    some = packed[first_byte : first_byte + (skipped + count + 7) // 8]
+    bits = np.zeros(skipped + count, np.uint8)
+    unpacked = np.unpackbits(some)[: len(bits)]
+    bits[: len(unpacked)] = unpacked
+    return bits[skipped:].view(bool)
+
+
+class Snapshot(Source):
+    """The rows of a `Plan`. Files are never changed in place, so later commits do not matter."""
+
+    def __init__(self, plan: Plan, selection: Selection, engine: Engine) -> None:
+        if not plan.files:
+            raise InputError(f"The table has no rows: {plan.name} is empty.")
+        self.format, self.version, self._plan = plan.format, plan.version, plan
+        chosen, self.latest = _choose_partitions(plan, selection)
+        self._files = {file.path: file for file in chosen}
+        self.shards = list(self._files)
+        self._footers = all_footers(_look_up_footers, self.shards, engine)
+        fields = [(field.name, field.type) for field in plan.columns]
+        fields += [(name, nested.type) for name, nested in nested_fields(plan.columns).items()]
+        self.schema = unify([(plan.name, Layout(tuple(fields)))])
+
+    def pieces(self) -> list[Piece]:
+        stored = self._stored_names()
+        pieces = []
+        for piece in pieces_of(self._footers):
+            all_groups = cast(tuple[RowGroups, ...], piece.parts)
+            parts = tuple(self._live_rows(groups, stored[groups.shard]) for groups in all_groups)
+            pieces.append(Piece(piece.number, parts, sum(part.n_rows for part in parts)))
+        if not any(piece.stored_rows for piece in pieces):
+            raise InputError(f"The table has no rows: {self._plan.name} is empty.")
+        return pieces
+
+    def fingerprint(self) -> str:
+        return hashlib.sha256(ascii((self._plan.identity, self.version)).encode()).hexdigest()
+
+    def _stored_names(self) -> dict[str, dict[str, str]]:
+        """Return, by file, the names that the columns have in it."""
+        by_file, names, previous = {}, dict[str, str](), None
+        for footer in self._footers:
+            path = footer.shard.file.path
+            if footer.schema is not previous:
+                names, previous = stored_names(self._plan.columns, footer.schema), footer.schema
+                if not names and not any(map(id_of, footer.schema)) and self.format == "iceberg":
+                    raise InputError(
+                        f"{path} has no field ids, and {self._plan.name} has no name mapping, so "
+                        "its columns cannot be told. Set schema.name-mapping.default on the table."
+                    )
+            by_file[path] = names
+        return by_file
+
+    def _live_rows(self, groups: RowGroups, stored: dict[str, str]) -> LiveRows:
+        file = self._files[groups.shard]
+        if not stored.keys().isdisjoint(file.partition):
+            stored = {
+                name: as_name for name, as_name in stored.items() if name not in file.partition
+            }
+        deleted = None
+        if file.deleted is not None:
+            deleted = np.packbits(_bits(file.deleted, groups.first_row, sum(groups.group_rows)))
+        constants = {**self._plan.defaults, **file.partition}
+        return LiveRows(groups, self._plan.columns, stored, constants, deleted)
+
+
+def _look_up_footers(paths: Sequence[str]) -> list[Footer]:
+    found = []
+    for path in paths:
+        with files.explained(f"read {path}", InputError):
+            entry = files.info(path)
+        if not entry.is_file:
+            raise InputError(
+                f"{path} belongs to this version of the table, but is gone. If old files were "
+                "cleared away, read a newer version."
+            )
+        found.append(Found(path, entry.size, entry.mtime_ns, {}))
+    return read_footers(found)
+
+
+def _choose_partitions(plan: Plan, selection: Selection) -> tuple[list[DataFile], str | None]:
+    """Return the files that can hold wanted rows, and any newest value that they show."""
+    chosen, latest = plan.files, None
+    # The newest snapshot is the newest of all, whatever the conditions on other columns leave.
+    for condition in selection.on_latest:
+        chosen = _passing(chosen, condition)
+    name = selection.latest
+    if name and all(name in file.partition for file in chosen):
+        value = newest(pa.concat_arrays([file.partition[name] for file in chosen]), name)
+        chosen, latest = _passing(chosen, Condition(name, "==", value)), str(value)
+    elif name:
+        return chosen, None
+    for condition in selection.conditions:
+        chosen = _passing(chosen, condition)
+    return chosen, latest
+
+
+def _passing(data_files: list[DataFile], condition: Condition) -> list[DataFile]:
+    keyed = [file for file in data_files if condition.column in file.partition]
+    if not keyed:
+        return data_files
+    values = pa.concat_arrays([file.partition[condition.column] for file in keyed])
+    holds = condition.holds_for_rows(values)
+    failing = {file.path for file, passes in zip(keyed, holds, strict=True) if not passes}
+    if len(failing) == len(data_files):
+        held = listing(map(str, values.unique().to_pylist()))
+        raise InputError(f"No partition passes input.filter {list(condition)}. They hold: {held}.")
+    return [file for file in data_files if file.path not in failing]
