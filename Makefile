@@ -4,7 +4,7 @@ OLDEST := .venv-oldest
 PYTEST := -m pytest -q -n auto --maxprocesses 4 -rsfE
 INSTALL := $(BIN)/python -m pip install --quiet --constraint requirements.lock
 
-.PHONY: demo test test-oldest lint benchmark lock
+.PHONY: demo test test-oldest azurite lint benchmark lock
 
 demo: .venv/.product
 	$(BIN)/scalable-hc demo
@@ -15,6 +15,11 @@ test: .venv/.test
 # The suite on the lowest version that pyproject.toml allows of each library.
 test-oldest: $(OLDEST)/.test
 	$(OLDEST)/bin/python $(PYTEST) $(TESTS)
+
+# Azure's emulator, without which its tests are skipped. Needs npm.
+azurite: | $(BIN)/python
+	npm install --silent --ignore-scripts --no-audit --no-fund --prefix .venv/azurite \
+		--before 2027-01-04 azurite@3.35.0
 
 lint: .venv/.test
 	$(BIN)/ruff check .

@@ -118,10 +118,10 @@ def free_port():
 
 
 @contextmanager
-def serving(*line, port=None):
+def serving(*line, port=None, program=sys.executable):
     """Keep a process running, once it listens on its loopback port."""
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    with subprocess.Popen([sys.executable, *map(str, line)], **quiet) as process:
+    with subprocess.Popen([program, *map(str, line)], **quiet) as process:
         try:
             deadline = time.monotonic() + 60
             while port:

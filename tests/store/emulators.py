@@ -1,0 +1,61 @@
+"""A bucket on each cloud's emulator, on loopback, with dummy or no credentials."""
+
+import base64
+import json
+import os
+import shutil
+import urllib.request
+import uuid
+
+import pytest
+from pyarrow import fs
+
+from tests.helpers import ROOT, free_port, serving
+
+_AZURE_KEY = base64.b64encode(b"a dummy key for the emulator").decode()
+
+
+@pytest.fixture(scope="module")
+def azurite():
+    program = shutil.which("azurite-blob", path=f"{ROOT}/.venv/azurite/node_modules/.bin")
+    program = program or shutil.which("azurite-blob")
+    if program is None and not os.environ.get("CI"):
+        pytest.skip("Azurite is not installed; `make azurite` installs it")
+    port = free_port()
+    options = ["--disableTelemetry", "--inMemoryPersistence", "--skipApiVersionCheck", "--silent"]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("AZURITE_ACCOUNTS", f"dummy:{_AZURE_KEY}")
+        place = ["--blobHost", "127.0.0.1", "--blobPort", port]
+        with serving(*place, *options, port=port, program=program):
+            yield f"127.0.0.1:{port}"
+
+
+@pytest.fixture
+def azure(azurite, monkeypatch):
+    monkeypatch.setenv("AZURE_STORAGE_ENDPOINT", f"http://{azurite}/dummy")
+    monkeypatch.setenv("AZURE_STORAGE_ACCOUNT_KEY", _AZURE_KEY)
+    hosts = {"blob_storage_authority": azurite, "dfs_storage_authority": azurite}
+    schemes = {"blob_storage_scheme": "http", "dfs_storage_scheme": "http"}
+    name = uuid.uuid4().hex
+    fs.AzureFileSystem("dummy", account_key=_AZURE_KEY, **hosts, **schemes).create_dir(name)
+    return f"abfs://{name}@dummy.dfs.core.windows.net"
+
+
+@pytest.fixture(scope="module")
+def google_emulator():
+    port = free_port()
+    with serving(ROOT / "tests/store/gcs_server.py", port, free_port(), port=port):
+        yield f"http://127.0.0.1:{port}"
+
+
+@pytest.fixture
+def google(google_emulator, monkeypatch):
+    monkeypatch.setenv("STORAGE_EMULATOR_HOST", google_emulator)
+    name = uuid.uuid4().hex
+    request = urllib.request.Request(
+        f"{google_emulator}/storage/v1/b?project=test",
+        json.dumps({"name": name}).encode(),
+        {"Content-Type": "application/json"},
+    )
+    urllib.request.urlopen(request).close()
+    return f"gs://{name}"
