@@ -51,9 +51,8 @@ class Axes(NamedTuple):
         def fill(start: int) -> None:
             part = slice(start, start + _ROWS_PER_TASK)
             centred, out = rough[part] - self.centre, projected[part]
-            rows = np.arange(len(centred), dtype=np.int32)
             room = np.empty((products.ROWS_PER_STEP, TILE), np.float32)
-            products.project(centred, rows, tiles, room, out)
+            products.project(centred, tiles, room, out)
             sq_remainders = (centred * centred).sum(axis=1) - (out * out).sum(axis=1)
             out[:, -1] = np.sqrt(_REMAINDER_SHARE * sq_remainders.clip(0))
 

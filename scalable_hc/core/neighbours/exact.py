@@ -10,6 +10,8 @@ from scalable_hc.core.neighbours.products import NOBODY, TILE, Found, Lists, Scr
 from scalable_hc.native.simd import aligned_zeros
 from scalable_hc.native.threads import on_threads
 
+# So many values of the candidates stay in the cache while all queries pass over them.
+_BLOCK_VALUES = 1 << 17
 _FRAME_ROWS = 1_024
 _VALUES_PER_STEP = 1 << 18
 # Rough values are clamped to this size, so that no square leaves float32. That can only shorten a
@@ -151,12 +153,19 @@ def search_lists(
     queries: Screened, askers: Lists, candidates: Screened, lists: Lists, found: Found
 ) -> None:
     """Run the kernel of that name, in a workspace of its own."""
+    n_features = queries.rough.shape[1]
+    block_rows = products.ROWS_PER_STEP * max(
+        16, _BLOCK_VALUES // products.ROWS_PER_STEP // n_features
+    )
     space = products.Workspace(
-        tile=aligned_zeros((queries.rough.shape[1], TILE), np.float32),
+        tile=aligned_zeros((n_features, TILE), np.float32),
         products=aligned_zeros((products.ROWS_PER_STEP, TILE), np.float32),
         sq_lengths=np.zeros(TILE, np.float32),
         lightness=np.zeros(TILE, np.float32),
         worst=np.zeros(TILE, np.float32),
+        block=aligned_zeros((block_rows, n_features), np.float32),
+        block_sq_lengths=np.zeros(block_rows, np.float32),
+        block_lightness=np.zeros(block_rows, np.float32),
     )
     products.search_lists(queries, askers, candidates, lists, space, found)
 

@@ -29,8 +29,6 @@ from scalable_hc.native.simd import (
 TILE = 2 * REGISTER_BYTES // 4
 ROWS_PER_STEP = 6
 NOBODY = -1
-# So many values of the candidates stay in the cache while all queries pass over them.
-_BLOCK_VALUES = 1 << 17
 _DIRECT_LANES = 8
 # The screen's limits are kept above these, where float32 would round them to zero.
 _LEAST_COST, _LEAST_LIGHTNESS = 1e-20, 1e-10
@@ -72,6 +70,9 @@ class Workspace(NamedTuple):
     sq_lengths: np.ndarray  # float32 (TILE,)
     lightness: np.ndarray  # float32 (TILE,)
     worst: np.ndarray  # float32 (TILE,): the cost to beat, in the units of `rough`
+    block: np.ndarray  # float32 (rows, features): the candidates that all queries now pass over
+    block_sq_lengths: np.ndarray  # float32 (rows,)
+    block_lightness: np.ndarray  # float32 (rows,)
 
 
 @kernel
@@ -87,17 +88,31 @@ def search_lists(
 
     Of equally cheap candidates, the first to be met stays.
     """
-    block_rows = ROWS_PER_STEP * max(16, _BLOCK_VALUES // (ROWS_PER_STEP * len(space.tile)))
+    block_rows = len(space.block)
     for number in range(len(lists.starts) - 1):
         listed = lists.items[lists.starts[number] : lists.starts[number + 1]]
         asking = askers.items[askers.starts[number] : askers.starts[number + 1]]
+        if len(asking) == 0:
+            continue
         for start in range(0, len(listed), block_rows):
             block = listed[start : start + block_rows]
+            _fill_block(candidates, block, space)
             for first in range(0, len(asking), TILE):
                 stop_if_signalled()
                 in_tile = asking[first : first + TILE]
                 if _fill_tile(queries, in_tile, found, space):
                     _scan(queries, in_tile, candidates, block, space, found)
+
+
+@inlined
+def _fill_block(candidates: Screened, block: np.ndarray, space: Workspace) -> None:
+    """Copy candidates side by side. Scattered over a large table, they are scanned far slower."""
+    for at, point in enumerate(block):
+        source, target = candidates.rough[point], space.block[at]
+        for feature in range(len(target)):
+            target[feature] = source[feature]
+        space.block_sq_lengths[at] = candidates.sq_lengths[point]
+        space.block_lightness[at] = candidates.lightness[point]
 
 
 @inlined
@@ -131,18 +146,18 @@ def _scan(
 ) -> None:
     in_use = ~(-2 << (len(in_tile) - 1))
     for at in range(0, len(block), ROWS_PER_STEP):
-        _multiply(space.tile, candidates.rough, block, at, space.products)
+        _multiply(space.tile, space.block, at, space.products)
         for step in range(min(ROWS_PER_STEP, len(block) - at)):
-            point = np.uint32(block[at + step])
-            sq_lengths = load(space.sq_lengths, 0, TILE) + candidates.sq_lengths[point]
+            row = np.uint64(at + step)
+            sq_lengths = load(space.sq_lengths, 0, TILE) + space.block_sq_lengths[row]
             at_least = multiply_add(load(space.products, step * TILE, TILE), -2, sq_lengths)
-            together = load(space.lightness, 0, TILE) + candidates.lightness[point]
+            together = load(space.lightness, 0, TILE) + space.block_lightness[row]
             # Put this way round, a limit that is not a number rules nothing out.
             hopeful = in_use & ~bits(at_least >= together * load(space.worst, 0, TILE))
             while hopeful:
                 lane = trailing_zeros(hopeful)
                 hopeful &= hopeful - 1
-                query = np.uint32(in_tile[lane])
+                query, point = np.uint32(in_tile[lane]), np.uint32(block[row])
                 if queries.groups[query] != candidates.groups[point]:
                     cost = sq_distance(queries.points[query], candidates.points[point])
                     cost /= queries.lightness[query] + candidates.lightness[point]
@@ -151,14 +166,12 @@ def _scan(
 
 
 @inlined
-def _multiply(
-    tile: np.ndarray, rough: np.ndarray, rows: np.ndarray, at: int, products: np.ndarray
-) -> None:
-    """Multiply the tile by six of `rows`, from `at` on. The last one repeats if they run out."""
-    last = len(rows) - 1
-    a, b = np.uint32(rows[at]), np.uint32(rows[min(at + 1, last)])
-    c, d = np.uint32(rows[min(at + 2, last)]), np.uint32(rows[min(at + 3, last)])
-    e, f = np.uint32(rows[min(at + 4, last)]), np.uint32(rows[min(at + 5, last)])
+def _multiply(tile: np.ndarray, rough: np.ndarray, at: int, products: np.ndarray) -> None:
+    """Multiply the tile by six rows from `at` on. The last one repeats if they run out."""
+    last = len(rough) - 1
+    a, b = np.uint32(at), np.uint32(min(at + 1, last))
+    c, d = np.uint32(min(at + 2, last)), np.uint32(min(at + 3, last))
+    e, f = np.uint32(min(at + 4, last)), np.uint32(min(at + 5, last))
     by_a = by_b = by_c = by_d = by_e = by_f = filled(np.float32(0), TILE)
     for feature in range(len(tile)):
         lanes = load(tile, feature * TILE, TILE)
@@ -228,16 +241,14 @@ def measure_pairs(points: np.ndarray, pairs: np.ndarray, sq_distances: np.ndarra
 
 
 @kernel
-def project(
-    rough: np.ndarray, rows: np.ndarray, axes: np.ndarray, products: np.ndarray, out: np.ndarray
-) -> None:
-    """Fill these rows of `out` with those of `rough` times `axes` (tiles, features, TILE)."""
-    for at in range(0, len(rows), ROWS_PER_STEP):
+def project(rough: np.ndarray, axes: np.ndarray, products: np.ndarray, out: np.ndarray) -> None:
+    """Fill `out` with `rough` times `axes` (tiles, features, TILE)."""
+    for at in range(0, len(rough), ROWS_PER_STEP):
         for tile in range(len(axes)):
-            _multiply(axes[tile], rough, rows, at, products)
-            for step in range(min(ROWS_PER_STEP, len(rows) - at)):
+            _multiply(axes[tile], rough, at, products)
+            for step in range(min(ROWS_PER_STEP, len(rough) - at)):
                 for lane in range(min(TILE, out.shape[1] - tile * TILE)):
-                    out[rows[at + step], tile * TILE + lane] = products[step, lane]
+                    out[at + step, tile * TILE + lane] = products[step, lane]
 
 
 @kernel
