@@ -249,6 +249,22 @@ def store(typing: Any, array: Any, at: Any, lanes: Any) -> Any:
     return types.void(array, types.intp, lanes), lower
 
 
+@intrinsic
+def prefetch(typing: Any, array: Any, at: Any) -> Any:
+    """Start to bring an element's cache line from memory, without waiting for it."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        data = context.make_array(signature.args[0])(context, builder, values[0]).data
+        address = builder.bitcast(builder.gep(data, [values[1]]), ir.IntType(8).as_pointer())
+        kind = ir.FunctionType(ir.VoidType(), [address.type, _INT32, _INT32, _INT32])
+        function = builder.module.declare_intrinsic("llvm.prefetch.p0", fnty=kind)
+        for_reading, to_nearest_cache, of_data = _INT32(0), _INT32(3), _INT32(1)
+        builder.call(function, [address, for_reading, to_nearest_cache, of_data])
+        return context.get_dummy_value()
+
+    return types.void(array, types.intp), lower
+
+
 def aligned_zeros(shape: tuple[int, ...], dtype: type) -> np.ndarray:
     """Return zeros that start on a cache line, so that no vector spans two."""
     size = math.prod(shape) * np.dtype(dtype).itemsize

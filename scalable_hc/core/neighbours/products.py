@@ -20,6 +20,7 @@ from scalable_hc.native.simd import (
     filled,
     load,
     multiply_add,
+    prefetch,
     store,
     trailing_zeros,
     unpacked,
@@ -29,6 +30,8 @@ from scalable_hc.native.simd import (
 TILE = 2 * REGISTER_BYTES // 4
 ROWS_PER_STEP = 6
 NOBODY = -1
+ROWS_AHEAD = 2
+_CACHE_LINE_BYTES = 64
 _DIRECT_LANES = 8
 # The screen's limits are kept above these, where float32 would round them to zero.
 _LEAST_COST, _LEAST_LIGHTNESS = 1e-20, 1e-10
@@ -222,13 +225,22 @@ def sq_distance(a: np.ndarray, b: np.ndarray) -> float:
     return total
 
 
+@inlined
+def fetch_ahead(row: np.ndarray) -> None:
+    """Ask for a row that will be measured soon. Waiting for memory takes longer than measuring."""
+    for at in range(0, len(row), _CACHE_LINE_BYTES // row.itemsize):
+        prefetch(row, at)
+
+
 @kernel
 def measure_shortlists(
     queries: np.ndarray, rows: np.ndarray, points: np.ndarray, shortlists: np.ndarray, found: Found
 ) -> None:
     """Fill `found` with the nearest points on the shortlist of each of `queries[rows]`."""
     for at in range(len(rows)):
-        for point in shortlists[at]:
+        shortlist = shortlists[at]
+        for place, point in enumerate(shortlist):
+            fetch_ahead(points[shortlist[min(place + ROWS_AHEAD, len(shortlist) - 1)]])
             if point != NOBODY:
                 offer(found, at, point, sq_distance(queries[rows[at]], points[point]))
 
@@ -237,6 +249,7 @@ def measure_shortlists(
 def measure_pairs(points: np.ndarray, pairs: np.ndarray, sq_distances: np.ndarray) -> None:
     for at in range(len(pairs)):
         stop_if_signalled()
+        fetch_ahead(points[pairs[min(at + ROWS_AHEAD, len(pairs) - 1), 1]])
         sq_distances[at] = sq_distance(points[pairs[at, 0]], points[pairs[at, 1]])
 
 

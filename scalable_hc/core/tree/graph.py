@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from scalable_hc.core.neighbours.products import measure_pairs, sq_distance
+from scalable_hc.core.neighbours.products import ROWS_AHEAD, fetch_ahead, measure_pairs, sq_distance
 from scalable_hc.core.tree import distances
 from scalable_hc.core.tree.edges import undirected
 from scalable_hc.core.tree.merges import Merges, spanning
@@ -241,6 +241,12 @@ def _sq_distance_between(means: _Means, a: int, b: int) -> float:
 
 
 @inlined
+def _fetch_mean(means: _Means, cluster: int) -> None:
+    place = means.place[cluster]
+    fetch_ahead(means.points[cluster] if place == _NONE else means.merged[place])
+
+
+@inlined
 def _join_means(means: _Means, kept: int, gone: int, pull: float) -> None:
     points, merged, place, free, n_free = means
     of_kept = points[kept] if place[kept] == _NONE else merged[place[kept]]
@@ -259,26 +265,53 @@ def _join_means(means: _Means, kept: int, gone: int, pull: float) -> None:
 @kernel
 def _cheapest(graph: _Graph, means: _Means, cluster: int, rule: int) -> tuple[float, int]:
     """Return a cluster's cheapest live edge, dropping the dead ones from its list."""
-    ends, lengths, listed, weights = graph.ends, graph.lengths, graph.listed, graph.weights
-    starts, counts = graph.starts, graph.counts
+    ends, listed, starts, counts = graph.ends, graph.listed, graph.starts, graph.counts
     lowest, cheapest, live = np.inf, _NONE, starts[cluster]
     for at in range(live, live + counts[cluster]):
         edge = listed[at]
-        if ends[edge] == 0:
-            continue
-        listed[live] = edge
-        live += 1
-        cost = lengths[edge]
-        if rule == WARD:
-            other = ends[edge] ^ cluster
-            lightness = 1 / weights[cluster] + 1 / weights[other]
-            if cost <= 0 and -cost / lightness < lowest:
-                cost = lengths[edge] = _sq_distance_between(means, cluster, other)
-            cost = abs(cost) / lightness
+        if ends[edge]:
+            listed[live] = edge
+            live += 1
+            cost = _ward_cost(graph, cluster, edge) if rule == WARD else graph.lengths[edge]
+            if cost < lowest:
+                lowest, cheapest = cost, edge
+    counts[cluster] = live - starts[cluster]
+    if rule == WARD and cheapest != _NONE and graph.lengths[cheapest] <= 0:
+        return _cheapest_measured(graph, means, cluster, cheapest)
+    return lowest, cheapest
+
+
+@inlined
+def _cheapest_measured(
+    graph: _Graph, means: _Means, cluster: int, likeliest: int
+) -> tuple[float, int]:
+    """Measure the edge with the lowest bound, then all whose bounds it leaves in the running."""
+    ends, lengths, hopeful = graph.ends, graph.lengths, graph.spare
+    lengths[likeliest] = _sq_distance_between(means, cluster, ends[likeliest] ^ cluster)
+    first_cost, n_hopeful = _ward_cost(graph, cluster, likeliest), 0
+    for at in range(graph.starts[cluster], graph.starts[cluster] + graph.counts[cluster]):
+        hopeful[n_hopeful] = graph.listed[at]
+        n_hopeful += _ward_cost(graph, cluster, graph.listed[at]) <= first_cost
+
+    lowest, cheapest = np.inf, _NONE
+    for at in range(n_hopeful):
+        coming = hopeful[min(at + ROWS_AHEAD, n_hopeful - 1)]
+        if lengths[coming] <= 0 and _ward_cost(graph, cluster, coming) < lowest:
+            _fetch_mean(means, ends[coming] ^ cluster)
+        edge = hopeful[at]
+        if lengths[edge] <= 0 and _ward_cost(graph, cluster, edge) < lowest:
+            lengths[edge] = _sq_distance_between(means, cluster, ends[edge] ^ cluster)
+        cost = _ward_cost(graph, cluster, edge)
         if cost < lowest:
             lowest, cheapest = cost, edge
-    counts[cluster] = live - starts[cluster]
     return lowest, cheapest
+
+
+@inlined
+def _ward_cost(graph: _Graph, cluster: int, edge: int) -> float:
+    """Return the growth in squared error, or a lower bound on it if the edge is not measured."""
+    other = graph.ends[edge] ^ cluster
+    return abs(graph.lengths[edge]) / (1 / graph.weights[cluster] + 1 / graph.weights[other])
 
 
 @kernel
