@@ -16,6 +16,7 @@ import pyarrow.parquet as pq
 from sklearn.metrics import adjusted_rand_score
 
 from benchmarks.measure import compare, python, warm
+from benchmarks.neighbours import duplicates, graph, wide_ward
 from benchmarks.tables import Embeddings, Workload
 
 MILLION = 1_000_000
@@ -131,7 +132,11 @@ class Contest:
         return self._timed("narrow", PEERS / "narrow.py", command, *paths)
 
     def wide(self):
-        return self._timed("wide", PEERS / "wide.py", self.folder, self.output / "wide", self.k)
+        return self.peer("wide")
+
+    def peer(self, name):
+        """Run a script that takes the table, an output folder and k."""
+        return self._timed(name, PEERS / f"{name}.py", self.folder, self.output / name, self.k)
 
     def recipe(self):
         return self._timed("recipe", PEERS / "recipe.py", self.folder, self.output / "recipe")
@@ -279,6 +284,9 @@ SUITES = {
         pieces,
         trees,
         linkages,
+        graph,
+        wide_ward,
+        duplicates,
         estimator,
         startup,
     )

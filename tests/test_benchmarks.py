@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from benchmarks import in_memory, quality
+from benchmarks import in_memory, neighbours, quality
 from benchmarks.suites import SUITES, Bench
 from benchmarks.tables import Embeddings, Workload
 from tests.helpers import customers
@@ -74,3 +74,13 @@ def test_in_memory_contenders(bench, capsys):
     }
     np.testing.assert_allclose(found["ward/ours"], found["ward/fastcluster"])
     assert found["graph/ours"][:, :2].tolist() == np.sort(found["graph/scikit-learn"][0]).tolist()
+
+
+def test_trees_over_embeddings(bench, capsys):
+    with bench.table(Embeddings(10, features=40, k=5)) as table:
+        assert table.peer("hnsw").ari > 0.7
+        rows = neighbours.vectors_of(pq.read_table(table.folder))[:300]
+    ours, peer = (contender(rows) for contender in neighbours.EXACT_WARD.values())
+    np.testing.assert_allclose(ours, peer, rtol=1e-4)
+    SUITES["duplicates"](bench)
+    assert rows_printed(capsys)[-1][0].endswith("100.0000%, segments that no chain links: 0")
