@@ -72,7 +72,7 @@ def converged(
         stride = _STRIDE if placement.sums.rows.all() else 1.0
         points = points + stride * (means - points)
         placement = sample.placed(Centres(points), threads)
-        moved = sample.weights @ (placement.centre_of_row != before)
+        moved = sample.weights[placement.centre_of_row != before].sum()
         if moved <= still and placement.sums.rows.all():
             break
     sums, means = placement.sums, stepped(sample, placement)
