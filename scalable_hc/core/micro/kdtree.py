@@ -145,16 +145,28 @@ def nearest(tree: KDTree, queries: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def neighbors(tree: KDTree, count: int, threads: int) -> np.ndarray:
     """Return, by slot, the slots of the `count` nearest other points."""
+    return np.concatenate(_by_range(tree, count, threads, lambda slots, _: slots))
+
+
+def neighbors_and_costs(tree: KDTree, count: int, threads: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return `neighbors`, and what each costs."""
+    slots, costs = zip(*_by_range(tree, count, threads, lambda *both: both), strict=True)
+    return np.concatenate(slots), np.concatenate(costs)
+
+
+def _by_range(tree: KDTree, count: int, threads: int, keep: Callable[..., Any]) -> list[Any]:
+    """Search from every slot, and return by task what `keep` takes of the slots and costs."""
     points = points_by_slot(tree)
     step = _QUERIES_PER_TASK
     if points.shape[1] > FEATURES_THAT_PRUNE:  # A signal waits for the running tasks.
         step = min(step, math.ceil(_VALUES_PER_TASK / points.size))
 
-    def of_range(start: int) -> np.ndarray:
+    def of_range(start: int) -> Any:
         rows = slice(start, min(start + step, len(points)))
-        return _query(tree, points[rows], tree.groups[rows], count)[0].astype(np.int32)
+        slots, costs = _query(tree, points[rows], tree.groups[rows], count)
+        return keep(slots.astype(np.int32), costs)
 
-    return np.concatenate(on_threads(of_range, range(0, len(points), step), threads))
+    return on_threads(of_range, range(0, len(points), step), threads)
 
 
 def scanned_share(points: np.ndarray) -> float:

@@ -11,6 +11,9 @@ from scalable_hc.core.tree.pairwise import row_offsets
 from scalable_hc.core.tree.wide_single import exact_spanning_tree
 from scalable_hc.native.compiling import kernel
 
+# Most edges lead to one of so few neighbours, and those are found once, on all threads.
+_LISTED_NEIGHBOURS = 6
+
 
 def merge_single(points: np.ndarray, norm: int, threads: int = 1) -> Merges:
     """Return the merges in order, with heights in the k-d tree's `norm`."""
@@ -18,11 +21,14 @@ def merge_single(points: np.ndarray, norm: int, threads: int = 1) -> Merges:
         return exact_spanning_tree(points, threads)
     index, n_points = kdtree.build(points, norm), len(points)
     search = kdtree.new_search(index)
+    near, near_costs = kdtree.neighbors_and_costs(index, _LISTED_NEIGHBOURS, threads)
     partners, floors = np.full(n_points, -1), np.zeros(n_points)
     forest = Merges.blank(0)
     while len(forest.heights) < n_points - 1:
         exits = Merges(np.zeros((n_points, 2), np.int64), np.full(n_points, np.inf))
-        likeliest_first = np.argsort(floors, kind="stable")
+        _take_listed_exits(index.groups, near, near_costs, partners, floors, exits)
+        undecided = np.flatnonzero(floors < exits.heights[index.groups[:n_points]])
+        likeliest_first = undecided[np.argsort(floors[undecided], kind="stable")]
         _find_exits(index, search, likeliest_first, partners, floors, exits)
         exits = exits.take(np.isfinite(exits.heights)).by_height()
         forest, roots = spanning(Merges.joined([forest, exits]), n_points)
@@ -44,6 +50,30 @@ def merge_single_by_distances(condensed: np.ndarray, n_points: int) -> Merges:
         newest = int(gaps.argmin())
         tree.pairs[step], tree.heights[step] = (partners[newest], newest), gaps[newest]
     return tree.by_height()
+
+
+@kernel
+def _take_listed_exits(
+    groups: np.ndarray,
+    near: np.ndarray,
+    near_costs: np.ndarray,
+    partners: np.ndarray,
+    floors: np.ndarray,
+    exits: Merges,
+) -> None:
+    """Fill in the exits that need no search: a partner or a listed neighbour in another group."""
+    pairs, costs = exits
+    for slot in range(len(near)):
+        group = groups[slot]
+        if partners[slot] < 0 or groups[partners[slot]] == group:
+            partners[slot] = -1
+            for rank in range(near.shape[1]):
+                floors[slot] = max(floors[slot], near_costs[slot, rank])
+                if near[slot, rank] >= 0 and groups[near[slot, rank]] != group:
+                    partners[slot] = near[slot, rank]
+                    break
+        if partners[slot] >= 0 and floors[slot] < costs[group]:
+            pairs[group, 0], pairs[group, 1], costs[group] = slot, partners[slot], floors[slot]
 
 
 @kernel
