@@ -1,7 +1,9 @@
 """From a sample to a model: centres, a tree, a cut, and the cells that settle it."""
 
+import operator
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -23,6 +25,7 @@ from scalable_hc.core.threshold import k_at_threshold
 from scalable_hc.core.tree.build import Tree, build_tree
 from scalable_hc.core.tree.nested import build_nested_tree
 from scalable_hc.errors import ConfigError, counted
+from scalable_hc.native.threads import on_threads
 
 # Centres that only start the settling are moved again later, so fewer rows can place them.
 _ROUGH_ROWS_PER_CENTRE = 32
@@ -37,16 +40,28 @@ def fit(sample: Sample, recipe: Recipe) -> Model:
 
 
 def _fit_best_linkage(sample: Sample, recipe: Recipe) -> Model:
-    ward = fit(sample, ward_recipe(recipe))
-    leaves, rivals = _first_leaves(sample, recipe), []
-    for own_recipe in rival_recipes(recipe, tree_is_exact=leaves.centres.exact):
-        rival = _fit_on(leaves, sample, own_recipe)
-        if recipe.chooses_k and rival.suggestion and not rival.suggestion.clear:
+    for_ward = ward_recipe(recipe)
+
+    def fit_rivals() -> list[tuple[Recipe, Model]]:
+        leaves = _first_leaves(sample, recipe)
+        recipes = rival_recipes(recipe, tree_is_exact=leaves.centres.exact)
+        return [(own, _fit_on(leaves, sample, own)) for own in recipes]
+
+    tasks: list[Callable[[], Any]] = [
+        lambda: (fit(sample, for_ward), Links(sample, recipe.seed, recipe.threads)),
+        fit_rivals,
+    ]
+    # A signal waits for the other thread, and an exact tree can take long.
+    threads = 1 if recipe.clusters is None else recipe.threads
+    (ward, links), fitted = on_threads(operator.call, tasks, threads)
+    rivals = []
+    for own_recipe, rival in fitted:
+        if recipe.chooses_k and not rival.suggestion.clear:
             # With no clear k of its own, it competes at Ward's.
-            rival = _fit_on(leaves, sample, replace(own_recipe, k=(ward.levels[0].k,)))
+            rival = _fit_on(rival.leaves, sample, replace(own_recipe, k=(ward.levels[0].k,)))
             rival = replace(rival, suggestion=ward.suggestion)
         rivals.append(rival)
-    return best_of(ward, rivals, Links(sample, recipe.seed, recipe.threads))
+    return best_of(ward, rivals, links)
 
 
 def _fit_on(leaves: Leaves, sample: Sample, recipe: Recipe) -> Model:
