@@ -73,7 +73,7 @@ def on_coordinates(
         return _on_all_rows(rows, weights, recipe, recipe.point_type(sample.block))
     model = fit.fit(sample, recipe)
     leaves = model.leaves
-    if sample.whole:
+    if leaves.centres.exact:
         centre_of_row = rows.nearest(leaves.centres, recipe.threads)
     else:
         centre_of_row, sums, centroids = rows.assigned(leaves.centres, weights, recipe.threads)
