@@ -13,13 +13,19 @@ import scalable_hc as shc
 from scalable_hc.commands.demo import write_customers
 from scalable_hc.config import yaml_text
 from scalable_hc.config.load import load_config
+from tests import transcripts
 from tests.helpers import ROOT, labels
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+TUTORIALS = [ROOT / "docs/tutorial.md", ROOT / "docs/embeddings.md"]
 
 
 def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text("utf-8"), re.S | re.M)
+
+
+def reference_pages_with(language):
+    return [page for page in PAGES if page not in TUTORIALS and blocks(page, language)]
 
 
 @pytest.fixture
@@ -39,12 +45,12 @@ def test_example_configs(here, name):
     assert shc.update(f"configs/{name}").status == "unchanged"
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)
+@pytest.mark.parametrize("page", reference_pages_with("python"), ids=lambda page: page.name)
 def test_python_examples(here, page):
     exec("\n".join(blocks(page, "python")), {})
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "sh")], ids=lambda p: p.name)
+@pytest.mark.parametrize("page", reference_pages_with("sh"), ids=lambda page: page.name)
 def test_shell_examples(here, page):
     lines = [
         line for line in "".join(blocks(page, "sh")).splitlines() if line.startswith("scalable-hc")
@@ -52,6 +58,33 @@ def test_shell_examples(here, page):
     path = {"PATH": os.path.dirname(sys.executable) + os.pathsep + os.environ["PATH"]}
     subprocess.run(["sh", "-e", "-c", "\n".join(lines)], env=os.environ | path, check=True)
     assert shc.load("store").summary["rows"] == 200_000
+
+
+@pytest.mark.parametrize("page", TUTORIALS, ids=lambda page: page.name)
+def test_a_tutorial_shows_what_its_commands_print(tmp_path, page):
+    text = page.read_text("utf-8")
+    steps = list(transcripts.follow(text, tmp_path))
+    assert len(steps) == text.count("\n$ ") > 0
+    for step in steps:
+        report = "\n".join([f"$ {step.command}", *step.printed])
+        assert step.exit_code == 0, report
+        for shown in step.shown:
+            assert any(transcripts.says_the_same(shown, line) for line in step.printed), report
+
+
+@pytest.mark.parametrize(
+    ("printed", "same"),
+    [
+        ("3  1,930  19.4%  Lapsed  2025-03-03  20250303T060001.120Z-5c1e", True),
+        ("4  1,926  19.3%  Lapsed  2025-03-03  20270104T123544.534Z-e4ef", False),
+        ("3  2,026  19.3%  Lapsed  2025-03-03  20270104T123544.534Z-e4ef", False),
+        ("3  1,926  19.3%  Regular 2025-03-03  20270104T123544.534Z-e4ef", False),
+        ("3  1,926  19.3%  Lapsed  2025-03-04  20270104T123544.534Z-e4ef", False),
+    ],
+)
+def test_shown_output_may_differ_only_in_run_ids_and_last_digits(printed, same):
+    shown = "3 1,926 19.3% Lapsed 2025-03-03 20270104T123544.534Z-e4ef"
+    assert transcripts.says_the_same(shown, printed) == same
 
 
 def test_sql_examples(here):
