@@ -9,6 +9,7 @@ if TYPE_CHECKING:
 
 MAP_ROWS = 2_500
 _POWER_STEPS = 8
+_VALUES_TO_FIND_AXES = 1 << 20
 
 
 class Axis(NamedTuple):
@@ -42,16 +43,18 @@ def of_block(block: np.ndarray, names: list[str], as_they_are: bool = True) -> V
         return _of_axes([Axis(name, values) for name, values in zip(names, block, strict=True)])
     centred = block - block.mean(axis=1, keepdims=True)
     # Subspace iteration: a full decomposition would be slow for thousands of features.
+    some = np.ascontiguousarray(centred[:, :: 1 + centred.size // _VALUES_TO_FIND_AXES])
     basis = np.random.default_rng(0).normal(size=(len(block), min(len(block), 10)))
     for _ in range(_POWER_STEPS):
-        basis = np.linalg.qr(centred @ (centred.T @ basis))[0]
+        basis = np.linalg.qr(some @ (some.T @ basis))[0]
+    total_variance = np.einsum("ij,ij->", centred, centred)
     reduced = basis.T @ centred
     variances, turns = np.linalg.eigh(reduced @ reduced.T)
     axes = []
     for number, at in enumerate((-1, -2), 1):
         loadings = basis @ turns[:, at]
         loadings *= np.sign(loadings[np.abs(loadings).argmax()]) or 1
-        share = max(variances[at], 0) / ((centred**2).sum() or 1)
+        share = max(variances[at], 0) / (total_variance or 1)
         title = f"Component {number}: {share:.0%} of variance"
         if len(names) == len(block):
             title += f", led by {names[loadings.argmax()]}"

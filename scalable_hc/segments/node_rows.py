@@ -8,6 +8,8 @@ from scalable_hc.core.tree.cut import over_nodes
 from scalable_hc.segments.row_stats import RowStats
 from scalable_hc.segments.tree_top import TreeTop
 
+_FEWEST_KEPT_OF_BRANCH = 16
+
 
 class NodeRows:
     """`rows` are places in the kept sample, and `span(node)` is a node's part of them."""
@@ -31,7 +33,7 @@ class NodeRows:
     ) -> Self:
         """Order `rows`, which ascend.
 
-        To keep to `at_most`, the fullest branches are thinned, and their other rows weigh more.
+        To keep near `at_most`, the fullest branches are thinned, and their other rows weigh more.
         So a small segment keeps all the rows that it has.
         """
         branches = tree_top.branch_of_leaf[row_stats.sample_leaves[rows]]
@@ -53,7 +55,7 @@ def _first_of_each(groups: np.ndarray, at_most: int) -> np.ndarray:
     order, sizes = _stable_order(groups), np.bincount(groups)
     rank_in_group = np.arange(len(groups)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
     kept_by_quota = np.cumsum(np.bincount(rank_in_group))
-    quota = max(1, int(np.searchsorted(kept_by_quota, at_most, "right")))
+    quota = max(_FEWEST_KEPT_OF_BRANCH, int(np.searchsorted(kept_by_quota, at_most, "right")))
     return order[rank_in_group < quota]
 
 

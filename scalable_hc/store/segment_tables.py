@@ -26,18 +26,6 @@ _SEGMENT_TYPES = {
     "rule_precision": np.float64,
     "rule_recall": np.float64,
 }
-_PROFILE_TYPES = {
-    "k": np.int32,
-    "segment": np.int32,
-    "column": str,
-    "kind": str,
-    "role": str,
-    "rows": np.int64,
-    "missing": np.int64,
-    **dict.fromkeys(("mean", "std", "median", "overall_mean", "overall_median"), np.float64),
-    "top_value": str,
-    "top_share": np.float64,
-}
 
 
 def write_segment_tables(folder: str, tables: dict[str, pa.Table]) -> None:
@@ -134,38 +122,52 @@ def _with_input_columns(table: pa.Table, columns: dict[str, Any]) -> pa.Table:
 
 
 def _profiles(overview: Overview) -> pa.Table:
-    profiles = _profile_records(overview)
-    table = _table(profiles, _PROFILE_TYPES).append_column("shares", _shares(profiles))
-    shares_of_total = [record.get("share_of_total") for record in profiles]
-    return table.append_column("share_of_total", _column(shares_of_total, np.float64))
+    """Return a row for each segment and column. These can be millions, hence the arrays."""
+    profiles, levels = overview.profiles, overview.model.levels
+    columns = overview.row_stats.encoder.columns
+    nodes = np.concatenate([overview.nodes_by_id(level) for level in levels])
+    is_text = np.array([column.kind == "text" for column in columns])
 
+    def by_segment(values: np.ndarray, dtype: type) -> pa.Array:
+        return to_arrow(np.repeat(values, len(columns)).astype(dtype))
 
-def _profile_records(overview: Overview) -> list[dict[str, Any]]:
-    profiles, tree_top, encoder = overview.profiles, overview.tree_top, overview.row_stats.encoder
-    records = []
-    for level in overview.model.levels:
-        for segment, node in zip(np.sort(level.ids), overview.nodes_by_id(level), strict=True):
-            for column in encoder.columns:
-                role = "feature" if column.scalings else "profile"
-                record = {"k": level.k, "segment": segment, "rows": tree_top.rows[node]}
-                record |= {"column": column.name, "kind": column.kind, "role": role}
-                if column.kind == "text":
-                    record |= _text_record(
-                        column.categories, profiles.text_shares[column.name][node]
-                    )
-                else:
-                    at = encoder.place_of_number[column.name]
-                    record |= {
-                        "missing": profiles.missing[node, at],
-                        "mean": profiles.means[node, at],
-                        "std": profiles.deviations[node, at],
-                        "median": profiles.medians[node, at],
-                        "share_of_total": profiles.shares_of_total[node, at],
-                        "overall_mean": profiles.means[tree_top.root, at],
-                        "overall_median": profiles.medians[tree_top.root, at],
-                    }
-                records.append(record)
-    return records
+    def by_column(values: list[str]) -> pa.Array:
+        return texts(values).take(to_arrow(np.tile(np.arange(len(columns)), len(nodes))))
+
+    def of_numbers(values: np.ndarray, dtype: type = np.float64) -> pa.Array:
+        cells = np.full((len(nodes), len(columns)), np.nan)
+        cells[:, ~is_text] = values
+        return _column(cells.ravel(), dtype)
+
+    # The first of the text records is the empty one that every number gets.
+    text_records: list[dict[str, Any]] = [{}]
+    for node in nodes:
+        for at in np.flatnonzero(is_text):
+            shares = profiles.text_shares[columns[at].name][node]
+            text_records.append(_text_record(columns[at].categories, shares))
+    is_text_row = np.tile(is_text, len(nodes))
+    record_of_row = to_arrow(np.cumsum(is_text_row) * is_text_row)
+    top = _table(text_records, {"top_value": str, "top_share": np.float64}).take(record_of_row)
+
+    fields = {
+        "k": by_segment(np.concatenate([np.full(level.k, level.k) for level in levels]), np.int32),
+        "segment": by_segment(np.concatenate([np.sort(level.ids) for level in levels]), np.int32),
+        "column": by_column([column.name for column in columns]),
+        "kind": by_column([column.kind for column in columns]),
+        "role": by_column(["feature" if column.scalings else "profile" for column in columns]),
+        "rows": by_segment(overview.tree_top.rows[nodes], np.int64),
+        "missing": of_numbers(profiles.missing[nodes], np.int64),
+        "mean": of_numbers(profiles.means[nodes]),
+        "std": of_numbers(profiles.deviations[nodes]),
+        "median": of_numbers(profiles.medians[nodes]),
+        "overall_mean": of_numbers(profiles.means[overview.tree_top.root]),
+        "overall_median": of_numbers(profiles.medians[overview.tree_top.root]),
+        "top_value": top["top_value"],
+        "top_share": top["top_share"],
+        "shares": _shares(text_records).take(record_of_row),
+        "share_of_total": of_numbers(profiles.shares_of_total[nodes]),
+    }
+    return pa.Table.from_arrays(list(fields.values()), list(fields))
 
 
 def _text_record(categories: tuple[str, ...], shares: np.ndarray) -> dict[str, Any]:
@@ -197,7 +199,7 @@ def _table(records: list[dict[str, Any]], types: dict[str, Any]) -> pa.Table:
     return pa.Table.from_arrays(columns, list(types))
 
 
-def _column(values: Sequence[Any], dtype: type) -> pa.Array:
+def _column(values: Sequence[Any] | np.ndarray, dtype: type) -> pa.Array:
     if dtype is str:
         return texts(values)
     numbers = np.array(values, np.float64)

@@ -14,7 +14,7 @@ from scalable_hc.segments.rules.conditions import binned
 from scalable_hc.segments.rules.search import RuleSearch
 from scalable_hc.segments.tree_top import TreeTop
 
-_MOST_FITTED_ROWS, _MOST_HELD_OUT_ROWS = 6_000, 12_000
+_MOST_FITTED_ROWS, _MOST_HELD_OUT_ROWS = 3_500, 10_000
 _FEWEST_FITTED_MEMBERS = 4
 _MOST_COLUMNS_TRIED = 16
 
