@@ -12,6 +12,7 @@ from scalable_hc.engine import Engine
 from scalable_hc.features.encoder import Encoder
 from scalable_hc.features.fitting import fit_encoder
 from scalable_hc.features.roles import POSITION, Roles, first_roles
+from scalable_hc.features.topics import with_embedding_defaults
 from scalable_hc.passes.sample import Survey, draw_sample
 from scalable_hc.segments.panel import Panel, PanelPicker, threshold_for
 from scalable_hc.sources.pieces import Piece
@@ -32,6 +33,7 @@ def init(paths: list[str], store: str = "store") -> str:
     with Engine() as engine:
         table = open_table(config.input, engine)
         roles = first_roles(table, config, engine)
+        config = with_embedding_defaults(config, roles.by_column)
         recipe = Recipe(Method(), USUAL_MICRO_CLUSTERS, seed=config.seed)
         sample = draw_sample(
             Survey.for_fitting(table, roles.kinds, roles.width, recipe), engine
@@ -45,6 +47,11 @@ def init(paths: list[str], store: str = "store") -> str:
     else:
         lines += ["  id:", *_entries(roles, encoder, "id")]
     lines += ["", "features:", *_features(roles, encoder)]
+    if encoder.unit_rows:
+        lines.append(
+            f"  scale: {config.features.scale}  # topics differ in direction from the mean"
+        )
+        lines += ["", "tree:", f"  metric: {config.tree.metric}"]
     if repeats:
         comment = f"{repeats:.1%} of the rows share their id"
         lines += ["", "checks:", f"  duplicate_ids: null  # {comment}"]

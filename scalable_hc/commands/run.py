@@ -20,6 +20,7 @@ from scalable_hc.errors import ConfigError, InputError
 from scalable_hc.features.encoder import Encoder
 from scalable_hc.features.fitting import fit_encoder
 from scalable_hc.features.roles import Roles, first_roles
+from scalable_hc.features.topics import with_embedding_defaults
 from scalable_hc.passes.gather import gather_rows
 from scalable_hc.passes.job import Job, started
 from scalable_hc.passes.label import Labelled, label_table
@@ -65,6 +66,7 @@ def fresh_run(job: Job, publish: bool) -> Run:
     table = job.open_table()
     job = _with_micro_clusters(job, table)
     roles = first_roles(table, config, job.engine)
+    job = replace(job, config=with_embedding_defaults(job.config, roles.by_column))
     kinds = _previous_features(job, table) | roles.kinds
     survey = Survey.for_fitting(table, kinds, roles.width, job.recipe, config.micro.sample)
 

@@ -78,7 +78,7 @@ Name = Annotated[str, BeforeValidator(_text)]
 Several = Annotated[tuple[T, ...], BeforeValidator(_listed), AfterValidator(_without_repeats)]
 ByColumn = Annotated[dict[Name, T], BeforeValidator(lambda value: {} if value is None else value)]
 AutoNames = Annotated[Literal["auto"] | Several[Name], BeforeValidator(_auto_or_names)]
-Scale = Annotated[Literal["auto", "standard", "none"], ANY_CASE]
+Scale = Annotated[Literal["auto", "standard", "centred", "none"], ANY_CASE]
 
 
 def _day(value: Any) -> datetime.date:

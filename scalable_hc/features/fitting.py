@@ -204,7 +204,7 @@ class _Fitter:
         if not size:
             raise _no_value_error(name)
         check_width(size)
-        usual = "standard" if self._usual_scale == "standard" else "none"
+        usual = "none" if self._usual_scale == "auto" else self._usual_scale
         scale = self._roles.scales.get(name, usual)
         block = vector_block(vectors, name, size)
         components = block.astype(np.float64, order="C")

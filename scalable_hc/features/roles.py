@@ -84,7 +84,7 @@ def first_roles(table: Table, config: Config, engine: Engine) -> Roles:
         excluded = _listed(schema, "features.exclude", settings.exclude)
         maybe_texts = topics.text_candidates(schema, roles, excluded | set(ids or ()))
     head = Head(table, [*vectors, *maybe_texts], engine)
-    roles |= topics.free_text(maybe_texts, head)
+    roles |= topics.free_text(maybe_texts, head) | topics.embedding(roles, head)
 
     widths = {name: vector_size(head.values(name, "vector")) for name in vectors}
     check_width(sum(widths.values()))

@@ -85,12 +85,15 @@ def median(ascending: np.ndarray, weights: np.ndarray | None) -> float:
 
 
 def fit_scaling(column: Tame, scale: str) -> tuple[Scaling, str]:
-    """Return the scaling for `auto`, `standard` or `none`, and its name in words."""
+    """Return the scaling for a value of features.scale, and its name in words."""
     values, weights, low, high = column
     middle = median(values, weights) if len(values) else 0.0
     unscaled = Scaling(low, high, middle)
     if scale == "none":
         return unscaled, "none"
+    if scale == "centred":
+        mean = float(np.average(values, weights=weights)) if len(values) else 0.0
+        return unscaled._replace(origin=mean), "centred"
     n_distinct = column.n_distinct
     base = unscaled._replace(origin=middle, cap=CAP if scale == "auto" else unscaled.cap)
     if n_distinct < 2:

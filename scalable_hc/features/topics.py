@@ -4,13 +4,16 @@ import numpy as np
 import pyarrow.compute as pc
 
 from scalable_hc.arrays import to_numpy
+from scalable_hc.config.settings import Config
 from scalable_hc.errors import ConfigError
 from scalable_hc.features import names, rules
 from scalable_hc.features.rules import Role
 from scalable_hc.sources.head import Head
 from scalable_hc.sources.schema import Column, Schema
+from scalable_hc.sources.values import vector_block, vector_size
 
 _LONE_VECTOR = Role("feature", "the only vector, in a table with no other feature")
+_EMBEDDING = Role("feature", "an embedding, in a table with no other feature")
 _FREE_TEXT = Role("text", "free text beside a vector")
 
 _TEXT_WORDS = {
@@ -20,6 +23,8 @@ _TEXT_WORDS = {
 # The chosen texts are shown on the page, so `auto` stays away from these.
 _PERSONAL_WORDS = {"name", "address", "street", "email", "mail", "author", "url", "path"}
 _FEWEST_WORDS = 3
+_FEWEST_EMBEDDING_NUMBERS = 64
+_VECTORS_TO_JUDGE = 200
 
 
 def lone_vector(schema: Schema, roles: dict[str, Role]) -> dict[str, Role]:
@@ -30,6 +35,34 @@ def lone_vector(schema: Schema, roles: dict[str, Role]) -> dict[str, Role]:
     if has_feature or len(unclaimed) != 1 or schema[unclaimed[0]].absent_from:
         return {}
     return {unclaimed[0]: _LONE_VECTOR}
+
+
+def embedding(roles: dict[str, Role], head: Head) -> dict[str, Role]:
+    """Return a further role for a lone vector that is long, of length 1, and not constant."""
+    for name in (name for name, role in roles.items() if role == _LONE_VECTOR):
+        vectors = head.values(name, "vector").drop_null()[:_VECTORS_TO_JUDGE]
+        size = vector_size(vectors)
+        if size >= _FEWEST_EMBEDDING_NUMBERS:
+            block = vector_block(vectors, name, size).astype(np.float64)
+            of_length_1 = np.abs(np.linalg.norm(block, axis=0) - 1) < 0.01
+            if of_length_1.mean() > 0.9 and np.ptp(block[:, of_length_1], axis=1).any():
+                return {name: _EMBEDDING}
+    return {}
+
+
+def with_embedding_defaults(config: Config, roles: dict[str, Role]) -> Config:
+    """Compare embeddings by their direction from the table's mean, unless the user chose a way.
+
+    The texts of one table have much in common, and so their vectors share a large part. How much
+    of it a text has says how usual the text is, and not what it is about.
+    """
+    has_method = bool(config.tree.model_fields_set) or config.micro.clusters == "rows"
+    has_units = "scale" in config.features.model_fields_set or config.cut.height is not None
+    if has_method or has_units or _EMBEDDING not in roles.values():
+        return config
+    features = config.features.model_copy(update={"scale": "centred"})
+    tree = config.tree.model_copy(update={"metric": "cosine"})
+    return config.model_copy(update={"features": features, "tree": tree})
 
 
 def listed_text(column: Column, role: Role) -> Role:

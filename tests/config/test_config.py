@@ -129,7 +129,7 @@ BOMB = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n},' * 10}]\n" for
         ("features: {exclude: [007]}", "Put it in quotes"),
         ("features: {exclude: *.parquet}", "put quotes"),
         ("features: {exclude: 2024-13-45}", "not valid YAML"),
-        ("features: {scale: {a: robust}}", "'standard' or 'none', not 'robust'"),
+        ("features: {scale: {a: robust}}", "'centred' or 'none', not 'robust'"),
         ("features:\n  scale:", "line 6: features.scale: it is empty"),
         ("micro: {clusters: 1000000}", "at most 20,000, not 1000000. It can also be 'auto' or"),
         ("micro: {sample: 100}", "too few"),

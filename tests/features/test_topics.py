@@ -5,6 +5,7 @@ import pyarrow as pa
 import pytest
 
 import scalable_hc as shc
+from scalable_hc.commands.init import init
 from tests.helpers import blobs, column_of, labels
 
 N = 400
@@ -47,6 +48,45 @@ def test_ids_and_texts_can_be_views_as_polars_writes_them(work, conditions):
     work.run(4, input_filter=conditions)
     kept = shc.load(work.store).saved.row_stats
     assert kept.sample_ids["id"].to_pylist() == kept.sample_texts["text"].to_pylist()
+
+
+def embeddings(length=1.0):
+    rows = blobs(N, 64, spread=9)[0] + 20
+    rows *= length / np.linalg.norm(rows, axis=1, keepdims=True)
+    return rows, {"id": np.arange(N), "v": pa.array(rows.tolist(), pa.list_(pa.float64()))}
+
+
+def test_embeddings_are_compared_by_direction_from_their_mean(work):
+    rows, columns = embeddings()
+    work.write(columns)
+    run = work.run(4, cut_stability=False)
+    directions = rows - rows.mean(axis=0)
+    directions /= np.linalg.norm(directions, axis=1, keepdims=True)
+    kept = run.saved.row_stats
+    np.testing.assert_allclose(kept.scaled.block.T, directions[kept.sample_ids["id"]], atol=1e-9)
+    assert work.update(seed=1).summary["changes"]["kept"] == 1
+
+    (work.folder / "init.yaml").write_text(init([str(work.table)], str(work.folder / "other")))
+    for config in (f"{run.path}/config.yaml", work.folder / "init.yaml"):
+        again = shc.run(config, {"cut.k": 4, "cut.stability": False})
+        assert again.model.encoder == run.model.encoder
+
+
+@pytest.mark.parametrize(
+    ("length", "settings"),
+    [
+        (3, {}),
+        (1, {"features_columns": "v"}),
+        (1, {"features_scale": "auto"}),
+        (1, {"tree_metric": "cosine"}),
+        (1, {"micro_clusters": "rows"}),
+        (1, {"cut_k": "auto", "cut_height": 2}),
+    ],
+)
+def test_other_vectors_and_chosen_methods_stay_unscaled(work, length, settings):
+    work.write(embeddings(length)[1])
+    run = work.run(4, cut_stability=False, **settings)
+    assert column_of(run, "v")["transform"] == "vector of 64, scale none"
 
 
 def test_beside_numbers_auto_takes_neither_vector_nor_text(work):
