@@ -17,6 +17,7 @@ ConfigSource = str | os.PathLike[str] | Mapping[str, Any] | Config | None
 Overrides = Mapping[str, Any]
 
 _PATH_KEYS = (("input", "path"), ("output", "path"), ("output", "export"))
+_CSV_ENDINGS = (".csv", ".tsv", ".csv.gz", ".tsv.gz")
 # Overriding one way to cut drops the other from the file.
 _RIVALS = {"cut.k": "height", "cut.height": "k"}
 
@@ -74,9 +75,10 @@ def _read_file(path: str) -> tuple[dict[str, Any], dict[Key, str]]:
         with open(path, "rb") as file:
             source = file.read(limits.CONFIG_BYTES + 1)
     except OSError as error:
-        hint = " To name a table, use --input." if os.path.isdir(path) else ""
+        folder_hint = " To name a table, use --input, and to name a store, --output."
+        hint = folder_hint if os.path.isdir(path) else ""
         raise ConfigError(f"Cannot read the config {path}: {error.strerror}.{hint}") from None
-    if source.startswith(b"PAR1"):
+    if source.startswith(b"PAR1") or path.lower().endswith(_CSV_ENDINGS):
         raise ConfigError(f"{path} is a table, not a config. Name it with --input.")
     raw, lines = yaml_text.parse(source, path)
     if not isinstance(raw, dict | None):

@@ -166,6 +166,14 @@ def test_a_file_that_is_no_config(tmp_path, content, message):
         loaded(tmp_path, content)
 
 
+def test_a_table_or_a_store_in_place_of_the_config(tmp_path):
+    (tmp_path / "Customers.CSV").write_text("id,spend\n1,20\n")
+    with pytest.raises(ConfigError, match=r"is a table, not a config\. Name it with --input"):
+        load_config(tmp_path / "Customers.CSV")
+    with pytest.raises(ConfigError, match="to name a store, --output"):
+        load_config(tmp_path)
+
+
 @pytest.mark.parametrize(
     "assignment",
     [
