@@ -29,8 +29,13 @@ def load_config(source: ConfigSource, overrides: Overrides | None = None) -> Con
         source = source.model_dump(exclude_unset=True)
     if source is None or isinstance(source, Mapping):
         raw = _copied(source or {})
-    else:
+    elif isinstance(source, str | os.PathLike):
         raw, places = _read_file(os.path.expanduser(source))
+    else:
+        raise ConfigError(
+            f"The config is a path or a mapping, not a {type(source).__name__}. "
+            "To give a frame, write data=frame."
+        )
     overrides = overrides or {}
     for dotted, value in overrides.items():
         places.pop(tuple(dotted.split(".")), None)

@@ -53,6 +53,8 @@ def _without_repeats(items: tuple[T, ...]) -> tuple[T, ...]:
 def _text(value: Any) -> str:
     if isinstance(value, list | tuple | dict):
         raise ValueError(f"expected one name, not a {type(value).__name__}.")
+    if hasattr(value, "columns"):  # Printing a frame would put its rows in the message.
+        raise ValueError(f"expected text, not a {type(value).__name__}. A frame goes in data=.")
     if not isinstance(value, str):
         raise ValueError(f"expected text, but YAML reads this as {value}. Put it in quotes.")
     if not value or "\0" in value:

@@ -3,6 +3,7 @@ import os
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from scalable_hc import ConfigError
@@ -172,6 +173,14 @@ def test_a_table_or_a_store_in_place_of_the_config(tmp_path):
         load_config(tmp_path / "Customers.CSV")
     with pytest.raises(ConfigError, match="to name a store, --output"):
         load_config(tmp_path)
+
+
+def test_a_frame_in_the_wrong_place_is_named_and_not_printed():
+    frame = pd.DataFrame({"name": ["secret"]})
+    for source in (frame, {"input": {"path": frame}, "output": {"path": "store"}}):
+        with pytest.raises(ConfigError, match=r"not a DataFrame.*data=") as refusal:
+            load_config(source)
+        assert "secret" not in str(refusal.value)
 
 
 @pytest.mark.parametrize(
