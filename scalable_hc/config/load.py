@@ -28,7 +28,7 @@ def load_config(source: ConfigSource, overrides: Overrides | None = None) -> Con
     if isinstance(source, Config):
         source = source.model_dump(exclude_unset=True)
     if source is None or isinstance(source, Mapping):
-        raw = _copied(source or {})
+        raw = _nested(source or {})
     elif isinstance(source, str | os.PathLike):
         raw, places = _read_file(os.path.expanduser(source))
     else:
@@ -73,6 +73,15 @@ def check_overrides(overrides: Overrides | None, allowed: tuple[str, ...], comma
 
 def _copied(value: Any) -> Any:
     return {k: _copied(v) for k, v in value.items()} if isinstance(value, Mapping) else value
+
+
+def _nested(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a copy in which each dotted key, such as "cut.k", is in its section."""
+    dotted = [key for key in settings if isinstance(key, str) and "." in key]
+    raw = {key: _copied(value) for key, value in settings.items() if key not in dotted}
+    for key in dotted:
+        _override(raw, key, _copied(settings[key]))
+    return raw
 
 
 def _read_file(path: str) -> tuple[dict[str, Any], dict[Key, str]]:

@@ -183,6 +183,13 @@ def test_a_frame_in_the_wrong_place_is_named_and_not_printed():
         assert "secret" not in str(refusal.value)
 
 
+def test_a_mapping_may_have_dotted_keys():
+    nested = {"input": {"path": "data", "id": "code"}, "output": {"path": "store"}}
+    dotted = {"input.id": "code", "input": {"path": "data"}, "output.path": "store"}
+    assert load_config(dotted) == load_config(nested)
+    assert dotted["input"] == {"path": "data"}
+
+
 @pytest.mark.parametrize(
     "assignment",
     [
