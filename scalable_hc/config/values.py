@@ -172,6 +172,8 @@ def _k_as_typed(value: Any) -> Any:
         return value if isinstance(value, KRange) else _listed(value)
     if ".." in value:
         return KRange.parse(value)
+    if re.fullmatch(r"\d+ *[-:] *\d+", value):
+        raise ValueError(f"a range is written with two dots, as in 5..8, not {value!r}.")
     return value if value == "auto" else value.strip("[] ").split(",")
 
 

@@ -115,6 +115,7 @@ BOMB = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n},' * 10}]\n" for
         ("cut: {k: 1..5}", "1..5 does not"),
         ("cut: {k: 5..101}", "5..101 does not"),
         ("cut: {k: 5...8}", "as in 5..8"),
+        ("cut: {k: 5-8}", "two dots, as in 5..8, not '5-8'"),
         ("cut: {k: 5..40}\nmicro: {clusters: 30}", "40 segments.*at most 30 leaves"),
         ("cut: {refine: maybe}", "true or false, not 'maybe'. It can also be 'auto'"),
         ("cut.k: 5", "Did you mean 'cut.k'. It goes indented under cut:"),
