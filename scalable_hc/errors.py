@@ -46,12 +46,20 @@ class TryAgain(ScalableHCError):
     exit_code = 75
 
 
+def nearest_name(wrong: str, names: Iterable[str]) -> str | None:
+    """Return the name that is spelled most like `wrong`, if any is close."""
+    folded = {name.casefold(): name for name in names}
+    matches = difflib.get_close_matches(wrong.casefold(), folded, n=1)
+    return folded[matches[0]] if matches else None
+
+
 def did_you_mean(wrong: str, names: Iterable[str]) -> str:
     """Return a sentence with the name nearest to `wrong`, or else with the first few names."""
-    folded = {name.casefold(): name for name in names}
-    for match in difflib.get_close_matches(wrong.casefold(), folded, n=1):
-        return f"Did you mean {folded[match]!r}?"
-    return f"Choose from: {listing(folded.values(), 12)}."
+    names = list(names)
+    nearest = nearest_name(wrong, names)
+    if nearest is None:
+        return f"Choose from: {listing(names, 12)}."
+    return f"Did you mean {nearest!r}?"
 
 
 def listing(names: Iterable[str], most: int = 5) -> str:

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from scalable_hc.arrays import texts, to_numpy
-from scalable_hc.errors import InputError, did_you_mean, listing
+from scalable_hc.errors import InputError, listing, nearest_name
 from scalable_hc.features.raw import READABLE_TYPES, RawColumns
 from scalable_hc.features.scaler import MISSING, WILD, Encoded, RawRows, Tally
 from scalable_hc.features.scaling import Scaling
@@ -162,12 +162,20 @@ class Encoder:
         return np.array(scalings).reshape(-1, len(Scaling._fields))
 
     def check_present(self, names: Any, where: str) -> None:
-        for column in self.features:
-            if column.name not in names:
-                raise InputError(
-                    f"The model needs the column {column.name!r}, which {where} lacks. "
-                    f"{did_you_mean(column.name, names)}"
-                )
+        missing = [column.name for column in self.features if column.name not in names]
+        if not missing:
+            return
+        first, *others = missing
+        message = f"The model needs the column {first!r}, which {where} lacks."
+        if others:
+            message += f" It also lacks {listing(map(repr, others))}."
+        # Another feature cannot be the missing one under a new name.
+        needed = {column.name for column in self.features}
+        spare = [str(name) for name in names if name not in needed]
+        likely = nearest_name(first, spare)
+        if likely is not None:
+            message += f" Did you mean {likely!r}? Then rename it."
+        raise InputError(message)
 
     def unscaled(self, rows: Rows) -> Unscaled:
         by_column = {column.name: column.raw(rows) for column in self.features}

@@ -198,6 +198,10 @@ def test_the_model_predicts_on_any_frame(work, frame):
     assert (model.predict(reordered, k=9) == segments(run, "segment_k9")).all()
     with pytest.raises(shc.InputError, match="needs the column 'x0'"):
         model.predict(frame({"X0": [1.0]}))
+    with pytest.raises(
+        shc.InputError, match=r"'x0', which the frame lacks\. It also lacks 'plan'\.$"
+    ):
+        model.predict(frame({"x1": [1.0]}))
 
 
 @pytest.mark.parametrize("values", [["1", "2"], ["1", 2]])
