@@ -144,7 +144,8 @@ def _rules(segments: list[dict[str, Any]]) -> list[str]:
         if segment.get("rule"):
             precision, recall = percent(segment["rule_precision"]), percent(segment["rule_recall"])
             lines.append(f"{segment['id']:>7}  {precision:>9}  {recall:>6}  {segment['rule']}")
-    return ["segment  precision  recall  rule", *lines, ""] if lines else []
+    key = "Precision: of the rule's rows, those in the segment. Recall: the other way round."
+    return ["segment  precision  recall  rule", *lines, key, ""] if lines else []
 
 
 def print_runs(summaries: list[dict[str, Any]]) -> None:

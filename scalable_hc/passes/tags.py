@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from scalable_hc.arrays import undictionary, without_views
+from scalable_hc.arrays import texts, to_strings, undictionary, without_views
 from scalable_hc.passes.draws import Collector, joined
 from scalable_hc.sources.values import standardised
 
@@ -41,6 +41,14 @@ class TagPicker:
     def _standardised(self, rows: pa.Table) -> pa.Table:
         id_fields = without_views(pa.schema(self._columns.ids))
         ids = [undictionary(rows[field.name].cast(field.type)) for field in id_fields]
-        texts = [standardised(rows[name], name, "text") for name in self._columns.texts]
-        starts = [pc.utf8_slice_codeunits(text, 0, _MOST_CHARACTERS) for text in texts]
+        starts = [_starts(standardised(rows[name], name, "text")) for name in self._columns.texts]
         return pa.Table.from_arrays([*ids, *starts], self._names)
+
+
+def _starts(column: pa.Array) -> pa.Array:
+    try:
+        column.validate(full=True)
+    except pa.ArrowInvalid:  # Some bytes are not UTF-8, which must not cost a run its labels.
+        mended = (text and text[:_MOST_CHARACTERS] for text in to_strings(column))
+        return texts(mended).cast(column.type)
+    return pc.utf8_slice_codeunits(column, 0, _MOST_CHARACTERS)

@@ -8,7 +8,7 @@ from scalable_hc.report.json_numbers import short
 from scalable_hc.segments.overview import Overview
 from scalable_hc.segments.wording import shortened
 
-# These keep the page under 2 MB for any table.
+# These keep the page small and quick to draw.
 _MOST_NUMBER_CELLS, _MOST_TEXT_CELLS = 20_000, 25_000
 _MOST_TOTALS, _MOST_TEXT_COLUMNS = 8, 30
 _NAME_CHARACTERS = 200

@@ -3,6 +3,7 @@
 They come from the code that `cut` runs, so the page agrees with it. The page only draws.
 """
 
+import json
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,8 @@ from scalable_hc.segments.tree_top import DRAWN_BRANCHES
 from scalable_hc.segments.wording import shortened
 
 _MOST_INFLUENCES = 12
+# This keeps the page under 2 MB.
+_MOST_BYTES = 1_400_000
 
 
 def page_data(overview: Overview, settings: dict[str, Any]) -> dict[str, Any]:
@@ -42,7 +45,7 @@ def page_data(overview: Overview, settings: dict[str, Any]) -> dict[str, Any]:
     places: dict[str, int] = {}
     for found in cuts.values():
         found["descriptions"] = [places.setdefault(d, len(places)) for d in found["descriptions"]]
-    return {
+    data = {
         "k": min(k, tree_top.slider_k[-1]),
         "levels": list(overview.segments),
         "suggested": overview.suggestion.k,
@@ -61,6 +64,21 @@ def page_data(overview: Overview, settings: dict[str, Any]) -> dict[str, Any]:
         "texts": page_columns.texts(overview, nodes, hidden=filtered),
         "map": _map(overview, n_drawn),
     }
+    _thin_out(data)
+    return data
+
+
+def _thin_out(data: dict[str, Any]) -> None:
+    """While many segments and long texts make the data too large, halve columns and examples."""
+    portraits = [*data["portraits"], *(segment["portrait"] for segment in data["largest"] or ())]
+    lists = [data["numbers"], data["texts"]]
+    lists += [of_node[key] for of_node in portraits for key in ("texts", "examples")]
+    while max(map(len, lists)) > 1:
+        text = json.dumps(data, ensure_ascii=False, separators=(",", ":"))
+        if len(text.encode(errors="replace")) <= _MOST_BYTES:
+            return
+        for items in lists:
+            del items[(len(items) + 1) // 2 :]
 
 
 def _cuts(overview: Overview, tree: np.ndarray, min_share: float) -> dict[int, dict[str, Any]]:

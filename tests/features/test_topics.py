@@ -89,6 +89,12 @@ def test_other_vectors_and_chosen_methods_stay_unscaled(work, length, settings):
     assert column_of(run, "v")["transform"] == "vector of 64, scale none"
 
 
+def test_bytes_that_are_not_utf8_are_replaced(work):
+    work.write(documents(text=pa.array([b"caf\xe9 au lait"] * N).view(pa.string())))
+    run = work.run(2, features_text="text", cut_stability=False)
+    assert run.summary["segments"][0]["central_text"] == "caf\ufffd au lait"
+
+
 def test_beside_numbers_auto_takes_neither_vector_nor_text(work):
     work.write(documents(text=numbered("a word on {}"), x=np.random.default_rng(0).random(N)))
     run = work.run(4)

@@ -188,6 +188,16 @@ def test_any_shape_fits_a_phone_and_two_megabytes(work, visit, n_rows, n_feature
     assert os.path.getsize(run.report_path) < 2e6
 
 
+def test_long_texts_in_a_wide_script_fit_two_megabytes(work):
+    rng, n = np.random.default_rng(0), 1500
+    values = ["語" * 59 + str(number) for number in range(12)]
+    numbers = {"列" * 60 + str(number): rng.random(n) for number in range(100)}
+    texts = {f"t{number}": rng.choice(values, n) for number in range(12)}
+    work.write(numbers | texts | {"note": [f"{row} " + "文" * 200 for row in range(n)]})
+    run = work.run([150, 100], features_text="note", cut_stability=False, cut_refine=False)
+    assert os.path.getsize(run.report_path) < 2e6
+
+
 def test_many_segments_and_columns_stay_readable(work, visit):
     rows = blobs(900, 40, spread=9)[0]
     work.write({f"WIDE_MEMBERSHIP_WINDOW_{n}": column for n, column in enumerate(rows.T)})
