@@ -14,7 +14,7 @@ import numpy as np
 from scalable_hc.core.leaves import Leaves
 from scalable_hc.core.micro.sums import grouped
 from scalable_hc.core.tree.cut import segment_of_leaf
-from scalable_hc.native.compiling import inlined, kernel
+from scalable_hc.native.compiling import inlined, inner_kernel, kernel
 
 _MOST_STEPS = 20
 # All pairs' products are kept, so more leaves than this are first merged along their tree.
@@ -139,7 +139,7 @@ def _run_trials(
             _copy(trial, best)
 
 
-@kernel
+@inner_kernel
 def _copy(source: _Cells, target: _Cells) -> None:
     for point in range(len(source.of_point)):
         target.of_point[point] = source.of_point[point]
@@ -159,7 +159,7 @@ def _error_of(points: _Points, cells: _Cells, point: int) -> float:
     return points.shares[point] * max(0.0, points.products[point, point] + to_mean)
 
 
-@kernel
+@inner_kernel
 def _badly_served(points: _Points, cells: _Cells, draw: float) -> int:
     """Return a point, with odds of its squared error. `draw` is uniform in [0, 1)."""
     n_points, total = len(points.shares), 0.0
@@ -173,7 +173,7 @@ def _badly_served(points: _Points, cells: _Cells, draw: float) -> int:
     return n_points - 1
 
 
-@kernel
+@inner_kernel
 def _find_nearest(
     points: _Points, cells: _Cells, moved_cell: int, target: int, step: _Step
 ) -> None:
@@ -195,7 +195,7 @@ def _find_nearest(
             nearest[point] = cell if is_nearer else nearest[point]
 
 
-@kernel
+@inner_kernel
 def _move_points(points: _Points, cells: _Cells, nearest: np.ndarray) -> bool:
     """Put each point in its nearest cell; return whether any moved."""
     any_moved = False
@@ -223,7 +223,7 @@ def _move_point(points: _Points, cells: _Cells, point: int, target: int) -> None
         of_target[other] += change
 
 
-@kernel
+@inner_kernel
 def _cost_of(points: _Points, cells: _Cells) -> float:
     sq_error = points.total_error
     for cell in range(len(cells.shares)):

@@ -9,7 +9,7 @@ from scalable_hc.features.raw import RawColumns, stretch
 from scalable_hc.features.scaling import Scaling
 from scalable_hc.features.unit_rows import normalise_stretch
 from scalable_hc.limits import MAGNITUDE
-from scalable_hc.native.compiling import inlined, kernel
+from scalable_hc.native.compiling import inlined, inner_kernel, kernel
 
 MISSING, WILD, CAPPED = range(3)
 # So few rows stay in the processor's cache from scaling to search.
@@ -101,7 +101,7 @@ def _scale_all(scaler: Scaler, block: np.ndarray) -> None:
         scale_stretch(scaler, start, min(STRETCH_ROWS, n_rows - start), block, start)
 
 
-@kernel
+@inner_kernel
 def scale_stretch(scaler: Scaler, start: int, count: int, block: np.ndarray, at: int) -> None:
     """Scale `count` rows from `start` on into `block[:, at : at + count]`."""
     is_blank, has_whole_column = scaler.is_blank[start:], False
@@ -178,7 +178,7 @@ def _count_absent(
     counts[WILD] += wild
 
 
-@kernel
+@inner_kernel
 def _asinh(x: float) -> float:
     """Agrees with libm to 1e-15, and unlike it can be vectorised. |x| is below 1e150."""
     argument = abs(x) + np.sqrt(x * x + 1)

@@ -2,7 +2,10 @@
 
 `kernel` is the usual decorator. It can make no array or list, and in return numba counts no
 references, which would cost an atomic operation for each array in each inner call.
-`inlined` is a kernel that is always merged into its callers. `allocating_kernel` can make arrays.
+`allocating_kernel` can make arrays.
+
+An `inner_kernel` is for other kernels to call, and compiles in about half the time. `inlined` is
+an inner kernel that is always merged into its callers.
 """
 
 import hashlib
@@ -10,9 +13,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
-from scalable_hc.native.numba_internals import compile_later
+from scalable_hc.native.numba_internals import compile_into_callers, compile_later
 
-__all__ = ["allocating_kernel", "inlined", "kernel"]
+__all__ = ["allocating_kernel", "inlined", "inner_kernel", "kernel"]
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -38,8 +41,12 @@ def kernel(function: Function) -> Function:
     return compile_later(function, _SOURCES)
 
 
+def inner_kernel(function: Function) -> Function:
+    return compile_into_callers(function, inline=False)
+
+
 def inlined(function: Function) -> Function:
-    return compile_later(function, _SOURCES, inline=True)
+    return compile_into_callers(function, inline=True)
 
 
 def allocating_kernel(function: Function) -> Function:

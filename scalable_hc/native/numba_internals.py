@@ -16,8 +16,10 @@ from numba.core.caching import FunctionCache
 from numba.core.registry import cpu_target
 from numba.core.runtime import rtsys
 from numba.core.serialize import dumps
+from numba.extending import register_jitable
 
 _CHECKSUM_BYTES = 32
+_OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 
 def processor_features() -> list[str]:
@@ -26,15 +28,17 @@ def processor_features() -> list[str]:
     return features.split(",")
 
 
-def compile_later(
-    function: Callable[..., Any], sources: str, *, allocating: bool = False, inline: bool = False
-) -> Any:
+def compile_later(function: Callable[..., Any], sources: str, *, allocating: bool = False) -> Any:
     """Return `function` as a kernel, cached for as long as the digest `sources` stays the same."""
-    options = {"nogil": True, "error_model": "numpy", "_nrt": allocating, "forceinline": inline}
-    dispatcher = numba.njit(**options)(function)
+    dispatcher = numba.njit(**_OPTIONS, _nrt=allocating)(function)
     with suppress(RuntimeError):  # No cache folder can be written, as in a read-only image.
         dispatcher._cache = _KernelCache(function, sources)
     return dispatcher
+
+
+def compile_into_callers(function: Callable[..., Any], inline: bool) -> Any:
+    """Return `function` for use in kernels, with which it is cached. Python calls it uncompiled."""
+    return register_jitable(**_OPTIONS, _nrt=False, forceinline=inline)(function)
 
 
 def pass_on_python_error(context: Any, builder: Any) -> None:

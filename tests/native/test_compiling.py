@@ -118,7 +118,7 @@ def test_kernels_read_no_constant_from_a_file_outside_the_digest():
 
 def is_kernel(node):
     decorators = {ast.unparse(name) for name in getattr(node, "decorator_list", [])}
-    return bool(decorators & {"kernel", "inlined", "allocating_kernel"})
+    return bool(decorators & {"kernel", "inner_kernel", "inlined", "allocating_kernel"})
 
 
 def names_from_plain_files(module):

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from scalable_hc.native.compiling import inlined, kernel
+from scalable_hc.native.compiling import inlined, inner_kernel, kernel
 from scalable_hc.native.signals import stop_if_signalled
 from scalable_hc.native.simd import (
     aligned_zeros,
@@ -226,7 +226,7 @@ def _arrange(
             _partition(points, order[start:stop], middle - start, widest)
 
 
-@kernel
+@inner_kernel
 def _find_widest(low: np.ndarray, high: np.ndarray, widest: np.ndarray) -> None:
     """Fill `widest` with a box's widest features, in falling order of width."""
     for feature in range(len(low)):
@@ -240,7 +240,7 @@ def _find_widest(low: np.ndarray, high: np.ndarray, widest: np.ndarray) -> None:
             widest[rank] = feature
 
 
-@kernel
+@inner_kernel
 def _partition(points: np.ndarray, order: np.ndarray, middle: int, features: np.ndarray) -> None:
     """Bring the lowest points before `middle` by Hoare's selection, which is linear on ties too."""
     first, last = 0, len(order) - 1
@@ -294,7 +294,7 @@ def _search_each(
             slots[row, rank], costs[row, rank] = s.slots[rank], s.costs[rank]
 
 
-@kernel
+@inner_kernel
 def search_from(tree: KDTree, s: Search, slot: int, below: float) -> None:
     """Search for the points nearest to the one in `slot`."""
     stop_if_signalled()
@@ -373,7 +373,7 @@ def _to_box(boxes: np.ndarray, node: int, query: np.ndarray, norm: int) -> float
     return max(a, b, c, d) if norm == CHEBYSHEV else (a + b) + (c + d)
 
 
-@kernel
+@inner_kernel
 def absorb(tree: KDTree, weights: np.ndarray, kept: int, gone: int) -> None:
     """Move the point in slot `kept` to the weighted mean of the two, and empty slot `gone`."""
     packs, boxes = tree.packs, tree.boxes
@@ -393,7 +393,7 @@ def absorb(tree: KDTree, weights: np.ndarray, kept: int, gone: int) -> None:
             node //= 2
 
 
-@kernel
+@inner_kernel
 def cost_between(tree: KDTree, a: int, b: int) -> float:
     """Return the cost between two slots of a SQUARED tree."""
     total = 0.0

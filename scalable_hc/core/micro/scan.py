@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from scalable_hc.features.scaler import Scaler, scale_stretch
-from scalable_hc.native.compiling import inlined, kernel
+from scalable_hc.native.compiling import inlined, inner_kernel, kernel
 from scalable_hc.native.simd import (
     REGISTER_BYTES,
     bits,
@@ -84,7 +84,7 @@ def search_rows(scaler: Scaler, index: SearchIndex, space: Workspace, found: Nea
                 continue
             for lane in range(count):
                 space.queued_rows[0, lane] = first_row + lane
-            _search_cell(index, space, int(np.int64(0)), count, found)
+            _search_cell(index, space, 0, count, found)
     for cell in range(len(space.queues)):
         if space.n_queued[cell]:
             _empty_queue(index, space, cell, found)
@@ -125,7 +125,7 @@ def _queue_by_cell(
             _empty_queue(index, space, int(np.int64(cell)), found)
 
 
-@kernel
+@inner_kernel
 def _empty_queue(index: SearchIndex, space: Workspace, cell: int, found: Nearest) -> None:
     tile = space.tile
     for at in range(0, tile.size, _BAND_SIZE):
@@ -146,7 +146,7 @@ def _search_cell(
         found.sq_distance[rows[lane]] = space.sq_distances[lane] * per_sq_unit
 
 
-@kernel
+@inner_kernel
 def _search_list(index: SearchIndex, space: Workspace, number: int, count: int) -> None:
     """Find the nearest point of a list for the tile's first `count` rows."""
     tile, n_features = space.tile, len(index.origin)

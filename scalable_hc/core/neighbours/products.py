@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from scalable_hc.native.compiling import inlined, kernel
+from scalable_hc.native.compiling import inlined, inner_kernel, kernel
 from scalable_hc.native.signals import stop_if_signalled
 from scalable_hc.native.simd import (
     REGISTER_BYTES,
@@ -138,7 +138,7 @@ def _to_beat(cost: float, sq_unit: float) -> float:
     return max(cost * sq_unit * _ROUNDED_UP, _LEAST_COST) if cost > 0 else -np.inf
 
 
-@kernel
+@inner_kernel
 def _scan(
     queries: Screened,
     in_tile: np.ndarray,

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from scalable_hc.core.tree.merges import Merges, root_of
-from scalable_hc.native.compiling import kernel
+from scalable_hc.native.compiling import inner_kernel, kernel
 
 _NONE = -1
 # Weights that agree in their first 13 bits share a bin, and count as equal in the Gini index.
@@ -96,7 +96,7 @@ def _order_edges(
         differences += _count(census, weights[kept], 1.0)
 
 
-@kernel
+@inner_kernel
 def _merge(clusters: _Clusters, kept: int, gone: int, edge: int) -> None:
     clusters.is_used[edge] = True
     clusters.parents[gone] = kept
@@ -113,7 +113,7 @@ def _merge(clusters: _Clusters, kept: int, gone: int, edge: int) -> None:
             match //= 2
 
 
-@kernel
+@inner_kernel
 def _melded(below: np.ndarray, one: int, other: int) -> int:
     """Join two skew heaps of ends, and return the top."""
     if one == _NONE or other == _NONE:
@@ -130,7 +130,7 @@ def _melded(below: np.ndarray, one: int, other: int) -> int:
     return top
 
 
-@kernel
+@inner_kernel
 def _play(clusters: _Clusters, match: int) -> None:
     """The lighter cluster wins, or else that with the shorter edge. One without an edge loses."""
     one, other = clusters.winners[2 * match], clusters.winners[2 * match + 1]
@@ -142,7 +142,7 @@ def _play(clusters: _Clusters, match: int) -> None:
     clusters.winners[match] = one if one_wins else other
 
 
-@kernel
+@inner_kernel
 def _count(census: _Census, weight: float, change: float) -> float:
     """Add (1) or remove (-1) a cluster, and return the change in the sum of all pairs' gaps."""
     census.as_float[0] = weight
@@ -158,7 +158,7 @@ def _count(census: _Census, weight: float, change: float) -> float:
     return change * (to_lighter + to_heavier)
 
 
-@kernel
+@inner_kernel
 def _excess(sums: np.ndarray, last_bin: int, weight: float) -> float:
     """Return the sum of `weight` minus a cluster's weight, over the clusters up to a bin."""
     count, total = 0.0, 0.0

@@ -18,7 +18,7 @@ from scalable_hc.core.tree import distances
 from scalable_hc.core.tree.edges import undirected
 from scalable_hc.core.tree.merges import Merges, spanning
 from scalable_hc.core.tree.rules import SMALLEST, WARD, combined, sq_distance_to_mean
-from scalable_hc.native.compiling import allocating_kernel, inlined, kernel
+from scalable_hc.native.compiling import allocating_kernel, inlined, inner_kernel, kernel
 from scalable_hc.native.signals import stop_if_signalled
 from scalable_hc.native.threads import on_threads
 
@@ -262,7 +262,7 @@ def _join_means(means: _Means, kept: int, gone: int, pull: float) -> None:
         joint[feature] = of_kept[feature] + pull * (of_gone[feature] - of_kept[feature])
 
 
-@kernel
+@inner_kernel
 def _cheapest(graph: _Graph, means: _Means, cluster: int, rule: int) -> tuple[float, int]:
     """Return a cluster's cheapest live edge, dropping the dead ones from its list."""
     ends, listed, starts, counts = graph.ends, graph.listed, graph.starts, graph.counts
@@ -314,7 +314,7 @@ def _ward_cost(graph: _Graph, cluster: int, edge: int) -> float:
     return abs(graph.lengths[edge]) / (1 / graph.weights[cluster] + 1 / graph.weights[other])
 
 
-@kernel
+@inner_kernel
 def _compact(graph: _Graph) -> int:
     """Move all lists to the front of `listed`; return the length that they take."""
     listed, starts, counts, spare = graph.listed, graph.starts, graph.counts, graph.spare

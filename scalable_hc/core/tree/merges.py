@@ -4,7 +4,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from scalable_hc.native.compiling import kernel
+from scalable_hc.native.compiling import inner_kernel, kernel
 
 
 class Merges(NamedTuple):
@@ -57,7 +57,7 @@ def spanning(merges: Merges, n_leaves: int) -> tuple[Merges, np.ndarray]:
     return merges.take(useful), roots
 
 
-@kernel
+@inner_kernel
 def root_of(parents: np.ndarray, node: int) -> int:
     while parents[node] != node:
         parents[node] = parents[parents[node]]

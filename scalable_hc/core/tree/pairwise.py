@@ -12,7 +12,7 @@ from scalable_hc.core.tree.rules import (
     sq_distance_to_mean,
     sq_ward_height,
 )
-from scalable_hc.native.compiling import inlined, kernel
+from scalable_hc.native.compiling import inlined, inner_kernel, kernel
 from scalable_hc.native.signals import stop_if_signalled
 
 _NONE = -1
@@ -153,7 +153,7 @@ def _merge_closest(
                 partners[other], floors[other] = kept, condensed[offsets[other] + kept]
 
 
-@kernel
+@inner_kernel
 def _merge(clusters: _Clusters, n_alive: int, kept: int, gone: int) -> None:
     """Give `kept` the distances and the weight of both clusters, and drop `gone`."""
     condensed, offsets, weights, alive, rule, ignore_weights = clusters
