@@ -7,7 +7,7 @@ from scalable_hc import limits
 from scalable_hc.commands.rework import SETTABLE, reworking
 from scalable_hc.commands.segment_notes import names_left_behind
 from scalable_hc.config.load import Overrides, check_overrides
-from scalable_hc.core import fit
+from scalable_hc.core import cuts
 from scalable_hc.core.min_share import with_min_share
 from scalable_hc.core.model import Model
 from scalable_hc.core.segmentation import Segmentation
@@ -40,7 +40,7 @@ def cut(
     with reworking(store, run, settings, progress) as work:
         with work.job.engine.timing("fit"):
             before, recipe = work.model, work.job.recipe
-            model = fit.cut(before, recipe, lambda: work.saved.row_stats.scaled)
+            model = cuts.cut(before, recipe, lambda: work.saved.row_stats.scaled)
             # Segments that come back stay as they were, even if an update has shrunk one.
             if "cut.min_share" in settings or not _comes_back(model.finest, before):
                 model = with_min_share(model, recipe, earlier=before.finest)

@@ -13,7 +13,7 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from scalable_hc.config.methods import USUAL_GINI_THRESHOLD
-from scalable_hc.core import fit
+from scalable_hc.core import cuts
 from scalable_hc.core.min_share import with_min_share
 from scalable_hc.core.model import Model
 from scalable_hc.errors import ConfigError, InputError
@@ -281,4 +281,4 @@ class HierarchicalClustering(ClusterMixin, BaseEstimator):
                 stacklevel=3,
             )
         recipe = replace(self._recipe, k=k, height=height)
-        return with_min_share(fit.cut(self._model, recipe, lambda: self._kept.sample), recipe)
+        return with_min_share(cuts.cut(self._model, recipe, lambda: self._kept.sample), recipe)
