@@ -12,9 +12,9 @@ import pytest
 from tests.helpers import ROOT
 
 INNER = """
-from scalable_hc.native.compiling import inlined
+from scalable_hc.native.compiling import kernel
 
-@inlined
+@kernel
 def step():
     return {step}
 """
