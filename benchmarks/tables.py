@@ -1,6 +1,8 @@
 """Generated tables whose segments are known."""
 
 import shutil
+from collections import deque
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import astuple, dataclass
 from pathlib import Path
 
@@ -23,11 +25,20 @@ class _Generated:
         if not (folder / "_SUCCESS").exists():
             shutil.rmtree(folder, ignore_errors=True)
             folder.mkdir(parents=True)
-            for number, table in enumerate(self.shards()):
-                path = folder / f"part-{number:05}.parquet"
-                pq.write_table(table, path, row_group_size=len(table), compression=self.compression)
+            with ThreadPoolExecutor(2) as writers:
+                writes = deque()
+                for number, table in enumerate(self.shards()):
+                    writes.append(writers.submit(self._write, table, folder, number))
+                    if len(writes) > 2:
+                        writes.popleft().result()
+                for write in writes:
+                    write.result()
             (folder / "_SUCCESS").touch()
         return folder
+
+    def _write(self, table, folder, number):
+        path = folder / f"part-{number:05}.parquet"
+        pq.write_table(table, path, row_group_size=len(table), compression=self.compression)
 
     def _size(self):
         rows = f"{self.rows / 1e6:g}M" if self.rows >= 1e6 else f"{self.rows / 1e3:g}k"
