@@ -40,10 +40,11 @@ class Scaler(NamedTuple):
     layout: np.ndarray  # of the `RawColumns`
     scalings: np.ndarray  # a row for each column, laid out as `Scaling`
     unit_rows: bool
+    exactly: bool  # as in `normalise_stretch`; a search in float32 has no use for it
     counts: np.ndarray  # as in `Tally`
     is_blank: np.ndarray  # (rows,)
     is_zero: np.ndarray  # (rows,)
-    room: np.ndarray  # (2, STRETCH_ROWS)
+    room: np.ndarray  # (STRETCH_ROWS,)
 
     def tally(self) -> Tally:
         blank, zero = np.count_nonzero(self.is_blank), np.count_nonzero(self.is_zero)
@@ -76,20 +77,21 @@ class RawRows:
     def __len__(self) -> int:
         return self.columns.n_rows
 
-    def scaler(self) -> Scaler:
+    def scaler(self, exactly: bool = False) -> Scaler:
         return Scaler(
             layout=self.columns.layout,
             scalings=self.scalings,
             unit_rows=self.unit_rows,
+            exactly=exactly,
             counts=np.zeros((len(self.columns), 3), np.int64),
             is_blank=np.ones(len(self), bool),
             is_zero=np.zeros(len(self), bool),
-            room=np.empty((2, STRETCH_ROWS)),
+            room=np.empty(STRETCH_ROWS),
         )
 
     def encoded(self) -> Encoded:
         """Return all the rows as one block."""
-        scaler, block = self.scaler(), np.empty((len(self.columns), len(self)))
+        scaler, block = self.scaler(exactly=True), np.empty((len(self.columns), len(self)))
         _scale_all(scaler, block)
         return Encoded(block, scaler.tally(), scaler.is_zero)
 
@@ -106,7 +108,7 @@ def scale_stretch(scaler: Scaler, start: int, count: int, block: np.ndarray, at:
     """Scale `count` rows from `start` on into `block[:, at : at + count]`."""
     is_blank, has_whole_column = scaler.is_blank[start:], False
     for column in range(len(block)):
-        values = stretch(scaler.layout, column, start, count, scaler.room[0])
+        values = stretch(scaler.layout, column, start, count, scaler.room)
         scaling, counts, out = scaler.scalings[column], scaler.counts[column], block[column, at:]
         # Most columns never need the careful loop, which takes twice as long.
         seems_clean = counts[MISSING] + counts[WILD] + counts[CAPPED] == 0
@@ -120,7 +122,7 @@ def scale_stretch(scaler: Scaler, start: int, count: int, block: np.ndarray, at:
         for row in range(count):
             is_blank[row] = False
     if scaler.unit_rows:
-        normalise_stretch(block, at, count, scaler.room, scaler.is_zero[start:])
+        normalise_stretch(block, at, count, scaler.room, scaler.is_zero[start:], scaler.exactly)
 
 
 @inlined
