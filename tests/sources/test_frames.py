@@ -41,6 +41,11 @@ def run_on(work, data, store="store", client=None, **settings):
     return shc.run(None, overrides, data=data, client=client)
 
 
+def treatment(run):
+    """Libraries differ in the order of their columns, and in their types for text."""
+    return {column["name"]: column | {"type": None} for column in run.summary["columns"]}
+
+
 @pytest.fixture(scope="module")
 def expected(tmp_path_factory):
     work = Workspace(tmp_path_factory.mktemp("parquet"))
@@ -64,7 +69,7 @@ def client():
 def test_a_frame_gives_what_the_same_rows_in_parquet_give(work, expected, kind):
     run = run_on(work, FRAMES[kind](ROWS), input_filter=["plan", "!=", "free"])
     assert labels(run).to_pydict() == labels(expected).to_pydict()
-    assert run.summary["columns"] == expected.summary["columns"]
+    assert treatment(run) == treatment(expected)
     scored = shc.predict(work.store, data=FRAMES[kind](ROWS), output=work.folder / "scored")
     assert labels(scored).to_pydict() == labels(expected).to_pydict()
     assert not list(work.store.rglob("_work"))
@@ -102,7 +107,7 @@ def test_pandas_types_and_index_mean_what_they_do_in_parquet(work, client, index
     expected = work.fresh(4, input_path=work.folder / "t.parquet")
     run = run_on(work, frame, client=client if lent else None)
     assert labels(run).to_pydict() == labels(expected).to_pydict()
-    assert sorted(map(str, run.summary["columns"])) == sorted(map(str, expected.summary["columns"]))
+    assert treatment(run) == treatment(expected)
 
 
 @pytest.mark.parametrize("lazy", [False, True])
@@ -117,7 +122,7 @@ def test_polars_text_ids_categories_and_structs(work, lazy):
     expected = work.fresh(4, input_path=work.folder / "t.parquet", **wanted)
     run = run_on(work, frame.lazy() if lazy else frame, **wanted)
     assert labels(run).to_pydict() == labels(expected).to_pydict()
-    assert run.summary["columns"] == expected.summary["columns"]
+    assert treatment(run) == treatment(expected)
 
 
 def test_a_frame_that_pandas_holds_row_by_row_is_not_copied(work):

@@ -13,7 +13,13 @@ import pyarrow as pa
 from scalable_hc.engine import Engine
 from scalable_hc.errors import ConfigError, InputError
 from scalable_hc.sources.frames.copied import copy_partitions, copy_stream
-from scalable_hc.sources.frames.in_memory import ArrowColumns, InMemory, PandasColumns
+from scalable_hc.sources.frames.in_memory import (
+    ArrowColumns,
+    Held,
+    InMemory,
+    PandasColumns,
+    PolarsColumns,
+)
 from scalable_hc.sources.parquet.discover import Found
 from scalable_hc.sources.parquet.folder import ParquetFiles
 from scalable_hc.sources.scratch import Scratch
@@ -48,17 +54,15 @@ def open_frame(data: Any, scratch: Scratch, engine: Engine) -> Source:
     return CopiedFrame(copies, engine)
 
 
-def _held_columns(data: Any) -> ArrowColumns | PandasColumns | None:
+def _held_columns(data: Any) -> Held | None:
     """Return the columns of a table that lies in memory, without copying them."""
     offers = type(data)
     if hasattr(offers, "iterrows"):
         return PandasColumns(data)
-    is_polars = hasattr(offers, "lazy") and hasattr(offers, "iter_slices")
-    if is_polars or isinstance(data, pa.Table | pa.RecordBatch):
-        try:
-            return ArrowColumns(pa.RecordBatchReader.from_stream(data).read_all())
-        except pa.ArrowInvalid as error:
-            raise InputError(f"data has a column that Arrow cannot hold: {error}") from None
+    if hasattr(offers, "iter_slices"):
+        return PolarsColumns(data)
+    if isinstance(data, pa.Table | pa.RecordBatch):
+        return ArrowColumns(pa.RecordBatchReader.from_stream(data).read_all())
     return None
 
 

@@ -21,7 +21,7 @@ _UNCONVERTIBLE = (ValueError, TypeError, OverflowError, pa.ArrowNotImplementedEr
 
 
 class ArrowColumns:
-    """The columns of an Arrow table. Polars lends its memory as one."""
+    """The columns of an Arrow table."""
 
     def __init__(self, table: pa.Table) -> None:
         self.schema, self.n_rows = table.schema, table.num_rows
@@ -29,6 +29,19 @@ class ArrowColumns:
 
     def read(self, name: str, start: int, stop: int) -> pa.Array:
         return _one_array(self._columns[name].slice(start, stop - start))
+
+
+class PolarsColumns:
+    """The columns of a Polars frame. Its Arrow stream would first join each column's chunks."""
+
+    def __init__(self, frame: Any) -> None:
+        self._columns = frame.to_dict()
+        self.n_rows = len(frame)
+        self.schema = pa.schema([(name, self.read(name, 0, 0).type) for name in self._columns])
+
+    def read(self, name: str, start: int, stop: int) -> pa.Array:
+        with _naming_the_column(name):
+            return self._columns[name].slice(start, stop - start).to_arrow()
 
 
 class PandasColumns:
@@ -50,6 +63,9 @@ class PandasColumns:
         kind = self.schema.field(name).type
         with _naming_the_column(name):
             return _one_array(pa.array(self._columns[name][start:stop], kind, from_pandas=True))
+
+
+Held = ArrowColumns | PolarsColumns | PandasColumns
 
 
 def _schema_of(frame: Any) -> pa.Schema:
@@ -79,7 +95,7 @@ def _naming_the_column(name: str) -> Iterator[None]:
     except _UNCONVERTIBLE as error:
         raise InputError(
             f"The column {name!r} of data mixes types, or has none in Arrow: {error}. "
-            "Drop it, or convert it with astype(str)."
+            "Drop it, or convert it to text."
         ) from None
 
 
@@ -92,7 +108,7 @@ def _one_array(column: pa.Array | pa.ChunkedArray) -> pa.Array:
 class _Rows(NamedTuple):
     """Consecutive rows of a frame: its `Part`. Only threads read it, so it is never pickled."""
 
-    held: ArrowColumns | PandasColumns
+    held: Held
     implied: Mapping[str, str | Counter]
     start: int
     stop: int
@@ -120,7 +136,7 @@ class InMemory(Source):
 
     format = "frame"
 
-    def __init__(self, held: ArrowColumns | PandasColumns) -> None:
+    def __init__(self, held: Held) -> None:
         if not held.n_rows:
             raise InputError("data has no rows.")
         self._held = held
