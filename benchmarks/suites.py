@@ -17,6 +17,7 @@ from sklearn.metrics import adjusted_rand_score
 
 from benchmarks.measure import compare, python, warm
 from benchmarks.neighbours import duplicates, graph, wide_ward
+from benchmarks.sources import compare_sources
 from benchmarks.tables import Embeddings, Workload
 
 MILLION = 1_000_000
@@ -230,6 +231,12 @@ def _two_workers():
         yield address
 
 
+def sources(bench):
+    """Delta, Iceberg, CSV and frames, beside the same rows in plain Parquet."""
+    for rows in (2 * MILLION, 20 * MILLION):
+        compare_sources(bench, Workload(rows))
+
+
 def trees(bench):
     """`shc.linkage`: exact trees and graphs, the neighbour search included."""
     # Overlapping segments give a connected graph, which is all that the peers handle well.
@@ -282,6 +289,7 @@ SUITES = {
         commands,
         cluster,
         pieces,
+        sources,
         trees,
         linkages,
         graph,

@@ -6,6 +6,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from benchmarks import in_memory, neighbours, quality
+from benchmarks.sources import compare_sources
 from benchmarks.suites import SUITES, Bench
 from benchmarks.tables import Embeddings, Workload
 from tests.helpers import customers
@@ -84,3 +85,9 @@ def test_trees_over_embeddings(bench, capsys):
     np.testing.assert_allclose(ours, peer, rtol=1e-4)
     SUITES["duplicates"](bench)
     assert rows_printed(capsys)[-1][0].endswith("100.0000%, segments that no chain links: 0")
+
+
+def test_each_source_is_written_and_read(bench, capsys):
+    compare_sources(bench, Workload(10))
+    jobs = [row[0].partition(",")[0] for row in rows_printed(capsys)]
+    assert list(filter(None, jobs)) == ["delta", "iceberg", "csv", "a call"]
