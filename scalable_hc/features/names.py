@@ -85,8 +85,12 @@ def is_row_number(name: str) -> bool:
 
 
 def is_time(name: str) -> bool:
-    found = words(name)
-    return found[-1] in _TIME_LAST or not _TIME_ANYWHERE.isdisjoint(found)
+    return words(name)[-1] in _TIME_LAST or is_date(name)
+
+
+def is_date(name: str) -> bool:
+    """Unlike `steps_per_day` or `wait_time`, such a name can hardly be a measure's."""
+    return not _TIME_ANYWHERE.isdisjoint(words(name))
 
 
 def coordinate_pairs(names: list[str]) -> list[tuple[str, str]]:

@@ -48,6 +48,7 @@ MANY_VALUES = Role("left out", "text with many values")
 
 # Eight-digit dates, then seconds to nanoseconds since 1970 that fall after 1990.
 _TIME_RANGES = ((19000101, 21001231), *((6e8 * 1000**n, 5e9 * 1000**n) for n in range(4)))
+_SPREADSHEET_DAYS = (32_874, 54_789)  # 1990 to 2050
 _BLANK = r"(?i)^\s*(|-+|\?|\.|#?n/?a|nan|null|none|<na>|\\N)\s*$"
 _DIGIT_CODE = r"^\s*(0\d+|\+\d{8,}|\d{16,})\s*$"  # 007, a telephone, a card
 _TEXT_ID = r"^(\pL{0,8}[-_#]?\d+|[0-9a-fA-F-]{16,})$"  # C10001, or a UUID
@@ -135,7 +136,8 @@ def by_sample(column: Column, ascending: np.ndarray, numbers_the_rows: bool) -> 
     if not len(ascending) or ascending[0] == ascending[-1]:
         return Role("left out", "constant" if len(ascending) else "all missing")
     low, high = ascending[[len(ascending) // 20, -1 - len(ascending) // 20]]
-    if names.is_time(column.name) and any(a <= low and high <= b for a, b in _TIME_RANGES):
+    ranges = (*_TIME_RANGES, _SPREADSHEET_DAYS) if names.is_date(column.name) else _TIME_RANGES
+    if names.is_time(column.name) and any(a <= low and high <= b for a, b in ranges):
         return Role("left out", "a date or time written as a number")
     if numbers_the_rows:
         return NUMBERS_THE_ROWS
