@@ -226,11 +226,13 @@ def publish(
 
 
 @app.command()
-def init(input: Annotated[list[str], _INPUT], output: Annotated[str, _STORE] = "store") -> None:
+def init(
+    input: Annotated[list[str], _INPUT], output: Annotated[str, _STORE] = "store", sets: Sets = None
+) -> None:
     """Print a commented config: each column, its role and the reason."""
     from scalable_hc.commands.init import init
 
-    sys.stdout.buffer.write(init(input, output).encode())
+    sys.stdout.buffer.write(init(input, output, _overrides(sets)).encode())
 
 
 @app.command()

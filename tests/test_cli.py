@@ -110,6 +110,7 @@ def test_commands_import_only_what_they_use(work):
     modules = imported_by(work, "run", *JOB, "--set", "input.filter=[x0, <, 99]")
     assert shc.load(work.store).summary["rows"] == 3000
     assert not modules & {"pandas", "sklearn", "matplotlib", "dask.dataframe", "distributed"}
+    assert not modules & {"duckdb", "deltalake", "pyiceberg", "obstore", "botocore", "polars"}
 
 
 def test_the_first_run_says_that_it_compiles(work):

@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 
-from scalable_hc.config.load import load_config
+from scalable_hc.config.load import Overrides, check_overrides, load_config
 from scalable_hc.config.methods import USUAL_MICRO_CLUSTERS
 from scalable_hc.core.recipe import Recipe
 from scalable_hc.core.tree.build import Method
@@ -16,7 +16,7 @@ from scalable_hc.features.topics import with_embedding_defaults
 from scalable_hc.passes.sample import Survey, draw_sample
 from scalable_hc.segments.panel import Panel, PanelPicker, threshold_for
 from scalable_hc.sources.pieces import Piece
-from scalable_hc.sources.table import Table, open_table
+from scalable_hc.sources.table import OPENING_KEYS, Table, open_table
 
 _REST = """
 cut:
@@ -27,9 +27,10 @@ output:
 """
 
 
-def init(paths: list[str], store: str = "store") -> str:
+def init(paths: list[str], store: str = "store", overrides: Overrides | None = None) -> str:
     """Return a config for a table. Its paths are absolute, so it runs from any folder."""
-    config = load_config({"input": {"path": paths}, "output": {"path": store}})
+    check_overrides(overrides, OPENING_KEYS, "init")
+    config = load_config({"input": {"path": paths}, "output": {"path": store}}, overrides)
     with Engine() as engine:
         table = open_table(config.input, engine)
         roles = first_roles(table, config, engine)
@@ -42,6 +43,8 @@ def init(paths: list[str], store: str = "store") -> str:
         repeats = roles.ids != POSITION and _repeated_share(table, roles.ids, engine)
     lines = [f"# {table.stored_rows:,} rows. Run with: scalable-hc run THIS_FILE", "", "input:"]
     lines += ["  path:", *(f"    - {_quoted(path)}" for path in config.input.path)]
+    given = config.input.model_dump(mode="json", exclude_unset=True, exclude={"path"})
+    lines += [f"  {key}: {json.dumps(value)}" for key, value in given.items()]
     if roles.ids == POSITION:
         lines.append("  id: auto  # no column identifies the rows, so labels carry _file and _row")
     else:

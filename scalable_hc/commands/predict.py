@@ -17,12 +17,11 @@ from scalable_hc.passes.labeller import Labeller, Totals
 from scalable_hc.result import Path, Run, load
 from scalable_hc.segments.largest import Sizes
 from scalable_hc.segments.outside import check_inside
-from scalable_hc.sources.table import Table, open_table
+from scalable_hc.sources.table import OPENING_KEYS, Table, open_table
 from scalable_hc.store import export
 
 _SETTABLE = (
-    *("input.version", "input.latest"),
-    *("input.csv", "input.csv.delimiter", "input.csv.decimal", "input.csv.encoding"),
+    *OPENING_KEYS,
     *("input.id", "input.filter", "input.require", "output.distance", "output.replace"),
     *("checks.outside", "engine.scheduler", "engine.workers"),
 )

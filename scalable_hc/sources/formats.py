@@ -23,7 +23,7 @@ def open_source(
     if data is None and FRAME in settings.path:
         raise ConfigError(f"input.path: {FRAME} stands for a frame. Pass it again, as data=.")
     table_format = lake.format_at(settings.path[0]) if data is None else None
-    if table_format is not None:
+    if table_format in ("Delta", "Iceberg"):
         return _open_lake(table_format, settings, selection, engine)
     if settings.version is not None:
         raise ConfigError("input.version is for a Delta or Iceberg table, and the input is none.")

@@ -19,6 +19,12 @@ from scalable_hc.sources.scratch import Scratch
 from scalable_hc.sources.selection import Selection, newest
 from scalable_hc.sources.source import Piece, Source
 
+# The settings that say how to read the input at a path.
+OPENING_KEYS = (
+    *("input.version", "input.latest"),
+    *("input.csv", "input.csv.delimiter", "input.csv.decimal", "input.csv.encoding"),
+)
+
 
 @dataclass(frozen=True)
 class Table:

@@ -130,6 +130,21 @@ def test_another_encoding_is_asked_for_and_then_read(work, encoding):
     assert rows_read(path, csv={"encoding": encoding})["name"] == ["Zoë €", "b"]
 
 
+def test_init_passes_the_options_on_to_its_config(work):
+    text = mixed_rows().to_pandas().to_csv(index=False)
+    path = saved(work, text.encode("utf-16"))
+    done = work.command("init", "--input", path, "--set", "input.csv.encoding=utf-16")
+    (work.folder / "job.yaml").write_text(done.stdout)
+    assert shc.run(work.folder / "job.yaml").summary["rows"] == 600
+
+
+def test_dates_as_a_spreadsheet_counts_them_are_no_feature(work):
+    frame = mixed_rows().to_pandas()
+    frame["join_date"] = frame["steps_per_day"] = 41_000 + frame["visits"]
+    features = work.run(4, input_path=saved(work, frame.to_csv(index=False))).summary["features"]
+    assert "steps_per_day" in features and "join_date" not in features
+
+
 def test_a_delimiter_of_ones_own(work):
     path = saved(work, CLEAN.replace(",", "~"), "t.txt")
     assert rows_read(path, csv={"delimiter": "~"}) == EXPECTED

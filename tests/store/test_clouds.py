@@ -35,11 +35,12 @@ def upload(folder, address):
 @pytest.mark.parametrize("cloud", ["google", "azure"], indirect=True)
 def test_a_round_trip_equals_a_local_one_and_leaks_no_credential(work, cloud):
     places = {"input_path": f"{cloud}/table", "output_path": f"{cloud}/store", "output_keep": 1}
+    quick = {"micro_clusters": 16, "cut_stability": False}
     for n_rows in (500, 520):
         work.shard(customers(n_rows), 2)
         upload(work.table, f"{cloud}/table/day=1")
-        expected = labels(work.update(4))
-        assert read(work.update(4, **places).labels_path).equals(expected)
+        expected = labels(work.update(4, **quick))
+        assert read(work.update(4, **places, **quick).labels_path).equals(expected)
     assert work.update(**places).status == "unchanged"
     assert len(files.entries(f"{cloud}/store/runs")) == 1
     scored = shc.predict(f"{cloud}/store", f"{cloud}/table/*/*.parquet", f"{cloud}/out")

@@ -13,13 +13,15 @@ METADATA_SUFFIXES = (".metadata.json", ".metadata.json.gz")
 
 
 def format_at(path: str) -> str | None:
-    """Return "Delta" or "Iceberg" if `path` names such a table."""
+    """Return "Delta", "Iceberg" or "Hudi" if `path` names such a table."""
     if path.startswith(CATALOG) or path.endswith(METADATA_SUFFIXES):
         return "Iceberg"
     # The folder may be closed to this user. A fault that can pass is no answer.
     with suppress(InputError), files.explained(f"look for a table's log in {path}", InputError):
         if files.is_folder(f"{path}/_delta_log"):
             return "Delta"
+        if files.is_folder(f"{path}/.hoodie"):
+            return "Hudi"
         has_metadata = files.is_folder(f"{path}/metadata")
         if has_metadata and metadata_files(path):
             return "Iceberg"

@@ -1,10 +1,9 @@
 """Files that cannot be read as they lie, and what to do instead."""
 
 import shlex
-from contextlib import suppress
 
 from scalable_hc.errors import InputError, listing
-from scalable_hc.sources import files
+from scalable_hc.sources import files, lake
 
 _TEXT_SUFFIXES = (".json", ".jsonl", ".ndjson")
 
@@ -16,12 +15,12 @@ def refuse_table_formats(root: str, folders: set[str]) -> None:
         folder: str | None = start
         while folder is not None and folder not in seen:
             seen.add(folder)
-            # A table's own folder is not a partition, and S3 charges for each look.
+            # A table's own folder is not a partition, and a cloud charges for each look.
             is_partition = len(folder) > len(root) and "=" in folder.rpartition("/")[2]
             if not is_partition and (name := _table_format(folder, start)):
                 raise InputError(
                     f"{folder} is a table in {name} format. Its Parquet files include rows that "
-                    f"were deleted or replaced, so they cannot be read as they lie. "
+                    "were deleted or replaced, so they cannot be read as they lie. "
                     f"{_way_out(name, folder)}"
                 )
             folder = files.parent(folder)
@@ -35,16 +34,11 @@ def _way_out(table_format: str, folder: str) -> str:
 
 
 def _table_format(folder: str, shards_folder: str) -> str | None:
-    # Folders above the input may be closed to this user. A fault that can pass is no answer.
-    with suppress(InputError), files.explained(f"look for a table's log in {folder}", InputError):
-        if files.is_folder(f"{folder}/_delta_log"):
-            return "Delta"
-        if files.is_folder(f"{folder}/.hoodie"):
-            return "Hudi"
+    name = lake.format_at(folder)
+    if name == "Iceberg":  # Other data may lie beside its folders.
         in_data = f"{shards_folder}/".startswith(f"{folder}/data/") or folder == shards_folder
-        if in_data and any(".metadata.json" in n for n in files.entries(f"{folder}/metadata")):
-            return "Iceberg"
-    return None
+        return name if in_data else None
+    return name
 
 
 def conversion_advice(paths: list[str]) -> str:
