@@ -56,7 +56,8 @@ def suggest_by_heights(matrix: np.ndarray, among: KRange | None = None) -> Sugge
     k, usual = ranked[0], among or _USUAL_K
     clear = ratios[k] >= CLEAR_RATIO
     reason = (
-        f"Going below {k} segments takes a merge {ratios[k]:.1f} times as high as the last one."
+        f"In the plain tree, going below {k} segments takes a merge {ratios[k]:.1f} times as high "
+        "as the last one."
     )
     if not clear:
         usual_ks = [k for k in ranked if usual.low <= k <= usual.high]
