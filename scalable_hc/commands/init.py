@@ -15,9 +15,11 @@ from scalable_hc.features.roles import POSITION, Roles, first_roles
 from scalable_hc.features.topics import with_embedding_defaults
 from scalable_hc.passes.sample import Survey, draw_sample
 from scalable_hc.segments.panel import Panel, PanelPicker, threshold_for
+from scalable_hc.segments.wording import percent
 from scalable_hc.sources.pieces import Piece
 from scalable_hc.sources.table import OPENING_KEYS, Table, open_table
 
+_REPEATS_HEADROOM = 1.5  # The share is estimated from some of the ids, and varies by week.
 _REST = """
 cut:
   k: auto  # or a number, or a list such as [4, 12] for nested levels
@@ -40,7 +42,7 @@ def init(paths: list[str], store: str = "store", overrides: Overrides | None = N
             Survey.for_fitting(table, roles.kinds, roles.width, recipe), engine
         ).rows
         encoder, roles = fit_encoder(table, sample, roles, config, engine.threads)
-        repeats = roles.ids != POSITION and _repeated_share(table, roles.ids, engine)
+        repeats = None if roles.ids == POSITION else _repeated_share(table, roles.ids, engine)
     lines = [f"# {table.stored_rows:,} rows. Run with: scalable-hc run THIS_FILE", "", "input:"]
     lines += ["  path:", *(f"    - {_quoted(path)}" for path in config.input.path)]
     given = config.input.model_dump(mode="json", exclude_unset=True, exclude={"path"})
@@ -55,9 +57,7 @@ def init(paths: list[str], store: str = "store", overrides: Overrides | None = N
             f"  scale: {config.features.scale}  # topics differ in direction from the mean"
         )
         lines += ["", "tree:", f"  metric: {config.tree.metric}"]
-    if repeats:
-        comment = f"{repeats:.1%} of the rows share their id"
-        lines += ["", "checks:", f"  duplicate_ids: null  # {comment}"]
+    lines += _room_for_repeats(repeats or 0.0, config.checks.duplicate_ids or 0.0)
     return "\n".join(lines) + "\n" + _REST.format(store=_quoted(config.output.path))
 
 
@@ -88,6 +88,15 @@ def _entries(roles: Roles, encoder: Encoder, use: str, lead: str = "    - ") -> 
     }
     width = min(32, max(map(len, comments), default=0))
     return [f"{lead}{name:<{width}}  # {comment}" for name, comment in comments.items()]
+
+
+def _room_for_repeats(share: float, usual_limit: float) -> list[str]:
+    """Return a limit that today's table passes, and one with a shard delivered twice does not."""
+    limit = min(1.0, _REPEATS_HEADROOM * share)
+    if limit <= usual_limit:
+        return []
+    comment = f"{percent(share, 1)} of the rows share their id; is that as it should be?"
+    return ["", "checks:", f"  duplicate_ids: {limit:.2g}  # {comment}"]
 
 
 def _repeated_share(table: Table, ids: tuple[str, ...], engine: Engine) -> float | None:

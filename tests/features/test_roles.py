@@ -7,6 +7,7 @@ import pyarrow as pa
 import pytest
 
 import scalable_hc as shc
+from scalable_hc.commands.init import init
 from scalable_hc.features import names
 from tests.helpers import column_of, labels
 
@@ -112,6 +113,21 @@ def test_the_config_from_init_runs_where_ids_repeat(work):
     work.write({"id": [1, 1, 2, 3], 'a "b": #c\n': [1.0, 2, 3, 9]})
     (work.folder / "job.yaml").write_text(work.command("init", "--input", "table").stdout)
     assert shc.run(work.folder / "job.yaml").status == "published"
+
+
+@pytest.mark.parametrize("n_repeats", [1, 30])
+def test_the_config_from_init_still_catches_rows_delivered_twice(work, n_repeats):
+    def deliver(n_twice):
+        rows = np.append(np.arange(5000), np.arange(n_twice))
+        work.write({"id": rows, "spend": np.sin(rows)})
+
+    deliver(n_repeats)
+    config = work.folder / "job.yaml"
+    config.write_text(init([str(work.table)], str(work.store)))
+    assert shc.run(config, {"cut.k": 2}).status == "published"
+    deliver(500)
+    with pytest.raises(shc.HeldBack, match="duplicate_ids"):
+        shc.update(config, {"cut.k": 2})
 
 
 @pytest.mark.parametrize(
