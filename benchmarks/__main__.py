@@ -6,7 +6,8 @@ import platform
 from importlib.metadata import version
 from pathlib import Path
 
-from benchmarks.suites import SUITES, Bench
+from benchmarks.contest import Bench
+from benchmarks.suites import SUITES
 from benchmarks.tables import Workload
 
 LIBRARIES = (

@@ -6,147 +6,15 @@ import socket
 import subprocess
 import sys
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from itertools import product
-from pathlib import Path
 
-import numpy as np
-import pyarrow.parquet as pq
-from sklearn.metrics import adjusted_rand_score
-
-from benchmarks.measure import compare, python, warm
+from benchmarks.contest import MILLION
+from benchmarks.measure import compare, python
 from benchmarks.neighbours import duplicates, graph, wide_ward
 from benchmarks.sources import compare_sources
 from benchmarks.tables import Embeddings, Workload
-
-MILLION = 1_000_000
-PEERS = Path(__file__).parent / "peers"
-
-
-@dataclass
-class Bench:
-    data: Path
-    scale: float
-    repeats: int
-    keep_tables: bool
-
-    def sized(self, workload):
-        rows = max(2000, int(workload.rows * self.scale))
-        return replace(workload, rows=rows)
-
-    @contextmanager
-    def table(self, workload):
-        table = Contest(self.sized(workload).written(self.data), self.data / "output", workload.k)
-        try:
-            yield table
-        finally:
-            shutil.rmtree(table.output, ignore_errors=True)
-            if not self.keep_tables:
-                shutil.rmtree(table.folder)
-
-    def compare(self, what, workload, contenders):
-        compare(f"{what}, {self.sized(workload)}", contenders, self.repeats)
-
-    def runs(self, workloads, peers=("narrow",)):
-        for workload in workloads:
-            with self.table(workload) as table:
-                contenders = {"scalable_hc": table.run, **{p: getattr(table, p) for p in peers}}
-                self.compare("run", workload, contenders)
-
-    def in_memory(self, task, workload, peers):
-        sized = self.sized(workload)
-
-        def timed(name):
-            arguments = (f"{task}/{name}", sized.rows, sized.features, sized.spread)
-            process = python("-m", "benchmarks.in_memory", *arguments)
-            seconds, ari = json.loads(process.printed)
-            return process._replace(seconds=seconds, ari=ari)
-
-        contenders = {"scalable_hc": "ours", **{peer: peer for peer in peers}}
-        self.compare(task, workload, {name: partial(timed, n) for name, n in contenders.items()})
-
-
-@dataclass
-class Contest:
-    """The contenders on one table. `update`, `predict` and `cut` need a `run` before them."""
-
-    folder: Path
-    output: Path
-    k: int
-
-    def _timed(self, name, *arguments, labels="", keep=False):
-        """Run a contender that writes into the folder `name`, and score its labels."""
-        if not keep:
-            shutil.rmtree(self.output / name, ignore_errors=True)
-        self.output.mkdir(exist_ok=True)
-        warm(self.folder)
-        measured = python(*arguments)
-        return measured._replace(ari=self._ari(self.output / name / labels))
-
-    def _ari(self, labels):
-        """Labels are in the table's order, so a million evenly spaced rows can be compared."""
-        n_rows = sum(pq.read_metadata(path).num_rows for path in self.folder.glob("*.parquet"))
-        step = max(1, n_rows // MILLION)
-
-        def spaced(folder, column):
-            picked, seen = [], 0
-            for path in sorted(folder.glob("*.parquet")):
-                values = pq.ParquetFile(path).read([column])[column].to_numpy()
-                picked.append(values[-seen % step :: step].copy())
-                seen += len(values)
-            return np.concatenate(picked)
-
-        return adjusted_rand_score(spaced(self.folder, "truth"), spaced(labels, "segment"))
-
-    def job(self, command, *more):
-        paths = ("--input", self.folder, "--output", self.output / "store")
-        return (
-            "-m",
-            "scalable_hc",
-            command,
-            *paths,
-            "-k",
-            self.k,
-            "--set",
-            "features.exclude=truth",
-            *more,
-        )
-
-    def run(self, *more):
-        return self._timed("store", *self.job("run", *more), labels="latest/labels")
-
-    def update(self):
-        next(self.folder.glob("*.parquet")).touch()
-        return self._timed("store", *self.job("update"), labels="latest/labels", keep=True)
-
-    def predict(self):
-        paths = (self.output / "store", "--input", self.folder, "--output", self.output / "new")
-        return self._timed("new", "-m", "scalable_hc", "predict", *paths)
-
-    def cut(self):
-        warm(self.output / "store/latest/labels")
-        return python("-m", "scalable_hc", "cut", self.output / "store", "-k", 4, "--no-publish")
-
-    def narrow(self, command="run"):
-        paths = (self.folder, self.output / "narrow", self.output / "narrow.npz")
-        return self._timed("narrow", PEERS / "narrow.py", command, *paths)
-
-    def wide(self):
-        return self.peer("wide")
-
-    def peer(self, name):
-        """Run a script that takes the table, an output folder and k."""
-        return self._timed(name, PEERS / f"{name}.py", self.folder, self.output / name, self.k)
-
-    def recipe(self):
-        return self._timed("recipe", PEERS / "recipe.py", self.folder, self.output / "recipe")
-
-    def recut(self):
-        shutil.rmtree(self.output / "recut", ignore_errors=True)
-        return python(
-            PEERS / "recut.py", self.output / "store/latest/labels", self.output / "recut"
-        )
 
 
 def headline(bench):
@@ -165,7 +33,7 @@ def sizes(bench):
     bench.runs([Workload(MILLION, 96), Embeddings(200_000)], ("wide",))
 
 
-def shapes(bench):
+def awkward(bench):
     """Many shards, many columns and one huge row group, each at two sizes."""
     for times in (1, 10):
         bench.runs([Workload(500_000 * times, shard_rows=1000)])
@@ -175,8 +43,8 @@ def shapes(bench):
 
 
 def commands(bench):
-    """`update`, `predict` and `cut` beside their peers, and `run` on a cluster."""
-    for rows in (10_000, MILLION, 20 * MILLION, 100 * MILLION):
+    """`update`, `predict` and `cut`, beside their peers."""
+    for rows in (10_000, 20 * MILLION):
         with bench.table(workload := Workload(rows)) as table:
             compare = partial(bench.compare, workload=workload)
             table.run()
@@ -186,9 +54,29 @@ def commands(bench):
             compare("cut", contenders={"scalable_hc": table.cut, "pyarrow": table.recut})
 
 
+def options(bench):
+    """The other commands, and the options that cost time, beside a plain `run`."""
+    for rows in (10_000, 20 * MILLION):
+        with bench.table(workload := Workload(rows, spread=3)) as table:
+            moves = ("--output", table.output / "moves", "--set", "output.replace=true")
+            contenders = {
+                "run": table.run,
+                "edit": partial(table.on_store, "edit", "--merge", "1,2", "--split", "0"),
+                "moves": partial(table.on_store, "moves", *moves),
+                "history": partial(table.on_store, "history", "--id", "1234"),
+                "sql": partial(table.on_store, "sql", "--table", "customers"),
+                "k: auto": partial(table.run, "-k", "auto"),
+                "k: 1000": partial(table.run, "-k", 1000, "--set", "micro.clusters=2048"),
+                "min_share": partial(table.run, "--set", "cut.min_share=0.06"),
+                "refine: false": partial(table.run, "--set", "cut.refine=false"),
+                "linkage: auto": partial(table.run, "--set", "tree.linkage=auto"),
+            }
+            bench.compare("options", workload, contenders)
+
+
 def cluster(bench):
     """`run` on two threads, two processes and two single-threaded distributed workers."""
-    with bench.table(workload := Workload(100 * MILLION)) as table, _two_workers() as address:
+    with bench.table(workload := Workload(20 * MILLION)) as table, _two_workers() as address:
         schedulers = {"threads": "threads", "processes": "processes", "distributed": address}
         settings = ("--set", "engine.workers=2", "--set")
         runs = {
@@ -259,8 +147,9 @@ def estimator(bench):
     sizes = [(10_000, 16), (MILLION, 4), (5 * MILLION, 16), (5 * MILLION, 16, 3), (MILLION, 128)]
     for size, task in product(sizes, ("fit", "predict")):
         # scikit-learn is never the faster peer, and takes a minute on each large array.
-        slow = ["scikit-learn"] * (task == "predict" or size[1:] == (16,))
-        bench.in_memory(task, Workload(*size), ("faiss", *slow))
+        is_quick = task == "predict" or size[0] < MILLION
+        peers = ("faiss", "scikit-learn") if is_quick else ("faiss",)
+        bench.in_memory(task, Workload(*size), peers)
 
 
 def startup(bench):
@@ -285,8 +174,9 @@ SUITES = {
     for suite in (
         headline,
         sizes,
-        shapes,
+        awkward,
         commands,
+        options,
         cluster,
         pieces,
         sources,

@@ -6,8 +6,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from benchmarks import in_memory, neighbours, quality
+from benchmarks.contest import Bench
 from benchmarks.sources import compare_sources
-from benchmarks.suites import SUITES, Bench
+from benchmarks.suites import SUITES
 from benchmarks.tables import Embeddings, Workload
 from tests.helpers import customers
 
