@@ -107,8 +107,9 @@ class Recipe:
         """Return how many rows to fit on, or refuse at once a job that cannot fit in memory."""
         check_tree_fits(self.method, min(n_rows, self.clusters or n_rows))
         if self.gathers_rows(n_rows, n_features):
-            row_bytes = 4 * _COPIES_OF_GATHERED_ROWS * n_features
-            row_bytes += _EDGE_BYTES * (self.method.neighbors or 0)
+            # The graph is gone by the time that saving makes the last copy.
+            one_copy, of_graph = 4 * n_features, _EDGE_BYTES * (self.method.neighbors or 0)
+            row_bytes = (_COPIES_OF_GATHERED_ROWS - 1) * one_copy + max(one_copy, of_graph)
             _check_fits(n_rows, n_features, row_bytes, "Cluster fewer rows, or shorter vectors.")
             # The sample only fits the scaling and describes the segments.
             return min(n_rows, wanted or max(_FEWEST_DESCRIBED_ROWS, _SAMPLE_VALUES // n_features))
