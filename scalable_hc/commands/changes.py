@@ -14,10 +14,11 @@ _FEWEST_DRIFT_ROWS = 8_192
 def compare(previous: Run, outcome: Outcome) -> tuple[Changes, Memory]:
     """Return what changed, and what the next run's checks will need if this one passes its own."""
     before, saved = previous.saved, outcome.saved
-    moved = None
+    moved, duplicates = None, None
     if before.panel and saved.panel and before.ids == saved.ids:
         segments_before, segments = before.model.segments_at(), saved.model.segments_at()
         moved = moves(before.panel, segments_before, saved.panel, segments)
+        duplicates = (before.panel.own_duplicate_share, saved.panel.own_duplicate_share)
     had_ids = before.panel is not None and len(before.panel.hashes) > 0
     if outcome.sample is None:  # The rows are an earlier run's own.
         return Changes(before.table.rows, saved.table.rows, had_ids, moved, {}), saved.memory
@@ -37,6 +38,7 @@ def compare(previous: Run, outcome: Outcome) -> tuple[Changes, Memory]:
         else None,
         usual_ids_found=before.memory.ids_found,
         as_of=(before.table.as_of, saved.table.as_of),
+        duplicates=duplicates,
     )
     if outcome.command != "update":
         return changes, Memory()

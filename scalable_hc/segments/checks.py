@@ -47,6 +47,13 @@ class Changes:
     baseline_drift: dict[str, float] | None = None
     usual_ids_found: float = 1.0
     as_of: tuple[date, date] | None = None  # the published run's, then this one's
+    duplicates: tuple[float, float] | None = None  # likewise, if both have the same id columns
+
+    def ids_began_to_repeat(self, limit: float) -> bool:
+        if self.duplicates is None:
+            return False
+        before, now = self.duplicates
+        return before <= limit < now
 
     @property
     def row_change(self) -> float:
@@ -111,7 +118,11 @@ def run_checks(
         value, subject, slack, measured = finding
         limit *= slack
         passed = measured and (value >= limit if name == "kept" else value <= limit)
-        holds = id_is_set if name == "duplicate_ids" else is_update
+        holds = is_update
+        if name == "duplicate_ids":
+            # A column that `auto` took for the id may always have repeated. It may not begin to.
+            began = is_update and changes is not None and changes.ids_began_to_repeat(limit)
+            holds = id_is_set or began
         checks.append(Check(name, value, limit, passed, holds, subject, measured))
     return checks
 

@@ -47,6 +47,11 @@ class Panel:
         )
 
     @property
+    def own_duplicate_share(self) -> float:
+        """`duplicate_share` among the panel's own ids, which a saved panel can tell too."""
+        return float(self.rows[self.rows > 1].sum() / max(1, self.rows.sum()))
+
+    @property
     def duplicate_share(self) -> float | None:
         """The share of rows whose id is on more than one row; None if no row has an id."""
         hashes, counts = np.unique(self.random_rows, return_counts=True)

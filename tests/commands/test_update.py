@@ -128,7 +128,9 @@ def test_duplicates_and_moves_are_estimated_from_a_panel_in_a_large_table(work):
     work.shard(columns, 3)
     work.run(4, micro_clusters=16)
     work.write({name: values[:3000] for name, values in columns.items()}, "again.parquet")
-    summary = work.update().summary
+    with pytest.raises(shc.HeldBack) as held:
+        work.update()
+    summary = held.value.run.summary
     assert summary["checks"][0]["value"] == pytest.approx(6000 / 603_000, rel=0.15)
     assert summary["changes"]["ids_compared"] == pytest.approx(100_000, rel=0.02)
     assert (summary["changes"]["ids_arrived"], summary["changes"]["ids_left"]) == (0, 0)

@@ -51,6 +51,20 @@ def test_one_id_on_many_rows_of_a_large_table_is_measured(work):
     assert check_of(held.value.run, "duplicate_ids")["value"] == pytest.approx(0.3, abs=0.01)
 
 
+def test_ids_that_begin_to_repeat_hold_an_update_until_someone_accepts_them(work):
+    table = pa.table(customers(N))
+    work.write(table)
+    work.run(4)
+    work.write(pa.concat_tables([table, table[:300]]))
+    held = held_update(work)
+    assert [check["name"] for check in held.summary["checks"] if not check["passed"]] == [
+        "duplicate_ids"
+    ]
+    shc.publish(work.store, held.run_id)
+    work.write(pa.concat_tables([table, table[:310]]))
+    assert work.update().status == "published"
+
+
 def test_a_new_text_value_is_drift(work):
     plans = RNG.choice(["basic", "plus"], N)
     work.write(customers(N) | {"plan": plans})
