@@ -27,6 +27,8 @@ def segments_under_min_share(model: Model, share: float, store: str) -> list[str
     found = listing((f"segment {id_} ({own:.2%})" for id_, own in small.items()), _MOST_LISTED)
     ks = ",".join(str(level.k) for level in model.levels)
     command = shell_command("cut", store, "-k", ks, "--set", f"cut.min_share={share:g}")
+    if model.finest.k != model.levels[0].k:  # `edit` would take these ids for the first level's.
+        return [f"Under cut.min_share in segment_k{model.finest.k}: {found}. To mend it: {command}"]
     return [f"Under cut.min_share: {found}. `edit --merge` can mend that, or `{command}`."]
 
 

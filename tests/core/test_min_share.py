@@ -179,6 +179,14 @@ def test_update_keeps_a_shrunken_segment_and_says_so(work):
     assert shares(segments(mended)).min() >= 0.05
 
 
+def test_the_note_on_a_shrunken_segment_names_its_level(work):
+    work.write(columns_of(uneven(sizes=(1500, 1300, 170))[0]))
+    work.run([2, 3], cut_min_share=0.05)
+    work.write(columns_of(uneven(sizes=(1500, 1300, 130))[0]))
+    notes = " ".join(work.update().summary["notes"])
+    assert "in segment_k3: segment 2 (4.44%)" in notes and "--merge" not in notes
+
+
 @pytest.mark.parametrize("metric", ["euclidean", "precomputed"])
 def test_single_linkage_sees_past_outliers(metric):
     moons, truth = make_moons(400, noise=0.04, random_state=0)
