@@ -75,16 +75,19 @@ def first_roles(table: Table, config: Config, engine: Engine) -> Roles:
         for name in found:
             roles |= dict.fromkeys(schema.fields_of(schema[name]), _FIELD_OF_ID)
         roles, ids = roles | found, tuple(found)
-    maybe_ids = () if ids or config.input.id != "auto" else _unused_integers(possible, roles)
+    has_id = bool(ids) or config.input.id != "auto"
+    lone = topics.lone_vector(schema, roles)
+    if lone is not None:
+        roles |= topics.roles_around(lone, schema, roles, Head(table, [lone], engine), has_id)
+    maybe_ids = () if has_id else _unused_integers(possible, roles)
 
-    roles |= topics.lone_vector(schema, roles)
     vectors = [n for n in roles if roles[n].use == "feature" and schema[n].kind == "vector"]
     maybe_texts = []
     if settings.text == "auto":
         excluded = _listed(schema, "features.exclude", settings.exclude)
         maybe_texts = topics.text_candidates(schema, roles, excluded | set(ids or ()))
     head = Head(table, [*vectors, *maybe_texts], engine)
-    roles |= topics.free_text(maybe_texts, head) | topics.embedding(roles, head)
+    roles |= topics.free_text(maybe_texts, head)
 
     widths = {name: vector_size(head.values(name, "vector")) for name in vectors}
     check_width(sum(widths.values()))

@@ -13,7 +13,7 @@ from scalable_hc.sources.schema import Column, Schema
 from scalable_hc.sources.values import vector_block, vector_size
 
 _LONE_VECTOR = Role("feature", "the only vector, in a table with no other feature")
-_EMBEDDING = Role("feature", "an embedding, in a table with no other feature")
+_EMBEDDING = Role("feature", "an embedding")
 _FREE_TEXT = Role("text", "free text beside a vector")
 
 _TEXT_WORDS = {
@@ -24,30 +24,43 @@ _TEXT_WORDS = {
 _PERSONAL_WORDS = {"name", "address", "street", "email", "mail", "author", "url", "path"}
 _FEWEST_WORDS = 3
 _FEWEST_EMBEDDING_NUMBERS = 64
+_MOST_NUMBERS_BESIDE_EMBEDDING = 2
 _VECTORS_TO_JUDGE = 200
 
 
-def lone_vector(schema: Schema, roles: dict[str, Role]) -> dict[str, Role]:
-    """Return the role of the table's only vector, if nothing else can be a feature."""
+def lone_vector(schema: Schema, roles: dict[str, Role]) -> str | None:
+    """Return the table's only vector, if hardly anything else can be a feature."""
     vectors = [name for name in roles if schema[name].kind == "vector"]
     unclaimed = [name for name in vectors if roles[name] == rules.by_type(schema[name])]
-    has_feature = any(role.use == "feature" for role in roles.values())
-    if has_feature or len(unclaimed) != 1 or schema[unclaimed[0]].absent_from:
-        return {}
-    return {unclaimed[0]: _LONE_VECTOR}
+    features = [role for role in roles.values() if role.use == "feature"]
+    if len(features) > _MOST_NUMBERS_BESIDE_EMBEDDING or any(role.listed for role in features):
+        return None
+    return unclaimed[0] if len(unclaimed) == 1 and not schema[unclaimed[0]].absent_from else None
 
 
-def embedding(roles: dict[str, Role], head: Head) -> dict[str, Role]:
-    """Return a further role for a lone vector that is long, of length 1, and not constant."""
-    for name in (name for name, role in roles.items() if role == _LONE_VECTOR):
-        vectors = head.values(name, "vector").drop_null()[:_VECTORS_TO_JUDGE]
-        size = vector_size(vectors)
-        if size >= _FEWEST_EMBEDDING_NUMBERS:
-            block = vector_block(vectors, name, size).astype(np.float64)
-            of_length_1 = np.abs(np.linalg.norm(block, axis=0) - 1) < 0.01
-            if of_length_1.mean() > 0.9 and np.ptp(block[:, of_length_1], axis=1).any():
-                return {name: _EMBEDDING}
-    return {}
+def roles_around(
+    vector: str, schema: Schema, roles: dict[str, Role], head: Head, has_id: bool
+) -> dict[str, Role]:
+    """Return the roles that change with a lone vector. An embedding outranks a rating or a year."""
+    numbers = [name for name, role in roles.items() if role.use == "feature"]
+    if not _is_embedding(vector, head):
+        return {} if numbers else {vector: _LONE_VECTOR}
+    changed = {vector: _EMBEDDING}
+    for name in numbers:
+        may_be_id = schema[name].is_integer and not has_id
+        changed[name] = Role("left out" if may_be_id else "profile", "a number beside an embedding")
+    return changed
+
+
+def _is_embedding(name: str, head: Head) -> bool:
+    """Return whether a vector is long, of length 1, and not constant."""
+    vectors = head.values(name, "vector").drop_null()[:_VECTORS_TO_JUDGE]
+    size = vector_size(vectors)
+    if size < _FEWEST_EMBEDDING_NUMBERS:
+        return False
+    block = vector_block(vectors, name, size).astype(np.float64)
+    of_length_1 = np.abs(np.linalg.norm(block, axis=0) - 1) < 0.01
+    return bool(of_length_1.mean() > 0.9 and np.ptp(block[:, of_length_1], axis=1).any())
 
 
 def with_embedding_defaults(config: Config, roles: dict[str, Role]) -> Config:

@@ -128,3 +128,18 @@ def test_the_kept_ids_and_texts_belong_to_the_kept_rows(work, n_shards):
         assert kept.sample["x"].to_pylist() == x[ids].tolist()
         assert kept.sample_texts["note"].to_pylist() == [text[row][:1000] for row in ids]
         assert (labels(run)["micro_cluster"].to_numpy()[ids] == kept.sample_leaves).all()
+
+
+@pytest.mark.parametrize(("n_numbers", "features"), [(2, ["v"]), (3, ["n0", "n1", "n2"])])
+def test_an_embedding_outranks_a_few_numbers(work, n_numbers, features):
+    numbers = np.random.default_rng(0).integers(1, 6, (n_numbers, N))
+    work.write(embeddings()[1] | {f"n{n}": column for n, column in enumerate(numbers)})
+    run = work.run(4)
+    assert run.summary["features"] == features
+    assert column_of(run, "n0")["role"] == ("profile" if features == ["v"] else "feature")
+
+
+def test_a_counter_of_any_name_is_the_id_beside_an_embedding(work):
+    work.write({"zeile": np.arange(N), "v": embeddings()[1]["v"]})
+    run = work.run(4)
+    assert (run.summary["features"], labels(run).column_names[0]) == (["v"], "zeile")
