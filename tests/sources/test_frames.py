@@ -19,8 +19,7 @@ from tests.sources.alike import mixed_rows
 ROWS = mixed_rows(900)
 
 
-def relation(rows):
-    return duckdb.connect(config={"autoinstall_known_extensions": False}).from_arrow(rows)
+DATABASE = duckdb.connect(config={"autoinstall_known_extensions": False})
 
 
 FRAMES = {
@@ -30,7 +29,7 @@ FRAMES = {
     "pandas": lambda rows: rows.to_pandas(),
     "polars": pl.from_arrow,
     "lazy polars": lambda rows: pl.from_arrow(rows).lazy(),
-    "duckdb": relation,
+    "duckdb": DATABASE.from_arrow,
     "dask": lambda rows: dd.from_pandas(rows.to_pandas(), npartitions=3),
 }
 

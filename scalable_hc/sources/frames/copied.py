@@ -44,7 +44,7 @@ def _write(batches: Iterable[pa.RecordBatch], stem: str) -> list[Written]:
         path = f"{stem}-{number}.parquet"
         with files.writing(path, durable=False) as sink:
             pq.write_table(
-                rows.cast(without_views(rows.schema)),
+                rows,
                 sink,
                 row_group_size=_GROUP_ROWS,
                 compression="none",
@@ -59,8 +59,8 @@ def _in_tables(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
     waiting: list[pa.RecordBatch] = []
     n_bytes = 0
     for batch in filter(len, batches):
-        waiting.append(batch)
-        n_bytes += batch.nbytes
+        waiting.append(batch.cast(without_views(batch.schema)))
+        n_bytes += waiting[-1].nbytes
         if n_bytes >= _FILE_BYTES:
             yield pa.Table.from_batches(waiting)
             waiting, n_bytes = [], 0
