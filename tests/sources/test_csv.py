@@ -81,6 +81,7 @@ def test_text_stays_text(work, values):
         ("1", "1.5", [1.0, 1.5]),
         ("1", "007", ["1", "007"]),
         ("", "4", [None, 4]),
+        ("1.5", "beta", ["1.5", "beta"]),
         ("a", '"b, ""c""\nd"', ["a", 'b, "c"\nd']),
     ],
 )
@@ -143,6 +144,19 @@ def test_dates_as_a_spreadsheet_counts_them_are_no_feature(work):
     frame["join_date"] = frame["steps_per_day"] = 41_000 + frame["visits"]
     features = work.run(4, input_path=saved(work, frame.to_csv(index=False))).summary["features"]
     assert "steps_per_day" in features and "join_date" not in features
+
+
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        ("a;b\n1,5;2,5\n3,5;4,5\n", {"a": [1.5, 3.5], "b": [2.5, 4.5]}),
+        ("0,1\n1.5,2.5\n3.5,4.5\n", {"0": [1.5, 3.5], "1": [2.5, 4.5]}),
+        ("who,2024,2025\na,1,2\n", {"who": ["a"], "2024": [1], "2025": [2]}),
+        ("1,2\n3,4\n", {"column0": [1, 3], "column1": [2, 4]}),
+    ],
+)
+def test_a_file_of_numbers_alone_keeps_its_header_and_its_first_row(work, content, expected):
+    assert rows_read(saved(work, content)) == expected
 
 
 def test_a_delimiter_of_ones_own(work):

@@ -32,6 +32,7 @@ class Column(NamedTuple):
     marks: frozenset[str] = frozenset()  # decimal marks under which its first values are numbers
     marked_value: str | None = None  # one of them that is more than sign and digits
     is_padded: bool = False  # a space follows each delimiter
+    is_grouped: bool = False  # something other than a point parts the digits of a value
     may_swap_day_and_month: bool = False
 
 
@@ -52,7 +53,8 @@ def judged_column(sniffed_type: str, values: pa.Array, path: str) -> Column:
     marks = frozenset(mark for mark in _OTHER_MARK if matches(values, _notation(mark)).all())
     marked = pc.filter(values, pc.match_substring_regex(values, r"\d\D"))
     marked_value = marked[0].as_py() if marks and len(marked) else None
-    return Column(sniffed_type, path, marks, marked_value, is_padded)
+    is_grouped = sniffed_type == TEXT and bool(matches(values, rf"\d[,{_SPACES}]\d").any())
+    return Column(sniffed_type, path, marks, marked_value, is_padded, is_grouped)
 
 
 def _notation(mark: str) -> str:
@@ -149,7 +151,8 @@ def _reading(name: str, columns: list[Column], usual_mark: str | None) -> Readin
                 "--set input.csv.decimal=point or --set input.csv.decimal=comma."
             )
         mark = usual_mark if usual_mark in marks else max(marks)
-        return Reading(FRACTION, None if mark == "." and TEXT not in types else mark)
+        if mark == "," or any(column.is_grouped for column in columns):
+            return Reading(FRACTION, mark)
     is_padded = all(column.is_padded for column in columns)
     return Reading(_common_type(types), is_padded=is_padded)
 

@@ -28,6 +28,7 @@ from scalable_hc.sources.csv.columns import (
 _FIRST_ROWS = 20_480  # as many as DuckDB's sniffer reads
 _FIRST_VALUES = 400_000
 _MOST_TITLE_ROWS = 20
+_LONGEST_QUOTE = 300
 _DELIMITERS = ",;\t|"
 _UNNAMED = re.compile(r"column\d+")
 # What DuckDB raises for the content of a file, and not for the disk or the memory.
@@ -135,7 +136,9 @@ class CsvFile:
                 f"The lines of {self._path} do not all have the same columns. Remove those that "
                 "are no part of the table, or name the delimiter with input.csv.delimiter."
             )
-        below_title = sniffed
+        self._sniffed = below_title = sniffed
+        if not sniffed.has_header and self._begins_with_numbered_names():
+            return self._sniff(delim=quoted_text(sniffed.delimiter), header="true")
         for skipped_rows in range(sniffed.skipped_rows + 1, _MOST_TITLE_ROWS):
             if not below_title.header_is_a_title:
                 break
@@ -146,8 +149,22 @@ class CsvFile:
     def _sniff_whole_columns(self) -> _Sniffed | None:
         with suppress(*_BAD_CONTENT):
             sniffed = self._sniff()
-            return None if sniffed.lost_its_columns else sniffed
+            if not sniffed.lost_its_columns:
+                return sniffed
+            # Decimal commas on every line look like delimiters.
+            sniffed = self._sniff(delim="';'")
+            if not sniffed.lost_its_columns and len(sniffed.types) > 1:
+                return sniffed
         return None
+
+    def _begins_with_numbered_names(self) -> bool:
+        """Whether a first line that passes for data is 0,1,2 as pandas writes it, or years."""
+        first_row = self._table(f"FROM {self._as_text(ignore_errors='true')} LIMIT 1")
+        cells = [cell for column in first_row.columns for cell in column.to_pylist()]
+        numbers = [cell for cell in cells if cell and re.search(r"\d", cell)]
+        if len(numbers) < 2 or not re.fullmatch(r"0|(19|20)\d\d", numbers[0]):
+            return False
+        return numbers == [str(int(numbers[0]) + step) for step in range(len(numbers))]
 
     def _sniff(self, **options: str) -> _Sniffed:
         if "delimiter" in self._options:
@@ -167,14 +184,14 @@ class CsvFile:
     def convert(self, readings: dict[str, Reading]) -> bool:
         """Write the Parquet copy. Return False if a value does not suit the first rows' types."""
         exactly, copy = not self._all_rows, f"{self._stem}.parquet"
-        values, is_filled = [], []
+        values = []
         for name, sniffed_type in self._sniffed.types.items():
             time_format = self._sniffed.time_formats.get(sniffed_type)
             value = readings[name].expression(name, time_format, exactly)
             values.append(f"{value} AS {quoted_name(name)}")
-            is_filled.append(f"{quoted_name(name)} NOTNULL")
         # Spreadsheets leave rows of bare delimiters.
-        rows = f"FROM {self._as_text()} WHERE {' OR '.join(is_filled)}"
+        first_value = f"coalesce({', '.join(map(quoted_name, self._sniffed.types))})"
+        rows = f"FROM {self._as_text()} WHERE {first_value} NOTNULL"
         with self._explained():
             try:
                 self._cursor.execute(
@@ -222,7 +239,8 @@ class CsvFile:
         except duckdb.Error as error:
             # The rest of DuckDB's message is advice on options that users do not have here.
             cause = re.split(r"\n\s*(\n|Possible|The search)", str(error))[0]
-            cause = cause.replace(self._staged, self._path).replace("\n", "\n  ")
+            lines = cause.replace(self._staged, self._path).splitlines()
+            cause = "\n  ".join(line[:_LONGEST_QUOTE] for line in lines)
             if "No space left" in cause:
                 raise TryAgain(f"Cannot convert {self._path}: {cause}") from None
             raise InputError(

@@ -96,4 +96,6 @@ def _database(folder: str, threads: int) -> duckdb.DuckDBPyConnection:
         }
     )
     database.execute("SET GLOBAL TimeZone = 'UTC'")
+    # On 1,500 columns these two take ten times as long as the conversion itself.
+    database.execute("SET GLOBAL disabled_optimizers = 'common_subexpressions,expression_rewriter'")
     return database
