@@ -1,8 +1,11 @@
 """One CSV file on its way to Parquet: staged, judged by DuckDB's sniffer, and converted."""
 
+import gzip
 import io
 import os
 import re
+import shutil
+import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
@@ -29,6 +32,7 @@ _FIRST_ROWS = 20_480  # as many as DuckDB's sniffer reads
 _FIRST_VALUES = 400_000
 _MOST_TITLE_ROWS = 20
 _LONGEST_QUOTE = 300
+_COPY_BYTES = 4 << 20
 _DELIMITERS = ",;\t|"
 _UNNAMED = re.compile(r"column\d+")
 # What DuckDB raises for the content of a file, and not for the disk or the memory.
@@ -70,7 +74,7 @@ class CsvFile:
         self._options = options
         self._cursor = database.cursor()
         self._is_gzipped = path.lower().endswith(".gz")
-        self._staged = f"{stem}.csv.gz" if self._is_gzipped else f"{stem}.csv"
+        self._staged = f"{stem}.csv"
         self._all_rows = False
 
     def interrupt(self) -> None:
@@ -81,19 +85,29 @@ class CsvFile:
         with files.explained(f"read {self._path}", InputError):
             if "encoding" in self._options:
                 self._stage_tidied()
-            elif files.is_remote(self._path):
-                files.copy(self._path, self._staged)
+            elif self._is_gzipped or files.is_remote(self._path):
+                with self._opened() as content, open(self._staged, "wb") as copy:
+                    shutil.copyfileobj(content, copy, _COPY_BYTES)
             else:
                 os.symlink(self._path, self._staged)
+
+    @contextmanager
+    def _opened(self) -> Iterator[Any]:
+        """Yield the file's unpacked bytes. DuckDB 1.4 would take half a gzip file for the whole."""
+        with pa.input_stream(files.open_file(self._path), None, _COPY_BYTES) as stored:
+            try:
+                yield gzip.GzipFile(fileobj=stored) if self._is_gzipped else stored
+            except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+                raise InputError(f"{self._path} is truncated or damaged: {error}.") from None
 
     def _stage_tidied(self) -> None:
         """Stage a copy in UTF-8, with one kind of line end and no lines of spaces."""
         encoding = self._options.get("encoding", "utf-8")
         self._staged = f"{self._stem}.tidy.csv"
-        raw = pa.input_stream(files.open_file(self._path), "gzip" if self._is_gzipped else None)
         try:
             with (
-                io.TextIOWrapper(raw, encoding) as lines,
+                self._opened() as content,
+                io.TextIOWrapper(content, encoding) as lines,
                 open(self._staged, "w", encoding="utf-8") as copy,
             ):
                 copy.writelines("\n" if line.isspace() else line for line in lines)
