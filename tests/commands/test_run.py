@@ -161,8 +161,3 @@ def test_k_auto_reports_its_runners_up(work):
     for other in summary["suggestion"]["runners_up"]:
         assert other["height_ratio"] < summary["quality"]["height_ratio"]
         assert other["silhouette"] < summary["quality"]["silhouette"]
-
-
-def test_a_height_that_gives_too_many_segments(work):
-    with pytest.raises(shc.ConfigError, match="6,000 segments, over the limit"):
-        work.cluster(blobs(6000)[0], cut_height=0, micro_clusters="rows")

@@ -66,7 +66,9 @@ def test_a_wild_value_gives_the_result_of_a_null(work, wild, scale, n_rows, samp
     assert pq.read_table(f"{runs[0].path}/profiles.parquet") == pq.read_table(
         f"{runs[1].path}/profiles.parquet"
     )
-    assert runs[0].summary["segments"] == runs[1].summary["segments"]
+    # Rules differ, since they must be true of the table as it is stored.
+    for ours, theirs in zip(*(run.summary["segments"] for run in runs), strict=True):
+        assert all(ours[key] == theirs[key] for key in ours if not key.startswith("rule"))
     counts = [(column_of(run, "money")["missing"], column_of(run, "money")["wild"]) for run in runs]
     assert counts == [(1, 0), (1, 0) if wild == np.inf else (0, 1)]
 
