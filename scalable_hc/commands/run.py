@@ -102,7 +102,8 @@ def _fit_on_pilot(job: Job, roles: Roles, survey: Survey) -> _Fitted | None:
     if survey.pilot_pays and may_pilot:
         # What a pilot lacks, such as a column that varies, the table may have.
         with suppress(ConfigError, InputError):
-            return _fit(job, roles, draw_sample(survey, job.engine, pilot=True))
+            fitted = _fit(job, roles, draw_sample(survey, job.engine, pilot=True))
+            return fitted._replace(sample=fitted.sample.only_held_out())
     return None
 
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 import pyarrow as pa
 
-from scalable_hc.arrays import texts, to_numpy
+from scalable_hc.arrays import texts, to_numpy, whole
 from scalable_hc.errors import InputError, listing, nearest_name
 from scalable_hc.features.raw import READABLE_TYPES, RawColumns
 from scalable_hc.features.scaler import MISSING, WILD, Encoded, RawRows, Tally
@@ -24,7 +24,8 @@ from scalable_hc.sources.values import (
 
 Rows: TypeAlias = pa.RecordBatch | pa.Table
 
-_READ_AS_THEY_LIE = {pa.from_numpy_dtype(dtype): dtype.type for dtype in READABLE_TYPES}
+# By id, which is quicker to look up than a type. A wide table has many columns in each batch.
+_READ_AS_THEY_LIE = {pa.from_numpy_dtype(dtype).id for dtype in READABLE_TYPES}
 
 
 @dataclass(frozen=True)
@@ -100,8 +101,8 @@ class Encoding:
         return vector_lengths(raw, self._bounds) if self.kind == "vector" else raw[0]
 
     def _numbers(self, values: pa.Array | pa.ChunkedArray) -> np.ndarray:
-        if values.type in _READ_AS_THEY_LIE and not values.null_count:
-            return to_numpy(values, _READ_AS_THEY_LIE[values.type])
+        if values.type.id in _READ_AS_THEY_LIE and not values.null_count and len(values):
+            return np.from_dlpack(whole(values))
         if values.type != pa.float64():
             has_text = kind_of(values.type) == "text" and values.null_count < len(values)
             if has_text and not self.from_text:  # Its notation was never checked.

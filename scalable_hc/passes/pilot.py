@@ -4,8 +4,6 @@ A uniform sample reads the whole table. A pilot reads only the starts of some pi
 labelling pass then draws the uniform sample on its way, at no cost. The two are compared here.
 """
 
-from dataclasses import replace
-
 import numpy as np
 
 from scalable_hc.core.leaves import Leaves
@@ -29,9 +27,7 @@ def pilot_stands(
 ) -> bool:
     """Return whether the centres cover every part of the table, and the pilot had its mix."""
     # The rows that centres were fitted on lie nearer to them than others can, so they are no guide.
-    assert pilot.held_out is not None
-    held_out = replace(pilot, rows=pilot.held_out)
-    expected, wild_before = _placed(leaves, encoder, held_out, threads)
+    expected, wild_before = _placed(leaves, encoder, pilot.only_held_out(), threads)
     found, wild = _placed(leaves, encoder, uniform, threads)
     # A wild value is taken as the median, where it would look covered.
     if (wild - 2 * wild_before).max() > _MOST_NEW_WILD_VALUES / uniform.rows.num_rows:

@@ -79,6 +79,10 @@ class Drawn:
     def weights(self) -> np.ndarray:
         return self.survey.table.reader.weights(self.rows)
 
+    def only_held_out(self) -> Self:
+        """Return a pilot without the rows that were fitted on, which are no longer needed."""
+        return replace(self, rows=self.held_out)
+
     def thinned(self, size: int) -> Self:
         """Return at most `size` of the rows, chosen at random."""
         chosen = np.random.default_rng(self.survey.seed).permutation(self.rows.num_rows)[:size]

@@ -20,7 +20,7 @@ __all__ = ["FILE", "ROW", "Piece", "Reader"]
 
 _MANY_SHARDS = 8
 # Not powers of two, at which the columns of a block would share cache sets.
-_BATCH_VALUES = 2_048_000
+_BATCH_VALUES = 1_200_000
 _BATCH_ROWS = (2_000, 64_000)
 _LARGEST_WEIGHT = 1e30
 

@@ -15,7 +15,7 @@ from scalable_hc.sources.parquet.discover import Found
 from scalable_hc.sources.parquet.pandas_notes import RangeIndex
 from scalable_hc.sources.parquet.unsupported import conversion_advice
 
-_BUFFER_BYTES = 1 << 16
+_BUFFER_BYTES = 1 << 12
 _REMOTE_BUFFER_BYTES = 4 << 20
 # In an object store, row groups up to this size are fetched whole, in few requests.
 _PREFETCH_BYTES = 128 << 20
