@@ -128,9 +128,8 @@ def sources(bench):
 def trees(bench):
     """`shc.linkage`: exact trees and graphs, the neighbour search included."""
     # Overlapping segments give a connected graph, which is all that the peers handle well.
-    bench.in_memory("graph", Workload(200_000, 4, spread=3), ("higra", "scikit-learn"))
-    bench.in_memory("graph", Workload(MILLION, 4, spread=3), ())
-    for workload in (Workload(100_000, 4), Workload(50_000), Workload(50_000, spread=3)):
+    bench.in_memory("graph", Workload(200_000, 4, spread=3), ("higra",))
+    for workload in (Workload(50_000, 4), Workload(50_000, spread=3)):
         bench.in_memory("ward", workload, ("fastcluster",))
 
 
@@ -144,7 +143,7 @@ def linkages(bench):
 
 def estimator(bench):
     """The estimator's `fit` and `predict` on arrays."""
-    sizes = [(10_000, 16), (MILLION, 4), (5 * MILLION, 16), (5 * MILLION, 16, 3), (MILLION, 128)]
+    sizes = [(10_000, 16), (5 * MILLION, 16), (MILLION, 128)]
     for size, task in product(sizes, ("fit", "predict")):
         # scikit-learn is never the faster peer, and takes a minute on each large array.
         is_quick = task == "predict" or size[0] < MILLION
