@@ -80,8 +80,8 @@ class Drawn:
         return self.survey.table.reader.weights(self.rows)
 
     def only_held_out(self) -> Self:
-        """Return a pilot without the rows that were fitted on, which are no longer needed."""
-        return replace(self, rows=self.held_out)
+        """Return a pilot without the rows that were fitted on. A uniform sample keeps them."""
+        return replace(self, rows=self.held_out) if self.is_pilot else self
 
     def thinned(self, size: int) -> Self:
         """Return at most `size` of the rows, chosen at random."""
@@ -99,16 +99,26 @@ class Drawn:
 
 
 def draw_sample(survey: Survey, engine: Engine, pilot: bool = False) -> Drawn:
-    """Return a uniform sample, or a pilot, which reads far less."""
-    if not pilot:
+    """Return a uniform sample or, if that is wanted and can be had, a pilot."""
+    rows = _pilot_rows(survey, engine) if pilot else None
+    if rows is None:
         return Drawn(survey, _read(survey, survey.uniform_draws(), engine))
-    size = survey.size * _HELD_OUT_ONE_IN // (_HELD_OUT_ONE_IN - 1)
-    scouts = pilot_draws(survey.table, size, _SCOUTED_PIECES, survey.seed)
-    rows = _read(survey, scouts, engine)
-    if not are_alike(rows, [len(draw.positions) for draw in scouts], survey.kinds):
-        rows = _read(survey, pilot_draws(survey.table, size, _PILOT_PIECES, survey.seed), engine)
     is_held_out = np.arange(rows.num_rows) % _HELD_OUT_ONE_IN == 0
     return Drawn(survey, rows.filter(to_arrow(~is_held_out)), rows.filter(to_arrow(is_held_out)))
+
+
+def _pilot_rows(survey: Survey, engine: Engine) -> pa.Table | None:
+    """Return None where pieces have too few rows for a pilot, as under a narrow filter."""
+    size = survey.size * _HELD_OUT_ONE_IN // (_HELD_OUT_ONE_IN - 1)
+    for n_pieces in (_SCOUTED_PIECES, _PILOT_PIECES):
+        draws = pilot_draws(survey.table, size, n_pieces, survey.seed)
+        counts = [len(draw.positions) for draw in draws]
+        if 2 * sum(counts) < size:
+            continue
+        rows = _read(survey, draws, engine)
+        if n_pieces == _PILOT_PIECES or are_alike(rows, counts, survey.kinds):
+            return rows
+    return None
 
 
 def _read(survey: Survey, draws: list[Draw], engine: Engine) -> pa.Table:

@@ -5,6 +5,7 @@ import pyarrow as pa
 import pytest
 from sklearn.metrics import adjusted_rand_score
 
+from scalable_hc.passes import sample
 from tests.helpers import blobs, column_of, columns_of, labels, segments
 
 SHARDS, SHARD_ROWS = 40, 33_000
@@ -84,3 +85,17 @@ def test_a_pilot_stands_on_vectors_with_few_rows_to_a_centre(work):
     assert centres_from(run) == "pilot"
     assert adjusted_rand_score(truth[::50], segments(run)[::50]) > 0.999
     assert run.saved.row_stats.sample["vector"].type.value_type == pa.float32()
+
+
+@pytest.mark.parametrize(("rows_in_a_piece", "expected"), [(500, "pilot"), (20, "all shards")])
+def test_a_narrow_filter_never_leaves_a_model_with_few_rows(
+    work, monkeypatch, rows_in_a_piece, expected
+):
+    monkeypatch.setattr(sample, "_FEWEST_SAMPLES_FOR_PILOT", 1)
+    monkeypatch.setattr(sample, "_PILOT_PIECES", 12)
+    rows = blobs(SHARDS * SHARD_ROWS, 2)[0]
+    work.shard(columns_of(rows) | {"slot": np.arange(len(rows)) % SHARD_ROWS}, SHARDS)
+    size = 10 * rows_in_a_piece if expected == "pilot" else 30 * rows_in_a_piece
+    settings = {"input_filter": ["slot", "<", rows_in_a_piece], "features_exclude": "slot"}
+    run = work.run(4, micro_clusters=8, micro_sample=size, **settings)
+    assert centres_from(run) == expected
