@@ -66,7 +66,7 @@ def options(bench):
                 "history": partial(table.on_store, "history", "--id", "1234"),
                 "sql": partial(table.on_store, "sql", "--table", "customers"),
                 "k: auto": partial(table.run, "-k", "auto"),
-                "k: 1000": partial(table.run, "-k", 1000, "--set", "micro.clusters=2048"),
+                "k: 1000": partial(table.run, "-k", 1000),
                 "min_share": partial(table.run, "--set", "cut.min_share=0.06"),
                 "refine: false": partial(table.run, "--set", "cut.refine=false"),
                 "linkage: auto": partial(table.run, "--set", "tree.linkage=auto"),

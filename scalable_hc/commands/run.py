@@ -91,7 +91,9 @@ def _with_micro_clusters(job: Job, table: Table) -> Job:
     if config.micro.clusters != "auto":
         return job
     n_rows = int(table.weighted_rows.sum())
-    clusters = automatic_clusters(job.recipe.method, config.cut.height, n_rows)
+    clusters = automatic_clusters(
+        job.recipe.method, config.cut.height, n_rows, config.cut.most_segments
+    )
     micro = config.micro.model_copy(update={"clusters": clusters or "rows"})
     return replace(job, config=config.model_copy(update={"micro": micro}))
 

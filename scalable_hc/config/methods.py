@@ -79,8 +79,12 @@ _ALIASES = {
 }
 
 
-def usual_micro_clusters(linkage: str) -> int:
-    return MICRO_CLUSTERS_FOR_SHAPES if LINKAGE_TABLE[linkage].evens_sizes else USUAL_MICRO_CLUSTERS
+def usual_micro_clusters(linkage: str, most_segments: int = 1) -> int:
+    """Return the micro-clusters that `auto` stands for: at least two for each segment."""
+    evens_sizes = LINKAGE_TABLE[linkage].evens_sizes
+    return max(
+        MICRO_CLUSTERS_FOR_SHAPES if evens_sizes else USUAL_MICRO_CLUSTERS, 2 * most_segments
+    )
 
 
 def choice(value: object, options: tuple[str, ...]) -> str:

@@ -117,6 +117,13 @@ class CutConfig(Section):
             raise ValueError("k and height both say where to cut. Keep one of them.")
         return self
 
+    @property
+    def most_segments(self) -> int:
+        """The largest k that is asked for; 1 where it is left open."""
+        if self.k == "auto":
+            return 1
+        return self.k.high if isinstance(self.k, KRange) else max(self.k)
+
 
 class OutputConfig(Section):
     """Where runs go, and what happens when one is published."""
@@ -176,18 +183,16 @@ class Config(Section):
 
     @model_validator(mode="after")
     def _micro_clusters_suit_the_rest(self) -> Self:
-        clusters, sample, k = self.micro.clusters, self.micro.sample, self.cut.k
+        clusters, sample = self.micro.clusters, self.micro.sample
         if clusters == "rows":
             return self
         if clusters == "auto":
-            clusters = usual_micro_clusters(self.tree.linkage)
-        if k != "auto":
-            most_segments = k.high if isinstance(k, KRange) else max(k)
-            if most_segments > clusters:
-                raise ValueError(
-                    f"cut.k asks for {most_segments:,} segments, but the tree will have at most "
-                    f"{clusters:,} leaves. Lower cut.k, or raise micro.clusters."
-                )
+            clusters = usual_micro_clusters(self.tree.linkage, self.cut.most_segments)
+        if self.cut.most_segments > clusters:
+            raise ValueError(
+                f"cut.k asks for {self.cut.most_segments:,} segments, but the tree will have at "
+                f"most {clusters:,} leaves. Lower cut.k, or raise micro.clusters."
+            )
         if sample != "auto" and sample < clusters:
             raise ValueError(
                 f"micro.sample is {sample:,} rows, too few for {clusters:,} micro-clusters. "

@@ -13,10 +13,12 @@ _MOST_ROWS_FOR_EXACT_MEANS = 50_000
 _USE_THE_ROWS = "Build the tree on the rows (micro.clusters: rows, or n_micro_clusters=None)"
 
 
-def automatic_clusters(method: Method, height: float | None, n_rows: int) -> int | None:
+def automatic_clusters(
+    method: Method, height: float | None, n_rows: int, most_segments: int
+) -> int | None:
     """Return the micro-clusters that `auto` stands for. None makes every distinct row a leaf."""
     if height is None:
-        return usual_micro_clusters(method.linkage)
+        return usual_micro_clusters(method.linkage, most_segments)
     if method.traits.on_means and n_rows > _MOST_ROWS_FOR_EXACT_MEANS:
         return USUAL_MICRO_CLUSTERS
     return None

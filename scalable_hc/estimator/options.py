@@ -96,7 +96,9 @@ def _micro_clusters(
         return None
     if _is_auto(wanted):
         needs_rows = has_graph or method.metric not in GEOMETRIC_METRICS
-        return None if needs_rows else automatic_clusters(method, height, n_rows)
+        k = options["n_clusters"]
+        most_segments = min(k, limits.SEGMENTS) if _is_whole(k) else 1
+        return None if needs_rows else automatic_clusters(method, height, n_rows, most_segments)
     if not _is_whole(wanted) or not 1 <= wanted <= limits.MICRO_CLUSTERS:
         raise _invalid(
             "n_micro_clusters", wanted, f'1 to {limits.MICRO_CLUSTERS:,}, "auto" or None'

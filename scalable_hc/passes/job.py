@@ -42,7 +42,7 @@ class Job:
     def recipe(self) -> Recipe:
         tree, cut, clusters = self.config.tree, self.config.cut, self.config.micro.clusters
         if clusters == "auto":  # A fresh run replaces this once it has counted the rows.
-            clusters = usual_micro_clusters(tree.linkage)
+            clusters = usual_micro_clusters(tree.linkage, cut.most_segments)
         return Recipe(
             method=Method(
                 tree.linkage,

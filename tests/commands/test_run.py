@@ -161,3 +161,10 @@ def test_k_auto_reports_its_runners_up(work):
     for other in summary["suggestion"]["runners_up"]:
         assert other["height_ratio"] < summary["quality"]["height_ratio"]
         assert other["silhouette"] < summary["quality"]["silhouette"]
+
+
+def test_the_micro_clusters_grow_with_a_large_k(work):
+    work.write(customers(4000))
+    run = work.run(600, cut_stability=False)
+    assert len(set(segments(run))) == 600
+    assert run.saved.settings.micro.clusters == 1200
