@@ -109,7 +109,7 @@ BOMB = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n},' * 10}]\n" for
         ("cut: {k: true}", "cut.k: expected a number"),
         ("cut: {k: 2.5}", "whole number"),
         ("cut: {k: 3, height: 2}", "Keep one"),
-        ("{cut: {k: 600}, micro: {clusters: 512}}", "at most 512 leaves"),
+        ("cut: {k: 600}\nmicro: {clusters: 512}", "at most 512 leaves"),
         ("cut: {k: []}", "cut.k: expected at least 1 value"),
         ("cut: {k: 8..5}", "line 5: cut.k: a range goes from low to high within 2..100"),
         ("cut: {k: 1..5}", "1..5 does not"),
