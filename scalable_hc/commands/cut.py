@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from scalable_hc import limits
-from scalable_hc.commands.rework import SETTABLE, reworking
-from scalable_hc.commands.segment_notes import names_left_behind
+from scalable_hc.commands.steps.rework import SETTABLE, reworking
+from scalable_hc.commands.steps.segment_notes import names_left_behind
 from scalable_hc.config.load import Overrides, check_overrides
 from scalable_hc.core import cuts
 from scalable_hc.core.min_share import with_min_share

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from scalable_hc import limits
-from scalable_hc.commands.inherited import ways_to_say_the_cut
-from scalable_hc.commands.rework import SETTABLE, Rework, reworking
-from scalable_hc.commands.segment_notes import names_left_behind
+from scalable_hc.commands.steps.inherited import ways_to_say_the_cut
+from scalable_hc.commands.steps.rework import SETTABLE, Rework, reworking
+from scalable_hc.commands.steps.segment_notes import names_left_behind
 from scalable_hc.config.edits import Edits
 from scalable_hc.config.load import Overrides, check_overrides
 from scalable_hc.core.model import Model

@@ -6,13 +6,13 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
 
-from scalable_hc.commands import summary as parts
-from scalable_hc.commands.accounts import Account, account_of
-from scalable_hc.commands.changes import compare
-from scalable_hc.commands.notes import notes
-from scalable_hc.commands.outcome import Outcome
-from scalable_hc.commands.publish import publish_run
-from scalable_hc.commands.segment_notes import segments_under_min_share
+from scalable_hc.commands.steps import summary as parts
+from scalable_hc.commands.steps.accounts import Account, account_of
+from scalable_hc.commands.steps.changes import compare
+from scalable_hc.commands.steps.notes import notes
+from scalable_hc.commands.steps.outcome import Outcome
+from scalable_hc.commands.steps.publishing import publish_run
+from scalable_hc.commands.steps.segment_notes import segments_under_min_share
 from scalable_hc.config import yaml_text
 from scalable_hc.config.settings import Config
 from scalable_hc.errors import HeldBack, shell_command

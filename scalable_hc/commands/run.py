@@ -6,9 +6,9 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from scalable_hc.commands.finish import check_export, finish
-from scalable_hc.commands.outcome import Outcome
-from scalable_hc.commands.segment_notes import names_not_carried
-from scalable_hc.commands.table_facts import to_save
+from scalable_hc.commands.steps.outcome import Outcome
+from scalable_hc.commands.steps.segment_notes import names_not_carried
+from scalable_hc.commands.steps.table_facts import to_save
 from scalable_hc.config.load import ConfigSource, Overrides, load_config, with_data
 from scalable_hc.core.fit import fit, fit_rows
 from scalable_hc.core.micro.sample import Sample

@@ -5,11 +5,11 @@ from dataclasses import replace
 from typing import Any
 
 from scalable_hc.commands.finish import check_export, finish
-from scalable_hc.commands.inherited import inherit
-from scalable_hc.commands.outcome import Outcome
-from scalable_hc.commands.publish import export_labels
 from scalable_hc.commands.run import fresh_run
-from scalable_hc.commands.table_facts import to_save
+from scalable_hc.commands.steps.inherited import inherit
+from scalable_hc.commands.steps.outcome import Outcome
+from scalable_hc.commands.steps.publishing import export_labels
+from scalable_hc.commands.steps.table_facts import to_save
 from scalable_hc.config.load import ConfigSource, Overrides, load_config, with_data
 from scalable_hc.config.methods import USUAL_MICRO_CLUSTERS
 from scalable_hc.config.settings import Config

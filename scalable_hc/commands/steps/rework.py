@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from scalable_hc.commands.finish import check_export, finish
-from scalable_hc.commands.outcome import Outcome
+from scalable_hc.commands.steps.outcome import Outcome
 from scalable_hc.config.load import Overrides, load_config
 from scalable_hc.core.model import Model
 from scalable_hc.engine import Progress

@@ -1,6 +1,6 @@
 """Compares a new run with the published one."""
 
-from scalable_hc.commands.outcome import Outcome
+from scalable_hc.commands.steps.outcome import Outcome
 from scalable_hc.result import Run
 from scalable_hc.segments.checks import Baseline, Changes, Memory
 from scalable_hc.segments.drift import Spread

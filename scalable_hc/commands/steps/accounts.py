@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 
 from scalable_hc.arrays import to_strings
-from scalable_hc.commands.outcome import Outcome
-from scalable_hc.commands.summary import Described
+from scalable_hc.commands.steps.outcome import Outcome
+from scalable_hc.commands.steps.summary import Described
 from scalable_hc.passes.job import Job
 from scalable_hc.passes.members import pick_members
 from scalable_hc.report.html import render_largest, render_report

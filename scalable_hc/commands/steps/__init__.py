@@ -1,0 +1,1 @@
+"""The steps that commands share. None of them is a command, and users import none."""
