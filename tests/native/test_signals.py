@@ -51,6 +51,7 @@ def test_a_signal_stops_a_tree_unfinished(module, name, method, shape, options, 
     # So that all the work falls to these kernels: no search by products, and no listed neighbours.
     for chooser in (means, single):
         monkeypatch.setattr(chooser, "tree_prunes", lambda _: True)
+    monkeypatch.setattr(means.small_ward, "MOST_POINTS", 0)
     nothing_listed = (np.empty((shape[0], 0), np.int32), np.empty((shape[0], 0)))
     shc.linkage(rows[:50], method, **options)  # Compiling is not what the signal should stop.
     monkeypatch.setattr(single.kdtree, "neighbors_and_costs", lambda *_: nothing_listed)

@@ -9,7 +9,7 @@ import numpy as np
 from scalable_hc.core.micro import kdtree
 from scalable_hc.core.micro.kdtree import KDTree, Search, absorb, search_from
 from scalable_hc.core.neighbours.choice import tree_prunes
-from scalable_hc.core.tree import wide_means
+from scalable_hc.core.tree import small_ward, wide_means
 from scalable_hc.core.tree.merges import Merges, spanning
 from scalable_hc.native.compiling import allocating_kernel, kernel
 
@@ -20,12 +20,15 @@ _FEWEST_PER_ROUND = 128
 
 def merge_ward(points: np.ndarray, weights: np.ndarray, threads: int = 1) -> Merges:
     """Return Ward's merges of `points` (leaves, features) of positive weight, in order."""
-    if tree_prunes(points):
+    if len(points) <= small_ward.MOST_POINTS:
+        pairs, costs = small_ward.merge_ward(points, weights)
+    elif tree_prunes(points):
         pairs, costs = _in_rounds(points, weights, _ward_round, weighted_costs=True)
-        return Merges(pairs, np.sqrt(2 * costs)).by_height()
-    of_equals, leaves, weights = _without_equals(points, weights)
-    pairs, costs = wide_means.merge_ward(points[leaves], weights, threads)
-    return Merges.joined([of_equals, Merges(leaves[pairs], np.sqrt(2 * costs)).by_height()])
+    else:
+        of_equals, leaves, weights = _without_equals(points, weights)
+        pairs, costs = wide_means.merge_ward(points[leaves], weights, threads)
+        pairs, costs = Merges.joined([of_equals, Merges(leaves[pairs], costs)])
+    return Merges(pairs, np.sqrt(2 * costs)).by_height()
 
 
 def merge_closest(

@@ -12,6 +12,7 @@ from sklearn.metrics import adjusted_rand_score
 from sklearn.neighbors import kneighbors_graph
 
 from scalable_hc.core.neighbours import choice
+from scalable_hc.core.tree import small_ward
 from scalable_hc.core.tree.build import Method, build_tree
 from scalable_hc.core.tree.cut import segment_of_leaf
 from tests.core.neighbours.vectors import embeddings, sq_error, with_near_duplicates
@@ -21,6 +22,7 @@ LINKAGES = ["ward", "centroid", "median", "single"]
 
 def by_products(points, weights, method):
     with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(small_ward, "MOST_POINTS", 0)
         patch.setattr(choice, "_FEWEST_FOR_PRODUCTS", 0)
         patch.setattr(choice, "_MOST_SCANNED_SHARE", 0)
         return build_tree(points, weights, method).matrix
