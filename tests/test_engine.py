@@ -153,6 +153,21 @@ def test_no_task_is_still_running_when_a_failure_surfaces(engine, total, tmp_pat
     assert (tmp_path / "ended").exists()
 
 
+def test_a_failed_pass_leaves_a_lent_client_its_own_results_and_nothing_else(shared, total):
+    def give_up(name, done, total):
+        if done == 3:
+            raise KeyboardInterrupt
+
+    own = shared.client.submit(abs, -1)
+    with Engine(progress=give_up, client=shared.client) as engine, pytest.raises(KeyboardInterrupt):
+        total(engine, lambda n: time.sleep(0.02) or n, range(200))
+    deadline = time.monotonic() + 20
+    while shared.client.run_on_scheduler(lambda dask_scheduler: len(dask_scheduler.tasks)) > 1:
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+    assert own.result() == 1
+
+
 def test_closing_waits_for_the_tasks_of_an_abandoned_map(shared, tmp_path):
     def task(n):
         (tmp_path / f"started-{n}").touch()

@@ -223,8 +223,11 @@ class _Pass:
         left, self._wanted = list(self._wanted), set()
         if not left:
             return
+        # `Client.cancel` would go on to the tasks that depend on these. Where no future stands
+        # for one, the scheduler fails an assertion and drops the client with all else it holds.
+        for future in left:
+            future.release()
         with suppress(TryAgain), _asking_scheduler():  # Only it knows where the workers are.
-            self._client.cancel(left)
             while self._any_running():
                 time.sleep(_LOOK_SECONDS / 5)
 
