@@ -14,7 +14,7 @@ import pytest
 from distributed import Client, LocalCluster
 
 import scalable_hc as shc
-from scalable_hc.engine import Engine, cluster
+from scalable_hc.engine import Engine, cluster, cluster_pass
 from tests.helpers import customers, free_port, labels, serving
 
 SETTINGS = {"micro_clusters": 64, "input_id": "id", "cut_stability": False}
@@ -188,7 +188,7 @@ def test_a_worker_process_that_dies(total):
 
 @pytest.mark.parametrize("moment", [0, 3])
 def test_the_last_worker_leaves(empty, total, monkeypatch, moment):
-    monkeypatch.setattr(cluster, "_WORKER_WAIT_SECONDS", 1)
+    monkeypatch.setattr(cluster_pass, "_WORKER_WAIT_SECONDS", 1)
     [worker] = empty.add_workers(1)
 
     def kill(name, done, total):

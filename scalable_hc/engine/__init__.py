@@ -6,15 +6,16 @@ number of workers or on which task finishes first.
 """
 
 import time
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from itertools import count
-from typing import Any, Protocol, Self, TypeVar
+from typing import Any, Self, TypeVar
 
 import dask
 from dask.system import CPU_COUNT
 
 from scalable_hc.engine.pool import Pool
+from scalable_hc.engine.workers import Workers
 from scalable_hc.errors import ConfigError
 
 Item = TypeVar("Item")
@@ -23,28 +24,6 @@ Result = TypeVar("Result")
 Progress = Callable[[str, int, int], None]
 
 DASK_VERSION = dask.__version__
-
-
-class Workers(Protocol):
-    """Where tasks run. When a call ends, even by an error, none of its tasks is still running."""
-
-    def map(
-        self, name: str, task: Callable[[Any], Any], items: Sequence[Any]
-    ) -> Generator[Any, None, None]: ...
-
-    def reduce(
-        self,
-        name: str,
-        task: Callable[[Any], Any],
-        items: Sequence[Any],
-        combine: Callable[[list[Any]], Any],
-        item_done: Callable[[], None],
-    ) -> Any: ...
-
-    def compute(self, name: str, task: Callable[[Any], Any], lazy_items: list[Any]) -> list[Any]:
-        """Return `task` of each item, where the items hold Dask's delayed values."""
-
-    def close(self) -> None: ...
 
 
 class Engine:
@@ -67,7 +46,10 @@ class Engine:
         self.threads = CPU_COUNT if workers == "auto" else int(workers)
         self.timings: dict[str, float] = {}
         self._progress = progress or (lambda name, done, total: None)
-        self._workers = _workers_of(scheduler, self.threads) if client is None else _lent(client)
+        if client is None:
+            self._workers = _own_workers(scheduler, self.threads)
+        else:
+            self._workers = _workers_of_client(client)
         self.is_cluster = not isinstance(self._workers, Pool)
         self.shares_memory = scheduler == "threads" and not self.is_cluster
         self._afterwards = ExitStack()
@@ -133,13 +115,15 @@ class Engine:
         if len(items) == 0:
             return combine([])
         done = count(1)
+
+        def item_done() -> None:
+            self._progress(name, next(done), len(items))
+
         with self.timing(name):
-            return self._workers.reduce(
-                name, task, items, combine, lambda: self._progress(name, next(done), len(items))
-            )
+            return self._workers.reduce(name, task, items, combine, item_done)
 
 
-def _lent(client: Any) -> Workers:
+def _workers_of_client(client: Any) -> Workers:
     if not hasattr(client, "scheduler_info") or getattr(client, "asynchronous", False):
         raise ConfigError(
             f"client must be a synchronous distributed.Client, not {type(client).__name__}. "
@@ -150,7 +134,7 @@ def _lent(client: Any) -> Workers:
     return Cluster(client, is_lent=True)
 
 
-def _workers_of(scheduler: str, threads: int) -> Workers:
+def _own_workers(scheduler: str, threads: int) -> Workers:
     if scheduler == "threads":
         return Pool.of_threads(threads)
     if scheduler == "processes":
