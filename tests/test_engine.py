@@ -15,6 +15,8 @@ from distributed import Client, LocalCluster
 
 import scalable_hc as shc
 from scalable_hc.engine import Engine, cluster, cluster_pass
+from scalable_hc.sources.parquet.discover import find_shards
+from scalable_hc.sources.parquet.footers import all_footers, read_footers
 from tests.helpers import customers, free_port, labels, serving
 
 SETTINGS = {"micro_clusters": 64, "input_id": "id", "cut_stability": False}
@@ -108,6 +110,14 @@ def test_a_cluster_combines_on_its_workers(shared):
     with Engine(shared.address) as engine:
         combined_in = engine.reduce("", abs, range(9), lambda _: os.getpid())
     assert combined_in in shared.client.run(os.getpid).values()
+
+
+def test_footers_from_a_cluster_share_their_schema(shared, work):
+    work.shard(customers(100), 10)
+    with Engine(shared.address) as engine:
+        footers = all_footers(read_footers, find_shards([str(work.table)])[0], engine)
+    assert len(footers) == 10
+    assert len({id(footer.schema) for footer in footers}) == 1
 
 
 def test_few_results_are_alive_at_once(total):

@@ -15,8 +15,8 @@ from scalable_hc.sources.columns import Columns, Counter
 from scalable_hc.sources.filters import Condition
 from scalable_hc.sources.lake.stored_names import conformed, id_of, stored_names
 from scalable_hc.sources.parquet.discover import Found
-from scalable_hc.sources.parquet.folder import all_footers, pieces_of
-from scalable_hc.sources.parquet.footers import Footer, read_footers
+from scalable_hc.sources.parquet.folder import pieces_of
+from scalable_hc.sources.parquet.footers import Footer, all_footers, read_footers
 from scalable_hc.sources.parquet.row_groups import RowGroups
 from scalable_hc.sources.schema import Layout, unify
 from scalable_hc.sources.selection import Selection, newest

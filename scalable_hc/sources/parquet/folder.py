@@ -1,18 +1,15 @@
 """Parquet files as a `Source`. Every footer is checked before any row."""
 
 import hashlib
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 from scalable_hc.engine import Engine
 from scalable_hc.errors import InputError, listing
 from scalable_hc.sources.parquet.discover import Found
-from scalable_hc.sources.parquet.footers import Footer, read_footers
+from scalable_hc.sources.parquet.footers import Footer, all_footers, read_footers
 from scalable_hc.sources.parquet.row_groups import RowGroups
 from scalable_hc.sources.schema import unify
 from scalable_hc.sources.source import Piece, Source, rows_in_a_piece
-
-_FOOTERS_PER_TASK = 64
 
 
 class ParquetFiles(Source):
@@ -36,15 +33,6 @@ class ParquetFiles(Source):
         shards = [footer.shard for footer in self._footers]
         stamps = [(s.file.path, s.file.size, s.file.modified_ns, s.footer_digest) for s in shards]
         return hashlib.sha256(ascii(stamps).encode()).hexdigest()
-
-
-def all_footers(
-    read: Callable[[Sequence[Any]], list[Footer]], shards: Sequence[Any], engine: Engine
-) -> list[Footer]:
-    """Have the workers read the footers, some in each task."""
-    starts = range(0, len(shards), _FOOTERS_PER_TASK)
-    tasks = [shards[start : start + _FOOTERS_PER_TASK] for start in starts]
-    return [footer for footers in engine.map("footers", read, tasks) for footer in footers]
 
 
 def pieces_of(footers: list[Footer]) -> list[Piece]:

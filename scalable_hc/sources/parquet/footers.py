@@ -1,10 +1,12 @@
 """Reads what each shard's footer says: its columns and the rows of its row groups."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import pyarrow as pa
 
+from scalable_hc.engine import Engine
 from scalable_hc.sources import files
 from scalable_hc.sources.parquet.discover import Found
 from scalable_hc.sources.parquet.intervals import DURATION, interval_columns
@@ -12,6 +14,8 @@ from scalable_hc.sources.parquet.pandas_notes import PandasNotes, read_notes
 from scalable_hc.sources.parquet.shards import Shard, parquet_file, read_metadata, watched
 from scalable_hc.sources.schema import Layout
 from scalable_hc.sources.structs import nested_fields
+
+_FOOTERS_PER_TASK = 64
 
 Fields = tuple[tuple[str, pa.DataType], ...]
 
@@ -23,6 +27,27 @@ class Footer(NamedTuple):
     group_rows: tuple[int, ...]
     layout: Layout
     schema: pa.Schema  # one object for neighbours that are alike
+
+
+ReadFooters = Callable[[Sequence[Any]], list[Footer]]
+
+
+class _OfOneTask(NamedTuple):
+    """Dask would send a bare list item by item, and so a copy of the schema with each footer."""
+
+    footers: list[Footer]
+
+
+def all_footers(read: ReadFooters, shards: Sequence[Any], engine: Engine) -> list[Footer]:
+    """Have the workers read the footers, some in each task."""
+    starts = range(0, len(shards), _FOOTERS_PER_TASK)
+    tasks = [shards[start : start + _FOOTERS_PER_TASK] for start in starts]
+    results = engine.map("footers", partial(_read_some, read), tasks)
+    return [footer for result in results for footer in result.footers]
+
+
+def _read_some(read: ReadFooters, shards: Sequence[Any]) -> _OfOneTask:
+    return _OfOneTask(read(shards))
 
 
 def read_footers(found: Sequence[Found]) -> list[Footer]:
