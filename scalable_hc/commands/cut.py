@@ -5,12 +5,12 @@ from dataclasses import replace
 
 from scalable_hc import limits
 from scalable_hc.commands.steps.rework import SETTABLE, reworking
-from scalable_hc.commands.steps.segment_notes import names_left_behind
+from scalable_hc.commands.steps.segment_notes import names_left_behind, renumbered_column
 from scalable_hc.config.load import Overrides, check_overrides
 from scalable_hc.core import cuts
 from scalable_hc.core.min_share import with_min_share
 from scalable_hc.core.model import Model
-from scalable_hc.core.segmentation import Segmentation
+from scalable_hc.core.segmentation import Segmentation, predecessor
 from scalable_hc.engine import Progress
 from scalable_hc.errors import ConfigError, shell_command
 from scalable_hc.result import Path, Run
@@ -45,15 +45,17 @@ def cut(
             if "cut.min_share" in settings or not _comes_back(model.finest, before):
                 model = with_min_share(model, recipe, earlier=before.finest)
             model = _numbered(model, before)
-        notes = [*names_left_behind(before, model), *_way_back(work.source, model)]
+        notes = names_left_behind(before, model) + renumbered_column(before, model)
+        notes += _way_back(work.source, model)
         return work.finish("cut", model, notes, publish)
 
 
 def _comes_back(level: Segmentation, before: Model) -> bool:
+    """Return whether any level of this model's runs has had exactly these segments."""
     if level.k > limits.SEGMENTS or has_many_segments(before):
         return False
     lineage = lineage_of(before)
-    return lineage.level_of(lineage.keys(level)) is not None
+    return lineage.level_of(lineage.keys(level), is_first=False) is not None
 
 
 def _way_back(source: Run, model: Model) -> list[str]:
@@ -69,17 +71,20 @@ def _way_back(source: Run, model: Model) -> list[str]:
 
 
 def _numbered(model: Model, before: Model) -> Model:
+    """Return the model with ids and names that continue those of `before`."""
     if has_many_segments(model, before):  # Too many to remember, so ids go by overlap alone.
         rows = SharedRows.of_one_tree(model.leaves.weights)
         return inherit_ids(model, before, rows, before.lineage.used)
     numbering = CutNumbering(before, model.finest.k)
-    levels, lineage = [], lineage_of(replace(before, lineage=model.lineage))
+    levels: list[Segmentation] = []
+    lineage = lineage_of(replace(before, lineage=model.lineage))
     for level in model.levels:
+        positions, is_first = level.position_of_leaf, not levels
         if model.tree is before.tree:
-            numbered = numbering.at(level.k, lineage)
-        else:
-            nearest = min(before.levels, key=lambda old: abs(old.k - level.k))
-            numbered = renumbered(nearest, level.position_of_leaf, model.leaves.weights, lineage)
-        levels.append(numbered.of(level.position_of_leaf))
+            numbered = numbering.level(level.k, lineage, is_first)
+        else:  # `min_share` has regrouped the leaves.
+            earlier = predecessor(before.levels, level.k, is_first)
+            numbered = renumbered(earlier, positions, model.leaves.weights, lineage, is_first)
+        levels.append(numbered.of(positions))
         lineage = numbered.lineage
     return replace(model, levels=tuple(levels), lineage=lineage)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from scalable_hc.commands.finish import check_export, finish
 from scalable_hc.commands.steps.outcome import Outcome
-from scalable_hc.commands.steps.segment_notes import names_not_carried
+from scalable_hc.commands.steps.segment_notes import names_not_carried, renumbered_column
 from scalable_hc.commands.steps.table_facts import to_save
 from scalable_hc.config.load import ConfigSource, Overrides, load_config, with_data
 from scalable_hc.core.fit import fit, fit_rows
@@ -82,6 +82,7 @@ def fresh_run(job: Job, publish: bool) -> Run:
     notes = _filter_notes(job)
     if job.previous is not None:
         notes += names_not_carried(job.previous.model, saved.model)
+        notes += renumbered_column(job.previous.model, saved.model)
     return finish(job, Outcome("run", saved, labelled.sample, notes), publish)
 
 

@@ -5,7 +5,7 @@ Each leaf has a random number, and a segment's *key* is the sum of its leaves' n
 """
 
 import zlib
-from collections.abc import Container, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Self
 
@@ -17,6 +17,8 @@ from scalable_hc.core.segmentation import Segmentation
 _KEPT_LEVELS = 20
 # Numbers of 40 bits hardly ever add up to the same key, and 16 million of them fit in 64 bits.
 _DROPPED_BITS = np.uint64(24)
+
+IdOfKey = dict[str, int]
 
 
 @dataclass(frozen=True)
@@ -66,16 +68,22 @@ class IdSupply:
 
 @dataclass(frozen=True)
 class Lineage:
-    """The segments that a model has had since it was fitted."""
+    """The segments that a model has had since it was fitted.
+
+    Each level numbers its own segments, so one id can mean two things in two columns of the labels.
+    `ids` and `levels` are therefore only of the column `segment`.
+    """
 
     origin: int | None = None  # the seed of the leaves' numbers; none until there is a key
     used: UsedIds = field(default_factory=UsedIds)
-    ids: dict[str, int] = field(default_factory=dict)  # by key, the id that it had last
+    ids: IdOfKey = field(default_factory=dict)  # the id that each segment had last
     names: dict[str, str] = field(default_factory=dict)  # by key, likewise
-    # The last few levels, as ids by key. One segment can have another id in each nested level.
-    levels: tuple[dict[str, int], ...] = ()
-    # Once edits or a least share have reshaped the segments: into about how many the method itself
-    # must divide the rows, for each segment to be a union of those.
+    levels: tuple[IdOfKey, ...] = ()  # the last few, the newest first
+    # Likewise for the columns `segment_k4` and so on. Version 0.2.0 kept those in `levels` too,
+    # and has None here.
+    nested_levels: tuple[IdOfKey, ...] | None = None
+    # No fit repeats an edit or a regrouping for `min_share`. After one, stability and staleness
+    # compare with a fit of this many segments, of which the present ones are about unions.
     natural_k: int | None = None
     # Whether a least share has drawn borders inside cells. k-means would move them back.
     keeps_borders: bool = False
@@ -102,27 +110,64 @@ class Lineage:
         return as_keys(grouped(numbers, level.position_of_leaf))
 
     def remembering(self, levels: Sequence[Segmentation]) -> Self:
-        """Return the lineage with these levels as its newest. The first of them has the say."""
-        ids_by_key = [dict(zip(self.keys(one), one.ids.tolist(), strict=True)) for one in levels]
-        current = {key for ids in ids_by_key for key in ids}
-        ids = dict(self.ids)
-        names = {key: name for key, name in self.names.items() if key not in current}
-        for level, level_ids in reversed(list(zip(levels, ids_by_key, strict=True))):
-            ids |= level_ids
-            names |= {key: level.names[id_] for key, id_ in level_ids.items() if id_ in level.names}
-        older = [old for old in self.levels if all(old.keys() != new.keys() for new in ids_by_key)]
+        """Return the lineage with a run's levels as its newest."""
+        newest = [dict(zip(self.keys(one), one.ids.tolist(), strict=True)) for one in levels]
+        names = dict(self.names)
+        # The first level comes last, so its names win.
+        for level, id_of_key in zip(levels[::-1], newest[::-1], strict=True):
+            for key, id_ in id_of_key.items():
+                names.pop(key, None)
+                if id_ in level.names:
+                    names[key] = level.names[id_]
+
+        earlier = self._without(newest[1:]) if self.nested_levels is None else self
+        nested = newest if len(levels) > 1 else []
         return replace(
             self,
             used=self.used.including(levels),
-            ids=ids,
+            ids=earlier.ids | newest[0],
             names=names,
-            levels=(*ids_by_key, *older[:_KEPT_LEVELS]),
+            levels=_newest_first(newest[:1], earlier.levels),
+            nested_levels=_newest_first(nested, self.nested_levels or ()),
         )
 
-    def level_of(self, keys: Sequence[str]) -> dict[str, int] | None:
-        """Return the ids by key of the remembered level that had exactly these segments."""
+    def _without(self, levels: Sequence[IdOfKey]) -> Self:
+        """Return the lineage less these levels and their ids."""
+        pairs = {pair for level in levels for pair in level.items()}
+        ids = {key: id_ for key, id_ in self.ids.items() if (key, id_) not in pairs}
+        return replace(self, ids=ids, levels=tuple(one for one in self.levels if one not in levels))
+
+    def last_ids(self, is_first: bool) -> IdOfKey:
+        """Return the id that each segment had last, in the first level or else in a nested one."""
+        if is_first:
+            return self.ids
+        oldest_first = reversed(self.nested_levels or ())
+        return {key: id_ for level in oldest_first for key, id_ in level.items()}
+
+    def level_of(self, keys: Sequence[str], is_first: bool) -> IdOfKey | None:
+        """Return the remembered level that had exactly these segments, if its ids may be used."""
+        levels = self.levels if is_first else (*(self.nested_levels or ()), *self.levels)
         wanted = set(keys)
-        return next((level for level in self.levels if level.keys() == wanted), None)
+        return next((level for level in levels if level.keys() == wanted), None)
+
+    def with_other_ids(self, new_id: Mapping[int, int]) -> Self:
+        """Return the lineage with some ids replaced wherever it remembers them."""
+
+        def renewed(ids: IdOfKey) -> IdOfKey:
+            return {key: new_id.get(id_, id_) for key, id_ in ids.items()}
+
+        return replace(
+            self,
+            ids=renewed(self.ids),
+            levels=tuple(map(renewed, self.levels)),
+            nested_levels=self.nested_levels and tuple(map(renewed, self.nested_levels)),
+        )
+
+
+def _newest_first(newest: Sequence[IdOfKey], older: Sequence[IdOfKey]) -> tuple[IdOfKey, ...]:
+    """Return the newest levels, and then the last few others that have different segments."""
+    different = [old for old in older if all(old.keys() != new.keys() for new in newest)]
+    return (*newest, *different[:_KEPT_LEVELS])
 
 
 def as_keys(sums: np.ndarray) -> list[str]:

@@ -1,6 +1,6 @@
 """A segmentation: which segment each leaf belongs to, and what the segments are called."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
@@ -55,3 +55,13 @@ class Segmentation:
     def first_leaves(self) -> np.ndarray:
         """One leaf of each segment, by position."""
         return np.unique(self.position_of_leaf, return_index=True)[1]
+
+
+def predecessor(earlier: Sequence[Segmentation], k: int, is_first: bool) -> Segmentation:
+    """Return the level of an earlier run whose ids a new level of `k` segments continues.
+
+    The first level is the labels' column `segment`, which must keep its meaning whatever its k.
+    """
+    if is_first:
+        return earlier[0]
+    return min(earlier, key=lambda level: abs(level.k - k))

@@ -89,24 +89,36 @@ def _cuts(overview: Overview, tree: np.ndarray, min_share: float) -> dict[int, d
         for level in levels
         if level.k in overview.stability
     }
-    numbering = CutNumbering(overview.model, tree_top.slider_k[-1])
+    labels = _ids_and_names(overview)
     cuts = {}
     for k in tree_top.slider_k:
-        nodes, numbered, influence = tree_top.nodes(k), numbering.at(k), overview.influence(k)
-        colours = colours_of(numbered.ids, own_colours)
+        nodes, influence = tree_top.nodes(k), overview.influence(k)
+        ids, names = labels[k]
+        colours = colours_of(ids, own_colours)
         leading = np.argsort(-influence, kind="stable")[:_MOST_INFLUENCES]
         is_too_fine = k not in overview.segments and tree_top.shares[nodes].min() < min_share
         cuts[k] = overview.scores[k] | {
             "nodes": cut.nodes_at(tree, k).tolist(),
-            "ids": numbered.ids,
-            "names": numbered.names,
-            "colours": [colours[segment] for segment in numbered.ids],
+            "ids": ids,
+            "names": names,
+            "colours": [colours[segment] for segment in ids],
             "descriptions": overview.descriptions(nodes),
             "stability": stability.get(k),
             "influence": [[int(at), float(f"{influence[at]:.6g}")] for at in leading],
             "underMinShare": bool(is_too_fine),
         }
     return cuts
+
+
+def _ids_and_names(overview: Overview) -> dict[int, tuple[list[int], dict[int, str]]]:
+    """Return, by k, the ids of a cut's nodes and their names. The run's levels have their own."""
+    tree_top, ks = overview.tree_top, overview.tree_top.slider_k
+    previews = CutNumbering(overview.model, ks[-1]).previews(ks)
+    found = {k: (preview.ids, preview.names) for k, preview in previews.items()}
+    for level in overview.model.levels:
+        ids = level.ids[np.argsort(tree_top.nodes_of(level))]
+        found[level.k] = (ids.tolist(), dict(level.names))
+    return found
 
 
 def _influential_names(overview: Overview, cuts: dict[int, dict[str, Any]]) -> dict[int, str]:

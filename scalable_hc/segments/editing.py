@@ -72,7 +72,7 @@ def _with_first_level(model: Model, group: np.ndarray, new_parts: int) -> Model:
     for before, positions in zip(model.levels, divisions, strict=True):
         k = int(positions.max()) + 1
         if k not in levels:  # Nested levels of one size are the same level.
-            numbered = renumbered(before, positions, weights, lineage)
+            numbered = renumbered(before, positions, weights, lineage, is_first=not levels)
             levels[k], lineage = numbered.of(positions), numbered.lineage
 
     tree = model.tree

@@ -11,7 +11,7 @@ from scalable_hc.core.lineage import UsedIds
 from scalable_hc.core.micro.equal_rows import RowFinder
 from scalable_hc.core.model import Model
 from scalable_hc.core.neighbours.products import NOBODY
-from scalable_hc.core.segmentation import Segmentation
+from scalable_hc.core.segmentation import Segmentation, predecessor
 
 # A name lasts where the rows in common are this much of both the old segment and the new.
 _MOSTLY = 2 / 3
@@ -46,9 +46,11 @@ def overlap(
 
 def inherit_ids(model: Model, previous: Model, rows: SharedRows, used: UsedIds) -> Model:
     """Give the model's segments the ids of the previous ones that they overlap most."""
-    levels, lineage = [], model.lineage.begun(model.tree.matrix)
+    levels: list[Segmentation] = []
+    lineage = model.lineage.begun(model.tree.matrix)
     for unmatched in model.levels:
-        level = matched(unmatched, previous.levels, rows, used.next_id)
+        before = predecessor(previous.levels, unmatched.k, is_first=not levels)
+        level = _matched(unmatched, before, rows, used.next_id)
         levels.append(level)
         if level.k <= limits.SEGMENTS:
             keys = zip(level.ids.tolist(), lineage.keys(level), strict=True)
@@ -58,11 +60,10 @@ def inherit_ids(model: Model, previous: Model, rows: SharedRows, used: UsedIds) 
     return replace(model, levels=tuple(levels), lineage=replace(lineage, used=used))
 
 
-def matched(
-    level: Segmentation, previous: tuple[Segmentation, ...], rows: SharedRows, unused_id: int
+def _matched(
+    level: Segmentation, before: Segmentation, rows: SharedRows, unused_id: int
 ) -> Segmentation:
-    """Match one to one with the previous level nearest in k; the rest get unused ids in order."""
-    before = min(previous, key=lambda old: abs(old.k - level.k))
+    """Match one to one with the segments of `before`. The rest get unused ids in order."""
     if max(level.k, before.k) > limits.SEGMENTS:
         shared = _sparse_overlap(level, before, rows)
         new, old = _heaviest_pairs(shared)

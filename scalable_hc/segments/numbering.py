@@ -2,9 +2,10 @@
 
 A segment that comes back gets its id and its name back. Otherwise a merge keeps those of its
 largest part, and a split leaves them with its larger part. What remains gets an unused id.
+Segments are known here by their *keys*, which `core/lineage.py` explains.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -13,7 +14,7 @@ import numpy as np
 from scalable_hc.core.lineage import IdSupply, Lineage, UsedIds, as_keys
 from scalable_hc.core.micro.sums import grouped
 from scalable_hc.core.model import Model
-from scalable_hc.core.segmentation import Segmentation
+from scalable_hc.core.segmentation import Segmentation, predecessor
 from scalable_hc.core.tree import cut
 
 
@@ -31,32 +32,53 @@ class Numbered(NamedTuple):
 class CutNumbering:
     """Numbers any cut of a model's tree, up to `largest_k` segments.
 
-    It goes from the model's nearest level one merge at a time, so that all cuts agree on a
-    segment's id, in whatever order they are tried.
+    It goes from one of the model's levels to the cut one merge at a time, so that all cuts agree on
+    a segment's id, in whatever order they are tried.
     """
 
     def __init__(self, model: Model, largest_k: int) -> None:
         self._lineage = lineage_of(model)
-        self._levels = {level.k: level for level in model.levels}
-        self._n_branches = min(max(largest_k, *self._levels), len(model.leaves))
+        self._levels = model.levels
+        self._n_branches = min(max(largest_k, model.finest.k), len(model.leaves))
         self._top = cut.top(model.tree.matrix, self._n_branches)
         self._branch_of_leaf = cut.segment_of_leaf(model.tree.matrix, self._n_branches)
         self._weights = self._by_node(model.leaves.weights).tolist()
         self._keys = as_keys(self._by_node(self._lineage.leaf_numbers(len(model.leaves))))
         self._node_of_key = {key: node for node, key in enumerate(self._keys)}
-        self._level_keys = {k: self._lineage.keys(level) for k, level in self._levels.items()}
 
-    def at(self, k: int, lineage: Lineage | None = None) -> Numbered:
-        """Return the ids of `nodes_at(tree, k)`. Of several levels, pass on each one's lineage."""
-        start = min(self._levels, key=lambda own: abs(own - k))
-        start_keys = self._level_keys[start]
-        register = _Register(lineage or self._lineage, self._levels[start], start_keys)
-        for step in range(start, k):
-            self._split(register, step)
+    def level(self, k: int, lineage: Lineage, is_first: bool) -> Numbered:
+        """Number one level of a new run. Pass on the lineage that the level before it gave."""
+        start = predecessor(self._levels, k, is_first)
+        return self._walk(start, {k}, lineage, is_first)[k]
+
+    def previews(self, ks: Collection[int]) -> dict[int, Numbered]:
+        """Return, by k, what `cut` would give with that k alone."""
+        return self._walk(self._levels[0], ks, self._lineage, is_first=True)
+
+    def _walk(
+        self, start: Segmentation, ks: Collection[int], lineage: Lineage, is_first: bool
+    ) -> dict[int, Numbered]:
+        """Go from `start` to the finest of `ks`, and then from `start` to the coarsest."""
+        start_keys = lineage.keys(start)
+        found = {}
+
+        register = _Register(lineage, start, start_keys, is_first)
+        for k in range(start.k, max(ks) + 1):
+            if k > start.k:
+                self._split(register, k - 1)
+            if k in ks:
+                found[k] = register.numbered(self._keys_at(k))
+
+        register = _Register(lineage, start, start_keys, is_first)
         largest_part = {key: self._weights[self._node_of_key[key]] for key in start_keys}
-        for step in range(start - 1, k - 1, -1):
-            self._merge(register, step, largest_part)
-        return register.numbered([self._keys[node] for node in cut.nodes_at(self._top, k)])
+        for k in range(start.k - 1, min(ks) - 1, -1):
+            self._merge(register, k, largest_part)
+            if k in ks:
+                found[k] = register.numbered(self._keys_at(k))
+        return found
+
+    def _keys_at(self, k: int) -> list[str]:
+        return [self._keys[node] for node in cut.nodes_at(self._top, k)]
 
     def _by_node(self, by_leaf: np.ndarray) -> np.ndarray:
         return cut.over_nodes(self._top, grouped(by_leaf, self._branch_of_leaf))
@@ -69,17 +91,22 @@ class CutNumbering:
 
     def _split(self, register: "_Register", k: int) -> None:
         whole, parts = self._merge_into(k)
-        register.exchange([whole], parts, [(whole, part) for part in parts])
+        register.exchange(gone=[whole], new=parts, claims=[(whole, part) for part in parts])
 
     def _merge(self, register: "_Register", k: int, largest_part: dict[str, float]) -> None:
+        """`largest_part` is the weight of the heaviest starting segment inside each segment."""
         whole, parts = self._merge_into(k)
         heir = max(parts, key=largest_part.__getitem__)
         largest_part[whole] = largest_part[heir]
-        register.exchange(parts, [whole], [(heir, whole)])
+        register.exchange(gone=parts, new=[whole], claims=[(heir, whole)])
 
 
 def renumbered(
-    before: Segmentation, position_of_leaf: np.ndarray, weights: np.ndarray, lineage: Lineage
+    before: Segmentation,
+    position_of_leaf: np.ndarray,
+    weights: np.ndarray,
+    lineage: Lineage,
+    is_first: bool,
 ) -> Numbered:
     """Number any other division of the leaves, by the `weights` that it shares with `before`."""
     level = Segmentation.by_size(position_of_leaf, weights)
@@ -89,11 +116,11 @@ def renumbered(
     most_shared_first = pairs[np.argsort(-np.bincount(place_of_leaf, weights), kind="stable")]
     claims = [(old_keys[pair // level.k], keys[pair % level.k]) for pair in most_shared_first]
     unchanged = set(old_keys) & set(keys)
-    register = _Register(lineage, before, old_keys)
+    register = _Register(lineage, before, old_keys, is_first)
     register.exchange(
-        [key for key in old_keys if key not in unchanged],
-        [keys[at] for at in np.argsort(level.ids) if keys[at] not in unchanged],
-        [(old, new) for old, new in claims if old not in unchanged],
+        gone=[key for key in old_keys if key not in unchanged],
+        new=[keys[at] for at in np.argsort(level.ids) if keys[at] not in unchanged],
+        claims=[(old, new) for old, new in claims if old not in unchanged],
     )
     return register.numbered(keys)
 
@@ -112,12 +139,7 @@ def caught_up(model: Model, in_store: UsedIds) -> Model:
     lineage, own = model.lineage, model.lineage.used
     supply = IdSupply(in_store.joined(own))
     new_id = {id_: supply.id_for(own.births[id_]) for id_ in in_store.disputed(own)}
-
-    def renewed(ids: Mapping[str, int]) -> dict[str, int]:
-        return {key: new_id.get(id_, id_) for key, id_ in ids.items()}
-
-    remembered = tuple(map(renewed, lineage.levels))
-    lineage = replace(lineage, used=supply.used, ids=renewed(lineage.ids), levels=remembered)
+    lineage = replace(lineage.with_other_ids(new_id), used=supply.used)
     levels = tuple(level.with_other_ids(new_id) for level in model.levels)
     return replace(model, levels=levels, lineage=lineage)
 
@@ -125,8 +147,12 @@ def caught_up(model: Model, in_store: UsedIds) -> Model:
 class _Register:
     """The ids and names of one level, by key, while its segments are exchanged for others."""
 
-    def __init__(self, lineage: Lineage, level: Segmentation, keys: Sequence[str]) -> None:
-        self._lineage, self._supply = lineage, IdSupply(lineage.used)
+    def __init__(
+        self, lineage: Lineage, level: Segmentation, keys: Sequence[str], is_first: bool
+    ) -> None:
+        self._lineage, self._is_first = lineage, is_first
+        self._supply = IdSupply(lineage.used)
+        self._last_ids = lineage.last_ids(is_first)
         self._ids = dict(zip(keys, level.ids.tolist(), strict=True))
         self._taken = set(self._ids.values())
         self._ids_seen = dict(self._ids)
@@ -142,7 +168,7 @@ class _Register:
         freed = {key: self._ids.pop(key) for key in gone}
         self._taken -= set(freed.values())
         for key in new:
-            self._offer(key, self._lineage.ids.get(key))
+            self._offer(key, self._last_ids.get(key))
         for old, heir in claims:
             self._offer(heir, freed[old])
             if self._ids.get(heir) == freed[old] and old in self._inherited_names:
@@ -153,11 +179,13 @@ class _Register:
 
     def numbered(self, keys: Sequence[str]) -> Numbered:
         """Return the level, whose segments now have these keys."""
-        ids = self._lineage.level_of(keys)
+        ids = self._lineage.level_of(keys, self._is_first)
         lineage = self._lineage
         if ids is None:
             ids = self._ids
-            lineage = replace(lineage, used=self._supply.used, ids=lineage.ids | self._ids_seen)
+            lineage = replace(lineage, used=self._supply.used)
+            if self._is_first:
+                lineage = replace(lineage, ids=lineage.ids | self._ids_seen)
         # No two segments share a name. One that stayed as it was has the first claim.
         id_of_name: dict[str, int] = {}
         unnamed = set(keys)
@@ -170,6 +198,7 @@ class _Register:
         return Numbered([ids[key] for key in keys], names_by_id, lineage)
 
     def _offer(self, key: str, id_: int | None) -> None:
+        """Give a segment this id, unless it has one or the id is taken."""
         if id_ is not None and key not in self._ids and id_ not in self._taken:
             self._ids[key] = self._ids_seen[key] = id_
             self._taken.add(id_)

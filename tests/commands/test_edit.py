@@ -1,5 +1,6 @@
 import json
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -8,7 +9,7 @@ from scipy.cluster.hierarchy import fcluster, is_valid_linkage
 
 import scalable_hc as shc
 from scalable_hc.core.tree.cut import segment_of_leaf
-from scalable_hc.segments.numbering import CutNumbering
+from scalable_hc.segments.numbering import CutNumbering, lineage_of
 from tests.helpers import ROOT, blobs, canonical, columns_of, labels, segments
 
 SIZES = [900, 700, 500, 400, 300, 200]
@@ -176,6 +177,53 @@ def test_levels_stay_nested(work, ks):
         assert (segments(first, "segment_k12") == segments(run, "segment_k12")).all()
 
 
+def assert_continues(before, now):
+    """The column with fewer segments has no id of its own, and a common id has rows in common."""
+    common = set(before) & set(now)
+    assert len(common) == min(len(set(before)), len(set(now)))
+    for id_ in common:
+        assert ((before == id_) & (now == id_)).any()
+
+
+@pytest.mark.parametrize("ks", [[4, 12], [12, 4]])
+def test_the_column_segment_continues_itself_whatever_level_is_nearer(work, ks):
+    work.write(table())
+    work.run(ks, cut_stability=False)
+    shc.edit(work.store, merge=[[2, 3]])
+    named = shc.edit(work.store, split=[2], names={0: "Zero", 1: "One"})
+    other = f"segment_k{ks[1]}"
+    for k in (5, 9, ks[1], [9, ks[1]]):
+        run = shc.cut(work.store, k, run=named.run_id, publish=False)
+        assert_continues(segments(named), segments(run))
+        assert all(names(run)[id_] == names(named)[id_] for id_ in {0, 1} & set(ids(run)))
+    assert (segments(run, other) == segments(named, other)).all()
+
+    swapped = shc.cut(work.store, ks[::-1])
+    assert_continues(segments(named), segments(swapped))
+    assert any(f"{other} is now the first level" in note for note in swapped.summary["notes"])
+    shc.cut(work.store, 7)
+    fresh = work.run(ks, cut_stability=False)
+    assert_continues(segments(fresh), segments(work.run(ks[1], cut_stability=False)))
+
+
+def test_nested_levels_come_back_with_their_ids(work):
+    work.write(table())
+    first = work.run([4, 12], cut_stability=False)
+    shc.cut(work.store, 12)
+    assert labels(shc.cut(work.store, [4, 12])).equals(labels(first))
+
+
+def test_nested_ids_that_version_0_2_remembered_stay_out_of_the_column_segment(work):
+    work.write(table())
+    model = work.run([4, 12], cut_stability=False).model
+    lineage = lineage_of(model)
+    coarse, fine = lineage.nested_levels
+    mixed = replace(lineage, ids=fine | coarse, levels=(coarse, fine), nested_levels=None)
+    expected = CutNumbering(model, 12).previews([12])[12].ids
+    assert CutNumbering(replace(model, lineage=mixed), 12).previews([12])[12].ids == expected
+    assert sorted(expected) == [0, 1, 2, 3, *range(12, 20)]
+
+
 def test_a_fresh_run_keeps_a_name_only_with_its_rows(work, first):
     shc.edit(work.store, merge=[[0, 1]], names={0: "Merged", 2: "Same"})
     work.write(table(seed=1))
@@ -247,13 +295,13 @@ def test_the_command(work, first):
 
 
 def test_previews_give_the_ids_of_cuts_in_any_order(work):
-
     work.write(columns_of(blobs(3000, spread=8)[0]))
     work.run(6, cut_stability=False)
     page = shc.edit(work.store, [[1, 5]], [0], {2: "Two", 6: "Six"})
     model = page.model
-    numbering, leaves = CutNumbering(model, 30), labels(page)["micro_cluster"].to_numpy()
+    previews = CutNumbering(model, 30).previews(range(2, 31))
+    leaves = labels(page)["micro_cluster"].to_numpy()
     for k in (8, 12, 3, 10, 30, 6):
-        preview, run = numbering.at(k), shc.cut(work.store, k, run=page.run_id)
+        preview, run = previews[k], shc.cut(work.store, k, run=page.run_id)
         expected = np.array(preview.ids)[segment_of_leaf(model.linkage_matrix, k)]
         assert (segments(run) == expected[leaves]).all() and names(run) == preview.names

@@ -122,6 +122,15 @@ def test_the_command_gives_the_pages_ids_and_names_after_an_earlier_preview(work
     assert min(segment["share"] for segment in records) < 0.05
 
 
+def test_a_nested_level_is_shown_with_its_own_ids(work, visit):
+    work.write(customers(spread=5))
+    run = work.run([4, 12], cut_stability=False)
+    page = visit(run)
+    again = run_the_pages_command(work, page, 12)
+    for summary in (run.summary, again):
+        assert_cards_show(page, summary["levels"][1]["segments"])
+
+
 def test_a_staged_pages_command_cuts_its_own_run(work, visit):
     work.write(customers(3000))
     work.run(4)

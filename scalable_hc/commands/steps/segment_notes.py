@@ -1,4 +1,6 @@
-"""What a command says about names that it dropped, and about segments that are too small."""
+"""What a command says about its segments: lost names, other ids, and sizes under the least."""
+
+import numpy as np
 
 from scalable_hc.core.min_share import small_segments
 from scalable_hc.core.model import Model
@@ -17,6 +19,20 @@ def names_left_behind(before: Model, *after: Model) -> list[str]:
     """Return a note on the names that none of the later models has."""
     lost = _lost_names(before, *after)
     return [f"Names out of use until their segments come back: {lost}."] if lost else []
+
+
+def renumbered_column(before: Model, model: Model) -> list[str]:
+    """Return a note if a nested level has become the first, and so cannot keep its own ids."""
+    k = model.levels[0].k
+    was_nested = k in [level.k for level in before.levels[1:]]
+    if len(model.levels) == 1 or not was_nested:
+        return []
+    if np.array_equal(before.segments_at(k), model.segments_at(k)):
+        return []
+    return [
+        f"segment_k{k} is now the first level. Its ids continue those of the column segment, "
+        f"and no longer those of the earlier segment_k{k}."
+    ]
 
 
 def segments_under_min_share(model: Model, share: float, store: str) -> list[str]:

@@ -5,11 +5,14 @@ let drawnWidth = 0;
 
 function showCommand(k) {
   const isUnderMinShare = DATA.cuts[k].underMinShare;
+  const isOwn = DATA.levels.includes(k);
   let lead = "This cut is a preview. To write its labels:";
-  if (DATA.levels.includes(k)) lead = "This run is cut here. To write that cut again:";
+  if (isOwn) lead = "This run is cut here. To write that cut again:";
+  if (isOwn && k !== DATA.levels[0]) lead = `This run is cut here too, in the column segment_k${k}. To write its levels again:`;
   if (isUnderMinShare) lead = "This cut is a preview, with a segment under cut.min_share. To write its labels all the same:";
+  const ks = isOwn ? DATA.levels.join(",") : k;
   byId("command-lead").textContent = lead;
-  byId("command").textContent = `${DATA.command} ${k}${isUnderMinShare ? " --set cut.min_share=0" : ""} --no-publish`;
+  byId("command").textContent = `${DATA.command} ${ks}${isUnderMinShare ? " --set cut.min_share=0" : ""} --no-publish`;
 }
 
 function markWideTables() {
