@@ -64,13 +64,13 @@ def moves(
     labels_before, labels = RunLabels.of_run(before), RunLabels.of_run(after)
     join = LabelJoin(_common_ids(labels_before.ids, labels.ids))
     folder = config.output.path
-    writer = _Writer(folder, join.schema, segment_names(before), segment_names(after))
     both_runs = f"{before['run_id']} {after['run_id']}"
     # The engine closes first: its tasks must have stopped before the folder is cleared.
     with (
-        export.delivering(folder, both_runs, "--output", config.output.replace),
+        export.exporting(folder, both_runs, "--output", config.output.replace) as parts_folder,
         Engine("threads", config.engine.workers, progress) as engine,
     ):
+        writer = _Writer(parts_folder, join.schema, segment_names(before), segment_names(after))
         counts = _write_moves(join, labels_before, labels, writer, engine)
     return Moves(folder, _summary(before, after, folder, counts))
 

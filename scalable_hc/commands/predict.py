@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from scalable_hc.config.load import Overrides, check_overrides, load_config, with_data
@@ -58,22 +59,21 @@ def predict(
         raise ConfigError("predict needs output, and one of input and data.")
     check_overrides(overrides, _SETTABLE, "predict")
     source = load(store, run)
-    then = source.saved.settings.model_dump(mode="json")
-    config = load_config(
-        {
-            "input": {"path": input, "filter": then["input"]["filter"], "id": then["input"]["id"]},
-            "output": {"path": output, "distance": then["output"]["distance"]},
-            "checks": then["checks"],
-        },
-        with_data(overrides, data),
-    )
-    folder = config.output.path
-    export.check_free(folder, "--output", config.output.replace)
+    of_run = source.saved.settings.model_dump(mode="json")
+    settings = {
+        "input": {"path": input, "filter": of_run["input"]["filter"], "id": of_run["input"]["id"]},
+        "output": {"path": output, "distance": of_run["output"]["distance"]},
+        "checks": of_run["checks"],
+    }
+    config = load_config(settings, with_data(overrides, data))
+    folder, may_replace = config.output.path, config.output.replace
+    export.check_free(folder, "--output", may_replace)
     with Engine(config.engine.scheduler, config.engine.workers, progress, client) as engine:
         table = _opened(config, data, engine)
         labeller = _labeller(source, table, config)
-        with export.delivering(folder, source.run_id, "--output", config.output.replace):
-            draws = uniform_draws(table, _CHECKED_ROWS, config.seed)
+        draws = uniform_draws(table, _CHECKED_ROWS, config.seed)
+        with export.exporting(folder, source.run_id, "--output", may_replace) as parts_folder:
+            labeller = replace(labeller, folder=parts_folder)
             totals = label_pieces(labeller, draws, engine, "predict")
             _check(source, totals, config.checks.outside)
     wild = int(totals.tally.counts[:, WILD].sum())

@@ -27,6 +27,7 @@ from scalable_hc.sources.clouds.s3 import S3
 _PASSING_ERRNOS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.ESTALE)
 _WRITE_BUFFER_BYTES = 1 << 18
 _COPY_BYTES = 8 << 20
+_REQUESTS_AT_ONCE = 16
 _OBJECT_STORES = {store.scheme: store for store in (S3(), GoogleStorage(), AzureStorage())}
 
 
@@ -245,6 +246,22 @@ def copy(source: str, target: str) -> None:
     filesystem, name = locate(target)
     with open_file(source) as file, filesystem.open_output_stream(name, None) as sink:
         shutil.copyfileobj(file, sink, _COPY_BYTES)
+
+
+def move_all(names: list[str], folder: str, new_folder: str) -> None:
+    """Move files to another folder of the same disk or bucket."""
+    filesystem, source = locate(folder)
+    _, target = locate(new_folder)
+
+    def move(name: str) -> None:
+        if is_remote(folder):  # Its server copies, since an object cannot be renamed.
+            filesystem.copy_file(f"{source}/{name}", f"{target}/{name}")
+            filesystem.delete_file(f"{source}/{name}")
+        else:
+            os.replace(f"{source}/{name}", f"{target}/{name}")
+
+    with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as threads:
+        list(threads.map(move, names))
 
 
 def _sync(path: str) -> None:

@@ -43,8 +43,11 @@ def test_a_round_trip_equals_a_local_one_and_leaks_no_credential(work, cloud):
         assert read(work.update(4, **places, **quick).labels_path).equals(expected)
     assert work.update(**places).status == "unchanged"
     assert len(files.entries(f"{cloud}/store/runs")) == 1
-    scored = shc.predict(f"{cloud}/store", f"{cloud}/table/*/*.parquet", f"{cloud}/out")
-    assert read(scored.labels_path).equals(expected)
+    for _ in ("new", "replaced"):
+        paths = (f"{cloud}/store", f"{cloud}/table/*/*.parquet", f"{cloud}/out")
+        assert read(shc.predict(*paths, {"output.replace": True}).labels_path).equals(expected)
+    in_folder = list(files.entries(f"{cloud}/out"))
+    assert in_folder == ["_SCALABLE_HC", "_SUCCESS", "part-000000.parquet"]
     secret = os.environ["AZURE_STORAGE_ACCOUNT_KEY"].encode()
     for name, entry in files.entries(f"{cloud}/store", recursive=True).items():
         assert not (entry.is_file and secret in files.read(f"{cloud}/store/{name}"))

@@ -30,6 +30,29 @@ def test_predict_can_replace_too(work, export):
     assert pq.read_table(export).num_rows == 40_000
 
 
+@pytest.mark.parametrize("fault", ["other units", "a damaged shard"])
+def test_a_refused_predict_leaves_the_earlier_result_as_it_was(work, export, fault):
+    rows = customers(80_000)
+    if fault == "other units":
+        work.shard(rows | {"x0": 100 * rows["x0"]}, 2)
+    else:
+        with open(work.table / "part-1.parquet", "r+b") as shard:
+            shard.write(bytes(1000))
+    before = work.snapshot(export)
+    with pytest.raises(shc.HeldBack if fault == "other units" else shc.InputError):
+        shc.predict(work.store, work.table, export, {"output.replace": True})
+    assert work.snapshot(export) == before
+
+
+def test_the_parts_of_a_killed_replacement_are_cleared_by_the_next(work, export):
+    before = sorted(os.listdir(export))
+    left = export / f"._SCALABLE_HC.{'0' * 32}.new"
+    left.mkdir()
+    (left / "part-000007.parquet").write_text("half")
+    shc.predict(work.store, work.table, export, {"output.replace": True})
+    assert sorted(os.listdir(export)) == before
+
+
 @pytest.mark.parametrize("name", ["notes.txt", "part-7.parquet", ".a.tmp", "part-000009.parquet/a"])
 def test_what_others_wrote_is_never_replaced(work, export, name):
     (export / name).parent.mkdir(exist_ok=True)

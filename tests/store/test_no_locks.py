@@ -6,6 +6,7 @@ import os
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -76,9 +77,25 @@ def test_a_leftover_goes_once_its_process_is_known_dead_or_long_silent(work, mon
 
 def test_an_export_that_another_job_took_over_is_not_called_whole(work):
     folder = str(work.folder / "export")
-    first, second = (export.delivering(folder, run_id, "") for run_id in "ab")
+    first, second = (export.exporting(folder, run_id, "") for run_id in "ab")
     with pytest.raises(shc.TryAgain, match="Another job is writing"), first:
         second.__enter__()
     assert "_SUCCESS" not in os.listdir(folder)
     second.__exit__(None, None, None)
-    assert export.delivered_run(folder) == "b"
+    assert export.exported_run(folder) == "b"
+
+
+def test_a_replacement_that_another_job_cleared_does_not_take_the_place_of_the_old(work):
+    folder = str(work.folder / "export")
+    with export.exporting(folder, "a", "") as parts:
+        Path(parts, "part-000000.parquet").write_text("a")
+    with (
+        pytest.raises(shc.TryAgain, match="Another job is writing"),
+        export.exporting(folder, "b", "", replace=True) as parts,
+    ):
+        with pytest.raises(KeyboardInterrupt), export.exporting(folder, "c", "", replace=True):
+            raise KeyboardInterrupt
+        os.mkdir(parts)  # An object store would take later writes all the same.
+        Path(parts, "part-000001.parquet").write_text("b")
+    assert export.exported_run(folder) == "a"
+    assert [path.read_text() for path in Path(folder).glob("**/part-*")] == ["a"]

@@ -51,8 +51,8 @@ def _history_with_ids_of(run: Run, instead_of: str | None) -> History:
 def export_labels(run: Run, output: OutputConfig, engine: Engine) -> None:
     """Copy a run's labels to `output.export`, unless they are there already."""
     folder = output.export
-    if folder is None or export.delivered_run(folder) == run.run_id:
+    if folder is None or export.exported_run(folder) == run.run_id:
         return
-    with export.delivering(folder, run.run_id, "output.export", output.replace):
-        copy = partial(export.copy_part, run.labels_path, folder)
+    with export.exporting(folder, run.run_id, "output.export", output.replace) as parts_folder:
+        copy = partial(export.copy_part, run.labels_path, parts_folder)
         list(engine.map("export", copy, run.saved.table.label_files))

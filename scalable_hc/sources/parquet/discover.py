@@ -15,7 +15,7 @@ from scalable_hc.sources.parquet.unsupported import conversion_advice, refuse_ta
 
 # What our own output looks like, so that it is never read back by accident.
 RUN_ID = r"\d{8}T\d{6}\.\d{3}Z-[0-9a-f]{4}"
-DELIVERY_MARKER = "_SCALABLE_HC"
+EXPORT_MARKER = "_SCALABLE_HC"
 
 _PARQUET_SUFFIXES = (".parquet", ".parq", ".pq")
 _CSV_SUFFIXES = (".csv", ".tsv")
@@ -128,12 +128,12 @@ def _shards_below(
             continue
         for name, inner in files.entries(path, True).items():
             inner_path = posixpath.join(path, name)
-            if posixpath.basename(name) == DELIVERY_MARKER:
+            if posixpath.basename(name) == EXPORT_MARKER:
                 marked.add(posixpath.dirname(inner_path))
             elif inner.type != FileType.Directory and not any(map(_is_hidden, name.split("/"))):
                 below[inner_path] = inner
     unlisted = {posixpath.dirname(path) for path in matches if path in below} - {root}
-    marked |= {folder for folder in unlisted if files.exists(f"{folder}/{DELIVERY_MARKER}")}
+    marked |= {folder for folder in unlisted if files.exists(f"{folder}/{EXPORT_MARKER}")}
     ours = (*_stores(root, below), *(f"{folder}/" for folder in marked - {root}))
     folders = _folders_above(below)
 
