@@ -22,7 +22,8 @@ from scalable_hc.config.methods import (
     choice,
 )
 from scalable_hc.core.tree import distances, edges
-from scalable_hc.core.tree.build import Method, build_tree, check_pairs_fit
+from scalable_hc.core.tree.build import build_tree
+from scalable_hc.core.tree.method import Method, check_pairs_fit
 from scalable_hc.engine import CPU_COUNT
 from scalable_hc.errors import ConfigError, InputError
 from scalable_hc.features.unit_rows import normalise, zero_rows_error

@@ -12,7 +12,8 @@ from scalable_hc.core.input_shape import InputShape
 from scalable_hc.core.leaves import Leaves
 from scalable_hc.core.lineage import Lineage
 from scalable_hc.core.segmentation import Segmentation
-from scalable_hc.core.tree.build import Method, Tree
+from scalable_hc.core.tree.build import Tree
+from scalable_hc.core.tree.method import Method
 from scalable_hc.errors import ConfigError
 from scalable_hc.features.encoder import Encoder
 from scalable_hc.features.one_row import RowReader

@@ -10,7 +10,7 @@ from scalable_hc.config.k_range import KRange
 from scalable_hc.core.micro.all_rows import point_type
 from scalable_hc.core.neighbours import choice
 from scalable_hc.core.neighbours.approximate import Map
-from scalable_hc.core.tree.build import Method, check_tree_fits
+from scalable_hc.core.tree.method import Method, check_tree_fits
 from scalable_hc.errors import ConfigError, counted
 
 # A micro-cluster is a mean of rows already, so it needs little.

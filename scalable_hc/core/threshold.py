@@ -4,8 +4,8 @@ import numpy as np
 
 from scalable_hc.config.methods import USUAL_MICRO_CLUSTERS, usual_micro_clusters
 from scalable_hc.core.leaves import Leaves
-from scalable_hc.core.tree.build import Method
 from scalable_hc.core.tree.cut import k_at_height, segment_of_leaf
+from scalable_hc.core.tree.method import Method
 from scalable_hc.errors import ConfigError, counted
 
 # Up to here, the exact tree of a linkage on means takes seconds in any number of features.

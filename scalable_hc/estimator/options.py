@@ -12,7 +12,7 @@ from scalable_hc.config.k_range import KRange
 from scalable_hc.config.methods import GEOMETRIC_METRICS, SEARCHES, choice
 from scalable_hc.core.recipe import Recipe
 from scalable_hc.core.threshold import automatic_clusters
-from scalable_hc.core.tree.build import Method
+from scalable_hc.core.tree.method import Method
 from scalable_hc.engine import CPU_COUNT
 from scalable_hc.errors import ConfigError
 from scalable_hc.hierarchy import checked_method, with_genie_options

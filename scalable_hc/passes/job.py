@@ -11,7 +11,7 @@ from scalable_hc.config.methods import usual_micro_clusters
 from scalable_hc.config.settings import Config
 from scalable_hc.core.lineage import UsedIds
 from scalable_hc.core.recipe import Recipe
-from scalable_hc.core.tree.build import Method
+from scalable_hc.core.tree.method import Method
 from scalable_hc.engine import Engine, Progress
 from scalable_hc.result import Run, load
 from scalable_hc.sources.table import Table, open_table

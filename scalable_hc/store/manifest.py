@@ -9,7 +9,7 @@ from pydantic import BaseModel, TypeAdapter
 from scalable_hc.config.settings import Config
 from scalable_hc.core.choose_k import Suggestion
 from scalable_hc.core.lineage import Lineage
-from scalable_hc.core.tree.build import Method
+from scalable_hc.core.tree.method import Method
 from scalable_hc.features.encoder import Encoder
 from scalable_hc.segments.checks import Check, Memory
 

@@ -17,7 +17,7 @@ from scalable_hc.core.follow import follow
 from scalable_hc.core.micro.sample import Sample
 from scalable_hc.core.recipe import Recipe
 from scalable_hc.core.segmentation import Segmentation
-from scalable_hc.core.tree.build import Method
+from scalable_hc.core.tree.method import Method
 from tests import reference
 from tests.helpers import blobs
 

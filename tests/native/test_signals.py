@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import scalable_hc as shc
-from scalable_hc.core.tree import divisive, graph, means, pairwise, single
+from scalable_hc.core.tree import contraction, divisive, means, pairwise, single
 from scalable_hc.core.tree.merges import Merges
 from scalable_hc.native.compiling import kernel
 from scalable_hc.native.signals import stop_if_signalled
@@ -43,7 +43,7 @@ def test_a_signal_stops_a_kernel_midway(alarm):
         (single, "_find_exits", "single", (30_000, 48), {}),
         (divisive, "_split_all", "divisive", (100_000, 48), {}),
         (pairwise, "_follow_chains", "average", (8_000, 2), {}),
-        (graph, "_merge_cheapest", "ward", (200_000, 2), {"n_neighbors": 10}),
+        (contraction, "_merge_cheapest", "ward", (200_000, 2), {"n_neighbors": 10}),
     ],
 )
 def test_a_signal_stops_a_tree_unfinished(module, name, method, shape, options, alarm, monkeypatch):
@@ -54,7 +54,7 @@ def test_a_signal_stops_a_tree_unfinished(module, name, method, shape, options, 
     monkeypatch.setattr(means.small_ward, "MOST_POINTS", 0)
     nothing_listed = (np.empty((shape[0], 0), np.int32), np.empty((shape[0], 0)))
     shc.linkage(rows[:50], method, **options)  # Compiling is not what the signal should stop.
-    monkeypatch.setattr(single.kdtree, "neighbors_and_costs", lambda *_: nothing_listed)
+    monkeypatch.setattr(single.kdtree, "neighbours_and_costs", lambda *_: nothing_listed)
     builder, given = getattr(module, name), []
 
     def interrupted(*arguments):

@@ -4,9 +4,9 @@ import threading
 
 import numpy as np
 
-from scalable_hc.core.micro import kdtree
 from scalable_hc.core.micro.all_rows import as_points
 from scalable_hc.core.micro.equal_rows import RowFinder
+from scalable_hc.core.neighbours import kdtree
 from scalable_hc.core.neighbours.approximate import ApproximateIndex
 from scalable_hc.core.neighbours.choice import tree_prunes
 from scalable_hc.core.neighbours.exact import ExactIndex

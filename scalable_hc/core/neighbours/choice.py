@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from scalable_hc.core.micro import kdtree
+from scalable_hc.core.neighbours import kdtree
 
 # Points x points x features of an exact search that takes a few seconds: 26,754 of 384 features.
 _QUICK_TERMS = 1 << 38

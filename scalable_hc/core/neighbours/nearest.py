@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from scalable_hc.core.micro import kdtree
+from scalable_hc.core.neighbours import kdtree
 from scalable_hc.core.neighbours.choice import tree_prunes
 from scalable_hc.core.neighbours.exact import ExactIndex
 
@@ -15,5 +15,5 @@ def nearest_others(
         return ExactIndex.of(points).neighbours(np.arange(len(points)), count, threads).points
     index = kdtree.build(points, norm)
     found = np.empty((len(points), count), np.int32)
-    found[index.point_of_slot] = index.point_of_slot[kdtree.neighbors(index, count, threads)]
+    found[index.point_of_slot] = index.point_of_slot[kdtree.neighbours(index, count, threads)]
     return found

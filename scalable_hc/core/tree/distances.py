@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from scalable_hc.core.micro.kdtree import CHEBYSHEV, CITYBLOCK, SQUARED
+from scalable_hc.core.neighbours.kdtree import CHEBYSHEV, CITYBLOCK, SQUARED
 from scalable_hc.core.tree.pairwise import row_offsets
 from scalable_hc.core.tree.rules import LARGEST, MEAN, SMALLEST
 from scalable_hc.errors import InputError

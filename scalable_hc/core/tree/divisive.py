@@ -36,7 +36,10 @@ def split_down(points: np.ndarray, weights: np.ndarray) -> Merges:
 @allocating_kernel
 def _split_all(rows: _Rows, merges: Merges, sq_errors: np.ndarray) -> None:
     """Split each stretch of the leaves in place, and queue its halves."""
-    work = np.zeros((4, rows.points.shape[1]))
+    n_features = rows.points.shape[1]
+    # Working space for the steps below.
+    mean, axis, turned = np.zeros(n_features), np.zeros(n_features), np.zeros(n_features)
+    two_means = np.zeros((2, n_features))
     stretches = np.zeros((len(rows.leaves), 2), np.int64)
     stretches[0, 1] = len(rows.leaves)
     queued = 1
@@ -44,10 +47,10 @@ def _split_all(rows: _Rows, merges: Merges, sq_errors: np.ndarray) -> None:
         start, stop = stretches[step]
         points, weights = rows.points[start:stop], rows.weights[start:stop]
         # Capped by the parent's, so that rounding cannot put a child first.
-        sq_errors[step] = min(sq_errors[step], _centre(points, weights, work[0]))
-        along = _along_main_axis(points, weights, work[0], work[1])
+        sq_errors[step] = min(sq_errors[step], _centre(points, weights, mean))
+        along = _along_main_axis(points, weights, axis, turned)
         sides = _best_threshold(along, weights)
-        merges.heights[step] = _two_means(points, weights, sides, work[2:])
+        merges.heights[step] = _two_means(points, weights, sides, two_means)
         middle = start
         for at in range(start, stop):
             if not sides[at - start]:

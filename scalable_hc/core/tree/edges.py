@@ -13,7 +13,7 @@ from scalable_hc.core.tree.wide_single import approximate_spanning_tree
 from scalable_hc.errors import InputError
 
 
-def of_neighbors(neighbors: np.ndarray) -> np.ndarray:
+def of_neighbours(neighbors: np.ndarray) -> np.ndarray:
     """Return the edges from each leaf to its row of `neighbors` (leaves, count)."""
     leaves = np.arange(len(neighbors), dtype=np.int32)[:, None]
     return undirected(leaves, np.where(neighbors == NOBODY, leaves, neighbors), len(neighbors))
@@ -22,7 +22,7 @@ def of_neighbors(neighbors: np.ndarray) -> np.ndarray:
 def by_products(points: np.ndarray, count: int, threads: int) -> np.ndarray:
     """Return the edges from each point to its `count` nearest."""
     everyone = np.arange(len(points))
-    return of_neighbors(ExactIndex.of(points).neighbours(everyone, count, threads).points)
+    return of_neighbours(ExactIndex.of(points).neighbours(everyone, count, threads).points)
 
 
 def approximate(
@@ -40,7 +40,7 @@ def approximate(
     found = index.neighbours(np.arange(len(points)), count, workers)
     recall = index.recall(found, workers.threads)
     del index  # It is several times the size of the graph.
-    return of_neighbors(found.points), recall
+    return of_neighbours(found.points), recall
 
 
 def nearest_in(condensed: np.ndarray, n_leaves: int, count: int) -> np.ndarray:

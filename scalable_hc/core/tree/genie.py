@@ -5,7 +5,7 @@ clusters' weights is above a limit, it takes the shortest edge that leaves a lig
 Time is n log n for any weights.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -37,8 +37,17 @@ class _Census(NamedTuple):
 
     sums: np.ndarray  # (bins + 1, 2): a count and a total weight
     first_bin: int
-    as_float: np.ndarray  # one value, and
-    as_bits: np.ndarray  # the same memory as an integer
+    # Two views of one number in memory, through which a kernel reads the bits of a weight.
+    as_float: np.ndarray
+    as_bits: np.ndarray
+
+    @classmethod
+    def empty(cls, weights: np.ndarray) -> Self:
+        """Return a census with a bin for any cluster that these leaves can form."""
+        extremes = np.array([weights.min() / 2, 2 * weights.sum()], np.float64)
+        first_bin, last_bin = (extremes.view(np.int64) >> _DROPPED_BITS).tolist()
+        room = np.zeros(1)
+        return cls(np.zeros((last_bin - first_bin + 2, 2)), first_bin, room, room.view(np.int64))
 
 
 def merge_genie(edges: Merges, weights: np.ndarray, gini_limit: float) -> Merges:
@@ -55,13 +64,9 @@ def merge_genie(edges: Merges, weights: np.ndarray, gini_limit: float) -> Merges
         is_used=np.zeros(n_edges, bool),
         winners=np.tile(np.arange(n_leaves), 2),
     )
-    extremes = np.array([weights.min() / 2, 2 * weights.sum()], np.float64)
-    first_bin, last_bin = (extremes.view(np.int64) >> _DROPPED_BITS).tolist()
-    room = np.zeros(1)
-    census = _Census(np.zeros((last_bin - first_bin + 2, 2)), first_bin, room, room.view(np.int64))
     order = np.empty(n_edges, np.int64)
     pairs = np.ascontiguousarray(edges.pairs, np.int64)
-    _order_edges(pairs, clusters, census, float(gini_limit), order)
+    _order_edges(pairs, clusters, _Census.empty(weights), float(gini_limit), order)
     heights = np.minimum.accumulate(edges.heights[order][::-1])[::-1]
     return Merges(pairs[order], heights)
 

@@ -1,4 +1,8 @@
-"""Ward, centroid and median linkage, which replace two clusters by a mean. Memory is linear."""
+"""Ward, centroid and median linkage, which replace two clusters by a mean. Memory is linear.
+
+This file searches with the k-d tree. It hands few points on to `small_ward.py`, and points in too
+many dimensions for that tree to `wide_means.py`.
+"""
 
 import heapq
 from collections.abc import Callable
@@ -6,9 +10,9 @@ from functools import partial
 
 import numpy as np
 
-from scalable_hc.core.micro import kdtree
-from scalable_hc.core.micro.kdtree import KDTree, Search, absorb, search_from
+from scalable_hc.core.neighbours import kdtree
 from scalable_hc.core.neighbours.choice import tree_prunes
+from scalable_hc.core.neighbours.kdtree import KDTree, Search, absorb, search_from
 from scalable_hc.core.tree import small_ward, wide_means
 from scalable_hc.core.tree.merges import Merges, spanning
 from scalable_hc.native.compiling import allocating_kernel, kernel
@@ -36,7 +40,9 @@ def merge_closest(
 ) -> Merges:
     """Return centroid linkage's merges in order or, with `ignore_weights`, median linkage's."""
     of_equals, leaves, weights = _without_equals(points, weights)
-    points, weights = points[leaves], np.ones(len(leaves)) if ignore_weights else weights
+    points = points[leaves]
+    if ignore_weights:
+        weights = np.ones(len(leaves))
     if tree_prunes(points):
         one_round = partial(_closest_round, ignore_weights=ignore_weights)
         pairs, sq_distances = _in_rounds(points, weights, one_round, weighted_costs=False)
@@ -109,7 +115,7 @@ def _closest_round(
 @kernel
 def _follow_chains(
     index: KDTree,
-    s: Search,
+    search: Search,
     weights: np.ndarray,
     merges: Merges,
     chain: np.ndarray,
@@ -132,11 +138,11 @@ def _follow_chains(
             tip = chain[length - 1]
             if length > 1:
                 cost_of_link = kdtree.cost_between(index, tip, chain[length - 2])
-            search_from(index, s, tip, cost_of_link if length > 1 else np.inf)
+            search_from(index, search, tip, cost_of_link if length > 1 else np.inf)
             # A slot already in the chain can only seem nearer through rounding.
-            if s.slots[0] < 0 or chained[s.slots[0]]:
+            if search.slots[0] < 0 or chained[search.slots[0]]:
                 break
-            chain[length], chained[s.slots[0]] = s.slots[0], True
+            chain[length], chained[search.slots[0]] = search.slots[0], True
             length += 1
         kept, gone = chain[length - 2], tip
         length -= 2
@@ -150,7 +156,7 @@ def _follow_chains(
 
 @allocating_kernel
 def _merge_closest(
-    index: KDTree, s: Search, weights: np.ndarray, merges: Merges, ignore_weights: bool
+    index: KDTree, search: Search, weights: np.ndarray, merges: Merges, ignore_weights: bool
 ) -> None:
     """Fill `merges` with the closest two clusters, again and again.
 
@@ -164,11 +170,11 @@ def _merge_closest(
         slot = heapq.heappop(heap)[1]
         if weights[slot] == 0:
             continue
-        search_from(index, s, slot, np.inf)
-        key = s.costs[0]
+        search_from(index, search, slot, np.inf)
+        key = search.costs[0]
         if (key, slot) <= heap[0]:
-            pairs[step, 0], pairs[step, 1], costs[step] = slot, s.slots[0], key
-            absorb(index, weights, slot, s.slots[0])
+            pairs[step, 0], pairs[step, 1], costs[step] = slot, search.slots[0], key
+            absorb(index, weights, slot, search.slots[0])
             if ignore_weights:
                 weights[slot] = 1.0
             step, key = step + 1, 0.0

@@ -3,8 +3,9 @@
 import numpy as np
 
 from scalable_hc.core.micro.sums import group_means, grouped
-from scalable_hc.core.tree.build import Method, Tree, build_tree
-from scalable_hc.core.tree.merges import Merges, linkage_matrix
+from scalable_hc.core.tree.build import Tree, build_tree
+from scalable_hc.core.tree.merges import Merges, linkage_matrix, merges_of
+from scalable_hc.core.tree.method import Method
 
 
 def build_nested_tree(
@@ -17,7 +18,7 @@ def build_nested_tree(
     order = np.argsort(group, kind="stable")
     members = np.split(order, np.cumsum(np.bincount(group))[:-1])
     inside = [
-        _merges_of(build_tree(points[leaves], weights[leaves], method, threads=threads), leaves)
+        _merges_among(build_tree(points[leaves], weights[leaves], method, threads=threads), leaves)
         for leaves in members
     ]
     # Each group's own order must last, even where its heights fall.
@@ -26,15 +27,12 @@ def build_nested_tree(
 
     centroids, group_weights = group_means(points, weights, group), grouped(weights, group)
     top = build_tree(centroids, group_weights, method, threads=threads)
-    pairs, heights = _merges_of(top, np.array([leaves[0] for leaves in members]))
+    pairs, heights = _merges_among(top, np.array([leaves[0] for leaves in members]))
     upper = Merges(pairs, np.maximum(heights, lower.heights.max(initial=0)))
     return Tree(linkage_matrix(Merges.joined([lower, upper])))
 
 
-def _merges_of(tree: Tree, leaves: np.ndarray) -> Merges:
-    """Return the merges of a tree over these leaves."""
-    children = tree.matrix[:, :2].astype(np.int64)
-    leaf_of_node = leaves.tolist()
-    for left in children[:, 0].tolist():
-        leaf_of_node.append(leaf_of_node[left])
-    return Merges(np.array(leaf_of_node)[children], tree.matrix[:, 2])
+def _merges_among(tree: Tree, leaves: np.ndarray) -> Merges:
+    """Return the merges of a tree that was built on only these `leaves`, by their own numbers."""
+    pairs, heights = merges_of(tree.matrix)
+    return Merges(leaves[pairs], heights)

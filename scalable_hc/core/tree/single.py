@@ -1,10 +1,13 @@
-"""Single linkage as a minimum spanning tree, by Boruvka's method. Memory is linear."""
+"""Single linkage as a minimum spanning tree, by Boruvka's method. Memory is linear.
+
+In each round, every group of joined points takes its *exit*: the shortest edge to another group.
+"""
 
 import numpy as np
 
-from scalable_hc.core.micro import kdtree
-from scalable_hc.core.micro.kdtree import KDTree, Search, search_from
+from scalable_hc.core.neighbours import kdtree
 from scalable_hc.core.neighbours.choice import tree_prunes
+from scalable_hc.core.neighbours.kdtree import KDTree, Search, search_from
 from scalable_hc.core.tree.distances import row_of
 from scalable_hc.core.tree.merges import Merges, spanning
 from scalable_hc.core.tree.pairwise import row_offsets
@@ -21,7 +24,8 @@ def merge_single(points: np.ndarray, norm: int, threads: int = 1) -> Merges:
         return exact_spanning_tree(points, threads)
     index, n_points = kdtree.build(points, norm), len(points)
     search = kdtree.new_search(index)
-    near, near_costs = kdtree.neighbors_and_costs(index, _LISTED_NEIGHBOURS, threads)
+    near, near_costs = kdtree.neighbours_and_costs(index, _LISTED_NEIGHBOURS, threads)
+    # By slot: its nearest point in another group, where known, and a lower bound on the distance.
     partners, floors = np.full(n_points, -1), np.zeros(n_points)
     forest = Merges.blank(0)
     while len(forest.heights) < n_points - 1:
@@ -79,7 +83,7 @@ def _take_listed_exits(
 @kernel
 def _find_exits(
     index: KDTree,
-    s: Search,
+    search: Search,
     order: np.ndarray,
     partners: np.ndarray,
     floors: np.ndarray,
@@ -98,7 +102,7 @@ def _find_exits(
             continue
         if partners[slot] < 0 or groups[partners[slot]] == group:
             # Looking further than needed buys a floor that lasts through later rounds.
-            search_from(index, s, slot, 4 * costs[group])
-            partners[slot], floors[slot] = s.slots[0], s.costs[0]
+            search_from(index, search, slot, 4 * costs[group])
+            partners[slot], floors[slot] = search.slots[0], search.costs[0]
         if floors[slot] < costs[group]:
             pairs[group, 0], pairs[group, 1], costs[group] = slot, partners[slot], floors[slot]

@@ -42,9 +42,17 @@ class _LastLook(NamedTuple):
     at_least: np.ndarray
 
 
-def _clusters(points: np.ndarray, weights: np.ndarray, lists: Found) -> _Clusters:
-    never = np.zeros(len(points), np.int64)
-    return _Clusters(points, weights.copy(), np.arange(len(points)), never, never.copy(), lists)
+def _unmerged(index: ExactIndex, weights: np.ndarray, threads: int) -> _Clusters:
+    """Return each point as a cluster, with its list. The means are the index's own points."""
+    everyone = np.arange(len(index))
+    return _Clusters(
+        means=index.screened.points,
+        weights=weights.copy(),
+        parents=everyone.copy(),
+        changed_at=np.zeros(len(index), np.int64),
+        looked_at=np.zeros(len(index), np.int64),
+        lists=index.neighbours(everyone, _LISTED, threads),
+    )
 
 
 def merge_ward(points: np.ndarray, weights: np.ndarray, threads: int) -> Merges:
@@ -58,13 +66,14 @@ def merge_ward(points: np.ndarray, weights: np.ndarray, threads: int) -> Merges:
     weights = weights / mean_weight
     index.screened.lightness[:] = 1 / weights
     alive = np.arange(len(points))
-    clusters = _clusters(index.screened.points, weights, index.neighbours(alive, _LISTED, threads))
+    clusters = _unmerged(index, weights, threads)
     floors = clusters.lists.costs[:, -1].copy()
     rounds: list[Merges] = []
     while len(alive) > 1:
         now = len(rounds) + 1
         merges = Merges.blank(len(alive) // 2)
-        merges = merges.take(slice(_merge_mutual(clusters, alive, now, merges)))
+        count = _merge_mutual(clusters, alive, now, merges)
+        merges = merges.take(slice(count))
         rounds.append(merges)
 
         grown = merges.pairs[:, 0]
@@ -88,8 +97,7 @@ def merge_closest(
     points: np.ndarray, weights: np.ndarray, ignore_weights: bool, threads: int
 ) -> Merges:
     """Return the merges of the closest means, with squared heights. `points` are overwritten."""
-    index, alive = ExactIndex.of(points), np.arange(len(points))
-    clusters = _clusters(index.screened.points, weights, index.neighbours(alive, _LISTED, threads))
+    clusters = _unmerged(ExactIndex.of(points), weights, threads)
     merges = Merges.blank(len(points) - 1)
     last_look = _LastLook(clusters.means[0].copy(), np.zeros(len(points)))
     _merge_closest(clusters, last_look, ignore_weights, merges)

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy.cluster.hierarchy import linkage
 
 import scalable_hc as shc
-from scalable_hc.core.micro import kdtree
+from scalable_hc.core.neighbours import kdtree
 from scalable_hc.core.tree import small_ward
 from tests import reference
 from tests.helpers import blobs

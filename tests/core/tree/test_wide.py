@@ -13,8 +13,9 @@ from sklearn.neighbors import kneighbors_graph
 
 from scalable_hc.core.neighbours import choice
 from scalable_hc.core.tree import small_ward
-from scalable_hc.core.tree.build import Method, build_tree
+from scalable_hc.core.tree.build import build_tree
 from scalable_hc.core.tree.cut import segment_of_leaf
+from scalable_hc.core.tree.method import Method
 from tests.core.neighbours.vectors import embeddings, sq_error, with_near_duplicates
 
 LINKAGES = ["ward", "centroid", "median", "single"]

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from scalable_hc.core.neighbours.kd_splits import arranged
 from scalable_hc.native.compiling import inlined, inner_kernel, kernel
 from scalable_hc.native.signals import stop_if_signalled
 from scalable_hc.native.simd import (
@@ -36,14 +37,15 @@ _QUERIES_PER_TASK = 8192
 # Beyond this many features a search may scan every point.
 FEATURES_THAT_PRUNE = 10
 _VALUES_PER_TASK = 1 << 28
-_TIE_BREAKING_FEATURES = 32
-_TRIED_POINTS, _TRIED_QUERIES, _TRIED_NEIGHBORS = 1 << 16, 32, 8
+# The size of the trial in `scanned_share`.
+_TRIED_POINTS, _TRIED_QUERIES, _TRIED_NEIGHBOURS = 1 << 16, 32, 8
 
 
 class KDTree(NamedTuple):
     """Node 1 is the root, the children of n are 2n and 2n + 1, and the last half are buckets.
 
-    The cost between two points is their distance divided by the sum of their `lightness`.
+    The cost between two points is their distance divided by the sum of their `lightness`. A
+    lightness of a half gives the plain distance, and one of 1 / weight gives Ward's cost.
     A search passes over points of its own `group`.
     """
 
@@ -58,14 +60,14 @@ class KDTree(NamedTuple):
 
 
 class Search(NamedTuple):
-    """The query, results and working space of `search`."""
+    """The query, results and working space of one search, which the next one overwrites."""
 
     query: np.ndarray
     costs: np.ndarray  # ascending
     slots: np.ndarray
-    distances: np.ndarray
-    waiting: np.ndarray
-    waiting_bounds: np.ndarray
+    distances: np.ndarray  # to the points of one pack
+    waiting: np.ndarray  # a stack of the nodes that are still to be searched
+    waiting_bounds: np.ndarray  # the least that a point below each of them can cost
 
 
 def build(points: np.ndarray, norm: int = SQUARED, weights: np.ndarray | None = None) -> KDTree:
@@ -77,10 +79,7 @@ def build(points: np.ndarray, norm: int = SQUARED, weights: np.ndarray | None = 
     padded = _padded(points)
     n_buckets, bucket_slots = _bucket_layout(n_points, n_features)
     n_slots = n_buckets * bucket_slots
-    order = np.arange(n_points)
-    boxes = np.empty((2 * n_buckets, 2, padded.shape[1]))
-    widest = np.empty(min(n_features, _TIE_BREAKING_FEATURES), np.int64)
-    _arrange(padded, order, boxes, bucket_slots, widest)
+    order, boxes = arranged(padded, n_features, n_buckets, bucket_slots)
 
     slots = np.full((n_slots, padded.shape[1]), np.inf)
     slots[:n_points] = padded[order]
@@ -143,13 +142,13 @@ def nearest(tree: KDTree, queries: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return tree.point_of_slot[slots[:, 0]], costs[:, 0]
 
 
-def neighbors(tree: KDTree, count: int, threads: int) -> np.ndarray:
+def neighbours(tree: KDTree, count: int, threads: int) -> np.ndarray:
     """Return, by slot, the slots of the `count` nearest other points."""
     return np.concatenate(_by_range(tree, count, threads, lambda slots, _: slots))
 
 
-def neighbors_and_costs(tree: KDTree, count: int, threads: int) -> tuple[np.ndarray, np.ndarray]:
-    """Return `neighbors`, and what each costs."""
+def neighbours_and_costs(tree: KDTree, count: int, threads: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return `neighbours`, and what each costs."""
     slots, costs = zip(*_by_range(tree, count, threads, lambda *both: both), strict=True)
     return np.concatenate(slots), np.concatenate(costs)
 
@@ -173,7 +172,7 @@ def scanned_share(points: np.ndarray) -> float:
     """Return about what share of the buckets a search for a few neighbours has to scan."""
     some = points[:: math.ceil(len(points) / _TRIED_POINTS)]
     tree, queries = build(some), _padded(some[:: math.ceil(len(some) / _TRIED_QUERIES)])
-    reach = _query(tree, queries, np.full(len(queries), NO_GROUP), _TRIED_NEIGHBORS)[1][:, -1]
+    reach = _query(tree, queries, np.full(len(queries), NO_GROUP), _TRIED_NEIGHBOURS)[1][:, -1]
     low, high = tree.boxes[len(tree.boxes) // 2 :].transpose(1, 0, 2)
     gaps = np.maximum(low - queries[:, None], queries[:, None] - high).clip(0)
     return float(np.mean((gaps * gaps).sum(axis=2) < reach[:, None]))
@@ -186,6 +185,7 @@ def _padded(points: np.ndarray) -> np.ndarray:
 
 
 def _over_nodes(by_slot: np.ndarray, n_buckets: int, pick: Callable[..., Any]) -> np.ndarray:
+    """Return by node what `pick` takes of the values below it. The root's fills place 0 too."""
     levels = [pick(by_slot.reshape(n_buckets, -1), axis=1)]
     while len(levels[0]) > 1:
         levels.insert(0, pick(levels[0].reshape(-1, 2), axis=1))
@@ -201,85 +201,9 @@ def _query(
 
 
 @kernel
-def _arrange(
-    points: np.ndarray, order: np.ndarray, boxes: np.ndarray, bucket_slots: int, widest: np.ndarray
-) -> None:
-    """Split each node's stretch of `order` along its widest feature, and fill `boxes`."""
-    span, first_of_level = bucket_slots * len(boxes) // 2, 1
-    for node in range(1, len(boxes)):
-        stop_if_signalled()
-        if node == 2 * first_of_level:
-            span, first_of_level = span // 2, node
-        start = (node - first_of_level) * span
-        stop = min(start + span, len(order))
-        low, high = boxes[node, 0], boxes[node, 1]
-        for feature in range(len(low)):
-            low[feature], high[feature] = np.inf, -np.inf
-        for at in range(start, stop):
-            point = order[at]
-            for feature in range(len(low)):
-                low[feature] = min(low[feature], points[point, feature])
-                high[feature] = max(high[feature], points[point, feature])
-        middle = start + span // 2
-        if span > bucket_slots and middle < stop:
-            _find_widest(low, high, widest)
-            _partition(points, order[start:stop], middle - start, widest)
-
-
-@inner_kernel
-def _find_widest(low: np.ndarray, high: np.ndarray, widest: np.ndarray) -> None:
-    """Fill `widest` with a box's widest features, in falling order of width."""
-    for feature in range(len(low)):
-        width = high[feature] - low[feature]
-        rank = min(feature, len(widest))
-        while rank and width > high[widest[rank - 1]] - low[widest[rank - 1]]:
-            if rank < len(widest):
-                widest[rank] = widest[rank - 1]
-            rank -= 1
-        if rank < len(widest):
-            widest[rank] = feature
-
-
-@inner_kernel
-def _partition(points: np.ndarray, order: np.ndarray, middle: int, features: np.ndarray) -> None:
-    """Bring the lowest points before `middle` by Hoare's selection, which is linear on ties too."""
-    first, last = 0, len(order) - 1
-    while first < last:
-        pivot = order[first + (last - first) * 3 // 7]
-        left, right = first, last
-        while left <= right:
-            while _precedes(points, order[left], pivot, features):
-                left += 1
-            while _precedes(points, pivot, order[right], features):
-                right -= 1
-            if left <= right:
-                order[left], order[right] = order[right], order[left]
-                left, right = left + 1, right - 1
-        if middle <= right:
-            last = right
-        elif middle >= left:
-            first = left
-        else:
-            break
-
-
-@inlined
-def _precedes(points: np.ndarray, a: int, b: int, features: np.ndarray) -> bool:
-    """Compare by the first of `features` that differs.
-
-    On a flag most points tie. Dealt out at random, they would give both halves the same box.
-    """
-    for rank in range(len(features)):
-        of_a, of_b = points[a, features[rank]], points[b, features[rank]]
-        if of_a != of_b:
-            return of_a < of_b
-    return False
-
-
-@kernel
 def _search_each(
     tree: KDTree,
-    s: Search,
+    search: Search,
     queries: np.ndarray,
     groups: np.ndarray,
     slots: np.ndarray,
@@ -288,26 +212,28 @@ def _search_each(
     for row in range(len(queries)):
         stop_if_signalled()
         for feature in range(queries.shape[1]):
-            s.query[feature] = queries[row, feature]
-        search(tree, s, 0.5, groups[row], np.inf)
+            search.query[feature] = queries[row, feature]
+        _find_cheapest(tree, search, 0.5, groups[row], np.inf)
         for rank in range(slots.shape[1]):
-            slots[row, rank], costs[row, rank] = s.slots[rank], s.costs[rank]
+            slots[row, rank], costs[row, rank] = search.slots[rank], search.costs[rank]
 
 
 @inner_kernel
-def search_from(tree: KDTree, s: Search, slot: int, below: float) -> None:
+def search_from(tree: KDTree, search: Search, slot: int, below: float) -> None:
     """Search for the points nearest to the one in `slot`."""
     stop_if_signalled()
-    for feature in range(len(s.query)):
-        s.query[feature] = tree.packs[slot // _PACK, feature, slot % _PACK]
-    search(tree, s, tree.lightness[slot], tree.groups[slot], below)
+    for feature in range(len(search.query)):
+        search.query[feature] = tree.packs[slot // _PACK, feature, slot % _PACK]
+    _find_cheapest(tree, search, tree.lightness[slot], tree.groups[slot], below)
 
 
 @kernel
-def search(tree: KDTree, s: Search, lightness: float, group: int, below: float) -> None:
-    """Fill `s` with the cheapest points that cost strictly less than `below`; -1 for none."""
+def _find_cheapest(
+    tree: KDTree, search: Search, lightness: float, group: int, below: float
+) -> None:
+    """Fill `search` with the cheapest points that cost strictly less than `below`; -1 for none."""
     packs, boxes, slot_lightness, norm = tree.packs, tree.boxes, tree.lightness, tree.norm
-    query, costs, slots, distances, waiting, bounds = s
+    query, costs, slots, distances, waiting, bounds = search
     n_buckets = len(boxes) // 2
     packs_per_bucket = len(packs) // n_buckets
     for rank in range(len(costs)):
@@ -396,10 +322,8 @@ def absorb(tree: KDTree, weights: np.ndarray, kept: int, gone: int) -> None:
 @inner_kernel
 def cost_between(tree: KDTree, a: int, b: int) -> float:
     """Return the cost between two slots of a SQUARED tree."""
-    total = 0.0
-    for feature in range(tree.packs.shape[1]):
-        gap = (
-            tree.packs[a // _PACK, feature, a % _PACK] - tree.packs[b // _PACK, feature, b % _PACK]
-        )
+    packs, total = tree.packs, 0.0
+    for feature in range(packs.shape[1]):
+        gap = packs[a // _PACK, feature, a % _PACK] - packs[b // _PACK, feature, b % _PACK]
         total += gap * gap
     return total / (tree.lightness[a] + tree.lightness[b])
