@@ -29,3 +29,10 @@ class KRange:
         if not (low.isdecimal() and high.isdecimal()):
             raise ConfigError(f"a range is two whole numbers, as in 5..8, not {text!r}.")
         return cls(int(low), int(high))
+
+
+def most_segments(k: tuple[int, ...] | KRange | str | None) -> int:
+    """Return the largest k that some levels or a range ask for; 1 where k is left open."""
+    if isinstance(k, KRange):
+        return k.high
+    return max(k) if isinstance(k, tuple) else 1

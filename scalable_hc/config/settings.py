@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from scalable_hc import limits
-from scalable_hc.config.k_range import KRange
+from scalable_hc.config.k_range import most_segments
 from scalable_hc.config.methods import (
     LINKAGES,
     METRICS,
@@ -119,10 +119,7 @@ class CutConfig(Section):
 
     @property
     def most_segments(self) -> int:
-        """The largest k that is asked for; 1 where it is left open."""
-        if self.k == "auto":
-            return 1
-        return self.k.high if isinstance(self.k, KRange) else max(self.k)
+        return most_segments(self.k)
 
 
 class OutputConfig(Section):

@@ -4,7 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from scalable_hc.config.methods import USUAL_MICRO_CLUSTERS
+from scalable_hc.config.k_range import most_segments
+from scalable_hc.config.methods import usual_micro_clusters
 from scalable_hc.core.links import Links
 from scalable_hc.core.model import Model
 from scalable_hc.core.recipe import Recipe
@@ -25,16 +26,13 @@ def ward_recipe(recipe: Recipe) -> Recipe:
             "A height means something else to each linkage, so it cannot go with the linkage "
             "auto. Name a linkage, or ask for a number of clusters."
         )
-    method, clusters, refine = (
-        replace(recipe.method, linkage="ward"),
-        recipe.clusters,
-        recipe.refine,
-    )
-    if clusters is not None:
-        refine = method.neighbors is None if refine == "auto" else refine
-        if refine:
-            clusters = min(clusters, max(USUAL_MICRO_CLUSTERS, 2 * _largest_k(recipe)))
-    return replace(recipe, method=method, clusters=clusters, refine=refine)
+    recipe = replace(recipe, method=replace(recipe.method, linkage="ward"))
+    if recipe.clusters is None:
+        return recipe
+    if not recipe.settles(tree_is_exact=False):
+        return replace(recipe, refine=False)
+    enough = usual_micro_clusters("ward", most_segments(recipe.k))
+    return replace(recipe, clusters=min(recipe.clusters, enough), refine=True)
 
 
 def rival_recipes(recipe: Recipe, tree_is_exact: bool) -> list[Recipe]:
@@ -52,15 +50,15 @@ def rival_recipes(recipe: Recipe, tree_is_exact: bool) -> list[Recipe]:
 def best_of(ward: Model, rivals: list[Model], links: Links) -> Model:
     """Return the chosen model, with the reason.
 
-    Each rival is compared with Ward's tree, cut into as many segments.
+    The rivals all have the same leaves. Each is compared with Ward's tree, cut into as many
+    segments.
     """
-    in_ward = links.leaves_in(ward)
+    in_ward, in_rivals = links.leaves_in(ward), links.leaves_in(rivals[0])
     ward_leaks = np.array([links.leak(_cut_like(ward, rival), in_ward) for rival in rivals])
-    rival_leaks = np.array(
-        [links.leak(rival.levels[0], links.leaves_in(rival)) for rival in rivals]
-    )
-    unbeatable = np.full(len(rivals), np.inf)
-    ratios = np.divide(rival_leaks, ward_leaks, out=unbeatable, where=ward_leaks > 0)
+    rival_leaks = np.array([links.leak(rival.levels[0], in_rivals) for rival in rivals])
+    # No rival beats a cut that leaks nothing.
+    ratios = np.full(len(rivals), np.inf)
+    np.divide(rival_leaks, ward_leaks, out=ratios, where=ward_leaks > 0)
     best = int(ratios.argmin())
     if ratios[best] < _CLEARLY_LESS:
         reason = (
@@ -80,9 +78,3 @@ def _cut_like(ward: Model, rival: Model) -> Segmentation:
     if k == ward.levels[0].k:
         return ward.levels[0]
     return Segmentation.of_cut(ward.linkage_matrix, ward.leaves.weights, k)
-
-
-def _largest_k(recipe: Recipe) -> int:
-    if isinstance(recipe.k, tuple):
-        return max(recipe.k)
-    return recipe.k.high if recipe.k else 0

@@ -21,7 +21,7 @@ from scalable_hc.core.min_share import enough_cells, with_min_share
 from scalable_hc.core.model import Model
 from scalable_hc.core.recipe import Recipe
 from scalable_hc.core.settle import centres_inside, settle
-from scalable_hc.core.tree.build import Tree, build_tree
+from scalable_hc.core.tree.build import Tree, build_tree, build_trees
 from scalable_hc.core.tree.nested import build_nested_tree
 from scalable_hc.native.threads import on_threads
 
@@ -30,38 +30,45 @@ def fit(sample: Sample, recipe: Recipe) -> Model:
     """Return the model of a sample. Its segments have ids from 0, the largest first."""
     if recipe.method.traits.is_choice:
         return _fit_best_linkage(sample, recipe)
-    return _fit_on(first_leaves(sample, recipe), sample, recipe)
+    leaves = first_leaves(sample, recipe)
+    recipe = _decided_for(leaves, recipe)
+    (tree,) = _plain_trees(leaves, [recipe])
+    return _fit_on(leaves, tree, sample, recipe)
 
 
 def _fit_best_linkage(sample: Sample, recipe: Recipe) -> Model:
     for_ward = ward_recipe(recipe)
 
-    def fit_rivals() -> list[tuple[Recipe, Model]]:
+    def build_rivals() -> tuple[Leaves, list[Recipe], list[Tree]]:
         leaves = first_leaves(sample, recipe)
         recipes = rival_recipes(recipe, tree_is_exact=leaves.centres.exact)
-        return [(own, _fit_on(leaves, sample, own)) for own in recipes]
+        recipes = [_decided_for(leaves, own) for own in recipes]
+        return leaves, recipes, _plain_trees(leaves, recipes)
 
     tasks: list[Callable[[], Any]] = [
         lambda: (fit(sample, for_ward), Links(sample, recipe.seed, recipe.threads)),
-        fit_rivals,
+        build_rivals,
     ]
     # A signal waits for the other thread, and an exact tree can take long.
     threads = 1 if recipe.clusters is None else recipe.threads
-    (ward, links), fitted = on_threads(operator.call, tasks, threads)
+    (ward, links), (leaves, recipes, trees) = on_threads(operator.call, tasks, threads)
     rivals = []
-    for own_recipe, rival in fitted:
-        if recipe.chooses_k and not rival.suggestion.clear:
+    for own_recipe, tree in zip(recipes, trees, strict=True):
+        rival = _fit_on(leaves, tree, sample, own_recipe)
+        if recipe.chooses_k and not (rival.suggestion and rival.suggestion.clear):
             # With no clear k of its own, it competes at Ward's.
-            rival = _fit_on(rival.leaves, sample, replace(own_recipe, k=(ward.levels[0].k,)))
+            rival = _fit_on(leaves, tree, sample, replace(own_recipe, k=(ward.levels[0].k,)))
             rival = replace(rival, suggestion=ward.suggestion)
         rivals.append(rival)
     return best_of(ward, rivals, links)
 
 
-def _fit_on(leaves: Leaves, sample: Sample, recipe: Recipe) -> Model:
+def _decided_for(leaves: Leaves, recipe: Recipe) -> Recipe:
     recipe = recipe.with_smoothing(tree_is_exact=leaves.centres.exact)
-    recipe = recipe.with_search_for(leaves.centroids)
-    tree = _plain_tree(leaves, recipe)
+    return recipe.with_search_for(leaves.centroids)
+
+
+def _fit_on(leaves: Leaves, tree: Tree, sample: Sample, recipe: Recipe) -> Model:
     leaves = _searched_like(tree, leaves)
     settles = recipe.settles(tree_is_exact=leaves.centres.exact)
     suggestion = None
@@ -98,14 +105,16 @@ def of_tree(leaves: Leaves, tree: Tree, recipe: Recipe) -> Model:
     return with_min_share(model, recipe)
 
 
-def _plain_tree(leaves: Leaves, recipe: Recipe) -> Tree:
+def _plain_trees(leaves: Leaves, recipes: list[Recipe]) -> list[Tree]:
     """The leaves go in sorted, so that the order of the table decides no tie."""
     order = in_sorted_order(leaves.centroids.T)
     points, weights = leaves.centroids[order], leaves.weights[order]
-    tree = build_tree(points, weights, recipe.method, None, recipe.threads, recipe.spread)
+    methods = [recipe.method for recipe in recipes]
+    trees = build_trees(points, weights, methods, None, recipes[0].threads, recipes[0].spread)
     nodes = np.append(order, np.arange(len(order), 2 * len(order) - 1))
-    tree.matrix[:, :2] = np.sort(nodes[tree.matrix[:, :2].astype(np.int64)], axis=1)
-    return tree
+    for tree in trees:
+        tree.matrix[:, :2] = np.sort(nodes[tree.matrix[:, :2].astype(np.int64)], axis=1)
+    return trees
 
 
 def _searched_like(tree: Tree, leaves: Leaves) -> Leaves:

@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.utils import check_random_state
 
 from scalable_hc import limits
-from scalable_hc.config.k_range import KRange
+from scalable_hc.config.k_range import KRange, most_segments
 from scalable_hc.config.methods import GEOMETRIC_METRICS, SEARCHES, choice
 from scalable_hc.core.recipe import Recipe
 from scalable_hc.core.threshold import automatic_clusters
@@ -40,7 +40,7 @@ def recipe_of(options: dict[str, Any], n_rows: int) -> Recipe:
             "The linkage auto judges by the rows' own neighbours, and cannot follow connectivity. "
             "Name a linkage, or use n_neighbors."
         )
-    clusters = _micro_clusters(options, method, height, n_rows)
+    clusters = _micro_clusters(options, method, most_segments(k), height, n_rows)
     if isinstance(k, tuple) and clusters is not None and k[0] > clusters:
         if not _is_auto(wanted):
             raise ConfigError(
@@ -89,16 +89,15 @@ def threads_of(n_jobs: Any) -> int:
 
 
 def _micro_clusters(
-    options: dict[str, Any], method: Method, height: float | None, n_rows: int
+    options: dict[str, Any], method: Method, largest_k: int, height: float | None, n_rows: int
 ) -> int | None:
     wanted, has_graph = options["n_micro_clusters"], options["connectivity"] is not None
     if wanted is None:
         return None
     if _is_auto(wanted):
-        needs_rows = has_graph or method.metric not in GEOMETRIC_METRICS
-        k = options["n_clusters"]
-        most_segments = min(k, limits.SEGMENTS) if _is_whole(k) else 1
-        return None if needs_rows else automatic_clusters(method, height, n_rows, most_segments)
+        if has_graph or method.metric not in GEOMETRIC_METRICS:
+            return None
+        return automatic_clusters(method, height, n_rows, min(largest_k, limits.SEGMENTS))
     if not _is_whole(wanted) or not 1 <= wanted <= limits.MICRO_CLUSTERS:
         raise _invalid(
             "n_micro_clusters", wanted, f'1 to {limits.MICRO_CLUSTERS:,}, "auto" or None'

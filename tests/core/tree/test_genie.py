@@ -8,6 +8,8 @@ from sklearn.neighbors import kneighbors_graph
 
 import scalable_hc as shc
 from benchmarks.shapes import ari_on_shapes, shapes_in_noise
+from scalable_hc.core.tree.build import build_tree, build_trees
+from scalable_hc.core.tree.method import Method
 from tests import reference
 from tests.helpers import canonical
 
@@ -70,6 +72,19 @@ def test_genie_along_a_graph(seed, n_neighbors):
     square = np.where((graph + graph.T).toarray(), squareform(pdist(rows)), np.inf)
     matrix = shc.linkage(rows, "genie", weights=weights, n_neighbors=n_neighbors)
     assert_is_genie(matrix, square, weights, 0.3)
+
+
+@pytest.mark.parametrize("neighbors", [None, 2])
+def test_trees_that_share_a_spanning_tree_are_those_built_alone(neighbors):
+    rng = np.random.default_rng(0)
+    rows, weights = rng.lognormal(size=(200, 2)), rng.lognormal(size=200)
+    methods = [
+        Method("genie", neighbors=neighbors, gini_threshold=threshold, smoothing=smoothing)
+        for threshold, smoothing in [(0.3, 2), (0.1, 2), (0.3, 5), (0.3, 0)]
+    ]
+    methods.append(Method("single", neighbors=neighbors))
+    for method, tree in zip(methods, build_trees(rows, weights, methods), strict=True):
+        assert np.array_equal(tree.matrix, build_tree(rows, weights, method).matrix)
 
 
 def test_a_stray_row_joins_before_two_groups_do():
