@@ -1,80 +1,115 @@
-"""The words that set a segment's texts apart, in any script that has spaces between words."""
-
-import unicodedata
-from contextlib import suppress
+"""The words that set a segment's texts apart."""
 
 import numpy as np
 
 from scalable_hc.segments.node_rows import NodeRows
 from scalable_hc.segments.row_stats import RowStats
 from scalable_hc.segments.tree_top import TreeTop
+from scalable_hc.segments.words import are_forms_of_one_word, is_english_filler, words_of
 
 _MOST_KEYWORDS = 8
 _MOST_TEXTS = 10_000
-_LONGEST_WORD = 40
 # A keyword is at least this much more common in the segment than elsewhere.
 _LEAST_LIFT = 1.5
-# English stop words count less, but are not dropped: "top" and "up" are among them.
-_WORTH_OF_FILLER = 0.25
-# Persian and Indic words hold these two invisible characters.
-_JOINERS = "\u200c\u200d"
+# Filler counts less, and never pads a list. But it may lead one, as "up" does in "top up".
+_WORTH_OF_FILLER, _PLACES_OPEN_TO_FILLER = 0.5, 2
+# A word that is this much more common in the segment is its own, however it is spread.
+_LIFT_OF_OWN_WORD = 10
+# These two are for `_is_spread_evenly`.
+_TEXTS_IN_GROUP, _CLUMPING_OF_TOPICAL_WORD = 50, 4
 
 
 class Keywords:
-    """Counts which of the sample's texts use which word, and finds any node's keywords from it."""
+    """Counts which of the sample's texts use which word, and finds any node's keywords from it.
+
+    A *use* is one word in one text, however often it stands there. Uses are in the order of the
+    texts, so those of a node lie side by side too.
+    """
 
     def __init__(self, tree_top: TreeTop, row_stats: RowStats, texts: list[str]) -> None:
-        from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS, CountVectorizer
-
         self._ordered = NodeRows.of(tree_top, row_stats, np.arange(len(texts)), _MOST_TEXTS)
-        plain = [unicodedata.normalize("NFC", texts[row].lower()) for row in self._ordered.rows]
-        counter = CountVectorizer(token_pattern=_word_pattern(plain), lowercase=False, binary=True)
-        self._words = np.empty(0, object)
-        with suppress(ValueError):  # No text has a word.
-            self._uses = counter.fit_transform(plain)  # sparse (texts, words)
-            self._words = counter.get_feature_names_out()
-            is_filler = np.array([word in ENGLISH_STOP_WORDS for word in self._words])
-            self._worth = np.where(is_filler, _WORTH_OF_FILLER, 1.0)
-            self._weight_of_word = self._ordered.weights @ self._uses
+        by_text = words_of([texts[row] for row in self._ordered.rows])
+        self._words = sorted(set().union(*by_text))
+        number_of = {word: number for number, word in enumerate(self._words)}
+        n_uses = [len(words) for words in by_text]
+
+        self._first_use = np.cumsum([0, *n_uses])  # by text
+        self._word_of_use = np.array([number_of[w] for words in by_text for w in words], np.int64)
+        self._weight_of_use = np.repeat(self._ordered.weights, n_uses)
+        self._weight_of_word = np.bincount(self._word_of_use, self._weight_of_use)
+
+        groups = _groups(tree_top, row_stats.sample_leaves[self._ordered.rows])
+        self._is_english_filler = np.array([is_english_filler(word) for word in self._words], bool)
+        self._is_spread = _is_spread_evenly(self._word_of_use, np.repeat(groups, n_uses), groups)
 
     def of(self, node: int) -> list[str]:
-        """Return a node's keywords, the most telling first.
+        """Return a node's keywords, the most telling first, with one form of each word."""
+        keywords: list[str] = []
+        for number in self._ranked(node).tolist():
+            word = self._words[number]
+            if not any(are_forms_of_one_word(word, earlier) for earlier in keywords):
+                keywords.append(word)
+            if len(keywords) == _MOST_KEYWORDS:
+                break
+        return keywords
 
-        A word scores by the share of the segment's texts that use it, times the log of how much
-        more that is than elsewhere. So it works without a list of a language's common words.
+    def _ranked(self, node: int) -> np.ndarray:
+        """Return the numbers of the words that set a node apart, the best first.
+
+        A word scores by the share of the node's texts that use it, times the log of how much more
+        that is than elsewhere.
         """
         span, all_weights = self._ordered.span(node), self._ordered.weights
         weights = all_weights[span]
-        if not len(weights) or not len(self._words):
-            return []
-        uses = self._uses[span]
+        uses = slice(self._first_use[span.start], self._first_use[span.stop])
         words, place_of_use, n_texts = np.unique(
-            uses.indices, return_inverse=True, return_counts=True
+            self._word_of_use[uses], return_inverse=True, return_counts=True
         )
-        inside = np.bincount(place_of_use, np.repeat(weights, np.diff(uses.indptr)))
+        inside = np.bincount(place_of_use, self._weight_of_use[uses])
         share = inside / weights.sum()
         # One more text elsewhere is taken to use the word, which keeps the ratio finite.
         one_text = all_weights.mean()
-        weight_elsewhere = all_weights.sum() - weights.sum()
-        elsewhere = (self._weight_of_word[words] - inside + one_text) / (
-            weight_elsewhere + one_text
-        )
+        weight_elsewhere = all_weights.sum() - weights.sum() + one_text
+        elsewhere = (self._weight_of_word[words] - inside + one_text) / weight_elsewhere
 
-        # Words such as "my" and "the" are common everywhere, and the last factor holds them down.
+        # The last factor holds down words that are common in the rest of the table too.
         scores = share * np.log(share / elsewhere) * (1 - elsewhere) ** 4
-        scores *= self._worth[words]
+        is_filler = self._is_spread[words] & (share < _LIFT_OF_OWN_WORD * elsewhere)
+        is_filler |= self._is_english_filler[words]
+        scores[is_filler] *= _WORTH_OF_FILLER
+
         is_telling = (share >= _LEAST_LIFT * elsewhere) & (n_texts >= min(2, len(weights)))
-        ranked = np.argsort(-scores.round(12), kind="stable")
-        return self._words[words[ranked[is_telling[ranked]][:_MOST_KEYWORDS]]].tolist()
+        best_first = np.argsort(-scores.round(12), kind="stable")
+        ranked = best_first[is_telling[best_first]]
+        is_padding = is_filler[ranked] & (np.arange(len(ranked)) >= _PLACES_OPEN_TO_FILLER)
+        return words[ranked[~is_padding]]
 
 
-def _word_pattern(texts: list[str]) -> str:
-    r"""Return a pattern for a word of two or more characters that begins with a letter.
+def _groups(tree_top: TreeTop, leaves: np.ndarray) -> np.ndarray:
+    """Return each text's segment in a cut that has enough texts in a segment to count words in."""
+    k = max(tree_top.model.finest.k, len(leaves) // _TEXTS_IN_GROUP)
+    group_of_branch = tree_top.segment_of_branch(min(k, tree_top.n_branches))
+    return group_of_branch[tree_top.branch_of_leaf[leaves]]
 
-    Python's \w lacks combining marks, and so would tear apart words in Hindi or Tamil.
+
+def _is_spread_evenly(
+    word_of_use: np.ndarray, group_of_use: np.ndarray, group_of_text: np.ndarray
+) -> np.ndarray:
+    """Return, by word, whether it turns up among all kinds of text, as filler does in any language.
+
+    Where a text uses a word, some share of the other texts in its group use it too. For a word of
+    a topic, that share is many times the word's share of the whole table.
     """
-    characters = sorted(set().union(*texts))
-    marks = "".join(c for c in characters if unicodedata.category(c).startswith("M"))
-    inner = rf"[\w{marks}{_JOINERS}]"
-    rest = rf"(?:{inner}|['\u2019](?=\w)){{1,{_LONGEST_WORD - 1}}}"
-    return rf"(?<!{inner})[^\W\d_]{rest}(?!{inner})"
+    group_sizes = np.bincount(group_of_text)
+    n_groups = len(group_sizes)
+    pairs, n_uses = np.unique(word_of_use * n_groups + group_of_use, return_counts=True)
+    word_of_pair, group_of_pair = np.divmod(pairs, n_groups)
+    n_others = group_sizes[group_of_pair] - 1
+    # A text that is alone in its group speaks for its words.
+    share_of_others = np.where(n_others, (n_uses - 1) / n_others.clip(1), 1)
+
+    n_texts = np.bincount(word_of_pair, n_uses)
+    in_group = np.bincount(word_of_pair, n_uses * share_of_others) / n_texts
+    in_table = n_texts / len(group_of_text)
+    # A word that a third of all texts use cannot be four times as common anywhere, hence the root.
+    return in_group < np.minimum(_CLUMPING_OF_TOPICAL_WORD * in_table, np.sqrt(in_table))

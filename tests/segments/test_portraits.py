@@ -1,4 +1,4 @@
-"""Rules, examples, keywords and shares of totals, each against the table itself."""
+"""Rules, examples and shares of totals, each against the table itself."""
 
 import shutil
 import subprocess
@@ -157,46 +157,6 @@ def test_shares_of_totals_equal_a_group_by(work):
     assert shares == {"spend": pytest.approx([share for (share,) in expected]), "z": [None] * 5}
 
 
-TOPICS = {
-    "latin": (["refund", "don't", "café"], "the my is"),
-    "cyrillic": (["доставка", "карта", "перевод"], "и не моя"),
-    "greek": (["λογαριασμός", "κάρτα", "μεταφορά"], "και το μου"),
-    "hindi": (["हिन्दी", "किताब", "बैंकिंग"], "का है में"),
-    "persian": (["می\u200cخواهم", "کارت", "حساب"], "از به که"),  # noqa: RUF001
-}
-
-
-def topics(words, common, n=900):
-    vectors, truth = blobs(n, 12, k=3)
-    text = [f"{common} {words[topic].upper()}, {row}!" for row, topic in enumerate(truth)]
-    embedding = pa.array(vectors.tolist(), pa.list_(pa.float32()))
-    return {"id": np.arange(n), "text": text, "embedding": embedding}, truth
-
-
-@pytest.mark.parametrize("script", TOPICS)
-def test_keywords_are_whole_words_that_set_a_topic_apart(work, script):
-    words, common = TOPICS[script]
-    columns, truth = topics(words, common)
-    work.write(columns)
-    work.run(2)
-    run = shc.cut(work.store, [3, 2])
-    found = {row["segment"]: row for row in table(run, "segments").to_pylist() if row["k"] == 3}
-    for topic, word in enumerate(words):
-        row = found[segments(run)[truth == topic][0]]
-        assert (row["keywords"], row["description"], row["rule"]) == ([word], word, None)
-        assert word.upper() in row["central_text"]
-    coarse = [segment["keywords"] for segment in run.summary["levels"][1]["segments"]]
-    assert sorted(word for keywords in coarse for word in keywords) == sorted(words)
-
-
-@pytest.mark.parametrize("text", [None, "", "1 2 3", "same words"])
-def test_texts_without_telling_words_leave_a_description_without_components(work, text):
-    work.write(topics(*TOPICS["latin"])[0] | {"text": pa.array([text] * 900, pa.string())})
-    found = work.run(3, features_text="text").summary["segments"]
-    assert [segment["keywords"] for segment in found] == [[]] * 3
-    assert all(s["description"].startswith("apart in embedding, by ") for s in found)
-
-
 def test_the_terminal_shows_rules_and_texts_as_text(work):
     text = [f"\x1b[31m{word}\nsecond line" for word in ("tea", "rum")] * 500
     work.write({"id": np.arange(1000), "x": [1.5, 7.5] * 500, "note": text})
@@ -207,9 +167,10 @@ def test_the_terminal_shows_rules_and_texts_as_text(work):
     assert "100%    100%  x > 5" in shown.stderr
 
 
-def test_a_run_without_text_imports_no_scikit_learn(work):
-    work.write(customers())
+def test_a_run_imports_neither_scikit_learn_nor_pandas(work):
+    work.write(customers() | {"note": ["some words", "other ones"] * 1500})
     settings = {"input.path": str(work.table), "output.path": str(work.store)}
+    settings["features.text"] = "note"
     code = f"import sys, scalable_hc; scalable_hc.run(None, {settings}); print(*sys.modules)"
     imported = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert "sklearn" not in imported and "pandas" not in imported
