@@ -1,21 +1,21 @@
-"""Divides two runs' labels into ranges of ids that can each be joined by themselves.
+"""Divides two runs' labels into ranges of ids, where each row group holds a narrow range.
 
-Many small joins stay in the processor's cache and spill nothing, which is several times faster
-than one large join. It works where each row group holds a narrow range of ids.
+That is so in a table sorted by its id, and the footers alone show it.
 """
 
 from bisect import bisect_right
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from scalable_hc.store.label_join import MOST_ROWS_IN_MEMORY, LabelJoin, Portion
 from scalable_hc.store.run_labels import RowGroup
 
-# Of both runs together.
-_USUAL_ROWS = 400_000
-_MOST_ROWS = 4_000_000
+_USUAL_ROWS = 400_000  # of both runs together
 # A row group is read once for each range that it reaches into.
 _MOST_READS_PER_ROW = 4
 
@@ -36,28 +36,38 @@ class IdRange:
     def rows_read(self) -> int:
         return sum(group.rows for group in (*self.before, *self.after))
 
-    def rows_within(self, rows: pa.Table, group: RowGroup) -> pa.Table:
-        """Return those of a group's rows that lie in the range."""
-        kind = rows.schema.types[0]
-        if self.low is not None and group.low < self.low:
-            rows = rows.filter(pc.greater_equal(rows[0], pa.scalar(self.low, kind)))
-        if self.high is not None and group.high >= self.high:
-            rows = rows.filter(pc.less(rows[0], pa.scalar(self.high, kind)))
-        return rows
+    def portion(self, join: LabelJoin) -> Portion:
+        return Portion(
+            rows=self.rows_read,
+            read_before=partial(self._rows_within, join, self.before),
+            read_after=partial(self._rows_within, join, self.after),
+        )
+
+    def _rows_within(self, join: LabelJoin, groups: list[RowGroup]) -> Iterator[pa.Table]:
+        for group in groups:
+            rows = join.read(group)
+            kind = rows.schema.types[0]
+            if self.low is not None and group.low < self.low:
+                rows = rows.filter(pc.greater_equal(rows[0], pa.scalar(self.low, kind)))
+            if self.high is not None and group.high >= self.high:
+                rows = rows.filter(pc.less(rows[0], pa.scalar(self.high, kind)))
+            yield rows
 
 
-def id_ranges(before: list[RowGroup], after: list[RowGroup]) -> list[IdRange] | None:
+def id_ranges(
+    join: LabelJoin, before: list[RowGroup], after: list[RowGroup]
+) -> list[Portion] | None:
     """Return ranges that cover all ids and each fit in memory, or None if there are none."""
-    whole, groups = IdRange(None, None, before, after), [*before, *after]
-    ranges = None
-    if all(group.low is not None for group in groups):
-        ranges = _divided(whole)
-    if ranges and max(one.rows_read for one in ranges) <= _MOST_ROWS:
-        return ranges
-    return [whole] if whole.rows_read <= _MOST_ROWS else None
+    whole = IdRange(None, None, before, after)
+    has_bounds = all(group.low is not None for group in (*before, *after))
+    ranges = _divided(whole) if has_bounds else None
+    if ranges and max(one.rows_read for one in ranges) <= MOST_ROWS_IN_MEMORY:
+        return [one.portion(join) for one in ranges]
+    return [whole.portion(join)] if whole.rows_read <= MOST_ROWS_IN_MEMORY else None
 
 
 def _divided(whole: IdRange) -> list[IdRange] | None:
+    """Return narrow ranges, or None if the row groups overlap so much that it does not pay."""
     groups = [*whole.before, *whole.after]
     borders = _borders(groups)
 

@@ -1,26 +1,30 @@
 """Joins two runs' labels on their ids in DuckDB, and keeps the ids whose segment differs.
 
-Arrow reads the files, so every file system works and checksums are verified.
+Many small joins stay in the processor's cache and spill nothing, which is several times faster
+than one large join. So the labels come in portions, from `id_ranges` or `id_buckets`. Arrow reads
+the files, so every file system works and checksums are verified.
 """
 
 import tempfile
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 import duckdb
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from scalable_hc import limits
-from scalable_hc.errors import ScalableHCError, TryAgain
-from scalable_hc.store.id_ranges import IdRange
+from scalable_hc.arrays import to_numpy
+from scalable_hc.errors import TryAgain
 from scalable_hc.store.run_labels import RowGroup
 
-_MEMORY_BYTES = 1 << 30
-_MEMORY_BYTES_PER_THREAD = 1 << 28
+MOST_ROWS_IN_MEMORY = 4_000_000  # of both runs together
+# What DuckDB may use in each thread before it spills.
+_LEAST_MEMORY_BYTES, _MOST_MEMORY_BYTES = 256 << 20, 512 << 20
 
 _MOVES_OF_UNIQUE_IDS = """
     SELECT {either_id}, b.segment AS segment_before, a.segment
@@ -41,6 +45,17 @@ _MOVES_OF_ANY_IDS = """
 """
 
 
+ReadLabels = Callable[[], Iterator[pa.Table]]
+
+
+class Portion(NamedTuple):
+    """Both runs' labels for some ids, which no other portion has. So it is joined by itself."""
+
+    rows: int  # at most, of both runs together
+    read_before: ReadLabels
+    read_after: ReadLabels
+
+
 @dataclass(frozen=True)
 class LabelJoin:
     """Finds moves, as tables of the `ids`, `segment_before` and `segment`.
@@ -50,41 +65,29 @@ class LabelJoin:
     """
 
     ids: pa.Schema  # with types that hold the ids of both runs
+    threads: int  # how many join at once, and share the memory
 
     @cached_property
     def schema(self) -> pa.Schema:
         return pa.schema([*self.ids, ("segment_before", pa.int32()), ("segment", pa.int32())])
 
-    def in_memory(self, ranges: list[IdRange]) -> Generator[pa.Table, None, None]:
-        """Yield the moves in each range, on this thread."""
-        with _database(threads=1) as database:
-            for id_range in ranges:
-                before = self._rows_in(id_range, id_range.before)
-                after = self._rows_in(id_range, id_range.after)
-                yield self._restored(self._joined(database, before, after))
+    def read(self, group: RowGroup) -> pa.Table:
+        """Return a row group's ids and then its segments, as a `Portion` must give them."""
+        rows = group.read([*self.ids.names, "segment"])
+        ids = rows.columns[:-1]
+        if all(column.null_count for column in ids):
+            rows = rows.filter(reduce(pc.or_, map(pc.is_valid, ids)))
+        return _cast(rows, self._inner_schema)
 
-    def spilling(
-        self, before: list[RowGroup], after: list[RowGroup], threads: int
-    ) -> Generator[pa.Table, None, None]:
-        """Yield the moves between any row groups, with the disk for what exceeds the memory."""
-        failures: list[ScalableHCError] = []
-
-        def batches(groups: list[RowGroup]) -> Iterator[pa.RecordBatch]:
-            try:
-                for group in groups:
-                    yield from self._read(group).to_batches()
-            except ScalableHCError as error:  # DuckDB would pass on only its text.
-                failures.append(error)
-
-        with _database(threads) as database:
-            for name, groups in _named(before, after).items():
-                stream = pa.RecordBatchReader.from_batches(self._inner_schema, batches(groups))
-                database.register(name, stream)
-            result = database.sql(self._query(_MOVES_OF_ANY_IDS))
-            for batch in pa.RecordBatchReader.from_stream(result):
-                yield self._restored(pa.Table.from_batches([batch]))
-        if failures:
-            raise failures[0]
+    def moves_in(self, portions: list[Portion]) -> Generator[pa.Table, None, None]:
+        """Yield the moves in each portion, on this thread."""
+        with _database(self.threads) as database:
+            for portion in portions:
+                if portion.rows <= MOST_ROWS_IN_MEMORY:
+                    yield _cast(self._joined_in_memory(database, portion), self.schema)
+                else:
+                    for batch in self._joined_as_streams(database, portion):
+                        yield _cast(pa.Table.from_batches([batch]), self.schema)
 
     @cached_property
     def _inner_schema(self) -> pa.Schema:
@@ -92,26 +95,28 @@ class LabelJoin:
         ids = {f"id{n}": _lossless_in_duckdb(kind) for n, kind in enumerate(self.ids.types)}
         return pa.schema(ids | {"segment": pa.int32()})
 
-    def _read(self, group: RowGroup) -> pa.Table:
-        rows = group.read([*self.ids.names, "segment"])
-        ids = rows.columns[:-1]
-        if all(column.null_count for column in ids):
-            rows = rows.filter(reduce(pc.or_, map(pc.is_valid, ids)))
-        return _cast(rows, self._inner_schema)
-
-    def _rows_in(self, id_range: IdRange, groups: list[RowGroup]) -> pa.Table:
-        tables = [id_range.rows_within(self._read(group), group) for group in groups]
-        return pa.concat_tables(tables) if tables else self._inner_schema.empty_table()
-
-    def _joined(self, database: Any, before: pa.Table, after: pa.Table) -> pa.Table:
-        are_unique = _ascends(before[0]) and _ascends(after[0])
-        if are_unique and before.columns[:-1] == after.columns[:-1]:  # There is nothing to join.
+    def _joined_in_memory(self, database: Any, portion: Portion) -> pa.Table:
+        before, after = self._one_table(portion.read_before), self._one_table(portion.read_after)
+        have_same_ids = before.columns[:-1] == after.columns[:-1]
+        # Ids are unique if their first column is. Any others take the slower query.
+        are_unique = _has_no_repeats(before[0]) and (have_same_ids or _has_no_repeats(after[0]))
+        if are_unique and have_same_ids:  # The rows lie side by side, so there is nothing to join.
             moved = pc.not_equal(before["segment"], after["segment"])
             return before.append_column("after", after["segment"]).filter(moved)
-        for name, rows in _named(before, after).items():
+        for name, rows in _by_name_in_query(before, after).items():
             database.register(name, rows)
         query = _MOVES_OF_UNIQUE_IDS if are_unique else _MOVES_OF_ANY_IDS
         return pa.table(database.sql(self._query(query)))
+
+    def _one_table(self, read: ReadLabels) -> pa.Table:
+        return pa.Table.from_batches(_batches(read), self._inner_schema).combine_chunks()
+
+    def _joined_as_streams(self, database: Any, portion: Portion) -> pa.RecordBatchReader:
+        """DuckDB spills to the disk what exceeds its memory."""
+        for name, read in _by_name_in_query(portion.read_before, portion.read_after).items():
+            stream = pa.RecordBatchReader.from_batches(self._inner_schema, _batches(read))
+            database.register(name, stream)
+        return pa.RecordBatchReader.from_stream(database.sql(self._query(_MOVES_OF_ANY_IDS)))
 
     def _query(self, template: str) -> str:
         names = self._inner_schema.names[:-1]
@@ -122,11 +127,13 @@ class LabelJoin:
             either_id=", ".join(f"coalesce(b.{name}, a.{name}) AS {name}" for name in names),
         )
 
-    def _restored(self, moves: pa.Table) -> pa.Table:
-        return _cast(moves, self.schema)
+
+def _batches(read: ReadLabels) -> Iterator[pa.RecordBatch]:
+    for table in read():
+        yield from table.to_batches()
 
 
-def _named(before: Any, after: Any) -> dict[str, Any]:
+def _by_name_in_query(before: Any, after: Any) -> dict[str, Any]:
     """A stream can be read only once, so each use in a query has a name of its own."""
     return {
         "rows_before": before,
@@ -152,19 +159,26 @@ def _lossless_in_duckdb(kind: pa.DataType) -> pa.DataType:
     return kind
 
 
-def _ascends(ids: pa.ChunkedArray) -> bool:
-    """Return whether each value is above the one before it, so that none repeats."""
-    if ids.null_count or pa.types.is_nested(ids.type):
+def _has_no_repeats(column: pa.ChunkedArray) -> bool:
+    """Return True only if no value repeats. Nulls and structs always give False."""
+    if column.null_count or pa.types.is_nested(column.type):
         return False
-    return pc.all(pc.less(ids[:-1], ids[1:]), min_count=0).as_py()
+    if pc.all(pc.less(column[:-1], column[1:]), min_count=0).as_py():
+        return True
+    if pa.types.is_integer(column.type):  # NumPy sorts them faster than Arrow hashes them.
+        in_order = np.sort(to_numpy(column, np.int64))
+        return bool((in_order[:-1] != in_order[1:]).all())
+    return pc.count_distinct(column).as_py() == len(column)
 
 
 @contextmanager
 def _database(threads: int) -> Iterator[Any]:
-    memory_bytes = min(_MEMORY_BYTES, limits.memory_budget_bytes() // 2)
+    """Yield a database for one of so many threads."""
+    share_bytes = limits.memory_budget_bytes() // (2 * threads)
+    memory_bytes = min(_MOST_MEMORY_BYTES, max(share_bytes, _LEAST_MEMORY_BYTES))
     with tempfile.TemporaryDirectory(prefix="scalable-hc-") as spill_folder:
         settings: dict[str, Any] = {
-            "threads": max(1, min(threads, memory_bytes // _MEMORY_BYTES_PER_THREAD)),
+            "threads": 1,
             "memory_limit": f"{memory_bytes}B",
             "temp_directory": spill_folder,
             "preserve_insertion_order": False,
@@ -177,8 +191,12 @@ def _database(threads: int) -> Iterator[Any]:
                 yield database
         # Errors that arise while a result is streamed come as OSError.
         except (duckdb.IOException, duckdb.OutOfMemoryException, OSError) as error:
-            cause = str(error).partition("\n")[0]
-            raise TryAgain(
-                f"The join ran out of room in {tempfile.gettempdir()}: {cause}. "
-                "Free some space, or point TMPDIR at a larger disk."
-            ) from None
+            raise no_room(error) from None
+
+
+def no_room(error: Exception) -> TryAgain:
+    cause = str(error).partition("\n")[0]
+    return TryAgain(
+        f"The join ran out of room in {tempfile.gettempdir()}: {cause}. "
+        "Free some space, or point TMPDIR at a larger disk."
+    )

@@ -2,8 +2,10 @@
 
 import datetime
 import decimal
+import errno
 import json
 import shutil
+import tempfile
 import uuid
 from pathlib import Path
 
@@ -13,7 +15,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import scalable_hc as shc
-from scalable_hc.store import id_ranges, label_join
+from scalable_hc.store import id_buckets, id_ranges, label_join
 from tests.helpers import ROOT, blobs, columns_of, labels
 
 UNCHECKED = dict.fromkeys(["checks_kept", "checks_row_change", "checks_duplicate_ids"])
@@ -61,10 +63,21 @@ def written(result, ids):
     return sorted(zip(keys, *segments, strict=True), key=repr)
 
 
-@pytest.fixture(params=["in memory", "spilling"])
-def either_join(request, monkeypatch):
-    if request.param == "spilling":
-        monkeypatch.setattr(id_ranges, "_MOST_ROWS", 0)
+JOINS = ["ranges", "buckets", "buckets too large for memory"]
+
+
+def force_join(monkeypatch, join):
+    """Make a small table take the way of a large one."""
+    if join != "ranges":
+        monkeypatch.setattr(id_ranges, "MOST_ROWS_IN_MEMORY", 0)
+        monkeypatch.setattr(id_buckets, "_ROWS_PER_BUCKET", 250)
+    if join == "buckets too large for memory":
+        monkeypatch.setattr(label_join, "MOST_ROWS_IN_MEMORY", 0)
+
+
+@pytest.fixture(params=JOINS)
+def each_join(request, monkeypatch):
+    force_join(monkeypatch, request.param)
 
 
 @pytest.mark.parametrize("kind", ID_TYPES)
@@ -73,9 +86,9 @@ def test_ids_of_each_type(work, kind, monkeypatch):
     before = week(work, 0, {"the id": make(np.arange(300))})
     after = week(work, 1, {"the id": make(np.arange(20, 330))})
     expected = joined(before, after, ["the id"])
-    assert written(shc.moves(work.store, work.folder / "a"), ["the id"]) == expected
-    monkeypatch.setattr(id_ranges, "_MOST_ROWS", 0)
-    assert written(shc.moves(work.store, work.folder / "b"), ["the id"]) == expected
+    for join in JOINS:
+        force_join(monkeypatch, join)
+        assert written(shc.moves(work.store, work.folder / join), ["the id"]) == expected
 
     value = make(np.array([25]))[0].as_py()
     segments = [labels(before)["segment"][25].as_py(), labels(after)["segment"][5].as_py()]
@@ -84,7 +97,10 @@ def test_ids_of_each_type(work, kind, monkeypatch):
 
 
 @pytest.mark.parametrize("order", ["same", "shifted", "shuffled"])
-def test_tables_of_many_row_groups(work, order):
+def test_tables_of_many_row_groups(work, order, monkeypatch):
+    if order == "shuffled":
+        monkeypatch.setattr(id_ranges, "MOST_ROWS_IN_MEMORY", 0)
+        monkeypatch.setattr(id_buckets, "_ROWS_PER_FILE", 200_000)
     rng, n_rows = np.random.default_rng(0), 450_000
     ids = np.arange(n_rows) * 2
     before = week(work, 0, {"id": ids}, 5)
@@ -103,7 +119,7 @@ def test_tables_of_many_row_groups(work, order):
     assert counts == [len(expected) - came - left, came, left]
 
 
-def test_an_id_of_two_columns_of_which_one_can_be_null(work, either_join):
+def test_an_id_of_two_columns_of_which_one_can_be_null(work, each_join):
     ids = {"shop": [None, "a", "A"] * 100, "Shop": np.arange(300) // 3}
     before, after = week(work, 0, ids), week(work, 1, ids)
     found = written(shc.moves(work.store, work.folder / "moves"), list(ids))
@@ -114,7 +130,7 @@ def test_an_id_of_two_columns_of_which_one_can_be_null(work, either_join):
         shc.history(work.store, "a")
 
 
-def test_repeated_ids_move_once_and_null_ids_never(work, either_join):
+def test_repeated_ids_move_once_and_null_ids_never(work, each_join):
     ids = {"id": pa.array([0] * 200 + [None] * 50 + [n // 2 for n in range(2, 202)])}
     sets = []
     for run in (week(work, 0, ids), week(work, 1, ids)):
@@ -194,7 +210,7 @@ def test_without_an_id_only_runs_of_the_same_files_are_compared(work):
         shc.moves(work.store, work.folder / "b")
 
 
-def test_damaged_labels_give_no_result(work, either_join):
+def test_damaged_labels_give_no_result(work, each_join):
     _, run = (week(work, n, {"id": np.arange(300)}) for n in range(2))
     path = Path(run.labels_path) / "part-000000.parquet"
     content = bytearray(path.read_bytes())
@@ -205,13 +221,27 @@ def test_damaged_labels_give_no_result(work, either_join):
     assert not (work.folder / "moves/_SUCCESS").exists()
 
 
-def test_a_join_with_no_room_says_so_and_gives_no_result(work, either_join, monkeypatch):
+def test_a_join_with_no_room_says_so_and_gives_no_result(work, each_join, monkeypatch):
     for number in range(2):
-        week(work, number, {"id": np.arange(300)[::-1]})
-    monkeypatch.setattr(label_join, "_MEMORY_BYTES", 300_000)
+        week(work, number, {"id": np.arange(number, 300)})
+    monkeypatch.setattr(label_join, "_MOST_MEMORY_BYTES", 300_000)
     with pytest.raises(shc.TryAgain, match="ran out of room"):
         shc.moves(work.store, work.folder / "moves")
     assert not (work.folder / "moves/_SUCCESS").exists()
+
+
+def test_buckets_with_no_room_say_so_and_leave_no_scratch(work, monkeypatch):
+    def full_disk(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    for number in range(2):
+        week(work, number, {"id": np.arange(300)})
+    force_join(monkeypatch, "buckets")
+    monkeypatch.setattr(tempfile, "tempdir", str(work.folder))
+    monkeypatch.setattr(pa.ipc, "new_file", full_disk)
+    with pytest.raises(shc.TryAgain, match=r"ran out of room.*TMPDIR"):
+        shc.moves(work.store, work.folder / "moves")
+    assert not list(work.folder.glob("scalable-hc-*"))
 
 
 def test_a_run_of_format_1_beside_a_new_one(work):

@@ -1,6 +1,6 @@
 """Writes a frame to scratch Parquet files, in flat memory."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
@@ -11,6 +11,7 @@ from scalable_hc.arrays import without_views
 from scalable_hc.engine import Engine
 from scalable_hc.sources import files
 from scalable_hc.sources.frames.in_memory import NAME, InMemory, PandasColumns
+from scalable_hc.sources.gathering import gathered
 from scalable_hc.sources.parquet.discover import Found
 from scalable_hc.sources.parquet.shards import copy_of
 
@@ -40,7 +41,9 @@ def _write_partition(folder: str, numbered: tuple[int, Any]) -> list[Written]:
 
 def _write(batches: Iterable[pa.RecordBatch], stem: str) -> list[Written]:
     written = []
-    for number, rows in enumerate(_in_tables(batches)):
+    plain = (batch.cast(without_views(batch.schema)) for batch in batches if batch.num_rows)
+    for number, of_file in enumerate(gathered(plain, lambda batch: batch.nbytes, _FILE_BYTES)):
+        rows = pa.Table.from_batches(of_file)
         path = f"{stem}-{number}.parquet"
         with files.writing(path, durable=False) as sink:
             pq.write_table(
@@ -53,19 +56,6 @@ def _write(batches: Iterable[pa.RecordBatch], stem: str) -> list[Written]:
             )
         written.append((path, rows.num_rows))
     return written
-
-
-def _in_tables(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
-    waiting: list[pa.RecordBatch] = []
-    n_bytes = 0
-    for batch in filter(len, batches):
-        waiting.append(batch.cast(without_views(batch.schema)))
-        n_bytes += waiting[-1].nbytes
-        if n_bytes >= _FILE_BYTES:
-            yield pa.Table.from_batches(waiting)
-            waiting, n_bytes = [], 0
-    if waiting:
-        yield pa.Table.from_batches(waiting)
 
 
 def _as_shards(written: list[Written]) -> list[Found]:
