@@ -15,7 +15,7 @@ from distributed import Client, LocalCluster
 
 import scalable_hc as shc
 from scalable_hc.engine import Engine, cluster, cluster_pass
-from scalable_hc.sources.parquet.discover import find_shards
+from scalable_hc.sources.discover import find_shards
 from scalable_hc.sources.parquet.footers import all_footers, read_footers
 from tests.helpers import customers, free_port, labels, serving
 

@@ -7,11 +7,11 @@ from scalable_hc.config.values import CATALOG, FRAME
 from scalable_hc.engine import Engine
 from scalable_hc.errors import ConfigError, InputError
 from scalable_hc.sources import files, lake
+from scalable_hc.sources.discover import check_marker, find_shards
 from scalable_hc.sources.frames import open_frame
 from scalable_hc.sources.lake.snapshot import Snapshot
-from scalable_hc.sources.parquet.discover import check_marker, find_shards
 from scalable_hc.sources.parquet.folder import ParquetFiles
-from scalable_hc.sources.parquet.partitions import check_marker_above, newest_folders, skip_folders
+from scalable_hc.sources.partitions import check_marker_above, newest_folders, skip_folders
 from scalable_hc.sources.scratch import Scratch
 from scalable_hc.sources.selection import Selection
 from scalable_hc.sources.source import Source

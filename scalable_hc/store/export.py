@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 
 from scalable_hc.errors import ConfigError, ScalableHCError, TryAgain, listing
 from scalable_hc.sources import files
-from scalable_hc.sources.parquet.discover import EXPORT_MARKER
+from scalable_hc.sources.own_output import EXPORT_MARKER
 from scalable_hc.store.lock import LOCK, locked
 
 _SUCCESS = "_SUCCESS"

@@ -17,7 +17,7 @@ from typing import Any
 
 from scalable_hc.errors import ScalableHCError, StoreError, TryAgain, listing
 from scalable_hc.sources import files
-from scalable_hc.sources.parquet.discover import RUN_ID
+from scalable_hc.sources.own_output import RUN_ID
 from scalable_hc.store import owner
 from scalable_hc.store.history import History, read_history, remove_history, write_history
 from scalable_hc.store.latest import point_latest_at

@@ -5,7 +5,7 @@ import re
 from contextlib import suppress
 
 from scalable_hc.sources import files
-from scalable_hc.sources.parquet.discover import RUN_ID
+from scalable_hc.sources.own_output import RUN_ID
 
 _SUMMARY = "summary.json"
 

@@ -3,7 +3,7 @@ import os
 import pytest
 
 import scalable_hc as shc
-from scalable_hc.sources.parquet.discover import find_shards
+from scalable_hc.sources.discover import find_shards
 from tests.helpers import customers, labels
 
 ROWS = {"x": [1.0, 2.0, 9.0]}

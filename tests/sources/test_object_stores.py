@@ -7,7 +7,7 @@ import pytest
 
 import scalable_hc as shc
 from scalable_hc.sources import files
-from scalable_hc.sources.parquet.discover import find_shards
+from scalable_hc.sources.discover import find_shards
 from tests.store.test_s3 import bucket, endpoint  # noqa: F401
 
 

@@ -11,7 +11,7 @@ from scalable_hc.engine import Engine
 from scalable_hc.errors import InputError
 from scalable_hc.sources.csv.columns import agreed_columns
 from scalable_hc.sources.csv.file import CsvFile
-from scalable_hc.sources.parquet.discover import Found
+from scalable_hc.sources.discover import Found
 from scalable_hc.sources.parquet.folder import ParquetFiles
 from scalable_hc.sources.parquet.shards import check_unchanged, copy_of
 from scalable_hc.sources.scratch import Scratch

@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from scalable_hc.engine import Engine
 from scalable_hc.errors import ConfigError, InputError
+from scalable_hc.sources.discover import Found
 from scalable_hc.sources.frames.copied import copy_partitions, copy_stream
 from scalable_hc.sources.frames.in_memory import (
     ArrowColumns,
@@ -20,7 +21,6 @@ from scalable_hc.sources.frames.in_memory import (
     PandasColumns,
     PolarsColumns,
 )
-from scalable_hc.sources.parquet.discover import Found
 from scalable_hc.sources.parquet.folder import ParquetFiles
 from scalable_hc.sources.scratch import Scratch
 from scalable_hc.sources.source import Source

@@ -10,9 +10,9 @@ import pyarrow.parquet as pq
 from scalable_hc.arrays import without_views
 from scalable_hc.engine import Engine
 from scalable_hc.sources import files
+from scalable_hc.sources.discover import Found
 from scalable_hc.sources.frames.in_memory import NAME, InMemory, PandasColumns
 from scalable_hc.sources.gathering import gathered
-from scalable_hc.sources.parquet.discover import Found
 from scalable_hc.sources.parquet.shards import copy_of
 
 _FILE_BYTES = 64 << 20

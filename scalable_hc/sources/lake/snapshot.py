@@ -12,9 +12,9 @@ from scalable_hc.engine import Engine
 from scalable_hc.errors import InputError, listing
 from scalable_hc.sources import files
 from scalable_hc.sources.columns import Columns, Counter
+from scalable_hc.sources.discover import Found
 from scalable_hc.sources.filters import Condition
 from scalable_hc.sources.lake.stored_names import conformed, id_of, stored_names
-from scalable_hc.sources.parquet.discover import Found
 from scalable_hc.sources.parquet.folder import pieces_of
 from scalable_hc.sources.parquet.footers import Footer, all_footers, read_footers
 from scalable_hc.sources.parquet.row_groups import RowGroups

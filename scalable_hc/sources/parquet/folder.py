@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from scalable_hc.engine import Engine
 from scalable_hc.errors import InputError, listing
-from scalable_hc.sources.parquet.discover import Found
+from scalable_hc.sources.discover import Found
 from scalable_hc.sources.parquet.footers import Footer, all_footers, read_footers
 from scalable_hc.sources.parquet.row_groups import RowGroups
 from scalable_hc.sources.schema import unify

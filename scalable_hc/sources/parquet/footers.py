@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from scalable_hc.engine import Engine
 from scalable_hc.sources import files
-from scalable_hc.sources.parquet.discover import Found
+from scalable_hc.sources.discover import Found
 from scalable_hc.sources.parquet.intervals import DURATION, interval_columns
 from scalable_hc.sources.parquet.pandas_notes import PandasNotes, read_notes
 from scalable_hc.sources.parquet.shards import Shard, parquet_file, read_metadata, watched

@@ -11,9 +11,9 @@ import pyarrow.parquet as pq
 
 from scalable_hc.errors import InputError, TryAgain
 from scalable_hc.sources import files
-from scalable_hc.sources.parquet.discover import Found
+from scalable_hc.sources.discover import Found
 from scalable_hc.sources.parquet.pandas_notes import RangeIndex
-from scalable_hc.sources.parquet.unsupported import conversion_advice
+from scalable_hc.sources.unsupported import conversion_advice
 
 _BUFFER_BYTES = 1 << 12
 _REMOTE_BUFFER_BYTES = 4 << 20
@@ -135,16 +135,13 @@ def watched(file: Found) -> Iterator[None]:
             yield
         except (OSError, pa.ArrowException, UnicodeError) as error:
             check_unchanged(file)
-            if (
-                isinstance(error, MemoryError)
-                or getattr(error, "errno", None)
-                or files.is_from_a_server(error)
-            ):
-                raise
+            is_from_the_system = isinstance(error, MemoryError) or getattr(error, "errno", None)
+            if is_from_the_system or files.is_from_a_server(error):
+                raise  # The file's content is not to blame.
             with files.open_file(file.path) as source:
                 began_well = source.read(4) in (b"PAR1", b"PARE", b"")
             if not began_well:
-                advice = conversion_advice([file.path]).partition(" Found instead")[0]
+                advice = conversion_advice([file.path])
                 raise InputError(f"{file.path} is not a Parquet file.{advice}") from None
             raise InputError(
                 f"{file.path} is truncated, damaged or uses a feature that pyarrow cannot read. "

@@ -2,10 +2,10 @@
 
 import shlex
 
-from scalable_hc.errors import InputError, listing
+from scalable_hc.errors import InputError
 from scalable_hc.sources import files, lake
 
-_TEXT_SUFFIXES = (".json", ".jsonl", ".ndjson")
+_JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 
 
 def refuse_table_formats(root: str, folders: set[str]) -> None:
@@ -17,7 +17,8 @@ def refuse_table_formats(root: str, folders: set[str]) -> None:
             seen.add(folder)
             # A table's own folder is not a partition, and a cloud charges for each look.
             is_partition = len(folder) > len(root) and "=" in folder.rpartition("/")[2]
-            if not is_partition and (name := _table_format(folder, start)):
+            name = None if is_partition else _table_format(folder, start)
+            if name:
                 raise InputError(
                     f"{folder} is a table in {name} format. Its Parquet files include rows that "
                     "were deleted or replaced, so they cannot be read as they lie. "
@@ -42,9 +43,9 @@ def _table_format(folder: str, shards_folder: str) -> str | None:
 
 
 def conversion_advice(paths: list[str]) -> str:
-    """Return sentences, each after a space, on files that are not Parquet."""
+    """Return how to convert any JSON among these files, after a space; or else nothing."""
     for path in paths:
-        if path.lower().removesuffix(".gz").endswith(_TEXT_SUFFIXES):
+        if path.lower().removesuffix(".gz").endswith(_JSON_SUFFIXES):
             source = path
             if len(paths) > 1:
                 folder, _, name = path.rpartition("/")
@@ -52,4 +53,4 @@ def conversion_advice(paths: list[str]) -> str:
             query = "COPY (FROM '{}') TO 'table.parquet'".format(source.replace("'", "''"))
             quoted = shlex.quote(query) if set(query) & set('"$`\\!') else f'"{query}"'
             return f" Convert JSON to Parquet first:\n  duckdb -c {quoted}"
-    return f" Found instead: {listing(paths, 3)}." if paths else ""
+    return ""

@@ -5,8 +5,8 @@ import posixpath
 from scalable_hc.arrays import texts
 from scalable_hc.errors import InputError, listing
 from scalable_hc.sources import files
+from scalable_hc.sources.discover import Found, check_marker
 from scalable_hc.sources.filters import Condition
-from scalable_hc.sources.parquet.discover import Found, check_marker
 from scalable_hc.sources.parquet.footers import read_footers
 from scalable_hc.sources.selection import Selection, newest
 

@@ -1,9 +1,8 @@
 """Finds the shards behind files, folders and globs, and nothing that only looks like one."""
 
-import fnmatch
 import posixpath
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import NamedTuple
 from urllib.parse import unquote
 
@@ -11,11 +10,9 @@ from pyarrow.fs import FileInfo, FileType
 
 from scalable_hc.errors import InputError, TryAgain, listing
 from scalable_hc.sources import files
-from scalable_hc.sources.parquet.unsupported import conversion_advice, refuse_table_formats
-
-# What our own output looks like, so that it is never read back by accident.
-RUN_ID = r"\d{8}T\d{6}\.\d{3}Z-[0-9a-f]{4}"
-EXPORT_MARKER = "_SCALABLE_HC"
+from scalable_hc.sources.globs import expand, is_hidden
+from scalable_hc.sources.own_output import EXPORT_MARKER, store_prefixes
+from scalable_hc.sources.unsupported import conversion_advice, refuse_table_formats
 
 _PARQUET_SUFFIXES = (".parquet", ".parq", ".pq")
 _CSV_SUFFIXES = (".csv", ".tsv")
@@ -43,21 +40,23 @@ class Found(NamedTuple):
 def find_shards(paths: Iterable[str], require: str | None = None) -> tuple[list[Found], list[str]]:
     """Return the shards in natural order, each once, and the other files that were ignored.
 
-    CSV files are shards where a path leads to no Parquet file.
+    CSV files are shards where a path leads to no Parquet file. `require` is `input.require`.
     """
     shards: dict[str, Found] = {}
     ignored: list[str] = []
     for path in paths:
         with files.explained(f"read {path}", InputError):
-            root, matches = _expand(path)
+            root, matches = expand(path)
             if require is not None:
                 folders = {posixpath.dirname(p) if e.is_file else p for p, e in matches.items()}
                 check_marker(require, root, folders)
             if not matches:
                 raise InputError(f"The input {path} does not exist, or matches no file.")
-            found, others = _shards_below(root, matches, path)
+            found, others = _shards_among(_files_below(root, matches), root, path)
         if not found:
-            raise InputError(f"{path} holds no Parquet or CSV file.{conversion_advice(others)}")
+            instead = f" Found instead: {listing(others, 3)}." if others else ""
+            advice = conversion_advice(others) or instead
+            raise InputError(f"{path} holds no Parquet or CSV file.{advice}")
         for shard in found:
             shards.setdefault(files.real(shard.path), shard)
         ignored += others
@@ -65,44 +64,9 @@ def find_shards(paths: Iterable[str], require: str | None = None) -> tuple[list[
 
 
 def _natural(path: str) -> tuple[list[str | int], str]:
+    """Return a key by which part-2 sorts before part-10."""
     words = re.split(r"([0-9]+)", path)
     return [int(word) if n % 2 else word for n, word in enumerate(words)], path
-
-
-def _expand(path: str) -> tuple[str, dict[str, FileInfo]]:
-    """Return the folder where the path's fixed part ends, and the files or folders it names."""
-    entry = _past_marker(path, files.info(path))
-    if entry.type != FileType.NotFound:
-        return (posixpath.dirname(path) if entry.is_file else path), {path: entry}
-    root, patterns = path, list[str]()
-    while re.search(r"[*?[]", root) and not files.exists(root):
-        root, pattern = posixpath.split(root)
-        patterns.insert(0, pattern)
-    if patterns and _past_marker(root, files.info(root)).type == FileType.Directory:
-        return root, dict(_glob(root, patterns))
-    return root, {}
-
-
-def _past_marker(path: str, entry: FileInfo) -> FileInfo:
-    """Return a folder in place of an empty object `u` beside `u/...`, as some writers leave."""
-    if entry.is_file and not entry.size and files.is_remote(path) and files.entries(path):
-        return FileInfo(entry.path, FileType.Directory)
-    return entry
-
-
-def _glob(folder: str, patterns: list[str]) -> Iterator[tuple[str, FileInfo]]:
-    pattern, *rest = patterns
-    if pattern == "**" and rest:
-        yield from _glob(folder, rest)
-    for name, entry in files.entries(folder).items():
-        path = posixpath.join(folder, name)
-        if not fnmatch.fnmatchcase(name, pattern) or (_is_hidden(name) and pattern[0] != name[0]):
-            continue
-        entry = _past_marker(path, entry)
-        if not rest:
-            yield path, entry
-        elif entry.type == FileType.Directory:
-            yield from _glob(path, patterns if pattern == "**" else rest)
 
 
 def check_marker(marker: str, root: str, folders: Iterable[str] = ()) -> None:
@@ -113,51 +77,60 @@ def check_marker(marker: str, root: str, folders: Iterable[str] = ()) -> None:
         raise TryAgain(f"The input is not ready: input.require waits for {listing(absent)}.")
 
 
-def _is_hidden(name: str) -> bool:
-    return name.startswith(".") or (name.startswith("_") and "=" not in name)
-
-
-def _shards_below(
-    root: str, matches: dict[str, FileInfo], given: str
-) -> tuple[list[Found], list[str]]:
+def _files_below(root: str, matches: dict[str, FileInfo]) -> dict[str, FileInfo]:
+    """Return the matched files and those in the matched folders, if not hidden and not ours."""
     below: dict[str, FileInfo] = {}
-    marked: set[str] = set()  # the folders of exports and predictions
+    exports: set[str] = set()
     for path, entry in matches.items():
         if entry.type != FileType.Directory:
             below[path] = entry
             continue
-        for name, inner in files.entries(path, True).items():
+        for name, inner in files.entries(path, recursive=True).items():
             inner_path = posixpath.join(path, name)
             if posixpath.basename(name) == EXPORT_MARKER:
-                marked.add(posixpath.dirname(inner_path))
-            elif inner.type != FileType.Directory and not any(map(_is_hidden, name.split("/"))):
+                exports.add(posixpath.dirname(inner_path))
+            elif inner.type != FileType.Directory and not any(map(is_hidden, name.split("/"))):
                 below[inner_path] = inner
+    # A glob can match the files of an export, and not its marker.
     unlisted = {posixpath.dirname(path) for path in matches if path in below} - {root}
-    marked |= {folder for folder in unlisted if files.exists(f"{folder}/{EXPORT_MARKER}")}
-    ours = (*_stores(root, below), *(f"{folder}/" for folder in marked - {root}))
-    folders = _folders_above(below)
+    exports |= {folder for folder in unlisted if files.exists(f"{folder}/{EXPORT_MARKER}")}
+    ours = (*store_prefixes(root, below), *(f"{folder}/" for folder in exports - {root}))
+    # In an object store, an empty object can stand for a folder.
+    placeholders = {path for path in _folders_above(below) & below.keys() if not below[path].size}
+    return {
+        path: entry
+        for path, entry in below.items()
+        if not path.startswith(ours) and path not in placeholders
+    }
 
-    shards, texts, others = [], [], []
+
+def _shards_among(
+    below: dict[str, FileInfo], root: str, given: str
+) -> tuple[list[Found], list[str]]:
+    """Return the Parquet files or else the CSV files, and the paths of all others.
+
+    `given` is the path as the user wrote it.
+    """
+    parquet_files, csv_files, others = [], [], []
     # A .txt file is a table only if the user says so.
-    csv_suffixes = (*_CSV_SUFFIXES, ".txt") if ".txt" in given.lower()[-7:] else _CSV_SUFFIXES
+    asks_for_txt = ".txt" in given.lower()[-len(".txt.gz") :]
+    csv_suffixes = (*_CSV_SUFFIXES, ".txt") if asks_for_txt else _CSV_SUFFIXES
     for path, entry in below.items():
-        if path.startswith(ours) or (path in folders and not entry.size):
-            continue
         is_csv = path.lower().removesuffix(".gz").endswith(csv_suffixes)
         has_table_name = is_csv or path.lower().endswith(_PARQUET_SUFFIXES)
         if entry.type == FileType.NotFound and has_table_name:
             raise InputError(f"{path} is a link to a file that does not exist.")
         found = Found(path, entry.size, entry.mtime_ns, _keys(path[len(root) :]))
         if (path == given and not is_csv) or _is_parquet(path, entry):
-            shards.append(found)
+            parquet_files.append(found)
         elif is_csv:
-            texts.append(found._replace(is_csv=True))
+            csv_files.append(found._replace(is_csv=True))
         else:
             others.append(path)
-    if not shards:
-        return texts, others
-    refuse_table_formats(root, {posixpath.dirname(shard.path) for shard in shards})
-    return shards, sorted([*others, *(text.path for text in texts)])
+    if not parquet_files:
+        return csv_files, others
+    refuse_table_formats(root, {posixpath.dirname(file.path) for file in parquet_files})
+    return parquet_files, sorted([*others, *(file.path for file in csv_files)])
 
 
 def _folders_above(paths: Iterable[str]) -> set[str]:
@@ -168,17 +141,6 @@ def _folders_above(paths: Iterable[str]) -> set[str]:
             folders.add(folder)
             folder = files.parent(folder)
     return folders
-
-
-def _stores(root: str, paths: Iterable[str]) -> set[str]:
-    """Return the prefixes of what belongs to the stores below `root`."""
-    prefixes = set()
-    for folder in {posixpath.dirname(path) for path in paths} - {root}:
-        run = re.search(rf"/runs/{RUN_ID}(/|$)", folder)
-        if run and run.start() >= len(root):
-            store = folder[: run.start()]
-            prefixes |= {f"{store}/runs/", f"{store}/latest/", f"{store}/CURRENT"}
-    return prefixes
 
 
 def _is_parquet(path: str, entry: FileInfo) -> bool:
@@ -193,5 +155,6 @@ def _is_parquet(path: str, entry: FileInfo) -> bool:
 
 
 def _keys(relative: str) -> dict[str, str | None]:
+    """Return the keys and values of the key=value folders in a path."""
     pairs = [folder.split("=", 1) for folder in relative.split("/")[:-1] if "=" in folder]
     return {unquote(key): None if value == _NULL_KEY else unquote(value) for key, value in pairs}
