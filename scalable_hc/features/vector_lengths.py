@@ -3,7 +3,6 @@
 import numpy as np
 
 from scalable_hc.features.scaling import Scaling
-from scalable_hc.native.compiling import kernel
 
 
 def bounds_of(scalings: tuple[Scaling, ...]) -> np.ndarray:
@@ -18,18 +17,9 @@ def vector_lengths(block: np.ndarray, bounds: np.ndarray) -> np.ndarray:
     # Squares that overflow or vanish in float32 are summed again.
     unsure = ~((lengths > 1e-15) & (lengths < np.inf))
     lengths[unsure] = np.linalg.norm(vectors[unsure].astype(np.float64).clip(-1e150, 1e150), axis=1)
-    vectors.flags.writeable = False  # Or the kernel would be compiled for both sorts.
-    _blank_wild_rows(vectors, bounds[0], bounds[1], lengths)
+    # No component is longer than its vector, so short vectors need no look.
+    low, high = bounds
+    suspects = np.flatnonzero(~(lengths * 1.001 < min(-low.max(), high.min())))
+    is_tame = (vectors[suspects] >= low) & (vectors[suspects] <= high)
+    lengths[suspects[~is_tame.all(axis=1)]] = np.nan
     return lengths
-
-
-@kernel
-def _blank_wild_rows(
-    vectors: np.ndarray, low: np.ndarray, high: np.ndarray, lengths: np.ndarray
-) -> None:
-    for row in range(len(vectors)):
-        values, n_tame = vectors[row], 0
-        for at in range(len(values)):
-            n_tame += (values[at] >= low[at]) & (values[at] <= high[at])
-        if n_tame < len(values):
-            lengths[row] = np.nan
