@@ -10,7 +10,7 @@ import pyarrow as pa
 from scalable_hc.arrays import texts, to_numpy, whole
 from scalable_hc.errors import InputError, listing, nearest_name
 from scalable_hc.features.raw import READABLE_TYPES, RawColumns
-from scalable_hc.features.scaler import MISSING, WILD, Encoded, RawRows, Tally
+from scalable_hc.features.scaler import MISSING, WILD, Encoded, RawRows, Tally, scaling_table
 from scalable_hc.features.scaling import Scaling
 from scalable_hc.features.vector_lengths import bounds_of, vector_lengths
 from scalable_hc.sources.schema import Kind, kind_of
@@ -154,8 +154,8 @@ class Encoder:
         return {column.name: at for at, column in enumerate(self.numbers)}
 
     @cached_property
-    def _scalings(self) -> np.ndarray:
-        return np.array([scaling for column in self.columns for scaling in column.scalings])
+    def scalings(self) -> np.ndarray:
+        return scaling_table(scaling for column in self.columns for scaling in column.scalings)
 
     @cached_property
     def number_scalings(self) -> np.ndarray:
@@ -181,7 +181,7 @@ class Encoder:
     def unscaled(self, rows: Rows) -> Unscaled:
         by_column = {column.name: column.raw(rows) for column in self.features}
         columns = RawColumns(by_column.values(), rows.num_rows)
-        return Unscaled(RawRows(columns, self._scalings, self.unit_rows), by_column)
+        return Unscaled(RawRows(columns, self.scalings, self.unit_rows), by_column)
 
     def encode(self, rows: Rows, where: str = "the input") -> Encoded:
         encoded = self.unscaled(rows).features.encoded()

@@ -31,7 +31,7 @@ class RowReader:
     def __init__(self, encoder: Encoder) -> None:
         self._encoder = encoder
         self._names = {column.name for column in encoder.features}
-        self._scalings = np.array([one for column in encoder.features for one in column.scalings])
+        self._scalings = encoder.scalings
         self._code_of = {
             column.name: {value: code for code, value in enumerate(column.categories)}
             for column in encoder.features

@@ -11,10 +11,25 @@ import numpy as np
 from numba import types
 from numba.extending import intrinsic
 
-from scalable_hc.native.compiling import inlined
+from scalable_hc.native.compiling import inlined, inner_kernel
+from scalable_hc.native.simd import (
+    REGISTER_BYTES,
+    load,
+    load_fours,
+    prefetch,
+    store,
+    transposed,
+    widened,
+)
 
+# Kernels take so many rows at a time: two registers of float32, with a row in each lane.
+TILE = 2 * REGISTER_BYTES // 4
+# Values that lie row by row are turned into lanes, and back, so many features at a time.
+BAND = 4
 READABLE_TYPES = tuple(map(np.dtype, (np.float64, np.float32, np.int64, np.int32)))
 _FLOAT64, _FLOAT32, _INT64, _INT32 = range(4)
+_NO_BAND = -1
+_ROWS_AHEAD = 2 * TILE
 _KINDS = {dtype: kind for kind, dtype in enumerate(READABLE_TYPES)}
 
 
@@ -23,7 +38,8 @@ class RawColumns:
 
     Each array is one column (rows,) or several (columns, rows), with any strides. Only one whose
     type is not in `READABLE_TYPES` is copied. `layout` holds for each column its address, the
-    step between its rows in elements, and its type.
+    step between its rows in elements, its type, and its place in a band: `BAND` columns of floats
+    that lie side by side in each row.
     """
 
     def __init__(self, arrays: Iterable[np.ndarray], n_rows: int) -> None:
@@ -36,13 +52,22 @@ class RawColumns:
             first, step = array.__array_interface__["data"][0], array.strides[-1] // array.itemsize
             kind = _KINDS[array.dtype]
             if array.ndim == 1 or len(array) == 1:
-                layout.append((first, step, kind))
+                layout.append((first, step, kind, _NO_BAND))
             else:
-                layout += [(first + n * array.strides[0], step, kind) for n in range(len(array))]
-        self.layout = np.array(layout, np.int64).reshape(-1, 3)
+                layout += _layout_of_several(array, first, step, kind)
+        self.layout = np.array(layout, np.int64).reshape(-1, 4)
 
     def __len__(self) -> int:
         return len(self.layout)
+
+
+def _layout_of_several(array: np.ndarray, first: int, step: int, kind: int) -> list[Any]:
+    has_bands = array.strides[0] == array.itemsize and kind in (_FLOAT64, _FLOAT32)
+    n_banded = len(array) - len(array) % BAND if has_bands else 0
+    return [
+        (first + n * array.strides[0], step, kind, n % BAND if n < n_banded else _NO_BAND)
+        for n in range(len(array))
+    ]
 
 
 def _readable(array: np.ndarray) -> np.ndarray:
@@ -59,6 +84,68 @@ def _pointer(typing: Any, address: Any, element: Any) -> Any:
 
 
 @inlined
+def lanes_of(layout: np.ndarray, column: int, start: int, count: int, room: np.ndarray) -> Any:
+    """Return `count` values of a column from row `start` on, as TILE lanes of float64.
+
+    The last value repeats, to fill the lanes. The columns must be asked for in order, with the
+    same `room` (BAND, TILE), where a band waits.
+    """
+    address, step, kind = layout[column, 0], layout[column, 1], layout[column, 2]
+    place = layout[column, 3]
+    if count == TILE and step == 1:
+        return _adjacent_lanes(address, kind, start)
+    if count < TILE or place == _NO_BAND:
+        values = stretch(layout, column, start, count, room[0])
+        for lane in range(TILE):
+            room[0, lane] = values[min(lane, count - 1)]
+        return load(room, 0, TILE)
+    if place == 0 and kind == _FLOAT32:
+        _read_band(_pointer(address, np.float32), start * step, step, room)
+    elif place == 0:
+        _read_band(_pointer(address, np.float64), start * step, step, room)
+    return load(room, place * TILE, TILE)
+
+
+@inlined
+def _adjacent_lanes(address: int, kind: int, start: int) -> Any:
+    if kind == _FLOAT64:
+        return _next_lanes(_pointer(address, np.float64), start)
+    if kind == _FLOAT32:
+        return _next_lanes(_pointer(address, np.float32), start)
+    if kind == _INT64:
+        return _next_lanes(_pointer(address, np.int64), start)
+    return _next_lanes(_pointer(address, np.int32), start)
+
+
+@inlined
+def _next_lanes(values: Any, start: int) -> Any:
+    # The processor cannot follow so many columns by itself.
+    for at in range(0, TILE, 8):
+        prefetch(values, start + _ROWS_AHEAD + at)
+    return widened(load(values, start, TILE))
+
+
+@inlined
+def _read_band(values: Any, at: int, step: int, room: np.ndarray) -> None:
+    a, b, c, d = band_as_lanes(values, at, step)
+    store(room, 0, widened(a))
+    store(room, TILE, widened(b))
+    store(room, 2 * TILE, widened(c))
+    store(room, 3 * TILE, widened(d))
+
+
+@inlined
+def band_as_lanes(values: Any, at: int, step: int) -> Any:
+    """Return the lanes of each column in a band, whose TILE rows lie `step` apart from `at` on."""
+    return transposed(
+        load_fours(values, at, 4 * step, TILE),
+        load_fours(values, at + step, 4 * step, TILE),
+        load_fours(values, at + 2 * step, 4 * step, TILE),
+        load_fours(values, at + 3 * step, 4 * step, TILE),
+    )
+
+
+@inner_kernel
 def stretch(layout: np.ndarray, column: int, start: int, count: int, room: np.ndarray) -> Any:
     """Return a pointer to `count` values of a column from row `start` on, as float64.
 

@@ -1,20 +1,38 @@
-"""Scales raw columns into blocks of features, a short stretch of rows at a time."""
+"""Scales raw columns into features, a tile of rows at a time."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from scalable_hc.features.raw import RawColumns, stretch
+from scalable_hc.features.raw import BAND, TILE, RawColumns, lanes_of
 from scalable_hc.features.scaling import Scaling
-from scalable_hc.features.unit_rows import normalise_stretch
+from scalable_hc.features.unit_rows import normalise
 from scalable_hc.limits import MAGNITUDE
 from scalable_hc.native.compiling import inlined, inner_kernel, kernel
+from scalable_hc.native.simd import (
+    all_within,
+    bits,
+    count_bits,
+    larger,
+    load,
+    magnitude,
+    store,
+    trailing_zeros,
+    unpacked,
+    where,
+)
 
 MISSING, WILD, CAPPED = range(3)
-# So few rows stay in the processor's cache from scaling to search.
-STRETCH_ROWS = 256
-_AS_IT_IS = np.array([Scaling(-MAGNITUDE, MAGNITUDE, 0.0)])
+
+
+def scaling_table(scalings: Iterable[Scaling]) -> np.ndarray:
+    """Return scalings as kernels take them: a row for each, followed by its `clean_range`."""
+    return np.array([(*scaling, *scaling.clean_range()) for scaling in scalings])
+
+
+_AS_IT_IS = scaling_table([Scaling(-MAGNITUDE, MAGNITUDE, 0.0)])
 
 
 @dataclass(frozen=True)
@@ -35,20 +53,18 @@ class Tally:
 
 
 class Scaler(NamedTuple):
-    """The input, findings and working space of `scale_stretch`."""
+    """The input, findings and working space of `scaled_lanes`."""
 
     layout: np.ndarray  # of the `RawColumns`
-    scalings: np.ndarray  # a row for each column, laid out as `Scaling`
-    unit_rows: bool
-    exactly: bool  # as in `normalise_stretch`; a search in float32 has no use for it
+    scalings: np.ndarray  # from `scaling_table`
     counts: np.ndarray  # as in `Tally`
-    is_blank: np.ndarray  # (rows,)
-    is_zero: np.ndarray  # (rows,)
-    room: np.ndarray  # (STRETCH_ROWS,)
+    n_absent: np.ndarray  # by row, how many of its features are missing or wild
+    room: np.ndarray  # float64 (BAND, TILE)
+    lanes: np.ndarray  # float64 (TILE,)
 
-    def tally(self) -> Tally:
-        blank, zero = np.count_nonzero(self.is_blank), np.count_nonzero(self.is_zero)
-        return Tally(self.counts, int(blank), int(zero))
+    def tally(self, is_zero: np.ndarray) -> Tally:
+        blank_rows = np.count_nonzero(self.n_absent == len(self.layout))
+        return Tally(self.counts, int(blank_rows), int(np.count_nonzero(is_zero)))
 
 
 class Encoded(NamedTuple):
@@ -62,7 +78,7 @@ class RawRows:
     """Rows as they lie in memory, with the way to scale them into features."""
 
     columns: RawColumns
-    scalings: np.ndarray
+    scalings: np.ndarray  # from `scaling_table`
     unit_rows: bool = False  # bring each scaled row to length 1
 
     @classmethod
@@ -77,117 +93,93 @@ class RawRows:
     def __len__(self) -> int:
         return self.columns.n_rows
 
-    def scaler(self, exactly: bool = False) -> Scaler:
+    def scaler(self) -> Scaler:
         return Scaler(
             layout=self.columns.layout,
             scalings=self.scalings,
-            unit_rows=self.unit_rows,
-            exactly=exactly,
             counts=np.zeros((len(self.columns), 3), np.int64),
-            is_blank=np.ones(len(self), bool),
-            is_zero=np.zeros(len(self), bool),
-            room=np.empty(STRETCH_ROWS),
+            n_absent=np.zeros(len(self), np.int32),
+            room=np.empty((BAND, TILE)),
+            lanes=np.empty(TILE),
         )
 
     def encoded(self) -> Encoded:
         """Return all the rows as one block."""
-        scaler, block = self.scaler(exactly=True), np.empty((len(self.columns), len(self)))
+        scaler, block = self.scaler(), np.empty((len(self.columns), len(self)))
         _scale_all(scaler, block)
-        return Encoded(block, scaler.tally(), scaler.is_zero)
+        is_zero = np.zeros(len(self), bool)
+        if self.unit_rows:
+            is_zero[normalise(block)] = True
+        return Encoded(block, scaler.tally(is_zero), is_zero)
 
 
 @kernel
 def _scale_all(scaler: Scaler, block: np.ndarray) -> None:
-    n_rows = block.shape[1]
-    for start in range(0, n_rows, STRETCH_ROWS):
-        scale_stretch(scaler, start, min(STRETCH_ROWS, n_rows - start), block, start)
+    n_features, n_rows = block.shape
+    for start in range(0, n_rows, TILE):
+        count = min(TILE, n_rows - start)
+        for feature in range(n_features):
+            values = scaled_lanes(scaler, feature, start, count)
+            if count == TILE:
+                store(block, feature * n_rows + start, values)
+                continue
+            store(scaler.lanes, 0, values)
+            for lane in range(count):
+                block[feature, start + lane] = scaler.lanes[lane]
+
+
+@inlined
+def scaled_lanes(scaler: Scaler, feature: int, start: int, count: int) -> Any:
+    """Return a feature of `count` rows from `start` on, as `lanes_of` does, but scaled."""
+    values = lanes_of(scaler.layout, feature, start, count, scaler.room)
+    scaling = scaler.scalings[feature]
+    _, _, _, origin, _, factor, shift, _, importance, low, high = unpacked(load(scaling, 0, 11))
+    if all_within(values, low, high):
+        return ((values - origin) * factor - shift) * importance
+    store(scaler.lanes, 0, values)
+    _scale_with_care(scaler.lanes, count, scaling, scaler.counts[feature], scaler.n_absent[start:])
+    return load(scaler.lanes, 0, TILE)
 
 
 @inner_kernel
-def scale_stretch(scaler: Scaler, start: int, count: int, block: np.ndarray, at: int) -> None:
-    """Scale `count` rows from `start` on into `block[:, at : at + count]`."""
-    is_blank, has_whole_column = scaler.is_blank[start:], False
-    for column in range(len(block)):
-        values = stretch(scaler.layout, column, start, count, scaler.room)
-        scaling, counts, out = scaler.scalings[column], scaler.counts[column], block[column, at:]
-        # Most columns never need the careful loop, which takes twice as long.
-        seems_clean = counts[MISSING] + counts[WILD] + counts[CAPPED] == 0
-        if seems_clean and _scale_if_clean(values, count, scaling, out):
-            has_whole_column = True
-        elif _scale_with_care(values, count, scaling, out, counts):
-            _count_absent(values, count, scaling, counts, is_blank)
-        else:
-            has_whole_column = True
-    if has_whole_column:
-        for row in range(count):
-            is_blank[row] = False
-    if scaler.unit_rows:
-        normalise_stretch(block, at, count, scaler.room, scaler.is_zero[start:], scaler.exactly)
-
-
-@inlined
-def _scale_if_clean(values: Any, count: int, scaling: np.ndarray, out: np.ndarray) -> bool:
-    """Scale a column, unless it has a knee or a value that is missing, wild or to be capped."""
-    low, high, _, origin, knee, factor, shift, cap, importance = scaling
-    if knee:
-        return False
-    # A little inside the cap, so that rounding cannot matter.
-    low = max(low, origin + (shift - 0.999 * cap) / factor)
-    high = min(high, origin + (shift + 0.999 * cap) / factor)
-    n_clean = 0
-    for row in range(count):
-        n_clean += (values[row] >= low) & (values[row] <= high)
-        out[row] = ((values[row] - origin) * factor - shift) * importance
-    return n_clean == count
-
-
-@inlined
 def _scale_with_care(
-    values: Any, count: int, scaling: np.ndarray, out: np.ndarray, counts: np.ndarray
-) -> bool:
-    """Scale any column, and count its capped values. Return whether one is missing or wild."""
-    low, high, median, origin, knee, factor, shift, cap, importance = scaling
-    absent = capped = 0
+    lanes: np.ndarray, count: int, scaling: np.ndarray, counts: np.ndarray, n_absent: np.ndarray
+) -> None:
+    """Scale any values in place, by the whole formula of `Scaling`, and count what is met."""
+    low, high, median, origin, knee, factor, shift, cap, importance = unpacked(load(scaling, 0, 9))
+    values = load(lanes, 0, TILE)
+    y = values - origin
     if knee:
-        per_knee = 1 / knee
-        for row in range(count):
-            out[row] = _asinh((values[row] - origin) * per_knee)
-    for row in range(count):
-        present = (values[row] >= low) & (values[row] <= high)
-        absent += not present
-        # With a knee the origin is the median, so a missing value is 0 there too.
-        y = out[row] if knee else values[row] - origin
-        scaled = (y if present else median - origin) * factor - shift
-        capped += abs(scaled) > cap
-        out[row] = importance * min(max(scaled, -cap), cap)
-    counts[CAPPED] += capped
-    return absent > 0
+        store(lanes, 0, y * (1 / knee))
+        for lane in range(len(lanes)):
+            lanes[lane] = _asinh(lanes[lane])
+        y = load(lanes, 0, TILE)
+    is_present = (values >= low) & (values <= high)
+    # With a knee the origin is the median, so a missing value is 0 there too.
+    scaled = where(is_present, y, median - origin) * factor - shift
+    store(lanes, 0, larger(where(scaled < cap, scaled, cap), -cap) * importance)
+
+    in_use = (1 << count) - 1
+    if not all_within(scaled, -cap, cap):
+        counts[CAPPED] += count_bits(in_use & ~bits(magnitude(scaled) <= cap))
+    absent = in_use & ~bits(is_present)
+    if absent:
+        wild = absent & bits(magnitude(values) < np.inf)
+        counts[MISSING] += count_bits(absent & ~wild)
+        counts[WILD] += count_bits(wild)
+    while absent:
+        n_absent[trailing_zeros(absent)] += 1
+        absent &= absent - 1
 
 
 @inlined
-def _count_absent(
-    values: Any, count: int, scaling: np.ndarray, counts: np.ndarray, is_blank: np.ndarray
-) -> None:
-    """Count a column's missing and wild values, and clear `is_blank` where a row has a value."""
-    low, high = scaling[0], scaling[1]
-    absent = wild = 0
-    for row in range(count):
-        is_absent = not ((values[row] >= low) & (values[row] <= high))
-        absent += is_absent
-        wild += is_absent & (abs(values[row]) < np.inf)
-        is_blank[row] &= is_absent
-    counts[MISSING] += absent - wild
-    counts[WILD] += wild
-
-
-@inner_kernel
 def _asinh(x: float) -> float:
     """Agrees with libm to 1e-15, and unlike it can be vectorised. |x| is below 1e150."""
     argument = abs(x) + np.sqrt(x * x + 1)
     # Split into 2**exponent * m with m in [0.707, 1.414); log(m) is then a short series.
-    bits = np.float64(argument).view(np.int64)
-    exponent = (bits - 0x3FE6A09E667F3BCD) >> 52
-    m = np.int64(bits - (exponent << 52)).view(np.float64)
+    pattern = np.float64(argument).view(np.int64)
+    exponent = (pattern - 0x3FE6A09E667F3BCD) >> 52
+    m = np.int64(pattern - (exponent << 52)).view(np.float64)
     s = (m - 1) / (m + 1)
     z = s * s
     series = 1 / 9 + z * (1 / 11 + z * (1 / 13 + z * (1 / 15 + z * (1 / 17 + z * (1 / 19)))))

@@ -31,6 +31,14 @@ class Scaling(NamedTuple):
     cap: float = 10 * MAGNITUDE
     importance: float = 1.0
 
+    def clean_range(self) -> tuple[float, float]:
+        """Return the range of values that need only a straight line: no knee, bound or cap."""
+        if self.knee:
+            return np.inf, -np.inf
+        # A little inside the cap, so that rounding cannot matter.
+        lowest, highest = ((self.shift + side * self.cap) / self.factor for side in (-0.999, 0.999))
+        return max(self.low, self.origin + lowest), min(self.high, self.origin + highest)
+
 
 class Tame(NamedTuple):
     """A column's sampled values without the missing and the wild ones, in ascending order."""

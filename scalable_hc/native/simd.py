@@ -1,15 +1,16 @@
 """SIMD vectors for numba kernels, on LLVM's vector types.
 
 numba's own vectoriser cannot keep a running minimum in registers, and gives up on short loops.
-A `Lanes` value takes + - * < <= >= & with another or with a scalar. LLVM splits one that is wider
+A `Lanes` value takes + - * / < <= >= & with another or with a scalar. LLVM splits one that is wider
 than the processor's registers, so the same code runs with no vector extensions at all.
 
-`load` and `store` count in elements from the start of a C-contiguous array, and check nothing.
+`load` and `store` count in elements from a pointer or the start of a C-contiguous array, and check
+nothing.
 """
 
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -80,6 +81,7 @@ def _define_operator(function: Any, emit: Callable[..., Any], is_test: bool = Fa
 _define_operator(operator.add, ir.IRBuilder.fadd)
 _define_operator(operator.sub, ir.IRBuilder.fsub)
 _define_operator(operator.mul, ir.IRBuilder.fmul)
+_define_operator(operator.truediv, ir.IRBuilder.fdiv)
 _define_operator(operator.and_, ir.IRBuilder.and_)
 _define_operator(operator.lt, lambda builder, a, b: builder.fcmp_ordered("<", a, b), True)
 _define_operator(operator.le, lambda builder, a, b: builder.fcmp_ordered("<=", a, b), True)
@@ -128,9 +130,8 @@ def highest(typing: Any, lanes: Any) -> Any:
 
     def emit(builder: Any, vector: Any) -> Any:
         while (half := vector.type.count // 2) > 0:
-            kind = ir.VectorType(_INT32, half)
-            masks = (ir.Constant(kind, list(range(at, at + half))) for at in (0, half))
-            vector = _larger(builder, *(builder.shuffle_vector(vector, vector, m) for m in masks))
+            halves = (_picked(builder, vector, vector, range(at, at + half)) for at in (0, half))
+            vector = _larger(builder, *halves)
         return builder.extract_element(vector, _INT32(0))
 
     return lanes.dtype(lanes), _lowering(emit)
@@ -181,14 +182,35 @@ def unpacked(typing: Any, lanes: Any) -> Any:
     return types.UniTuple(lanes.dtype, lanes.width)(lanes), _lowering(emit)
 
 
-@intrinsic(prefer_literal=True)
-def transposed(typing: Any, lanes: Any, n_rows: Any) -> Any:
-    """Read lanes as a matrix of `n_rows` rows, and return it column by column."""
-    if not isinstance(n_rows, types.IntegerLiteral):
-        return None
-    order = np.arange(lanes.width).reshape(n_rows.literal_value, -1).T.ravel().tolist()
-    mask = ir.Constant(ir.VectorType(_INT32, lanes.width), order)
-    return lanes(lanes, n_rows), lambda _, builder, __, v: builder.shuffle_vector(v[0], v[0], mask)
+def _picked(builder: Any, first: Any, second: Any, lanes: Iterable[int]) -> Any:
+    """Return these lanes of two vectors, which are numbered as one."""
+    order = list(lanes)
+    mask = ir.Constant(ir.VectorType(_INT32, len(order)), order)
+    return builder.shuffle_vector(first, second, mask)
+
+
+@intrinsic
+def transposed(typing: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
+    """Read each four lanes of the four values as a square, and transpose it.
+
+    No lane leaves its 16 bytes of float32, which keeps to the processor's quickest shuffles.
+    """
+    width, kind = a.width, types.UniTuple(a, 4)
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        def mixed(first: Any, second: Any, pattern: tuple[int, ...]) -> Any:
+            lanes = (start + lane for start in range(0, width, 4) for lane in pattern)
+            return _picked(builder, first, second, lanes)
+
+        columns = []
+        for n in (0, 2):
+            interleaved = (n, width + n, n + 1, width + n + 1)
+            top = mixed(values[0], values[1], interleaved)
+            bottom = mixed(values[2], values[3], interleaved)
+            columns += [mixed(top, bottom, (m, m + 1, width + m, width + m + 1)) for m in (0, 2)]
+        return context.make_tuple(builder, kind, columns)
+
+    return kind(a, b, c, d), lower
 
 
 @intrinsic
@@ -196,6 +218,18 @@ def narrowed(typing: Any, lanes: Any) -> Any:
     """Return float64 lanes as float32."""
     target = ir.VectorType(ir.FloatType(), lanes.width)
     return Lanes(types.float32, lanes.width)(lanes), _lowering(lambda b, v: b.fptrunc(v, target))
+
+
+@intrinsic
+def widened(typing: Any, lanes: Any) -> Any:
+    """Return lanes of floats or signed integers as float64."""
+    target = ir.VectorType(ir.DoubleType(), lanes.width)
+
+    def emit(builder: Any, vector: Any) -> Any:
+        convert = builder.sitofp if isinstance(lanes.dtype, types.Integer) else builder.fpext
+        return convert(vector, target)
+
+    return Lanes(types.float64, lanes.width)(lanes), _lowering(emit)
 
 
 @intrinsic
@@ -209,6 +243,24 @@ def bits(typing: Any, mask: Any) -> Any:
 
 
 @intrinsic
+def all_within(typing: Any, lanes: Any, low: Any, high: Any) -> Any:
+    """Return whether every lane lies from `low` to `high`. NaN does not."""
+    # A register at a time, since AVX2 takes long to join masks.
+    step = REGISTER_BYTES * 8 // lanes.dtype.bitwidth
+
+    def emit(builder: Any, *vectors: Any) -> Any:
+        within = all_lanes = ir.IntType(step)(-1)
+        for at in range(0, lanes.width, step):
+            part, lowest, highest = (_picked(builder, v, v, range(at, at + step)) for v in vectors)
+            above = builder.fcmp_ordered(">=", part, lowest)
+            below = builder.fcmp_ordered("<=", part, highest)
+            within = builder.and_(within, builder.bitcast(builder.and_(above, below), within.type))
+        return builder.icmp_unsigned("==", within, all_lanes)
+
+    return types.boolean(lanes, low, high), _lowering(emit)
+
+
+@intrinsic
 def trailing_zeros(typing: Any, number: Any) -> Any:
     """Return the position of the lowest set bit of an integer that is not zero."""
 
@@ -219,50 +271,110 @@ def trailing_zeros(typing: Any, number: Any) -> Any:
     return number(number), lower
 
 
-def _pointer(context: Any, builder: Any, signature: Any, values: Any, kind: Lanes) -> Any:
-    data = context.make_array(signature.args[0])(context, builder, values[0]).data
-    element = builder.gep(data, [values[1]])
-    return builder.bitcast(element, context.get_value_type(kind).as_pointer())
+@intrinsic
+def count_bits(typing: Any, number: Any) -> Any:
+    return number(number), lambda _, builder, __, values: builder.ctpop(values[0])
+
+
+def _is_flat(memory: Any) -> bool:
+    return isinstance(memory, types.CPointer) or memory.layout == "C"
+
+
+def _address(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    """Return the address that an intrinsic's first two arguments give."""
+    memory, start = signature.args[0], values[0]
+    if isinstance(memory, types.Array):
+        start = context.make_array(memory)(context, builder, start).data
+    return builder.gep(start, [values[1]])
+
+
+def _load(builder: Any, address: Any, width: int) -> Any:
+    kind = ir.VectorType(address.type.pointee, width)
+    return builder.load(builder.bitcast(address, kind.as_pointer()), align=1)
+
+
+def _store(builder: Any, address: Any, vector: Any) -> None:
+    builder.store(vector, builder.bitcast(address, vector.type.as_pointer()), align=1)
 
 
 @intrinsic(prefer_literal=True)
-def load(typing: Any, array: Any, at: Any, width: Any) -> Any:
-    if not isinstance(width, types.IntegerLiteral) or array.layout != "C":
+def load(typing: Any, memory: Any, at: Any, width: Any) -> Any:
+    if not isinstance(width, types.IntegerLiteral) or not _is_flat(memory):
         return None
-    kind = Lanes(array.dtype, width.literal_value)
+    kind = Lanes(memory.dtype, width.literal_value)
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.load(_pointer(context, builder, signature, values, kind), align=1)
+        return _load(builder, _address(context, builder, signature, values), kind.width)
 
-    return kind(array, types.intp, width), lower
+    return kind(memory, types.intp, width), lower
+
+
+@intrinsic(prefer_literal=True)
+def load_fours(typing: Any, memory: Any, at: Any, step: Any, width: Any) -> Any:
+    """Fill lanes with four elements from each of some places that lie `step` apart."""
+    if not isinstance(width, types.IntegerLiteral) or not _is_flat(memory):
+        return None
+    kind = Lanes(memory.dtype, width.literal_value)
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        address, parts = _address(context, builder, signature, values), []
+        for _ in range(kind.width // 4):
+            parts.append(_load(builder, address, 4))
+            address = builder.gep(address, [values[2]])
+        while len(parts) > 1:
+            both = range(2 * parts[0].type.count)
+            parts = [
+                _picked(builder, parts[n], parts[n + 1], both) for n in range(0, len(parts), 2)
+            ]
+        return parts[0]
+
+    return kind(memory, types.intp, types.intp, width), lower
 
 
 @intrinsic
-def store(typing: Any, array: Any, at: Any, lanes: Any) -> Any:
-    if array.dtype != lanes.dtype or array.layout != "C":
+def store_fours(typing: Any, memory: Any, at: Any, offsets: Any, lanes: Any) -> Any:
+    """Store each four lanes at `at` plus an offset: every fourth element of `offsets`."""
+    if memory.dtype != lanes.dtype or not _is_flat(memory) or not _is_flat(offsets):
         return None
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        builder.store(values[2], _pointer(context, builder, signature, values, lanes), align=1)
+        address, vector = _address(context, builder, signature, values), values[3]
+        first_offset = context.make_array(offsets)(context, builder, values[2]).data
+        for lane in range(0, lanes.width, 4):
+            offset = builder.load(builder.gep(first_offset, [_INT32(lane)]))
+            four = _picked(builder, vector, vector, range(lane, lane + 4))
+            _store(builder, builder.gep(address, [offset]), four)
         return context.get_dummy_value()
 
-    return types.void(array, types.intp, lanes), lower
+    return types.void(memory, types.intp, offsets, lanes), lower
 
 
 @intrinsic
-def prefetch(typing: Any, array: Any, at: Any) -> Any:
-    """Start to bring an element's cache line from memory, without waiting for it."""
+def store(typing: Any, memory: Any, at: Any, lanes: Any) -> Any:
+    if memory.dtype != lanes.dtype or not _is_flat(memory):
+        return None
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        data = context.make_array(signature.args[0])(context, builder, values[0]).data
-        address = builder.bitcast(builder.gep(data, [values[1]]), ir.IntType(8).as_pointer())
+        _store(builder, _address(context, builder, signature, values), values[2])
+        return context.get_dummy_value()
+
+    return types.void(memory, types.intp, lanes), lower
+
+
+@intrinsic
+def prefetch(typing: Any, memory: Any, at: Any) -> Any:
+    """Start to bring an element's cache line from memory. Any address is safe."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        address = _address(context, builder, signature, values)
+        address = builder.bitcast(address, ir.IntType(8).as_pointer())
         kind = ir.FunctionType(ir.VoidType(), [address.type, _INT32, _INT32, _INT32])
         function = builder.module.declare_intrinsic("llvm.prefetch.p0", fnty=kind)
         for_reading, to_nearest_cache, of_data = _INT32(0), _INT32(3), _INT32(1)
         builder.call(function, [address, for_reading, to_nearest_cache, of_data])
         return context.get_dummy_value()
 
-    return types.void(array, types.intp), lower
+    return types.void(memory, types.intp), lower
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: type) -> np.ndarray:

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from scalable_hc.core.micro.row_index import RowIndex
-from scalable_hc.core.micro.scan import SearchIndex
-from scalable_hc.core.micro.search import build_index, search
+from scalable_hc.core.micro.search import search
+from scalable_hc.core.micro.search_index import SearchIndex, build_index
 from scalable_hc.features.scaler import RawRows, Tally
 
 
@@ -57,9 +57,8 @@ class Centres:
     def assign(self, rows: RawRows) -> Assignment:
         """Scale the rows and find their centres. Of equally near centres, the first wins."""
         if isinstance(self._index, SearchIndex):
-            scaler = rows.scaler()
-            centres, sq_distances = search(self._index, scaler)
-            return Assignment(centres, sq_distances, scaler.tally(), scaler.is_zero)
+            found, tally = search(self._index, rows)
+            return Assignment(found.centre, found.sq_distance, tally, found.is_zero)
         block, tally, is_zero = rows.encoded()
         centres, sq_distances = self._index.nearest(block.T)
         return Assignment(centres, sq_distances, tally, is_zero)

@@ -8,9 +8,12 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 from scipy.spatial.distance import cdist
+from sklearn.preprocessing import normalize
 
 from scalable_hc.core.micro.centres import Cells, Centres
 from scalable_hc.core.micro.sample import Sample
+from scalable_hc.features.raw import RawColumns
+from scalable_hc.features.scaler import MISSING, RawRows
 from tests.helpers import ROOT, blobs
 
 
@@ -97,3 +100,32 @@ def test_rows_are_read_in_any_type_and_layout(dtype, order):
     centres = in_cells(rows[:50] + 0.3, 5)
     stored = np.array(rows, dtype, order=order)[::-2, :]
     assert (centres.of_block(stored.T) == centres.of_block(rows[::-2].T * 1.0)).all()
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+@pytest.mark.parametrize("order", ["C", "F"])
+@pytest.mark.parametrize("unit_rows", [False, True])
+def test_whole_rows_are_scaled_and_searched_like_the_reference(dtype, order, unit_rows):
+    rng = np.random.default_rng(0)
+    rows = np.array(rng.normal(size=(333, 11)), dtype, order=order)
+    rows[rng.random(rows.shape) < 0.02] = np.nan
+    rows[40], rows[41], rows[42] = np.nan, 0, 1e-30
+    expected = np.nan_to_num(rows.astype(float))
+    if unit_rows:
+        expected = normalize(expected * np.where(np.arange(333) == 42, 1e30, 1)[:, None])
+    centres = in_cells(rng.normal(size=(40, 11)), 3)
+
+    raw = RawRows.as_they_are(RawColumns([rows.T], len(rows)), unit_rows)
+    assignment = centres.assign(raw)
+    np.testing.assert_allclose(raw.encoded().block.T, expected, atol=1e-12)
+    assert (assignment.centres == centres.of_block(expected.T)).all()
+    assert assignment.tally.counts[:, MISSING].tolist() == np.isnan(rows).sum(axis=0).tolist()
+    assert assignment.tally.blank_rows == 1
+    assert np.flatnonzero(assignment.is_zero).tolist() == ([40, 41] if unit_rows else [])
+
+
+@pytest.mark.parametrize("size", [1e-320, 1e-150, 1e100])
+def test_direction_survives_any_size(size):
+    directions = np.array([[1.0, 0], [0, -1], [1, 1]])
+    raw = RawRows.as_they_are(RawColumns([directions.T * size], 3), unit_rows=True)
+    assert Centres(normalize(directions)).assign(raw).centres.tolist() == [0, 1, 2]
