@@ -3,6 +3,7 @@
 import os
 import threading
 import time
+import tracemalloc
 import weakref
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -76,6 +77,18 @@ def in_this_process(**options):
     local = {"host": "127.0.0.1", "protocol": "tcp://", "dashboard_address": "127.0.0.1:0"}
     with LocalCluster(processes=False, **local, **options) as running:
         yield running
+
+
+def test_a_large_task_is_not_turned_into_text_to_name_its_graph():
+    model = bytes(4 << 20)
+    with in_this_process(n_workers=1) as running, Client(running) as client:
+        on_cluster = cluster.Cluster(client, is_lent=True)
+        tracemalloc.start()
+        total = on_cluster.reduce("", lambda _: len(model), [0, 1], sum, lambda: None)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+    assert total == 2 * len(model)
+    assert peak / len(model) < 14  # Sending takes 8 copies, and the text would add 11.
 
 
 @pytest.mark.parametrize("n_items", [0, 1, 4, 5, 17, 400])

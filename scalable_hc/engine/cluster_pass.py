@@ -22,6 +22,23 @@ _LOOK_SECONDS = 0.5
 _VERSIONS = {"scalable_hc": __version__, "pyarrow": pyarrow.__version__}
 
 
+class InlineTask:
+    """A pickled task inside a graph, which reaches the cluster as plain bytes.
+
+    Dask names a graph by hashing the `repr` of all bytes in it, once for each task that holds
+    them. With a model of 90 MB, that takes four seconds a task.
+    """
+
+    def __init__(self, pickled: bytes, name: str) -> None:
+        self._pickled, self._name = pickled, name
+
+    def __dask_tokenize__(self) -> str:
+        return self._name
+
+    def __reduce__(self) -> tuple[type, tuple[bytes]]:
+        return bytes, (self._pickled,)
+
+
 class ClusterPass:
     """The futures of one `map` or `reduce`, from when they are made until they are released.
 
@@ -53,17 +70,17 @@ class ClusterPass:
         """Return `function` as a part of this pass, for a graph that Dask is to run."""
         return partial(self.run, cloudpickle.dumps(function))
 
-    def send(self, task: Callable[[Any], Any], n_items: int) -> Future | bytes:
+    def send(self, task: Callable[[Any], Any], n_items: int) -> Future | InlineTask:
         """Return the task as the first argument of `run`: its bytes, or a future of them."""
         pickled = cloudpickle.dumps(partial(on_worker.on_pickled_item, task))
         # Dask would pile so few tasks onto the one worker that holds a result they share.
         if n_items <= 2 * self.cluster_threads():
-            return pickled
+            return InlineTask(pickled, self.id)
         # As a result of its own, the task and the model in it travel once to each worker.
         return self._client.submit(partial(bytes, pickled), key=f"task-{self.id}")
 
     def submit(
-        self, sent_task: Future | bytes, items: Sequence[Any], numbers: range
+        self, sent_task: Future | InlineTask, items: Sequence[Any], numbers: range
     ) -> list[Future]:
         """Start the task on the items with these numbers."""
         keys = [(self.id, number) for number in numbers]
