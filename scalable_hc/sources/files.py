@@ -1,31 +1,30 @@
 """One way to list, read and write files, on a local disk or in an object store.
 
-A path is a plain string: absolute, or scheme://bucket/key with a scheme of `_OBJECT_STORES`.
+A path is a plain string: absolute, or scheme://bucket/key with a scheme of `_OBJECT_STORES`. What
+only one of the two needs is in `disk` and in `clouds`. An object store has no folders or links,
+and nothing to sync, so there those functions do nothing.
 """
 
 import errno
 import os
 import posixpath
 import shutil
-import sys
-import uuid
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 from pyarrow import fs
 
 from scalable_hc.errors import ScalableHCError, StoreError, TryAgain
+from scalable_hc.sources import disk
 from scalable_hc.sources.clouds.azure import AzureStorage
 from scalable_hc.sources.clouds.base import PASSING_IN_RUST, ObjectStore
 from scalable_hc.sources.clouds.gcs import GoogleStorage
 from scalable_hc.sources.clouds.s3 import S3
 
 _PASSING_ERRNOS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.ESTALE)
-_WRITE_BUFFER_BYTES = 1 << 18
 _COPY_BYTES = 8 << 20
 _REQUESTS_AT_ONCE = 16
 _OBJECT_STORES = {store.scheme: store for store in (S3(), GoogleStorage(), AzureStorage())}
@@ -72,10 +71,14 @@ def explained(action: str, lasting: type[ScalableHCError] = StoreError) -> Itera
         cause = str(error).strip()
         if error.errno and not is_from_a_server(error):
             cause = os.strerror(error.errno)
-        patterns = [PASSING_IN_RUST, *(store.passing_failure for store in _OBJECT_STORES.values())]
-        can_pass = error.errno in _PASSING_ERRNOS or any(p.search(cause) for p in patterns)
+        can_pass = error.errno in _PASSING_ERRNOS or _says_try_again(cause)
         kind = TryAgain if can_pass else lasting
         raise kind(f"Cannot {action}: {cause}") from None
+
+
+def _says_try_again(cause: str) -> bool:
+    patterns = [PASSING_IN_RUST, *(store.passing_failure for store in _OBJECT_STORES.values())]
+    return any(pattern.search(cause) for pattern in patterns)
 
 
 def info(path: str) -> fs.FileInfo:
@@ -94,45 +97,17 @@ def is_folder(path: str) -> bool:
 def entries(folder: str, recursive: bool = False) -> dict[str, fs.FileInfo]:
     """Return what a folder holds, by path below it, sorted. An absent folder holds nothing."""
     filesystem, name = locate(folder)
-    found = filesystem.get_file_info(fs.FileSelector(name, True, recursive))
-    found = [entry for entry in found if _has_utf8_name(entry)]
+    selector = fs.FileSelector(name, allow_not_found=True, recursive=recursive)
+    found = filesystem.get_file_info(selector)
     remote = _look_up(folder)[0]
     if remote is None:
-        found += _broken_links(name, found, recursive)
+        found = list(filter(disk.has_utf8_name, found))
+        found += disk.broken_links(name, found, recursive)
     elif not recursive:
         found += remote.unlisted_folders(name)
     found.sort(key=lambda entry: entry.path)
     start = len(name.rstrip("/")) + 1
     return {entry.path[start:].rstrip("/"): entry for entry in found}
-
-
-def _broken_links(folder: str, found: list[fs.FileInfo], recursive: bool) -> list[fs.FileInfo]:
-    """Arrow passes over links that lead nowhere, and a shard must not vanish unnoticed."""
-    folders = [folder]
-    if recursive:
-        folders += [entry.path for entry in found if entry.type == fs.FileType.Directory]
-    seen = {entry.path for entry in found}
-    broken = []
-    for above in filter(os.path.isdir, folders):
-        for child in os.listdir(above):
-            path = posixpath.join(above, child)
-            if path not in seen and child.isprintable() and os.path.islink(path):
-                broken.append(fs.FileInfo(path, fs.FileType.NotFound))
-    return broken
-
-
-def _has_utf8_name(entry: fs.FileInfo) -> bool:
-    """Arrow cannot open any other local file. Skipping one is safe unless it holds rows."""
-    try:
-        return bool(entry.path)
-    except UnicodeDecodeError as error:
-        path = error.object
-    if entry.is_file:
-        with suppress(PermissionError), open(path, "rb") as file:
-            if file.read(4) == b"PAR1":
-                shown = path.decode(errors="backslashreplace")
-                raise OSError(f"the name of {shown} is not UTF-8. Rename it.")
-    return False
 
 
 def parent(path: str) -> str | None:
@@ -164,7 +139,8 @@ def read(path: str) -> bytes:
 def writing(path: str, durable: bool = True) -> Iterator[Any]:
     """Yield a stream whose bytes appear at `path` all at once, into a folder that exists.
 
-    Two tasks may write one path at the same time, as when a cluster repeats a task.
+    Two tasks may write one path at the same time, as when a cluster repeats a task. Unless it is
+    `durable`, the file survives a power cut only after `syncing` its folder.
     """
     remote, name = _look_up(path)
     with explained(f"write {path}"):
@@ -174,34 +150,9 @@ def writing(path: str, durable: bool = True) -> Iterator[Any]:
                 yield buffer
                 data = buffer.getvalue()
             remote.upload(name, data)
-            return
-        draft = _draft_of(path)
-        try:
-            with fs.LocalFileSystem().open_output_stream(
-                draft, None, _WRITE_BUFFER_BYTES
-            ) as stream:
+        else:
+            with disk.writing(path, durable) as stream:
                 yield stream
-            if durable:
-                _sync(draft)
-            else:
-                _start_writeback(draft)
-            os.replace(draft, path)
-        finally:
-            with suppress(FileNotFoundError):
-                os.remove(draft)
-
-
-def _start_writeback(path: str) -> None:
-    """Have Linux send the file to the disk now, so that syncing it later need not wait."""
-    if sys.platform == "linux":
-        with open(path, "rb") as file:
-            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-
-
-def _draft_of(path: str) -> str:
-    """Return a name beside `path` that readers skip and no other writer takes."""
-    folder, name = posixpath.split(path)
-    return f"{folder}/.{name}.{uuid.uuid4().hex}.tmp"
 
 
 def write(path: str, data: Any) -> None:
@@ -216,29 +167,7 @@ def swap(path: str, old: str | None, new: str) -> bool:
     """
     remote, name = _look_up(path)
     with explained(f"write {path}"):
-        return remote.swap(name, old, new) if remote else _swap_on_disk(path, old, new)
-
-
-def _swap_on_disk(path: str, old: str | None, new: str) -> bool:
-    """Needs no lock. Each writer deletes the others' drafts between writing and renaming its own.
-
-    So if two have both seen `old`, the later one has deleted the draft that the earlier renames.
-    """
-    folder, name = posixpath.split(path)
-    draft = _draft_of(path)
-    try:
-        Path(draft).write_text(f"{new}\n")
-        _sync(draft)
-        for other in set(Path(folder).glob(f".{name}.*.tmp")) - {Path(draft)}:
-            other.unlink(missing_ok=True)
-        line = read(path).decode(errors="replace").strip() if exists(path) else None
-        if line == old:
-            os.replace(draft, path)
-        return line == old
-    except FileNotFoundError:
-        return False
-    finally:
-        Path(draft).unlink(missing_ok=True)
+        return remote.swap(name, old, new) if remote else disk.swap(path, old, new)
 
 
 def copy(source: str, target: str) -> None:
@@ -264,18 +193,10 @@ def move_all(names: list[str], folder: str, new_folder: str) -> None:
         list(threads.map(move, names))
 
 
-def _sync(path: str) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
-
-
 def sync_folder(folder: str) -> None:
     """Make the names in a local folder survive a power cut."""
     if not is_remote(folder):
-        _sync(folder)
+        disk.sync(folder)
 
 
 @contextmanager
@@ -284,7 +205,7 @@ def syncing(folder: str) -> Iterator[None]:
     names = [] if is_remote(folder) else list(entries(folder))
     paths = [f"{folder}/{name}" for name in names if not name.startswith(".")]
     with ThreadPoolExecutor(1) as background:
-        waits = background.map(_sync, paths)
+        waits = background.map(disk.sync, paths)
         yield
         list(waits)
 
@@ -307,16 +228,8 @@ def link_target(path: str) -> str | None:
 
 def link(path: str, target: str) -> None:
     """Make or move a link in one step. Where links cannot be made, leave none."""
-    if is_remote(path):
-        return
-    draft = _draft_of(path)
-    try:
-        os.symlink(target, draft)
-        os.replace(draft, path)
-    except OSError:
-        for name in (draft, path):
-            with suppress(FileNotFoundError):
-                os.remove(name)
+    if not is_remote(path):
+        disk.link(path, target)
 
 
 def remove(path: str) -> None:

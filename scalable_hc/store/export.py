@@ -18,7 +18,7 @@ from scalable_hc.store.lock import LOCK, locked
 _SUCCESS = "_SUCCESS"
 _WAITING = ".new"
 _PART = re.compile(r"part-\d{6,}\.parquet")
-_DRAFT = re.compile(r"\..+\.[0-9a-f]{32}\.tmp")  # as `files.writing` names an unfinished file
+_DRAFT = re.compile(r"\..+\.[0-9a-f]{32}\.tmp")  # as `sources.disk` names an unfinished file
 
 
 def check_free(folder: str, setting: str, replace: bool = False) -> None:

@@ -150,7 +150,7 @@ def test_twenty_races_of_two_publishers_on_s3(work, bucket, writes_meet):  # noq
 @pytest.mark.parametrize("rival_comes", ["before the look", "before the renaming"])
 def test_on_a_disk_without_locks_one_writer_wins(work, monkeypatch, rival_comes):
     path, won = str(work.folder / "CURRENT"), []
-    owner, name = (files, "exists") if rival_comes == "before the look" else (os, "replace")
+    owner, name = (os.path, "exists") if rival_comes == "before the look" else (os, "replace")
     step = getattr(owner, name)
 
     def after_a_rival(*arguments):

@@ -13,7 +13,6 @@ import pyarrow.parquet as pq
 import pytest
 
 import scalable_hc as shc
-from scalable_hc.sources import files
 from tests.helpers import customers, labels
 
 # The command, sending itself a signal halfway through a pass or at one of its changes on disk.
@@ -105,7 +104,7 @@ def test_a_disk_that_fills_at_any_write(work, undisturbed, monkeypatch):
     for writes_left in itertools.count():  # noqa: B007 - `filling` reads it
         writes.clear()
         with monkeypatch.context() as patch:
-            patch.setattr(files.os, "replace", filling)
+            patch.setattr(os, "replace", filling)
             try:
                 work.update(output_export=work.folder / "export")
                 break
