@@ -4,13 +4,13 @@ DuckDB judges the types. It is overruled only where it would change a value (yes
 23-digit id as a float, a German 1.234 as a fraction) or leave a number such as 2,25 as text.
 """
 
-from collections.abc import Iterable
 from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from scalable_hc.errors import InputError
+from scalable_hc.sources.csv.quoting import quoted_list, quoted_name, quoted_text
 from scalable_hc.sources.number_text import matches
 
 # These mean "missing" among numbers, flags and dates. In a column of text, NA is Namibia.
@@ -38,10 +38,10 @@ class Column(NamedTuple):
 
 def judged_column(sniffed_type: str, values: pa.Array, path: str) -> Column:
     """Return a column's facts from DuckDB's type for it and its first values, as text."""
-    is_padded = bool(len(values) and matches(values, "^ ").all())
-    values = pc.utf8_trim_whitespace(values)
     if not len(values):
         return Column(EMPTY, path)
+    is_padded = bool(matches(values, "^ ").all())
+    values = pc.utf8_trim_whitespace(values)
     is_long_id = sniffed_type == FRACTION and matches(values, r"^\d{19,}$").any()
     is_yes_or_no = sniffed_type == "BOOLEAN" and not matches(values, "(?i)^(true|false)$").all()
     if is_long_id or is_yes_or_no or sniffed_type not in (TEXT, *_KEPT_TYPES):
@@ -111,7 +111,10 @@ class Reading(NamedTuple):
 def agreed_columns(
     files: list[Judged], decimal: str | None, compared: set[str]
 ) -> dict[str, Reading]:
-    """Return one reading of each column that holds the values of all the files."""
+    """Return one reading of each column that holds the values of all the files.
+
+    `decimal` is `input.csv.decimal`, and `compared` holds the columns whose values choose rows.
+    """
     by_name: dict[str, list[Column]] = {}
     for file in files:
         for name, column in file.columns.items():
@@ -139,18 +142,21 @@ def _usual_mark(files: list[Judged]) -> str | None:
 
 
 def _reading(name: str, columns: list[Column], usual_mark: str | None) -> Reading:
+    """Return how to read a column, from what each file that has values in it shows."""
     types = {column.type for column in columns}
-    spelled = [column for column in columns if column.type != WHOLE]
-    marks = {mark for mark in _OTHER_MARK if all(mark in column.marks for column in spelled)}
-    marked = next((column for column in spelled if column.marked_value), None)
+    not_whole = [column for column in columns if column.type != WHOLE]
+    # The decimal marks under which the values of all files are numbers.
+    marks = {mark for mark in _OTHER_MARK if all(mark in column.marks for column in not_whole)}
+    marked = next((column for column in not_whole if column.marked_value), None)
     if marks and marked:
-        if len(marks) > 1 and usual_mark is None and set(".,") & set(marked.marked_value or ""):
+        has_point_or_comma = any(mark in str(marked.marked_value) for mark in _OTHER_MARK)
+        if len(marks) > 1 and usual_mark is None and has_point_or_comma:
             raise InputError(
                 f"{marked.path} has {marked.marked_value} in the column {name!r}, which can be a "
                 "fraction or thousands. Say which mark is the decimal one, with "
                 "--set input.csv.decimal=point or --set input.csv.decimal=comma."
             )
-        mark = usual_mark if usual_mark in marks else max(marks)
+        mark = usual_mark if usual_mark in marks else max(marks)  # The point wins a tie.
         if mark == "," or any(column.is_grouped for column in columns):
             return Reading(FRACTION, mark)
     is_padded = all(column.is_padded for column in columns)
@@ -163,15 +169,3 @@ def _common_type(types: set[str]) -> str:
     if types == {WHOLE, FRACTION}:
         return FRACTION
     return "TIMESTAMP" if types == {"DATE", "TIMESTAMP"} else TEXT
-
-
-def quoted_name(name: str) -> str:
-    return '"' + name.replace('"', '""') + '"'
-
-
-def quoted_text(text: str) -> str:
-    return "'" + text.replace("'", "''") + "'"
-
-
-def quoted_list(texts: Iterable[str]) -> str:
-    return f"[{', '.join(map(quoted_text, texts))}]"

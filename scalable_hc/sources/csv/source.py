@@ -34,10 +34,11 @@ class CsvFiles(ParquetFiles):
         engine: Engine,
     ) -> None:
         self._stamps = [sorted(options.items()), *((f.path, f.size, f.modified_ns) for f in found)]
-        texts = [file for file in found if file.is_csv and file.size]
+        filled = [file for file in found if file.is_csv and file.size]
         with engine.timing("convert"):
-            copies = _converted(texts, options, compared, scratch, engine.threads)
-        shards = [copies.get(f.path, f) for f in found if f.path in copies or not f.is_csv]
+            copies = _converted(filled, options, compared, scratch, engine.threads)
+        kept = [file for file in found if file.size or not file.is_csv]
+        shards = [copies.get(file.path, file) for file in kept]
         if not shards:
             raise InputError(f"The table has no rows: {found[0].path} is empty.")
         super().__init__(shards, engine)

@@ -50,12 +50,18 @@ def refuse_totals(copy: str, path: str) -> None:
         if not _FEWEST_ROWS <= parquet.metadata.num_rows <= _ROWS_OF_A_SPREADSHEET:
             return
         names = [f.name for f in parquet.schema_arrow if f.type in (pa.int64(), pa.float64())]
-        others = 0
+        n_without_total = 0
         for name in names:
             values = to_numpy(parquet.read([name], use_threads=False)[0], np.float64)
-            is_sum = np.count_nonzero(values) > 2 and np.isclose(values[-1], values[:-1].sum())
-            others += not (is_sum and values[-1])
-            if 2 * others > len(names):
+            if not _ends_with_total(values):
+                n_without_total += 1
+            if 2 * n_without_total > len(names):
                 return
     if names:
         raise InputError(f"The last row of {path} holds the totals of the others. Remove it.")
+
+
+def _ends_with_total(values: np.ndarray) -> bool:
+    if values[-1] == 0 or np.count_nonzero(values) <= 2:  # That can be chance.
+        return False
+    return bool(np.isclose(values[-1], values[:-1].sum()))
