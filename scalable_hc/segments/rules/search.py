@@ -39,6 +39,8 @@ class RuleSearch:
             if not column.by_value:
                 digits = [_count_digits(float(mark)) for mark in column.marks]
                 self._mark_costs[at, 1 : 1 + len(digits)] = _DIGIT_COST * np.array(digits)
+        every_column, every_row = np.arange(len(columns)), np.arange(len(weights))
+        self._totals = self._sums_of(every_row, slice(0, 0), every_column)[:, 0]
 
     def best(self, members: slice, columns: np.ndarray) -> list[Condition]:
         """Return the conditions on `columns` for the rows in `members`; none if none helps."""
@@ -62,6 +64,7 @@ class RuleSearch:
             candidates.append(current)
             for _ in range(_MOST_CONDITIONS - 1):
                 current = extended(current.conditions)
+                # Twice over, drop the oldest condition and take the best one in its place.
                 for _ in range(2 * len(current.conditions)):
                     current = extended(current.conditions[1:])
                 candidates.append(current)
@@ -74,15 +77,11 @@ class RuleSearch:
         self, rule: frozenset[Condition], members: slice, member_weight: float, columns: np.ndarray
     ) -> tuple[float, np.ndarray, np.ndarray]:
         """Return the rule's score, and by column the score and fields of its best addition."""
-        meets = np.ones(len(self._weights), bool)
-        for column, first, last, skipped in rule:
-            _narrow(self._bins[column], first, last, skipped, meets)
-        rows = np.flatnonzero(meets)
-        first_member, end_member = rows.searchsorted((members.start, members.stop)).tolist()
-        weights = self._weights[rows]
-
-        sums = np.zeros((len(columns), 2, _LAST_BIN + 1))
-        _sum_by_bin(self._bins, columns, rows, weights, first_member, end_member, sums)
+        if rule:
+            sums = self._sums_of(self._rows_meeting(rule), members, columns)
+        else:  # With many segments, reading all rows for each would be a third of the search.
+            sums = self._sums_of(np.arange(members.start, members.stop), members, columns)
+            sums[:, 0] = self._totals[columns] - sums[:, 1]
         scores, found = np.empty(len(columns)), np.empty((len(columns), 4), np.int64)
         score = _best_by_column(
             sums=sums,
@@ -95,6 +94,19 @@ class RuleSearch:
             found=found,
         )
         return score, scores, found
+
+    def _rows_meeting(self, rule: frozenset[Condition]) -> np.ndarray:
+        meets = np.ones(len(self._weights), bool)
+        for column, first, last, skipped in rule:
+            _narrow(self._bins[column], first, last, skipped, meets)
+        return meets.nonzero()[0]
+
+    def _sums_of(self, rows: np.ndarray, members: slice, columns: np.ndarray) -> np.ndarray:
+        """Return the weight of ascending `rows` by column, by whether a member, and by bin."""
+        first_member, end_member = rows.searchsorted((members.start, members.stop)).tolist()
+        sums = np.zeros((len(columns), 2, _LAST_BIN + 1))
+        _sum_by_bin(self._bins, columns, rows, self._weights[rows], first_member, end_member, sums)
+        return sums
 
 
 def _count_digits(number: float) -> int:
@@ -136,7 +148,11 @@ def _best_by_column(
     scores: np.ndarray,
     found: np.ndarray,
 ) -> float:
-    """Fill in each column's best condition and its score. Return the score with no condition."""
+    """Fill in each column's best condition and its score. Return the score with no condition.
+
+    A *hit* is a member that meets a condition, and a *miss* any other row that does. `best` holds
+    a score and then the `first`, `last` and `skipped` of its `Condition`.
+    """
     all_hits = all_misses = 0.0
     for place in range(len(columns)):
         column, misses, hits = columns[place], sums[place, 0], sums[place, 1]
@@ -146,10 +162,12 @@ def _best_by_column(
             all_misses += misses[bin_]
         valued_hits, valued_misses = all_hits - hits[_NULL_BIN], all_misses - misses[_NULL_BIN]
 
+        # "is null", and then "is not null"
         best = (_f1(hits[_NULL_BIN], misses[_NULL_BIN], member_weight), 0, _NULL_BIN, _NO_BIN)
         score = _f1(valued_hits, valued_misses, member_weight)
         if score > best[0]:
             best = (score, 1, _LAST_BIN, _NO_BIN)
+        # Each mark offers two conditions: "=" or "<=", and then the opposite.
         own_hits = own_misses = 0.0
         for mark in range(1, n_marks[column] + 1):
             if by_value[column]:
