@@ -2,6 +2,7 @@
 
 import json
 import logging
+import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -14,6 +15,8 @@ from scalable_hc.segments.wording import amount, percent
 
 _PASSES = ("survey", "gather", "neighbours", "label", "predict", "export", "moves")
 _MOST_SEGMENTS = 100
+# Control characters, line breaks, overrides of the text's direction, and bytes that were no text
+_STEERING = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 Progress = Callable[[str, int, int], None]
 
@@ -211,4 +214,4 @@ def _print_table(header: list[str], rows: list[list[str]], n_of_words: int = 1) 
 
 def _printable(text: str) -> str:
     """Keep control characters in users' text from steering the terminal."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+    return _STEERING.sub(lambda match: ascii(match[0])[1:-1], text)
