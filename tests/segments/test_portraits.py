@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 import scalable_hc as shc
 from scalable_hc.features.encoder import Encoding
-from scalable_hc.segments.rules.conditions import binned
+from scalable_hc.segments.rules.conditions import Comparison, binned
 from scalable_hc.segments.rules.search import RuleSearch
 from tests.helpers import ROOT, blobs, columns_of, customers, segments
 
@@ -68,6 +68,15 @@ def test_a_rule_run_as_sql_on_the_held_out_rows_has_the_stated_figures(work, wei
         assert row["rule"].count(" and ") <= 2
     rules = " ".join(row["rule"] for row in rows)
     assert all(part in rules for part in ("plan = 'o''clock'", "paid = 1", '"the ""spend""" >'))
+
+
+def test_a_rule_on_a_column_named_like_a_word_of_sql_is_valid_sql():
+    database = duckdb.connect()
+    query = "SELECT keyword_name FROM duckdb_keywords() WHERE keyword_category = 'reserved'"
+    for name in ["Limit", "left", "spend", *(word for (word,) in database.sql(query).fetchall())]:
+        rule = Comparison(name, ">", 1.0)
+        found = database.sql(f'FROM (VALUES (1), (2)) AS t("{name}") WHERE {rule}').fetchall()
+        assert found == [(2,)]
 
 
 def test_boxes_get_their_own_round_borders_and_no_needless_condition(work):
@@ -158,12 +167,13 @@ def test_shares_of_totals_equal_a_group_by(work):
 
 
 def test_the_terminal_shows_rules_and_texts_as_text(work):
-    text = [f"\x1b[31m{word}\nsecond line" for word in ("tea", "rum")] * 500
+    text = [f"\x1b[31m{word}\nsecond line" for word in ("t\u200cea", "\u202erum")] * 500
     work.write({"id": np.arange(1000), "x": [1.5, 7.5] * 500, "note": text})
     shown = work.command(
         "run", "--input", work.table, "--output", work.store, "-k", 2, "--set", "features.text=note"
     )
-    assert "  \\x1b[31mtea second line\n" in shown.stdout and "\x1b" not in shown.stdout
+    assert "  \\x1b[31mt\u200cea second line\n" in shown.stdout
+    assert "\x1b" not in shown.stdout and "\u202e" not in shown.stdout
     assert "100%    100%  x > 5" in shown.stderr
 
 

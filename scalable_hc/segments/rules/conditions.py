@@ -25,6 +25,19 @@ _EVEN_STEPS = 32
 _ROUND_STEPS = np.array([1000, 500, 100, 50, 10, 5, 1])
 _COMPARISONS = {"<=": operator.le, ">": operator.gt, "=": operator.eq, "!=": operator.ne}
 
+# SQL takes these for a column's name only in quotes.
+_RESERVED_WORDS = """
+    all analyse analyze and anti any array as asc asof asymmetric at authorization between binary
+    both by case cast check collate collation column concurrently constraint create cross default
+    deferrable desc describe distinct do else end except false fetch for foreign freeze from full
+    glob grant group having ilike in initially inner intersect into is isnull join lambda lateral
+    leading left like limit natural not notnull null offset on only or order outer overlaps pivot
+    pivot_longer pivot_wider placing positional primary qualify references returning right select
+    semi show similar some summarize symmetric table tablesample then to trailing true union unique
+    unpack unpivot user using variadic verbose when where window with
+"""
+_RESERVED = frozenset(_RESERVED_WORDS.split())
+
 
 class Condition(NamedTuple):
     """The rows whose bin in a column is from `first` to `last`, and is not `skipped`."""
@@ -43,7 +56,8 @@ class Comparison(NamedTuple):
     value: float | str | None = None
 
     def __str__(self) -> str:
-        name = self.name if self.name.isidentifier() else _quoted(self.name, '"')
+        is_plain = self.name.isidentifier() and self.name.lower() not in _RESERVED
+        name = self.name if is_plain else _quoted(self.name, '"')
         if self.value is None:
             return f"{name} {self.operator}"
         value = _quoted(self.value, "'") if isinstance(self.value, str) else f"{self.value:.15g}"
