@@ -48,8 +48,12 @@ def edit(
 def _reshaped(model: Model, edits: Edits, min_share: float) -> tuple[Model, list[str]]:
     """Return the model after the merges and splits, and a sentence on each."""
     _check_known([*(id_ for ids in edits.merges for id_ in ids), *edits.splits], model)
-    if model.finest.k + len(edits.splits) > limits.SEGMENTS:
-        raise ConfigError(f"edit merges and splits up to {limits.SEGMENTS:,} segments.")
+    most_segments = model.finest.k + len(edits.splits)
+    if most_segments > limits.SEGMENTS:
+        raise ConfigError(
+            f"edit works on up to {limits.SEGMENTS:,} segments, and this run would have "
+            f"{most_segments:,}. Make fewer with `scalable-hc cut` first."
+        )
     notes = []
     for ids in edits.merges:
         before, model = model, editing.merged(model, ids)

@@ -82,6 +82,8 @@ def test_groups_keep_their_ids_in_the_next_run_and_in_predict(work, run):
 
 
 def test_the_tree_can_be_cut_at_other_thresholds(work, run):
+    with pytest.raises(shc.ConfigError, match=f"would have {run.summary['k']:,}. Make fewer"):
+        shc.edit(work.store, names={0: "Largest"})
     finer = shc.cut(work.store, height=0.004)
     assert canonical(segments(finer)) == canonical(chains(0.004))
     is_alone = np.bincount(segments(run))[segments(run)] == 1
