@@ -11,7 +11,8 @@ from scalable_hc.core.tree.method import Method
 from scalable_hc.engine import Engine
 from scalable_hc.features.encoder import Encoder
 from scalable_hc.features.fitting import fit_encoder
-from scalable_hc.features.roles import POSITION, Roles, first_roles
+from scalable_hc.features.id_rules import POSITION
+from scalable_hc.features.roles import Roles, first_roles
 from scalable_hc.features.topics import with_embedding_defaults
 from scalable_hc.passes.sample import Survey, draw_sample
 from scalable_hc.segments.panel import Panel, PanelPicker, threshold_for

@@ -10,7 +10,7 @@ from scalable_hc.config.settings import Config
 from scalable_hc.core.micro.sums import grouped
 from scalable_hc.engine import Engine, Progress
 from scalable_hc.errors import ConfigError, HeldBack, counted
-from scalable_hc.features.roles import POSITION, checked_ids
+from scalable_hc.features.id_rules import POSITION, checked_ids
 from scalable_hc.features.scaler import WILD
 from scalable_hc.passes.draws import uniform_draws
 from scalable_hc.passes.label import label_format, label_pieces

@@ -17,7 +17,8 @@ from scalable_hc.core.follow import Followed, follow
 from scalable_hc.core.model import Model
 from scalable_hc.engine import Progress
 from scalable_hc.errors import counted
-from scalable_hc.features.roles import Role, checked_ids
+from scalable_hc.features.id_rules import checked_ids
+from scalable_hc.features.rules import Role
 from scalable_hc.passes.job import Job, started
 from scalable_hc.passes.label import label_table
 from scalable_hc.passes.sample import Drawn, Survey, draw_sample

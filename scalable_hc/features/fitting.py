@@ -10,20 +10,14 @@ from scalable_hc import limits
 from scalable_hc.arrays import texts, to_numpy, whole
 from scalable_hc.config.settings import Config
 from scalable_hc.errors import ConfigError, InputError
-from scalable_hc.features import names, rules
+from scalable_hc.features import id_rules, names, rules
 from scalable_hc.features.coordinates import are_degrees, share_scale
 from scalable_hc.features.distinctness import Copies
 from scalable_hc.features.encoder import Encoder, Encoding
+from scalable_hc.features.id_rules import POSITION, can_be_id, spread_over
 from scalable_hc.features.placeholders import find_placeholders
 from scalable_hc.features.redundancy import alike_columns
-from scalable_hc.features.roles import (
-    POSITION,
-    Roles,
-    can_be_id,
-    check_width,
-    no_features_error,
-    spread_over,
-)
+from scalable_hc.features.roles import Roles, check_width, no_features_error
 from scalable_hc.features.rules import Role
 from scalable_hc.features.scaling import Scaling, Tame, fit_scaling, tame
 from scalable_hc.features.vector_lengths import bounds_of, vector_lengths
@@ -53,7 +47,7 @@ def fit_encoder(
     counters = [name for name, role in dropped.items() if role == rules.NUMBERS_THE_ROWS]
     counters = [name for name in counters if can_be_id(table.schema[name])]
     if counters and ids == POSITION and config.input.id == "auto":
-        best = min(counters, key=lambda name: rules.rank_of_counter(table.schema[name]))
+        best = min(counters, key=lambda name: id_rules.rank_of_counter(table.schema[name]))
         by_column[best], ids = rules.NUMBERS_THE_ROWS._replace(use="id"), (best,)
 
     unweighted = Encoder(tuple(encodings.values()))
@@ -153,8 +147,8 @@ class _Fitter:
         if (values != np.floor(values)).any():
             return False
         leads = name == next(iter(schema)) and self._roles.ids == POSITION
-        context = rules.Context(leads, int(self._table.rows.sum()), self._table.stored_rows)
-        return rules.numbers_the_rows(column, values, context)
+        context = id_rules.IdContext(leads, int(self._table.rows.sum()), self._table.stored_rows)
+        return id_rules.numbers_the_rows(column, values, context)
 
     def _fit_text(self, name: str) -> Encoding | Role:
         role = self._roles.by_column[name]

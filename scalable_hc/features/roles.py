@@ -2,31 +2,28 @@
 
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from scalable_hc import limits
 from scalable_hc.config.settings import Config, FeaturesConfig
 from scalable_hc.engine import Engine
 from scalable_hc.errors import ConfigError, InputError, listing
-from scalable_hc.features import names, rules, topics
-from scalable_hc.features.distinctness import Copies
+from scalable_hc.features import id_rules, rules, topics
 from scalable_hc.features.rules import Role
 from scalable_hc.sources.head import Head
 from scalable_hc.sources.schema import Column, Kind, Schema
-from scalable_hc.sources.source import FILE, ROW
 from scalable_hc.sources.table import Table
 from scalable_hc.sources.values import vector_size
 
-POSITION = (FILE, ROW)
-_OUTPUT_COLUMNS = ("segment", "segment_name", "micro_cluster", "distance")
-_COLUMNS_TO_COMPARE_ROWS = 8
-_MOST_UNUSED_INTEGERS = 3
 _FIELD_OF_ID = Role("left out", "a field of the id")
 
 
 @dataclass
 class Roles:
-    """Each column's role, and the settings by column under the columns' true names."""
+    """Each column's role, and the settings that go by column.
+
+    Names are as the table spells them; a config may encode their accents in another way.
+    """
 
     by_column: dict[str, Role]
     ids: tuple[str, ...]
@@ -39,6 +36,7 @@ class Roles:
 
     @property
     def width(self) -> int:
+        """About how many values a row of the sample has."""
         return len(self.kinds) + sum(self.widths.values())
 
     @property
@@ -49,56 +47,39 @@ class Roles:
 def first_roles(table: Table, config: Config, engine: Engine) -> Roles:
     """Return the roles as far as they can be told without a sample. `fit_encoder` settles them."""
     schema, settings = table.schema, config.features
-    ids = None if config.input.id == "auto" else checked_ids(schema, config.input.id)
-    roles = _by_settings_and_type(table, settings, ids or ())
-    check_width(sum(role.use == "feature" for role in roles.values()))
+    seeks_id = config.input.id == "auto"
+    ids = () if seeks_id else id_rules.checked_ids(schema, config.input.id)
+    roles = _by_settings_and_type(table, settings, ids)
+    check_width(len(_used_as(roles, "feature")))
 
-    listed = [name for name, role in roles.items() if role.listed and role.use != "text"]
-    unlisted = [name for name, role in roles.items() if not role.listed]
-    doubtful = [name for name in unlisted if rules.needs_first_rows(schema[name], roles[name])]
-    listed_text = [name for name in listed if schema[name].kind == "text"]
-    possible = [schema[n] for n in unlisted if roles[n].use != "weight" and can_be_id(schema[n])]
-    candidates = rules.id_candidates(possible) if ids is None else []
-    compared = _to_compare_rows(schema) if candidates else []
-    wanted = [*doubtful, *listed_text]
-    if candidates:
-        wanted += [FILE, *compared, *(column.name for column in candidates)]
-    head = Head(table, wanted, engine)
+    free = [name for name, role in roles.items() if not role.listed and role.use != "weight"]
+    possible_ids = [schema[name] for name in free if seeks_id and id_rules.can_be_id(schema[name])]
+    judged = _by_first_rows(table, roles, id_rules.id_candidates(possible_ids), engine)
+    roles, ids = judged.roles, ids or judged.ids
+    has_id = bool(ids) or not seeks_id
 
-    for name in doubtful:
-        roles[name] = rules.by_first_rows(schema[name], roles[name], head)
-    numbers_as_text = [name for name in doubtful if roles[name] == rules.NUMBERS_AS_TEXT]
-    numbers_as_text += [name for name in listed_text if _is_listed_number(schema[name], head)]
-    if ids is None:
-        unused = [column for column in candidates if roles[column.name].use != "feature"]
-        found = _first_id(unused, head, Copies({name: head.hashes(name) for name in compared}))
-        for name in found:
-            roles |= dict.fromkeys(schema.fields_of(schema[name]), _FIELD_OF_ID)
-        roles, ids = roles | found, tuple(found)
-    has_id = bool(ids) or config.input.id != "auto"
     lone = topics.lone_vector(schema, roles)
     if lone is not None:
         roles |= topics.roles_around(lone, schema, roles, Head(table, [lone], engine), has_id)
-    maybe_ids = () if has_id else _unused_integers(possible, roles)
+    maybe_ids = () if has_id else id_rules.unused_integers(possible_ids, roles)
 
-    vectors = [n for n in roles if roles[n].use == "feature" and schema[n].kind == "vector"]
+    vectors = [name for name in _used_as(roles, "feature") if schema[name].kind == "vector"]
     maybe_texts = []
     if settings.text == "auto":
         excluded = _listed(schema, "features.exclude", settings.exclude)
-        maybe_texts = topics.text_candidates(schema, roles, excluded | set(ids or ()))
+        maybe_texts = topics.text_candidates(schema, roles, excluded | set(ids))
     head = Head(table, [*vectors, *maybe_texts], engine)
     roles |= topics.free_text(maybe_texts, head)
 
     widths = {name: vector_size(head.values(name, "vector")) for name in vectors}
     check_width(sum(widths.values()))
-    if not any(role.use == "feature" for role in roles.values()):
+    if not _used_as(roles, "feature"):
         raise no_features_error(roles)
-    used = [name for name, role in roles.items() if role.use in ("feature", "profile")]
-    kinds = {name: read_as(schema[name]) for name in used}
-    kinds |= dict.fromkeys([*numbers_as_text, *maybe_ids], "number")
+    kinds = {name: _read_as(schema[name]) for name in _used_as(roles, "feature", "profile")}
+    kinds |= dict.fromkeys([*judged.numbers_as_text, *maybe_ids], "number")
     return Roles(
         by_column=roles,
-        ids=ids or POSITION,
+        ids=ids or id_rules.POSITION,
         kinds=kinds,
         widths=widths,
         scales=_by_feature(settings.scale, "features.scale", schema, roles),
@@ -106,6 +87,40 @@ def first_roles(table: Table, config: Config, engine: Engine) -> Roles:
         missing_values=_missing_values(settings, schema),
         maybe_ids=maybe_ids,
     )
+
+
+def _used_as(roles: dict[str, Role], *uses: str) -> list[str]:
+    return [name for name, role in roles.items() if role.use in uses]
+
+
+class _Judged(NamedTuple):
+    roles: dict[str, Role]
+    ids: tuple[str, ...]  # none unless a candidate is the id
+    numbers_as_text: list[str]
+
+
+def _by_first_rows(
+    table: Table, by_type: dict[str, Role], id_candidates: list[Column], engine: Engine
+) -> _Judged:
+    """Read the first rows of the columns whose type leaves a doubt, and judge those."""
+    schema, roles = table.schema, dict(by_type)
+    unlisted = [name for name, role in roles.items() if not role.listed]
+    doubtful = [name for name in unlisted if rules.needs_first_rows(schema[name], roles[name])]
+    listed = [name for name in _used_as(roles, "feature", "profile") if roles[name].listed]
+    listed_text = [name for name in listed if schema[name].kind == "text"]
+    for_id = id_rules.columns_to_judge(id_candidates, schema)
+    head = Head(table, [*doubtful, *listed_text, *for_id], engine)
+
+    for name in doubtful:
+        roles[name] = rules.by_first_rows(schema[name], roles[name], head)
+    numbers_as_text = [name for name in doubtful if roles[name] == rules.NUMBERS_AS_TEXT]
+    numbers_as_text += [name for name in listed_text if _is_listed_number(schema[name], head)]
+
+    unused = [column for column in id_candidates if roles[column.name].use != "feature"]
+    found = id_rules.first_id(unused, schema, head)
+    for name in found:
+        roles |= dict.fromkeys(schema.fields_of(schema[name]), _FIELD_OF_ID)
+    return _Judged(roles | found, tuple(found), numbers_as_text)
 
 
 def _by_settings_and_type(
@@ -155,45 +170,6 @@ def _by_settings_and_type(
 def _listed(schema: Schema, setting: str, wanted: str | tuple[str, ...]) -> set[str]:
     columns = [] if wanted == "auto" else [schema.named(name, setting) for name in wanted]
     return {name for column in columns for name in schema.fields_of(column)}
-
-
-def can_be_id(column: Column) -> bool:
-    """Return whether `auto` may choose the column: labels must be able to carry it unchanged."""
-    if column.absent_from or column.lossless_type is None or _is_output_column(column.name):
-        return False
-    return not (column.kind in ("empty", "vector") or column.is_boolean or column.is_duration)
-
-
-def _is_output_column(name: str) -> bool:
-    return name in _OUTPUT_COLUMNS or name.startswith("segment_k")
-
-
-def spread_over(columns: list[str]) -> list[str]:
-    """Return a few of the columns, from all over the table, by which to tell rows apart."""
-    step = 1 + (len(columns) - 1) // _COLUMNS_TO_COMPARE_ROWS
-    return columns[:: max(1, step)]
-
-
-def _to_compare_rows(schema: Schema) -> list[str]:
-    numbers = [c.name for c in schema.values() if c.kind == "number" and not c.is_index]
-    return spread_over(numbers)
-
-
-def _first_id(candidates: list[Column], head: Head, copies: Copies) -> dict[str, Role]:
-    for column in candidates:
-        role = rules.identifies_rows(column, head, copies)
-        if role:
-            return {column.name: role}
-    return {}
-
-
-def _unused_integers(columns: list[Column], roles: dict[str, Role]) -> tuple[str, ...]:
-    """Return the indexes, and the first few integers that only the settings leave out."""
-    unused = [c for c in columns if c.is_integer and roles[c.name].use == "left out"]
-    indexes = [column.name for column in unused if column.is_index]
-    others = [c.name for c in unused if rules.by_type(c).use == "feature"]
-    unnamed = [name for name in others if not names.is_id(name) and not names.is_code(name)]
-    return (*indexes, *unnamed[:_MOST_UNUSED_INTEGERS])
 
 
 def _is_listed_number(column: Column, head: Head) -> bool:
@@ -251,28 +227,7 @@ def check_width(n_features: int) -> None:
         )
 
 
-def checked_ids(schema: Schema, wanted: str | tuple[str, ...]) -> tuple[str, ...]:
-    """Return the id columns by their true names, if they can be copied unchanged."""
-    ids = []
-    for name in wanted:
-        if name in POSITION and name not in schema:
-            ids.append(name)
-            continue
-        column = schema.named(name, "input.id")
-        ids.append(column.name)
-        if _is_output_column(name):
-            raise ConfigError(f"input.id: the labels have their own column {name!r}. Rename it.")
-        if column.absent_from:
-            raise InputError(f"The id {name!r} is missing from {listing(column.absent_from, 3)}.")
-        if column.lossless_type is None:
-            raise InputError(
-                f"The id {name!r} is {column.types_in_words()}. No type holds them all "
-                "unchanged, so write the shards with one type."
-            )
-    return tuple(ids)
-
-
-def read_as(column: Column) -> Kind:
+def _read_as(column: Column) -> Kind:
     if column.is_category and column.kind == "number":
         return "text"
     kinds: dict[Kind, Kind] = {"empty": "number", "time": "text"}

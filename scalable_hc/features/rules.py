@@ -6,8 +6,7 @@ They apply in three steps, each to what the one before left in use:
 2. `by_first_rows`, which spares the sample the columns that are plainly of no use;
 3. `by_sample` and `text_by_sample`.
 
-The id is the first of `id_candidates` that `identifies_rows`, or else a column of integers that
-`by_sample` finds to number the rows. docs/features.md lists the same rules.
+`id_rules` finds the id. docs/features.md lists the same rules.
 """
 
 from typing import Literal, NamedTuple
@@ -19,16 +18,11 @@ from scalable_hc.arrays import to_arrow, to_numpy
 from scalable_hc.errors import counted
 from scalable_hc.features import names
 from scalable_hc.features.distinctness import (
-    Copies,
     count_distinct,
-    count_repeats,
-    is_evenly_spread,
-    repeats_by_chance,
 )
 from scalable_hc.sources.head import Head
 from scalable_hc.sources.number_text import UNREADABLE, is_ambiguous, matches, parse_numbers
 from scalable_hc.sources.schema import Column
-from scalable_hc.sources.source import FILE
 
 FEW_VALUES = 50
 
@@ -51,16 +45,8 @@ _TIME_RANGES = ((19000101, 21001231), *((6e8 * 1000**n, 5e9 * 1000**n) for n in 
 _SPREADSHEET_DAYS = (32_874, 54_789)  # 1990 to 2050
 _BLANK = r"(?i)^\s*(|-+|\?|\.|#?n/?a|nan|null|none|<na>|\\N)\s*$"
 _DIGIT_CODE = r"^\s*(0\d+|\+\d{8,}|\d{16,})\s*$"  # 007, a telephone, a card
-_TEXT_ID = r"^(\pL{0,8}[-_#]?\d+|[0-9a-fA-F-]{16,})$"  # C10001, or a UUID
 _MOST_WORDS_AMONG_NUMBERS = 3
 _MOST_UNREADABLE_SHARE = 0.01
-_MOST_REPEATS_IN_NAMED_ID = 0.1
-_FEWEST_ROWS_TO_COUNT = 20
-_FEWEST_ROWS_FOR_SPREAD = 100
-_ROWS_OF_FULL_SHARD = 1000
-# A measure lacks so many expected repeats once in 3,000 tables.
-_TELLING_REPEATS = 8
-_LARGEST_EXACT_INTEGER = 2.0**53
 
 
 def by_type(column: Column) -> Role:
@@ -126,7 +112,7 @@ def text_as_numbers(column: Column, head: Head) -> Role | None:
     if is_few and (n_words or (numbers == UNREADABLE).any()):
         return None  # 1, 2, 3 and "more" are categories
     # Blanks explain why whole numbers are text. Without any, few or equally long ones are codes.
-    if not blank.any() and matches(text, r"^\d+$").all() and (is_few or _same_length(numbers, 5)):
+    if not blank.any() and matches(text, r"^\d+$").all() and (is_few or same_length(numbers, 5)):
         return None
     return AMBIGUOUS_NUMBERS if is_ambiguous(text) else NUMBERS_AS_TEXT
 
@@ -153,91 +139,6 @@ def text_by_sample(n_values: int, n_present: int) -> Role | None:
     return MANY_VALUES if n_values > min(FEW_VALUES, max(2, n_present // 2)) else None
 
 
-def id_candidates(columns: list[Column]) -> list[Column]:
-    """Return those of the unused columns that the first rows can show to be the id, best first.
-
-    Integers with no telling name are left to the sample, which sees all the shards.
-    """
-    has_index = any(column.is_index for column in columns)
-    other_index = [column for column in columns if column.is_index and not column.is_integer]
-    ranked = [
-        *(column for column in columns if column.name.lower() == "id"),
-        *(column for column in columns if names.ends_like_id(column.name)),
-        *(column for column in columns if names.is_id(column.name)),
-        *(column for column in other_index if not names.is_row_number(column.name)),
-        *(column for column in columns if names.is_numbering(column.name)),
-        *other_index,
-        *(column for column in columns if _may_be_text_id(column) and not has_index),
-    ]
-    return list({column.name: column for column in ranked}.values())
-
-
-def identifies_rows(column: Column, head: Head, copies: Copies) -> Role | None:
-    """Return the role of the id, if one of `id_candidates` has the values for it."""
-    name, hashes = column.name, head.hashes(column.name)
-    present = head.present(name)
-    judged = present & copies.originals(name, hashes)
-    is_named = names.is_id(name) or names.is_numbering(name)
-    if is_named:
-        # Ids that come again in a later shard are for the check of duplicates to report.
-        shards = head.hashes(FILE)
-        if np.count_nonzero(shards == shards[0]) >= _ROWS_OF_FULL_SHARD:
-            judged &= shards == shards[0]
-        is_distinct = count_repeats(hashes[judged]) <= _MOST_REPEATS_IN_NAMED_ID * judged.sum()
-        is_id = name.lower() == "id" or (is_distinct and present.mean() >= 0.5)
-        return Role("id", "named like an id, and distinct") if is_id else None
-    if not present.all() or count_distinct(hashes[judged]) < judged.sum():
-        return None
-    if column.is_index:
-        return Role("id", "a distinct index")
-    if judged.sum() > FEW_VALUES and matches(head.values(name, "text"), _TEXT_ID).all():
-        return Role("id", "distinct codes")
-    return None
-
-
-class Context(NamedTuple):
-    """What the rest of the table says about a column of whole numbers."""
-
-    leads: bool  # it is the first column, and no other is the id
-    rows: int  # that pass the filter
-    stored_rows: int
-
-
-def numbers_the_rows(column: Column, values: np.ndarray, context: Context) -> bool:
-    """Return whether sampled whole numbers, in the table's order, are ids and no measure."""
-    n_distinct = count_distinct(values)
-    if column.is_index:  # An index often starts again in each shard.
-        return 0 < n_distinct == len(values)
-    if n_distinct < max(_FEWEST_ROWS_TO_COUNT, len(values) / 2):
-        return False
-    repeats = count_repeats(values)
-    if np.median(np.abs(values)) > _LARGEST_EXACT_INTEGER:  # hashes
-        return repeats <= _MOST_REPEATS_IN_NAMED_ID * len(values)
-    exact = values[np.abs(values) <= _LARGEST_EXACT_INTEGER]
-    if 10 * repeats <= repeats_by_chance(exact) - _TELLING_REPEATS:
-        return True
-
-    # So thinly spread, a measure need not repeat either. One more sign must speak for an id.
-    if n_distinct < len(values):
-        return False
-    if names.may_be_id(column.name):
-        return True
-    if len(values) < _FEWEST_ROWS_FOR_SPREAD or not is_evenly_spread(values):
-        return False
-    span = np.ptp(values) + 1
-    if (np.diff(values) > 0).all() and (context.leads or span <= context.stored_rows):
-        return True
-    is_one_per_row = 1 - 10 / len(values) <= span / context.rows <= 1
-    return bool(is_one_per_row) or (context.leads and _same_length(values, 8))
-
-
-def rank_of_counter(column: Column) -> int:
-    """Order columns that number the rows: a named index, any other, and last a bare index."""
-    if not column.is_index:
-        return 1
-    return 2 if names.is_row_number(column.name) else 0
-
-
 def _as_code(column: Column) -> Role | None:
     """Return the role that the name alone would give, if it is that of an id or a code."""
     if column.is_boolean or column.is_duration:
@@ -259,10 +160,7 @@ def _is_measure(name: str, numbers: np.ndarray) -> bool:
     return bool(numbers.min() == 0 and numbers.max() <= largest)
 
 
-def _may_be_text_id(column: Column) -> bool:
-    return column.kind == "text" and not column.is_folder_key and not names.is_code(column.name)
-
-
-def _same_length(numbers: np.ndarray, fewest_digits: int) -> bool:
+def same_length(numbers: np.ndarray, fewest_digits: int) -> bool:
+    """Return whether whole numbers all have the same number of digits, as codes do."""
     shortest, longest = (len(f"{number:.0f}") for number in (numbers.min(), numbers.max()))
     return numbers.min() > 0 and fewest_digits <= shortest == longest

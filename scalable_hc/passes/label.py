@@ -8,7 +8,7 @@ import pyarrow as pa
 from scalable_hc.core.micro.sums import grouped
 from scalable_hc.core.model import Model
 from scalable_hc.engine import Engine
-from scalable_hc.features.roles import POSITION
+from scalable_hc.features.id_rules import POSITION
 from scalable_hc.features.scaler import Tally
 from scalable_hc.features.unit_rows import zero_rows_error
 from scalable_hc.passes.draws import Draw
