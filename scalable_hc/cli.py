@@ -171,7 +171,7 @@ def history(
     from scalable_hc import terminal
 
     with terminal.showing_progress():
-        records = scalable_hc.history(store, id)
+        records = _call(scalable_hc.history, store, id)
     terminal.print_history(records, as_json)
 
 
@@ -192,8 +192,8 @@ def moves(
     from scalable_hc import terminal
 
     with terminal.showing_progress() as progress:
-        overrides = _overrides(sets)
-        found = scalable_hc.moves(store, output, from_run, to_run, overrides, progress=progress)
+        options = {"overrides": _overrides(sets), "progress": progress}
+        found = _call(scalable_hc.moves, store, output, from_run, to_run, **options)
     terminal.print_moves(found.summary, as_json)
 
 
@@ -222,7 +222,8 @@ def publish(
     from scalable_hc import terminal
 
     with terminal.showing_progress():
-        print(f"Published {scalable_hc.publish(store, run).run_id}.")
+        published = _call(scalable_hc.publish, store, run)
+    print(f"Published {published.run_id}.")
 
 
 @app.command()
@@ -232,7 +233,8 @@ def init(
     """Print a commented config: each column, its role and the reason."""
     from scalable_hc.commands.init import init
 
-    sys.stdout.buffer.write(init(input, output, _overrides(sets)).encode())
+    config = _call(init, input, output, _overrides(sets))
+    sys.stdout.buffer.write(config.encode())
 
 
 @app.command()
@@ -249,16 +251,21 @@ def _overrides(sets: list[str] | None) -> dict[str, Any]:
     return parse_assignments(sets or [])
 
 
+def _call(command: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+    """Call a command that reads rows. Its imports are done, so garbage is collected again."""
+    gc.freeze()  # Sweeping the imported objects again and again would cost a tenth of a second.
+    gc.enable()
+    return command(*arguments, **options)
+
+
 def _work(command: Callable[..., Any], as_json: bool, *arguments: Any, **options: Any) -> None:
+    """Call a command that labels rows, with progress, and print its segments even if held back."""
     from scalable_hc import terminal
 
     out_of_memory.check_address_space()
-    # The imports are done. Sweeping their objects again and again would cost a tenth of a second.
-    gc.freeze()
-    gc.enable()
     try:
         with terminal.showing_progress() as progress:
-            result = command(*arguments, progress=progress, **options)
+            result = _call(command, *arguments, progress=progress, **options)
     except HeldBack as held:
         if held.run is not None:
             terminal.print_result(held.run, as_json)
@@ -276,7 +283,7 @@ def main() -> None:
     # Dask owns the threads; idle BLAS threads would only spin beside them.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    gc.disable()
+    gc.disable()  # for the imports, until `_call`
     try:
         app(prog_name="scalable-hc")
     except ScalableHCError as error:

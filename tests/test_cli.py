@@ -120,3 +120,17 @@ def test_the_first_run_says_that_it_compiles(work):
     assert said == [True, False]
     compiled = {path.name.split(".")[0] for path in (work.folder / "cache").rglob("*.nbc")}
     assert "means" in compiled and not compiled & {"graph", "divisive", "pairwise", "single"}
+
+
+def test_garbage_is_collected_while_a_command_reads_rows():
+    script = """
+import contextlib, gc, sys
+import scalable_hc as shc
+from scalable_hc.cli import main
+shc.cut = shc.moves = shc.history = shc.publish = lambda *_, **__: sys.exit(print(gc.isenabled()))
+for line in ("cut s", "moves s --output o", "history s --id 1", "publish s run"):
+    sys.argv[1:] = line.split()
+    with contextlib.suppress(SystemExit):
+        main()
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "True\n" * 4
