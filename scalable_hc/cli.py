@@ -26,16 +26,18 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
+# Arguments and options that several commands take.
 _INPUT = typer.Option(
     "--input",
     metavar="PATH",
     help="Parquet, CSV, Delta or Iceberg, here or in a cloud. Repeatable.",
 )
 _STORE = typer.Option("--output", metavar="STORE", help="The store's folder.")
-ConfigFile = Annotated[str | None, typer.Argument(metavar="[CONFIG]", help="A YAML config.")]
-StoreArgument = Annotated[str, typer.Argument(metavar="STORE", help="The store's folder.")]
 _K = typer.Option("-k", metavar="K", help="Segments: auto, 8, the best of 5..8, or levels 4,12.")
 K = Annotated[str | None, _K]
+ConfigFile = Annotated[str | None, typer.Argument(metavar="[CONFIG]", help="A YAML config.")]
+StoreArgument = Annotated[str, typer.Argument(metavar="STORE", help="The store's folder.")]
+NewFolder = Annotated[str, typer.Option("--output", metavar="FOLDER", help="New or empty.")]
 Sets = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="A dotted key and a YAML value. Repeatable."),
@@ -63,6 +65,8 @@ def _options(
 
 
 def _config_command(name: str, description: str) -> None:
+    """Add `run` or `update`, which take the same options."""
+
     @app.command(name, help=description)
     def command(
         config: ConfigFile = None,
@@ -97,7 +101,7 @@ _config_command("update", "Label today's rows with the published model, keeping 
 def predict(
     store: StoreArgument,
     input: Annotated[list[str], _INPUT],
-    output: Annotated[str, typer.Option("--output", metavar="FOLDER", help="New or empty.")],
+    output: NewFolder,
     run: FromRun = None,
     sets: Sets = None,
     as_json: AsJson = False,
@@ -178,7 +182,7 @@ def history(
 @app.command()
 def moves(
     store: StoreArgument,
-    output: Annotated[str, typer.Option("--output", metavar="FOLDER", help="New or empty.")],
+    output: NewFolder,
     from_run: Annotated[
         str | None, typer.Option("--from", metavar="RUN", help="Default: the run before --to.")
     ] = None,
@@ -204,9 +208,7 @@ def sql(
     dialect: Annotated[
         str, typer.Option("--dialect", metavar="NAME", help="Such as postgres or snowflake.")
     ] = "duckdb",
-    run: Annotated[
-        str | None, typer.Option("--run", metavar="RUN", help="Default: the published run.")
-    ] = None,
+    run: FromRun = None,
 ) -> None:
     """Print a query that gives a table's rows their segments."""
     query = scalable_hc.load(store, run).model.to_sql(table, dialect)
