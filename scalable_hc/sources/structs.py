@@ -37,6 +37,13 @@ def nested_fields(schema: pa.Schema) -> dict[str, Nested]:
     return {name: nested for name, nested in by_name.items() if name not in taken}
 
 
+def names_and_types(schema: pa.Schema) -> tuple[tuple[str, pa.DataType], ...]:
+    """Return those of each column, and then of each field of the structs among them."""
+    columns = [(field.name, field.type) for field in schema]
+    fields = [(name, nested.type) for name, nested in nested_fields(schema).items()]
+    return (*columns, *fields)
+
+
 def with_fields(rows: pa.RecordBatch | pa.Table) -> pa.RecordBatch | pa.Table:
     """Return the rows with a column added for each field of their structs."""
     for name, nested in nested_fields(rows.schema).items():

@@ -13,14 +13,14 @@ import pyarrow as pa
 from scalable_hc.engine import Engine
 from scalable_hc.errors import ConfigError, InputError
 from scalable_hc.sources.discover import Found
-from scalable_hc.sources.frames.copied import copy_partitions, copy_stream
-from scalable_hc.sources.frames.in_memory import (
+from scalable_hc.sources.frames.columns import (
     ArrowColumns,
-    Held,
-    InMemory,
+    FrameColumns,
     PandasColumns,
     PolarsColumns,
 )
+from scalable_hc.sources.frames.copied import copy_partitions, copy_stream
+from scalable_hc.sources.frames.in_memory import InMemory
 from scalable_hc.sources.parquet.folder import ParquetFiles
 from scalable_hc.sources.scratch import Scratch
 from scalable_hc.sources.source import Source
@@ -45,21 +45,21 @@ def open_frame(data: Any, scratch: Scratch, engine: Engine) -> Source:
     offers = type(data)  # A frame itself would answer with any column of that name.
     if hasattr(offers, "to_delayed") and hasattr(offers, "iterrows"):  # Dask
         return CopiedFrame(copy_partitions(data, scratch.shared, engine), engine)
-    held = _held_columns(data)
-    if held is not None and engine.shares_memory:
-        return InMemory(held)
-    batches = _stream(data) if held is None else InMemory(held).all_batches()
+    columns = _columns_in_memory(data)
+    if columns is not None and engine.shares_memory:
+        return InMemory(columns)
+    batches = _stream(data) if columns is None else InMemory(columns).all_batches()
     with engine.timing("convert"):
         copies = copy_stream(batches, scratch.shared)
     return CopiedFrame(copies, engine)
 
 
-def _held_columns(data: Any) -> Held | None:
+def _columns_in_memory(data: Any) -> FrameColumns | None:
     """Return the columns of a table that lies in memory, without copying them."""
     offers = type(data)
-    if hasattr(offers, "iterrows"):
+    if hasattr(offers, "iterrows"):  # pandas
         return PandasColumns(data)
-    if hasattr(offers, "iter_slices"):
+    if hasattr(offers, "iter_slices"):  # Polars
         return PolarsColumns(data)
     if isinstance(data, pa.Table | pa.RecordBatch):
         return ArrowColumns(pa.RecordBatchReader.from_stream(data).read_all())

@@ -11,7 +11,8 @@ from scalable_hc.arrays import without_views
 from scalable_hc.engine import Engine
 from scalable_hc.sources import files
 from scalable_hc.sources.discover import Found
-from scalable_hc.sources.frames.in_memory import NAME, InMemory, PandasColumns
+from scalable_hc.sources.frames.columns import PandasColumns
+from scalable_hc.sources.frames.in_memory import NAME, InMemory
 from scalable_hc.sources.gathering import gathered
 from scalable_hc.sources.parquet.shards import copy_of
 

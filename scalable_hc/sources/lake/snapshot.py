@@ -21,7 +21,7 @@ from scalable_hc.sources.parquet.row_groups import RowGroups
 from scalable_hc.sources.schema import Layout, unify
 from scalable_hc.sources.selection import Selection, newest
 from scalable_hc.sources.source import FILE, ROW, Piece, Request, Source
-from scalable_hc.sources.structs import nested_fields
+from scalable_hc.sources.structs import names_and_types
 
 
 class DataFile(NamedTuple):
@@ -48,9 +48,9 @@ class LiveRows(NamedTuple):
     """Consecutive row groups of a data file: the `Part` of a table."""
 
     groups: RowGroups
-    columns: pa.Schema
+    columns: pa.Schema  # the table's
     stored: Mapping[str, str]  # by column, its name in the file
-    constants: Mapping[str, pa.Array]
+    constants: Mapping[str, pa.Array]  # the one value of a column that the file does not store
     deleted: np.ndarray | None  # packed bits, for these groups' rows
 
     @property
@@ -113,9 +113,7 @@ class Snapshot(Source):
         self._files = {file.path: file for file in chosen}
         self.shards = list(self._files)
         self._footers = all_footers(_look_up_footers, self.shards, engine)
-        fields = [(field.name, field.type) for field in plan.columns]
-        fields += [(name, nested.type) for name, nested in nested_fields(plan.columns).items()]
-        self.schema = unify([(plan.name, Layout(tuple(fields)))])
+        self.schema = unify([(plan.name, Layout(names_and_types(plan.columns)))])
 
     def pieces(self) -> list[Piece]:
         stored = self._stored_names()
@@ -148,10 +146,8 @@ class Snapshot(Source):
 
     def _live_rows(self, groups: RowGroups, stored: dict[str, str]) -> LiveRows:
         file = self._files[groups.shard]
-        if not stored.keys().isdisjoint(file.partition):
-            stored = {
-                name: as_name for name, as_name in stored.items() if name not in file.partition
-            }
+        if not stored.keys().isdisjoint(file.partition):  # The log's value wins over the file's.
+            stored = {name: stored[name] for name in stored if name not in file.partition}
         deleted = None
         if file.deleted is not None:
             deleted = np.packbits(_bits(file.deleted, groups.first_row, sum(groups.group_rows)))
@@ -180,17 +176,18 @@ def _choose_partitions(plan: Plan, selection: Selection) -> tuple[list[DataFile]
     for condition in selection.on_latest:
         chosen = _passing(chosen, condition)
     name = selection.latest
-    if name and all(name in file.partition for file in chosen):
+    if name is not None:
+        if not all(name in file.partition for file in chosen):
+            return chosen, None  # A pass over the rows must find it, in all these files.
         value = newest(pa.concat_arrays([file.partition[name] for file in chosen]), name)
         chosen, latest = _passing(chosen, Condition(name, "==", value)), str(value)
-    elif name:
-        return chosen, None
     for condition in selection.conditions:
         chosen = _passing(chosen, condition)
     return chosen, latest
 
 
 def _passing(data_files: list[DataFile], condition: Condition) -> list[DataFile]:
+    """Return the files but for those whose partition fails the condition."""
     keyed = [file for file in data_files if condition.column in file.partition]
     if not keyed:
         return data_files

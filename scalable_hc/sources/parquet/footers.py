@@ -13,7 +13,7 @@ from scalable_hc.sources.parquet.intervals import DURATION, interval_columns
 from scalable_hc.sources.parquet.pandas_notes import PandasNotes, read_notes
 from scalable_hc.sources.parquet.shards import Shard, parquet_file, read_metadata, watched
 from scalable_hc.sources.schema import Layout
-from scalable_hc.sources.structs import nested_fields
+from scalable_hc.sources.structs import names_and_types
 
 _FOOTERS_PER_TASK = 64
 
@@ -74,9 +74,7 @@ def read_footers(found: Sequence[Found]) -> list[Footer]:
 
 
 def _fields(parquet: Any) -> Fields:
-    schema, intervals = parquet.schema_arrow, interval_columns(parquet)
-    fields = [(field.name, field.type) for field in schema]
-    fields += [(name, nested.type) for name, nested in nested_fields(schema).items()]
+    fields, intervals = names_and_types(parquet.schema_arrow), interval_columns(parquet)
     return tuple((name, DURATION if name in intervals else kind) for name, kind in fields)
 
 
