@@ -1,6 +1,7 @@
-"""Whether a run's files are all there and readable, checked before it is published."""
+"""Whether a run's files are all there and readable."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -27,16 +28,20 @@ def check_present(folder: str, label_files: Iterable[str]) -> None:
         raise StoreError(f"{folder} is damaged: it lacks {listing(absent)}.")
 
 
-def readable_rows(path: str) -> int:
-    """Read a Parquet file to its end, with its checksums, and return the number of its rows."""
-    n_rows = 0
+@contextmanager
+def opened_table(path: str) -> Iterator[pq.ParquetFile]:
+    """Yield a run's Parquet file, with checksums verified and any damage named."""
     try:
         with files.explained(f"read {path}"), files.open_file(path) as source:
-            parquet = pq.ParquetFile(
+            yield pq.ParquetFile(
                 source, pre_buffer=files.is_remote(path), page_checksum_verification=True
             )
-            for group in range(parquet.num_row_groups):
-                n_rows += parquet.read_row_group(group, use_threads=False).num_rows
-    except pa.ArrowInvalid as error:
+    except (pa.ArrowInvalid, KeyError) as error:
         raise StoreError(f"{path} is damaged: {error}") from None
-    return n_rows
+
+
+def readable_rows(path: str) -> int:
+    """Read a Parquet file to its end, and return the number of its rows."""
+    with opened_table(path) as parquet:
+        groups = range(parquet.num_row_groups)
+        return sum(parquet.read_row_group(group, use_threads=False).num_rows for group in groups)

@@ -1,7 +1,6 @@
 """Reads the ids and segments of a finished run, one row group at a time."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
@@ -9,9 +8,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from scalable_hc.errors import StoreError
-from scalable_hc.sources import files
 from scalable_hc.sources.schema import plain
 from scalable_hc.sources.source import FILE, ROW
+from scalable_hc.store.integrity import opened_table
 
 
 class RowGroup(NamedTuple):
@@ -27,7 +26,7 @@ class RowGroup(NamedTuple):
     high: Any
 
     def read(self, columns: list[str]) -> pa.Table:
-        with _opened(self.path) as parquet:
+        with opened_table(self.path) as parquet:
             return parquet.read_row_group(self.number, columns, use_threads=False).select(columns)
 
 
@@ -43,7 +42,7 @@ class RunLabels:
         folder = summary["labels_path"]
         groups: list[RowGroup] = []
         for name in summary["label_files"]:
-            with _opened(f"{folder}/{name}") as parquet:
+            with opened_table(f"{folder}/{name}") as parquet:
                 schema = parquet.schema_arrow
                 ids = pa.schema({id_: plain(schema.field(id_).type) for id_ in id_names(summary)})
                 groups += _groups_of(f"{folder}/{name}", parquet.metadata, ids.types[0])
@@ -76,14 +75,3 @@ def _groups_of(path: str, footer: pq.FileMetaData, id_type: pa.DataType) -> Iter
             yield RowGroup(path, number, group.num_rows, known.min, known.max)
         elif group.num_rows:
             yield RowGroup(path, number, group.num_rows, None, None)
-
-
-@contextmanager
-def _opened(path: str) -> Iterator[pq.ParquetFile]:
-    try:
-        with files.explained(f"read {path}"), files.open_file(path) as source:
-            yield pq.ParquetFile(
-                source, pre_buffer=files.is_remote(path), page_checksum_verification=True
-            )
-    except (pa.ArrowInvalid, KeyError) as error:
-        raise StoreError(f"{path} is damaged: {error}") from None
