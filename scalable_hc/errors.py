@@ -1,4 +1,4 @@
-"""The errors that users can expect, each with the exit code that the command gives it."""
+"""The errors that users can expect, with their exit codes, and the phrases that messages share."""
 
 import difflib
 import shlex

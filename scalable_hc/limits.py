@@ -1,4 +1,7 @@
-"""The stated limits. Each is far above real use, and input past one is refused at once."""
+"""The limits past which input is refused at once: the stated ones, and this process's memory.
+
+Each stated limit is far above real use. docs/config.md lists them.
+"""
 
 import os
 import resource

@@ -34,7 +34,8 @@ def demo(store: str, progress: Progress | None = None) -> Run:
     if opened.current() and not load(store).summary["input"]["path"][0].endswith(_TABLE):
         raise ConfigError(f"{opened.path} holds real runs. Give the demo another --output.")
     with tempfile.TemporaryDirectory() as folder:
-        write_customers(table := Path(folder, _TABLE))
+        table = Path(folder, _TABLE)
+        write_customers(table)
         return run({"input": {"path": table}, "output": {"path": store}}, progress=progress)
 
 

@@ -57,6 +57,7 @@ def history(store: Path, id: Any) -> list[dict[str, Any]]:
 
 
 def _by_column(id_: Any, names: list[str]) -> list[Any]:
+    """Return the id's value for each of these columns."""
     if isinstance(id_, Mapping) and set(id_) == set(names):
         return [id_[name] for name in names]
     values = list(id_) if isinstance(id_, list | tuple) else [id_]
@@ -82,6 +83,7 @@ def _typed(values: list[Any], ids: pa.Schema) -> pa.Table:
 
 
 def _as_type(value: Any, kind: pa.DataType) -> pa.Array:
+    """Return a value, or its text from a command line, as an array of one. It never rounds."""
     is_text_type = kind in (pa.string(), pa.large_string(), pa.string_view())
     if isinstance(value, int | uuid.UUID) or (is_text_type and value is not None):
         value = str(value)

@@ -6,6 +6,7 @@ import numpy as np
 
 from scalable_hc.config.load import Overrides, check_overrides, load_config
 from scalable_hc.config.methods import USUAL_MICRO_CLUSTERS
+from scalable_hc.config.settings import Config
 from scalable_hc.core.recipe import Recipe
 from scalable_hc.core.tree.method import Method
 from scalable_hc.engine import Engine
@@ -39,27 +40,30 @@ def init(paths: list[str], store: str = "store", overrides: Overrides | None = N
         roles = first_roles(table, config, engine)
         config = with_embedding_defaults(config, roles.by_column)
         recipe = Recipe(Method(), USUAL_MICRO_CLUSTERS, seed=config.seed)
-        sample = draw_sample(
-            Survey.for_fitting(table, roles.kinds, roles.width, recipe), engine
-        ).rows
+        survey = Survey.for_fitting(table, roles.kinds, roles.width, recipe)
+        sample = draw_sample(survey, engine).rows
         encoder, roles = fit_encoder(table, sample, roles, config, engine.threads)
         repeats = None if roles.ids == POSITION else _repeated_share(table, roles.ids, engine)
-    lines = [f"# {table.stored_rows:,} rows. Run with: scalable-hc run THIS_FILE", "", "input:"]
-    lines += ["  path:", *(f"    - {_quoted(path)}" for path in config.input.path)]
+    lines = [f"# {table.stored_rows:,} rows. Run with: scalable-hc run THIS_FILE"]
+    lines += ["", "input:", *_input(config, roles, encoder)]
+    lines += ["", "features:", *_features(roles, encoder)]
+    if encoder.unit_rows:
+        scale = config.features.scale
+        lines += [f"  scale: {scale}  # topics differ in direction from the mean"]
+        lines += ["", "tree:", f"  metric: {config.tree.metric}"]
+    lines += _room_for_repeats(repeats or 0.0, config.checks.duplicate_ids or 0.0)
+    return "\n".join(lines) + "\n" + _REST.format(store=_quoted(config.output.path))
+
+
+def _input(config: Config, roles: Roles, encoder: Encoder) -> list[str]:
+    lines = ["  path:", *(f"    - {_quoted(path)}" for path in config.input.path)]
     given = config.input.model_dump(mode="json", exclude_unset=True, exclude={"path"})
     lines += [f"  {key}: {json.dumps(value)}" for key, value in given.items()]
     if roles.ids == POSITION:
         lines.append("  id: auto  # no column identifies the rows, so labels carry _file and _row")
     else:
         lines += ["  id:", *_entries(roles, encoder, "id")]
-    lines += ["", "features:", *_features(roles, encoder)]
-    if encoder.unit_rows:
-        lines.append(
-            f"  scale: {config.features.scale}  # topics differ in direction from the mean"
-        )
-        lines += ["", "tree:", f"  metric: {config.tree.metric}"]
-    lines += _room_for_repeats(repeats or 0.0, config.checks.duplicate_ids or 0.0)
-    return "\n".join(lines) + "\n" + _REST.format(store=_quoted(config.output.path))
+    return lines
 
 
 def _features(roles: Roles, encoder: Encoder) -> list[str]:

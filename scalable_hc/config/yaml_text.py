@@ -13,6 +13,8 @@ Key = tuple[str, ...]
 
 
 class Document(NamedTuple):
+    """What a YAML text holds, and the line on which each of its keys stands."""
+
     value: Any
     lines: dict[Key, int]
 

@@ -18,6 +18,7 @@ from scalable_hc.errors import ConfigError, listing
 from scalable_hc.sources.schema import kind_of
 from scalable_hc.sources.values import in_days
 
+# Each as Python's function, for folder keys, and by its name in Arrow, for rows.
 _COMPARISONS = {
     "<": (operator.lt, "less"),
     "<=": (operator.le, "less_equal"),
@@ -49,7 +50,8 @@ class Condition(NamedTuple):
         if operands and not pa.types.is_null(column.type):
             column, values = self._typed(column, operands)
             if self.operator in _COMPARISONS:
-                matched = pc.call_function(_COMPARISONS[self.operator][1], [column, values[0]])
+                _, arrow_function = _COMPARISONS[self.operator]
+                matched = pc.call_function(arrow_function, [column, values[0]])
             else:
                 matched = _is_in(column, values)
             found = to_numpy(matched, bool)
@@ -64,6 +66,7 @@ class Condition(NamedTuple):
         if kind == "text" and not all(isinstance(value, str) for value in operands):
             raise ConfigError(f"{problem} {self.operand!r}. Put the value in quotes.")
         words = texts(map(str, operands))
+        # Each is a type to parse the operands as, and the type in which to compare.
         attempts = [(column.type, column.type)]
         if kind == "number":  # 2.5 against whole numbers, or 300 against bytes
             attempts.append((pa.float64(), pa.float64()))
@@ -82,23 +85,23 @@ class Condition(NamedTuple):
             return not self.negated and None in self.operands
         pairs = [_alike(key, value) for value in self.operands if value is not None]
         if self.operator in _COMPARISONS:
-            return all(pair and _COMPARISONS[self.operator][0](*pair) for pair in pairs)
-        return any(pair and pair[0] == pair[1] for pair in pairs) != self.negated
+            compare, _ = _COMPARISONS[self.operator]
+            return all(pair and compare(*pair) for pair in pairs)
+        is_equal = any(pair and pair[0] == pair[1] for pair in pairs)
+        return not is_equal if self.negated else is_equal
 
     def check_keys(self, keys: Iterable[str | None]) -> None:
         """Refuse a number that several spellings of a key match, as 7 does 007 and 7."""
         if self.operator in _COMPARISONS:
             return
         for value in self.operands:
-            same = sorted(k for k in set(keys) if k and self._equal_to(value).holds_for_key(k))
+            equal = Condition(self.column, "==", value)
+            same = sorted(key for key in set(keys) if key and equal.holds_for_key(key))
             if len(same) > 1:
                 raise ConfigError(
                     f"input.filter: {value!r} could mean any of the {self.column!r} folders "
                     f"{listing(same)}. Put the one that you mean in quotes."
                 )
-
-    def _equal_to(self, value: Any) -> "Condition":
-        return Condition(self.column, "==", value)
 
 
 def _is_in(column: pa.Array, values: pa.Array) -> pa.Array:
@@ -120,6 +123,7 @@ def _comparable(column: pa.Array) -> pa.Array:
 
 
 def _alike(key: str, value: Any) -> tuple[Any, Any] | None:
+    """Return a folder key and an operand in one type, or None if the key is not of that type."""
     if isinstance(value, bool):
         return key.lower(), str(value).lower()
     if isinstance(value, str):

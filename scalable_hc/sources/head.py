@@ -40,7 +40,7 @@ class Head:
 def _first_batches(reader: Reader, names: list[str], pieces: list[Piece]) -> list[pa.RecordBatch]:
     batches, wanted = [], _HEAD_ROWS
     for piece in pieces:
-        for _, batch in reader.batches(piece, names, width=_HEAD_ROWS):
+        for _, batch in reader.batches(piece, names, width=_HEAD_ROWS):  # for small batches
             batches.append(batch.slice(0, wanted))
             wanted -= batch.num_rows
             if wanted <= 0:

@@ -20,7 +20,7 @@ def skip_folders(found: list[Found], conditions: list[Condition]) -> list[Found]
             continue
         failing = {file.path for file in keyed if not condition.holds_for_key(file.keys[name])}
         witness = next((file for file in keyed if file.path not in failing), keyed[0])
-        if not witness.is_csv and name not in read_footers([witness])[0].shard.keys:
+        if _stores_its_key(witness, name):
             continue  # The column inside the files wins, so the folders prove nothing.
         condition.check_keys({file.keys[name] for file in keyed})
         if len(failing) == len(found):
@@ -28,6 +28,13 @@ def skip_folders(found: list[Found], conditions: list[Condition]) -> list[Found]
             raise InputError(f"No folder passes input.filter {list(condition)}. They hold: {keys}.")
         found = [file for file in found if file.path not in failing]
     return found
+
+
+def _stores_its_key(file: Found, name: str) -> bool:
+    if file.is_csv:
+        return False
+    [footer] = read_footers([file])
+    return name not in footer.shard.keys
 
 
 def newest_folders(found: list[Found], selection: Selection) -> tuple[list[Found], str | None]:

@@ -61,21 +61,20 @@ def open_table(
 ) -> Table:
     """Open `input.path`, or the frame `data`, for as long as the engine lasts.
 
-    `scratch` is the folder of a `Scratch`.
+    `scratch` is where a copy of the rows can go, if the source needs one. See `Scratch`.
     """
     conditions = [Condition(*condition) for condition in settings.filter]
     selection = Selection(conditions, settings.latest)
     source = open_source(settings, data, selection, Scratch(engine, scratch), engine)
     schema = source.schema
-    conditions = [
-        c._replace(column=schema.named(c.column, "input.filter").name) for c in conditions
-    ]
+    conditions = [_as_the_table_spells_it(condition, schema) for condition in conditions]
     pieces, latest = source.pieces(), source.latest
     if settings.latest is not None and latest is None:
         column = schema.named(settings.latest, "input.latest").name
         value = _newest_in_rows(Selection(conditions, column), pieces, engine)
         conditions, latest = [*conditions, Condition(column, "==", value)], str(value)
-    reader = Reader(tuple(conditions), settings.weight and _weight_column(schema, settings.weight))
+    weight = None if settings.weight is None else _weight_column(schema, settings.weight)
+    reader = Reader(tuple(conditions), weight)
 
     stored_rows = sum(piece.stored_rows for piece in pieces)
     if reader.conditions or reader.weight:
@@ -90,6 +89,10 @@ def open_table(
     filled = np.flatnonzero(rows)
     pieces = [pieces[number] for number in filled]
     return Table(source, reader, pieces, rows[filled], weighted_rows[filled], stored_rows, latest)
+
+
+def _as_the_table_spells_it(condition: Condition, schema: Schema) -> Condition:
+    return condition._replace(column=schema.named(condition.column, "input.filter").name)
 
 
 def _newest_in_rows(selection: Selection, pieces: list[Piece], engine: Engine) -> str | int | float:

@@ -64,7 +64,8 @@ class Store:
         with files.explained(f"read {self.path}"):
             if wanted and re.fullmatch(RUN_ID, wanted) and self._is_whole(wanted, current):
                 return wanted
-        if not (known := self.finished()) and current is None:
+        known = self.finished()
+        if not known and current is None:
             raise StoreError(f"{self.path} is not a store, or holds no run yet.")
         others = f"Its runs, newest first: {listing(reversed(known)) or 'none'}."
         if run_id is not None:
@@ -83,6 +84,7 @@ class Store:
         raise StoreError(f"{path} is damaged.")
 
     def places(self, run_id: str) -> dict[str, str]:
+        """Return the summary's entries that depend on where the store is."""
         folder = self.folder(run_id)
         return {"labels_path": f"{folder}/labels", "report_path": f"{folder}/report.html"}
 
@@ -107,6 +109,7 @@ class Store:
     def history(self) -> History:
         """Return the history up to now."""
         current = self.current()
+        # A job that died just after moving CURRENT has left the newest one in its run's folder.
         just_published = read_history(self.folder(current)) if current else None
         history = just_published or read_history(self.path) or self._unrecorded_history()
         if current and history.published[-1:] != [current]:
@@ -129,7 +132,7 @@ class Store:
             current = self.current()
             for run_id in self._run_ids():
                 if run_id == current or self._is_abandoned(run_id):
-                    self._settle(run_id)
+                    self._keep_or_clear(run_id)
             if current and re.fullmatch(RUN_ID, current):
                 point_latest_at(self.path, current)
             yield
@@ -148,7 +151,7 @@ class Store:
         finally:
             # Whatever cannot be cleared now, a later job clears.
             with suppress(OSError, ScalableHCError):
-                self._settle(run_id)
+                self._keep_or_clear(run_id)
                 files.remove_if_empty(f"{self.path}/runs")
 
     def seal(self, summary: dict[str, Any]) -> None:
@@ -164,6 +167,7 @@ class Store:
             files.sync_folder(path)
 
     def keep_unpublished(self, run_id: str) -> None:
+        """Finish a held or staged run, so that no job clears it."""
         files.remove(self._marker(run_id))
 
     def publish(self, run_id: str, instead_of: str | None, history: History) -> None:
@@ -182,13 +186,14 @@ class Store:
         point_latest_at(self.path, run_id)
 
     def overtaken(self) -> TryAgain:
+        """Return the error for a job that has lost the race to publish."""
         return TryAgain(f"Another job published to {self.path} meanwhile. Run this one again.")
 
     def prune(self, keep: int) -> None:
         """Delete the runs that were once published, but for the `keep` that were so last."""
         for run_id in self.published()[:-keep]:
             self._mark(run_id)
-            self._settle(run_id)
+            self._keep_or_clear(run_id)
 
     def _run_ids(self) -> list[str]:
         return [name for name in files.entries(f"{self.path}/runs") if re.fullmatch(RUN_ID, name)]
@@ -225,7 +230,7 @@ class Store:
         changes = [entry.mtime_ns / 1e9 for entry in entries if entry.mtime_ns is not None]
         return time.time() - max(changes, default=time.time()) > _DEAD_AFTER_SECONDS
 
-    def _settle(self, run_id: str) -> None:
+    def _keep_or_clear(self, run_id: str) -> None:
         """If a folder is unfinished, keep it if it was committed, and else delete it."""
         folder, names = self.folder(run_id), self._unfinished_content(run_id)
         if names is None:

@@ -11,16 +11,15 @@ _NAME = "history.json"
 
 @dataclass(frozen=True)
 class History:
-    """The past of a store, written each time that CURRENT moves.
+    """The past of a store, written each time that CURRENT moves. It outlasts the runs.
 
-    `published` holds each id that CURRENT has named until then, oldest first. An id repeats if its
-    run was published again. `next_id` and `births` are the `UsedIds` of those runs and of the one
-    about to be published, which must outlast the runs themselves.
+    `next_id` and `births` are the fields of `core.lineage.UsedIds`. They cover the run that is
+    about to be published, which `published` does not.
     """
 
-    published: list[str]
-    next_id: int
-    births: dict[int, str] = field(default_factory=dict)
+    published: list[str]  # each run that CURRENT has named, oldest first; a run can repeat
+    next_id: int  # above every segment id that those runs have used
+    births: dict[int, str] = field(default_factory=dict)  # by id, a fingerprint of its segment
 
 
 def read_history(folder: str) -> History | None:

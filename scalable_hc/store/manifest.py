@@ -68,6 +68,8 @@ class TableFacts:
 
 @dataclass(frozen=True)
 class Manifest:
+    """The whole of `model.json`. docs/store.md explains its keys."""
+
     format_version: int
     written_by: str
     settings: Config  # as given, with `auto` unresolved

@@ -23,6 +23,8 @@ class _Settings(NamedTuple):
 
 
 class AzureStorage(ObjectStore):
+    """Set up by the AZURE_STORAGE variables."""
+
     scheme = "abfs"
     failure = re.compile("Azure Error|Fail to get a new connection|Error while polling")
     passing_failure = re.compile(

@@ -14,6 +14,8 @@ _RETRY_SECONDS = 30  # Arrow's own limit is 15 minutes.
 
 
 class GoogleStorage(ObjectStore):
+    """Google's service, or the emulator that STORAGE_EMULATOR_HOST names."""
+
     scheme = "gs"
     failure = re.compile("google::cloud::Status")
     passing_failure = re.compile(

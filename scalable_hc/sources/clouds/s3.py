@@ -20,6 +20,8 @@ _LOST_ERROR = "Failed to flush response stream"
 
 
 class S3(ObjectStore):
+    """Set up by the usual AWS variables and files."""
+
     scheme = "s3"
     failure = re.compile("AWS Error")
     passing_failure = re.compile(

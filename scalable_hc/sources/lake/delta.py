@@ -45,17 +45,19 @@ def plan_delta(path: str, version: int | None) -> Plan:
     }
     data_files = []
     for at, logged in enumerate(added["path"].to_pylist()):
-        name = unquote(logged)
-        file = (
-            file_path(name)
-            if name.startswith(("/", "file:")) or "://" in name
-            else f"{path}/{name}"
-        )
+        file = _logged_file(path, logged)
         partition = {column: values.slice(at, 1) for column, values in partitions.items()}
         data_files.append(DataFile(file, partition, deleted.pop(files.real(file), None)))
     if deleted:
         raise InputError(f"{path} has deletion vectors for unknown files: {listing(deleted, 3)}.")
     return Plan("delta", path, table.version(), f"{path} {metadata.id}", columns, data_files)
+
+
+def _logged_file(table_path: str, logged: str) -> str:
+    """Return the path of a file that the log names, relative to the table or in full."""
+    name = unquote(logged)
+    is_absolute = name.startswith(("/", "file:")) or "://" in name
+    return file_path(name) if is_absolute else f"{table_path}/{name}"
 
 
 def _check_protocol(protocol: Any, path: str) -> None:
@@ -70,14 +72,14 @@ def _check_protocol(protocol: Any, path: str) -> None:
 
 
 def _field(field: pa.Field, mapping: str) -> pa.Field:
+    """Return a column with how files store it, under the table's mode of column mapping."""
     if pa.types.is_struct(field.type):
         field = field.with_type(pa.struct([_field(child, mapping) for child in field.type]))
     if mapping == "none":
         return stored_as(field, None, [field.name])
     field_id = int(field.metadata[b"delta.columnMapping.id"]) if mapping == "id" else None
-    return stored_as(
-        field, field_id, [field.metadata[b"delta.columnMapping.physicalName"].decode()]
-    )
+    physical_name = field.metadata[b"delta.columnMapping.physicalName"].decode()
+    return stored_as(field, field_id, [physical_name])
 
 
 def _deleted_rows(table: DeltaTable, path: str) -> dict[str, np.ndarray]:

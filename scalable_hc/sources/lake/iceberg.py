@@ -1,5 +1,6 @@
 """Plans the reading of an Iceberg table, with `pyiceberg`."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -31,8 +32,9 @@ def plan_iceberg(path: str, snapshot_id: int | None) -> Plan:
         scan = table.scan(snapshot_id=snapshot_id)
         schema = scan.projection()  # today's, unless a snapshot is named
         tasks = list(scan.plan_files())
-        for file in (f for task in tasks for f in (task.file, *task.delete_files)):
-            _check_readable(file, path)
+        for task in tasks:
+            for file in (task.file, *task.delete_files):
+                _check_readable(file, path)
         mapping = table.name_mapping()
         columns = pa.schema(_fields(schema.fields, mapping.root if mapping else []))
         ages = _ages(snapshot, io)
@@ -124,12 +126,11 @@ def _one_value(value: Any, kind: pa.DataType) -> pa.Array:
 def _deleted_rows(tasks: list[Any], io: OurFiles) -> dict[str, np.ndarray]:
     """Return the packed bits of each data file that has positional deletes or a deletion vector."""
     rows_of = {task.file.file_path: task.file.record_count for task in tasks}
-    applies_to: dict[tuple[str, FileFormat], set[str]] = {}
+    # For each delete file, the data files that it applies to.
+    applies_to: dict[tuple[str, FileFormat], set[str]] = defaultdict(set)
     for task in tasks:
         for file in task.delete_files:
-            applies_to.setdefault((file.file_path, file.file_format), set()).add(
-                task.file.file_path
-            )
+            applies_to[file.file_path, file.file_format].add(task.file.file_path)
     deleted: dict[str, np.ndarray] = {}
     for (delete_file, file_format), names in applies_to.items():
         for name, positions in _positions(io.path_of(delete_file), file_format):

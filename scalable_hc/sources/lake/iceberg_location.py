@@ -72,7 +72,7 @@ def _move(metadata: TableMetadata, file: str) -> tuple[str, str] | None:
 def _newest_metadata(folder: str) -> str:
     """Return the metadata file with the highest number, unless another could be the current one."""
     names = metadata_files(folder)
-    numbers = {name: int(re.sub(r"^v?(\d*).*", r"0\1", name)) for name in names}
+    numbers = {name: _number_of(name) for name in names}
     highest = max(numbers.values())
     newest, *rivals = (name for name in names if numbers[name] == highest)
     # A table that is dropped and made again in one folder starts again at 0.
@@ -88,3 +88,9 @@ def _newest_metadata(folder: str) -> str:
             f"{listing([newest, *rivals])}. Name that file, or {CATALOG}catalog/namespace.table."
         )
     return f"{folder}/metadata/{newest}"
+
+
+def _number_of(name: str) -> int:
+    """Return 12 for v12.metadata.json or 00012-UUID.metadata.json, and 0 if there is no number."""
+    match = re.match(r"v?(\d+)", name)
+    return int(match[1]) if match else 0

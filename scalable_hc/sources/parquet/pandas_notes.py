@@ -15,6 +15,8 @@ class RangeIndex(NamedTuple):
 
 
 class PandasNotes(NamedTuple):
+    """The columns of the index, how to make it if it is not stored, and the categorical columns."""
+
     index_columns: tuple[str, ...] = ()
     range_index: RangeIndex | None = None
     categories: tuple[str, ...] = ()
