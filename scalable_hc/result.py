@@ -32,12 +32,14 @@ class Run:
 
     @cached_property
     def saved(self) -> "Saved":
+        """All that the run keeps for later commands."""
         from scalable_hc.store.model_folder import load_model
 
         return load_model(self.path)
 
     @cached_property
     def model(self) -> "Model":
+        """The model, which gives other rows their segments."""
         return replace(self.saved.model, input_shape=self.saved.input_shape)
 
     def plot_dendrogram(
@@ -78,7 +80,8 @@ def load(store: Path, run_id: str | None = None) -> Run:
 def runs(store: Path) -> list[dict[str, Any]]:
     """Return the summaries of a store's runs, oldest first, each saying if it is `current`."""
     opened = store_at(store)
-    if not (summaries := list(opened.summaries())):
-        opened.resolve(None)
+    summaries = list(opened.summaries())
+    if not summaries:
+        opened.resolve(None)  # This raises the error that says why there is no run.
     current = opened.current()
     return [summary | {"current": summary["run_id"] == current} for summary in reversed(summaries)]

@@ -50,13 +50,14 @@ def with_min_share(
     small = small_segments(finest, model.leaves.weights, share)
     if not small:
         return model
-    ks, remade = [level.k for level in model.levels], settled_for or (lambda _: model)
-    base = None
-    if not isinstance(recipe.k, tuple):
+    remade = settled_for or (lambda _: model)
+    if isinstance(recipe.k, tuple):
+        ks = [level.k for level in model.levels]
+        base = remade(max(ks))
+    else:
         n_large = _divider(model, share).groups_in_cut(finest.k)
         ks = [max(n_large, _lowest_k(recipe))]
-        base = model if ks == [n_large] else None
-    base = base or remade(max(ks))
+        base = model if ks == [n_large] else remade(ks[0])
     group = _divider(base, share).divided(max(ks))
     if group is None:
         raise ConfigError(

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 
-def short(values: Any) -> Any:
-    """Return numbers at eight digits, with None for NaN."""
+def json_numbers(values: Any) -> Any:
+    """Return a number or a list of them at eight digits, with None for NaN."""
     values = np.asarray(values, np.float64)
     sizes = np.floor(np.log10(np.abs(np.nan_to_num(values)).clip(1e-290)))
     # Only whole powers of ten are exact, so one of these two is 1.

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from scalable_hc.segments.panel import threshold_for
+from scalable_hc.segments.panel import PANEL_IDS
 
 _MOST_MOVES = 10
 _MOST_SEGMENTS_IN_GRID = 12
@@ -27,7 +27,7 @@ def moves(summary: dict[str, Any]) -> dict[str, Any] | None:
             grid[move["from"]][move["to"]] = move["ids"]
     most_rows = max(changes["rows_before"], summary["rows"])
     return {
-        "is_sample": threshold_for(most_rows) < threshold_for(1),
+        "is_sample": most_rows > PANEL_IDS,
         "moved": round(changes["ids_compared"] * (1 - changes["kept"])),
         "largest": sorted(moved, key=lambda move: -move["ids"])[:_MOST_MOVES],
         "totals": totals,

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from scalable_hc.report.json_numbers import short
+from scalable_hc.report.json_numbers import json_numbers
 from scalable_hc.segments.overview import Overview
 from scalable_hc.segments.wording import shortened
 
@@ -44,11 +44,11 @@ def numbers(overview: Overview, nodes: np.ndarray) -> list[dict[str, Any]]:
             {
                 "name": f"length of {shown_name}" if column.kind == "vector" else shown_name,
                 "feature": bool(column.scalings),
-                "spread": short(spread),
-                "means": short(means[nodes]),
-                "medians": short(profiles.medians[nodes, at]),
-                "contrasts": short(contrasts.round(2)),
-                "missing": short(missing) if missing.any() else None,
+                "spread": json_numbers(spread),
+                "means": json_numbers(means[nodes]),
+                "medians": json_numbers(profiles.medians[nodes, at]),
+                "contrasts": json_numbers(contrasts.round(2)),
+                "missing": json_numbers(missing) if missing.any() else None,
             }
         )
     return columns
@@ -64,7 +64,7 @@ def totals(overview: Overview, nodes: np.ndarray) -> list[dict[str, Any]]:
     return [
         {
             "name": shortened(overview.row_stats.encoder.numbers[at].name, _NAME_CHARACTERS),
-            "shares": short(shares[nodes, at]),
+            "shares": json_numbers(shares[nodes, at]),
         }
         for at in amounts[np.argsort(-unevenness, kind="stable")[:_MOST_TOTALS]]
     ]
@@ -103,4 +103,6 @@ def _values(categories: tuple[str, ...], shares: np.ndarray) -> list[dict[str, A
     for label, rest in (("other values", others), ("missing", shares[:, -1])):
         if rest[-1] > 0:  # in the whole table
             rows.append((label, True, rest))
-    return [{"value": value, "rest": is_rest, "shares": short(of)} for value, is_rest, of in rows]
+    return [
+        {"value": value, "rest": is_rest, "shares": json_numbers(of)} for value, is_rest, of in rows
+    ]

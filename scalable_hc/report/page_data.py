@@ -11,7 +11,7 @@ import numpy as np
 from scalable_hc.core.tree import cut
 from scalable_hc.report import page_columns, projection
 from scalable_hc.report.colours import colours_of
-from scalable_hc.report.json_numbers import short
+from scalable_hc.report.json_numbers import json_numbers
 from scalable_hc.report.page_portraits import largest_segments, portrait
 from scalable_hc.segments.numbering import CutNumbering
 from scalable_hc.segments.overview import Overview
@@ -32,10 +32,12 @@ def page_data(overview: Overview, settings: dict[str, Any]) -> dict[str, Any]:
     tree_top, k = overview.tree_top, overview.model.levels[0].k
     n_drawn = min(DRAWN_BRANCHES, tree_top.n_branches)
     tree = cut.top(tree_top.matrix, n_drawn)
+    # With more segments than can be drawn, `tree_top` is larger, and numbers the nodes otherwise.
     merges = np.arange(tree_top.root - n_drawn + 2, tree_top.root + 1)
     in_top = np.append(tree_top.nodes(n_drawn), merges)
-    # Every node of a slider's cut, and the root.
-    shown = np.union1d(tree[n_drawn - tree_top.slider_k[-1] :, :2], len(in_top) - 1).astype(int)
+    undone_by_slider = tree[n_drawn - tree_top.slider_k[-1] :]
+    root = len(in_top) - 1
+    shown = np.union1d(undone_by_slider[:, :2], root).astype(int)
     nodes = in_top[shown]
 
     ids = settings["input"]["id"]
@@ -85,7 +87,7 @@ def _cuts(overview: Overview, tree: np.ndarray, min_share: float) -> dict[int, d
     tree_top, levels = overview.tree_top, overview.model.levels
     own_colours = colours_of(levels[0].ids)
     stability = {
-        level.k: short(overview.stability[level.k][np.argsort(tree_top.nodes_of(level))])
+        level.k: json_numbers(overview.stability[level.k][np.argsort(tree_top.nodes_of(level))])
         for level in levels
         if level.k in overview.stability
     }
@@ -132,7 +134,7 @@ def _map(overview: Overview, n_drawn: int) -> dict[str, Any]:
     leaves = overview.row_stats.sample_leaves[: len(view.x.values)]
     drawn_branches = tree_top.segment_of_branch(n_drawn)[tree_top.branch_of_leaf[leaves]]
     axes = [
-        {"title": shortened(axis.title, 90), "values": short(axis.values), "knee": axis.knee}
+        {"title": shortened(axis.title, 90), "values": json_numbers(axis.values), "knee": axis.knee}
         for axis in view
     ]
     is_reduced = overview.row_stats.encoder.width > 2

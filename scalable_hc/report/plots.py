@@ -29,27 +29,16 @@ def plot_dendrogram(
     ax, n_leaves = _axes(ax), len(weights)
     ids, positions = np.unique(segments, return_inverse=True)
     colours, k = colours_of(ids), len(ids)
-    # Below the cut a node lies in one segment, so its mean position names that segment.
-    sums = over_nodes(
-        matrix, np.column_stack([weights / weights.sum(), positions, np.ones(n_leaves)])
-    )
+    shares = over_nodes(matrix, weights / weights.sum())
+    # Below the cut a node lies in one segment, so its leaves' mean position names that segment.
+    mean_positions = over_nodes(matrix, positions) / over_nodes(matrix, np.ones(n_leaves))
     heights = np.append(np.zeros(n_leaves), matrix[:, 2])
 
-    def segment_of(node: int) -> int | None:
-        return int(ids[round(sums[node, 1] / sums[node, 2])]) if node < 2 * n_leaves - k else None
-
     def colour_of(node: int) -> str:
-        return UNCUT if (segment := segment_of(node)) is None else colours[segment]
+        is_above_cut = node >= 2 * n_leaves - k
+        return UNCUT if is_above_cut else colours[ids[round(mean_positions[node])]]
 
-    first_split = n_leaves if level or leaves is None else max(n_leaves, 2 * n_leaves - leaves)
-    tips, splits, waiting = [], [], [(2 * n_leaves - 2, 0)]
-    while waiting:  # No recursion: a chain can be as deep as the tree has leaves.
-        node, depth = waiting.pop()
-        if node < first_split or depth == level:
-            tips.append(node)
-        else:
-            splits.append(node)
-            waiting += [(int(child), depth + 1) for child in matrix[node - n_leaves, 1::-1]]
+    tips, splits = _drawn_nodes(matrix, leaves, level)
     place = {node: (float(x), 0.0) for x, node in enumerate(tips)}
     lines, line_colours = [], []
     for node in sorted(splits):
@@ -62,7 +51,7 @@ def plot_dendrogram(
     if 1 < k <= n_leaves:
         ax.axhline((heights[1 - k] + heights[-k]) / 2, color=UNCUT, linestyle="--", linewidth=1)
     if len(tips) <= 100:
-        labels = [f"{sums[node, 0]:.1%}" for node in tips]
+        labels = [f"{shares[node]:.1%}" for node in tips]
         ax.set_xticks(range(len(tips)), labels, rotation=90, fontsize="small")
     ax.set(xlim=(-1, len(tips)), ylim=(0, 1.05 * heights.max() or 1))
     ax.set(xlabel="Share of rows", ylabel="Merge height")
@@ -70,7 +59,28 @@ def plot_dendrogram(
     return ax
 
 
+def _drawn_nodes(
+    matrix: np.ndarray, leaves: int | None, level: int | None
+) -> tuple[list[int], list[int]]:
+    """Return the nodes at which the drawing ends, from left to right, and the merges above them."""
+    n_leaves = len(matrix) + 1
+    first_split = n_leaves
+    if level is None and leaves is not None:
+        first_split = max(n_leaves, 2 * n_leaves - leaves)
+    tips, splits, waiting = [], [], [(2 * n_leaves - 2, 0)]
+    while waiting:  # No recursion: a chain can be as deep as the tree has leaves.
+        node, depth = waiting.pop()
+        if node < first_split or depth == level:
+            tips.append(node)
+        else:
+            splits.append(node)
+            left, right = matrix[node - n_leaves, :2].astype(int).tolist()
+            waiting += [(right, depth + 1), (left, depth + 1)]
+    return tips, splits
+
+
 def plot_segments(view: View, labels: np.ndarray, ids: np.ndarray, ax: Any) -> Any:
+    """Draw the view's rows, coloured by their `labels`. `ids` are all segments, drawn or not."""
     ax, colours = _axes(ax), colours_of(ids)
     x, y = view.x.values, view.y.values
     ax.scatter(x, y, s=8, c=[colours[label] for label in labels], alpha=0.6, linewidths=0)

@@ -13,6 +13,8 @@ _VALUES_TO_FIND_AXES = 1 << 20
 
 
 class Axis(NamedTuple):
+    """One direction of the map, with each row's place along it."""
+
     title: str
     values: np.ndarray
     knee: float = 0.0  # if not 0, values are skewed and best drawn as asinh(value / knee)
@@ -27,9 +29,8 @@ def of_row_stats(row_stats: "RowStats") -> View:
     """Return the view of the first rows of the kept sample."""
     encoder = row_stats.encoder
     if encoder.width > 2 or any(column.kind != "number" for column in encoder.features):
-        return of_block(
-            row_stats.scaled.block[:, :MAP_ROWS], [c.name for c in encoder.features], False
-        )
+        names = [column.name for column in encoder.features]
+        return of_block(row_stats.scaled.block[:, :MAP_ROWS], names, as_they_are=False)
     axes = []
     for column in encoder.features:
         values, scaling = column.raw(row_stats.sample.slice(0, MAP_ROWS))[0], column.scalings[0]
@@ -39,6 +40,7 @@ def of_row_stats(row_stats: "RowStats") -> View:
 
 
 def of_block(block: np.ndarray, names: list[str], as_they_are: bool = True) -> View:
+    """Return the view of `block` (features, rows). Two features are the axes if `as_they_are`."""
     if len(block) == 1 or (len(block) == 2 and as_they_are):
         return _of_axes([Axis(name, values) for name, values in zip(names, block, strict=True)])
     centred = block - block.mean(axis=1, keepdims=True)
@@ -65,5 +67,6 @@ def of_block(block: np.ndarray, names: list[str], as_they_are: bool = True) -> V
 def _of_axes(axes: list[Axis]) -> View:
     if len(axes) == 2:
         return View(*axes)
+    # One feature: the rows are spread out at random, so that they can be seen.
     spread = np.random.default_rng(0).random(len(axes[0].values))
     return View(axes[0], Axis("", spread))

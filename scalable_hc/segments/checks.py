@@ -69,6 +69,8 @@ class Changes:
 
 
 class Check(NamedTuple):
+    """The result of one check. `subject` says in words what `value` measures."""
+
     name: str
     value: float
     limit: float

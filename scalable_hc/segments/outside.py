@@ -26,9 +26,11 @@ _FEWEST_ODD_ROWS = 3
 
 
 class _OddRows(NamedTuple):
+    """One kind of row that a model can know little about, such as those with no age."""
+
     subject: str
     seen: np.ndarray  # by row of the kept sample, whether it is of this kind
-    new: np.ndarray
+    new: np.ndarray  # likewise, by row of the new rows' sample
     forgiven_share: float = 0.0
 
 
@@ -36,20 +38,32 @@ def check_inside(
     model: Model, stats: RowStats, sample: pa.Table, n_rows: int, limit: float
 ) -> Check:
     """Judge `n_rows` new rows by a uniform sample of them. The value is the worst excess share."""
-    n_seen, n_kept = int(model.leaves.rows.sum()), stats.sample.num_rows
-    worst, subject = 0.0, "the share of rows outside what the model saw"
     kinds = [odd for c in stats.encoder.features for odd in _by_column(c, stats.sample, sample)]
     # A column's own finding names the cause, so it comes first.
-    for odd in (*kinds, _far_from_centres(model, stats, sample)):
-        # Even two rows more could have gone unseen by the kept sample, or by a small table.
-        usual_share = _TIMES_AS_MANY * (odd.seen.sum() + 2) / (n_kept + 2)
-        rows_then = n_seen * (usual_share if n_kept < n_seen else odd.seen.mean())
-        share = odd.new.mean()
-        excess = share - odd.forgiven_share - min(usual_share, (1 + odd.seen.mean()) / 2)
-        is_subset = share * n_rows <= max(rows_then, _FEWEST_ODD_ROWS - 1)
-        if not is_subset and excess > worst and worst <= limit:
-            worst, subject = float(excess), f"the unexpected share of rows {odd.subject}"
-    return Check("outside", worst, limit, worst <= limit, True, subject)
+    kinds.append(_far_from_centres(model, stats, sample))
+    n_seen = int(model.leaves.rows.sum())
+    worst, subject = 0.0, "the share of rows outside what the model saw"
+    for odd in kinds:
+        excess = _excess_share(odd, n_seen, n_rows)
+        if excess > worst:
+            worst, subject = excess, f"the unexpected share of rows {odd.subject}"
+        if worst > limit:
+            break
+    return Check("outside", worst, limit, passed=worst <= limit, holds=True, subject=subject)
+
+
+def _excess_share(odd: _OddRows, n_seen: int, n_new: int) -> float:
+    """Return by how much such rows are more common among `n_new` rows than could be expected."""
+    n_kept, seen_share, share = len(odd.seen), odd.seen.mean(), odd.new.mean()
+    # Even two rows more could have gone unseen by the kept sample, or by a small table.
+    usual_share = _TIMES_AS_MANY * (odd.seen.sum() + 2) / (n_kept + 2)
+    rows_then = n_seen * (usual_share if n_kept < n_seen else seen_share)
+    could_be_subset = share * n_new <= max(rows_then, _FEWEST_ODD_ROWS - 1)
+    if could_be_subset:
+        return 0.0
+    # Three times a common kind's share would allow anything.
+    allowed_share = min(usual_share, (1 + seen_share) / 2)
+    return float(share - odd.forgiven_share - allowed_share)
 
 
 def _by_column(column: Encoding, kept: pa.Table, sample: pa.Table) -> Iterator[_OddRows]:

@@ -14,17 +14,20 @@ import pyarrow as pa
 from scalable_hc.arrays import to_numpy
 from scalable_hc.sources.ids import hash_ids
 
-_PANEL_IDS = 100_000
+PANEL_IDS = 100_000
 _FREQUENT_HITS = 5
 _LARGEST_HASH = 2**64 - 1
 
 
 def threshold_for(n_rows: int) -> int:
-    return min(_LARGEST_HASH, _LARGEST_HASH * _PANEL_IDS // n_rows)
+    """Return the hash under which about 100,000 of so many ids fall."""
+    return min(_LARGEST_HASH, _LARGEST_HASH * PANEL_IDS // n_rows)
 
 
 @dataclass(frozen=True, eq=False)
 class Panel:
+    """The hashes of the ids under `threshold`, and where those ids are."""
+
     threshold: int
     hashes: np.ndarray  # uint64; distinct and ascending once `merged`
     leaves: np.ndarray  # of each id's first row
@@ -92,6 +95,8 @@ class PanelPicker:
 
 
 class Moves(NamedTuple):
+    """What became of the panel's ids between two runs."""
+
     pairs: np.ndarray  # (moves, 2): the segment before and now
     ids: np.ndarray  # how many of the panel's ids made each move
     arrived: int
@@ -99,6 +104,7 @@ class Moves(NamedTuple):
 
     @property
     def kept(self) -> float | None:
+        """Of the ids in both runs, the share that stayed in their segment."""
         stayed = self.ids[self.pairs[:, 0] == self.pairs[:, 1]].sum()
         return float(stayed / self.ids.sum()) if len(self.ids) else None
 
@@ -107,7 +113,12 @@ def moves(before: Panel, segments_before: np.ndarray, now: Panel, segments: np.n
     """Compare two panels under the lower of their thresholds. The arrays map leaves to ids."""
     threshold = np.uint64(min(before.threshold, now.threshold))
     _, old, new = np.intersect1d(before.hashes, now.hashes, assume_unique=True, return_indices=True)
-    keys = segments_before[before.leaves[old]].astype(np.int64) << 32 | segments[now.leaves[new]]
-    keys, counts = np.unique(keys, return_counts=True)
-    arrived, left = (np.count_nonzero(p.hashes <= threshold) - len(old) for p in (now, before))
-    return Moves(np.column_stack(np.divmod(keys, 1 << 32)), counts, int(arrived), int(left))
+    sources, targets = segments_before[before.leaves[old]], segments[now.leaves[new]]
+    # One number for each pair of segments, which is quicker to count than rows of two.
+    keys, counts = np.unique(sources.astype(np.int64) << 32 | targets, return_counts=True)
+    return Moves(
+        pairs=np.column_stack(np.divmod(keys, 1 << 32)),
+        ids=counts,
+        arrived=int(np.count_nonzero(now.hashes <= threshold)) - len(old),
+        left=int(np.count_nonzero(before.hashes <= threshold)) - len(old),
+    )

@@ -14,7 +14,11 @@ _SLIDER_K = 30
 
 
 class TreeTop:
-    """The last merges, as a small tree over *branches*. Cuts of it are cuts of the whole tree."""
+    """The last merges, as a small tree over *branches*. Cuts of it are cuts of the whole tree.
+
+    A *node* is a branch or a merge, numbered as SciPy does: the branches first, and the root last.
+    So in any array by node, such as `weights`, `rows` or `shares`, the last entry is the table's.
+    """
 
     def __init__(self, model: Model) -> None:
         self.model = model
@@ -32,6 +36,7 @@ class TreeTop:
         return cut.over_nodes(self.matrix, grouped(by_leaf, self.branch_of_leaf))
 
     def nodes(self, k: int) -> np.ndarray:
+        """Return the nodes that are the segments of the cut at `k`, ascending."""
         return cut.nodes_at(self.matrix, k)
 
     def nodes_of(self, level: Segmentation) -> np.ndarray:

@@ -6,7 +6,6 @@ from typing import Any, Protocol
 import numpy as np
 import pyarrow as pa
 
-from scalable_hc.arrays import to_strings
 from scalable_hc.commands.steps.outcome import Outcome
 from scalable_hc.commands.steps.summary import Described
 from scalable_hc.passes.job import Job
@@ -14,6 +13,7 @@ from scalable_hc.passes.members import pick_members
 from scalable_hc.report.html import render_largest, render_report
 from scalable_hc.segments.largest import Sizes, has_many_segments, overview_of_largest
 from scalable_hc.segments.overview import Overview
+from scalable_hc.segments.row_stats import joined
 from scalable_hc.segments.stability import MOST_LEAVES_BY_DEFAULT, stability
 from scalable_hc.segments.wording import shortened
 from scalable_hc.store.segment_tables import tables_of, tables_of_many
@@ -33,6 +33,7 @@ class Account(Protocol):
 
 
 def account_of(job: Job, outcome: Outcome) -> Account:
+    """Return a full account, or with more segments than can be described, one of the largest."""
     if has_many_segments(outcome.saved.model):
         return _OfLargest(job, outcome)
     return _OfAll(job, outcome)
@@ -46,7 +47,8 @@ class _OfAll:
         if wanted is None:
             wanted = len(saved.model.leaves) <= MOST_LEAVES_BY_DEFAULT
         found = stability(saved.model, saved.row_stats, job.recipe) if wanted else {}
-        self._overview, self._ids = Overview(saved.model, saved.row_stats, found), saved.ids
+        self._overview = Overview(saved.model, saved.row_stats, found)
+        self._ids = saved.ids
 
     @property
     def described(self) -> Described:
@@ -110,11 +112,11 @@ class _OfLargest:
     @cached_property
     def _texts(self) -> dict[int, list[str]]:
         """By segment, the texts of its example rows."""
-        segments, tags = self._members
-        columns = [to_strings(column) for column in tags.columns[len(self._saved.ids) :]]
+        segments, ids_and_texts = self._members
+        of_rows = joined(ids_and_texts.columns[len(self._saved.ids) :])
         texts: dict[int, list[str]] = {}
-        for segment, *of_row in zip(segments.tolist(), *columns, strict=True):
-            text = "\n".join(filter(None, of_row)).strip()
+        # Without text columns there are no texts, and so no pairs.
+        for segment, text in zip(segments.tolist(), of_rows, strict=False):
             if text:
                 texts.setdefault(segment, []).append(text)
         return texts

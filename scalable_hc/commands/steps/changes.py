@@ -21,11 +21,15 @@ def compare(previous: Run, outcome: Outcome) -> tuple[Changes, Memory]:
         duplicates = (before.panel.own_duplicate_share, saved.panel.own_duplicate_share)
     had_ids = before.panel is not None and len(before.panel.hashes) > 0
     if outcome.sample is None:  # The rows are an earlier run's own.
-        return Changes(before.table.rows, saved.table.rows, had_ids, moved, {}), saved.memory
+        changes = Changes(before.table.rows, saved.table.rows, had_ids, moved, drift={})
+        return changes, saved.memory
 
     encoder, spread = before.row_stats.encoder, Spread.of(before.row_stats)
     today = outcome.sample.thinned(max(_FEWEST_DRIFT_ROWS, _DRIFT_VALUES // encoder.width))
     baseline = before.memory.baseline if outcome.command == "update" else None
+    baseline_drift = None
+    if baseline is not None:
+        baseline_drift = baseline.spread.drift(encoder, today.rows, today.weights)
     changes = Changes(
         rows_before=before.table.rows,
         rows=saved.table.rows,
@@ -33,9 +37,7 @@ def compare(previous: Run, outcome: Outcome) -> tuple[Changes, Memory]:
         moves=moved,
         drift=spread.drift(encoder, today.rows, today.weights),
         baseline=baseline,
-        baseline_drift=baseline.spread.drift(encoder, today.rows, today.weights)
-        if baseline
-        else None,
+        baseline_drift=baseline_drift,
         usual_ids_found=before.memory.ids_found,
         as_of=(before.table.as_of, saved.table.as_of),
         duplicates=duplicates,

@@ -40,23 +40,17 @@ _OPEN = {
 
 
 class Inherited(NamedTuple):
+    """The config that an `update` runs with."""
+
     config: Config
-    keys: list[str]  # those that could have been given, and now differ from their defaults
+    keys: list[str]  # of the settings that were taken over, and differ from their defaults
 
 
 def inherit(config: Config, published: Saved) -> Inherited:
     """Return the config with the published run's settings; refuse one that changes the model."""
-    now, then = (
-        _flat(config.model_dump(mode="json")),
-        _flat(published.settings.model_dump(mode="json")),
-    )
-    chosen = _flat(published.resolved_settings())
-    for key in ("linkage", "gini_threshold", "smoothing"):
-        chosen[f"tree.{key}"] = getattr(published.model.method, key)
-    if then["cut.refine"] == "auto":
-        chosen["cut.refine"] = published.model.n_cells is not None
-    coded = [column for column in published.row_stats.encoder.columns if column.placeholders]
-    chosen["features.missing_values"] |= {c.name: list(c.placeholders) for c in coded}
+    now = _flat(config.model_dump(mode="json"))
+    then = _flat(published.settings.model_dump(mode="json"))
+    chosen = _as_chosen(published)
     given = _flat(config.model_dump(mode="json", exclude_unset=True))
     settings, taken_over = dict(now), []
     for key, value in now.items():
@@ -71,6 +65,19 @@ def inherit(config: Config, published: Saved) -> Inherited:
             settings[key] = then[key]
             taken_over.append(key)
     return Inherited(load_config(None, settings), taken_over)
+
+
+def _as_chosen(saved: Saved) -> dict[str, Any]:
+    """Return a run's settings by dotted key, with what it chose in place of each `auto`."""
+    chosen = _flat(saved.resolved_settings())
+    for key in ("linkage", "gini_threshold", "smoothing"):
+        chosen[f"tree.{key}"] = getattr(saved.model.method, key)
+    if saved.settings.cut.refine == "auto":
+        chosen["cut.refine"] = saved.model.n_cells is not None
+    for column in saved.row_stats.encoder.columns:
+        if column.placeholders:
+            chosen["features.missing_values"][column.name] = list(column.placeholders)
+    return chosen
 
 
 def ways_to_say_the_cut(saved: Saved) -> list[str]:

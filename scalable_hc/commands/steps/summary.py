@@ -48,36 +48,17 @@ def about_table(saved: Saved) -> Record:
 def about_segments(saved: Saved, described: Described, recipe: Recipe, is_update: bool) -> Record:
     model, suggestion, scores = saved.model, saved.model.suggestion, described.scores
     assert suggestion is not None
-    k, matrix, leaves = model.levels[0].k, model.tree.matrix, model.leaves
-    stats = saved.row_stats
+    k, stats = model.levels[0].k, saved.row_stats
     alike = alike_columns(stats.encoder, stats.sample, stats.sample_weights)
-    is_genie = model.method.traits.evens_sizes
     stale_by = staleness(model, recipe) if is_update else None
     outgrown = is_update and is_outgrown(model, stats)
     return {
         "k": k,
         "segments": described.segments[k],
-        "levels": [{"k": k, "segments": segments} for k, segments in described.segments.items()],
+        "levels": [{"k": n, "segments": records} for n, records in described.segments.items()],
         "influence": described.influence,
         "alike_columns": [list(group) for group in alike],
-        "tree": {
-            "linkage": model.method.linkage,
-            "linkage_reason": model.why_linkage,
-            "gini_threshold": model.method.gini_threshold if is_genie else None,
-            "smoothing": model.method.smoothing if is_genie else None,
-            "metric": model.method.metric,
-            "neighbors": model.method.neighbors,
-            "search": "exact" if model.tree.recall is None else "approximate",
-            "recall": model.tree.recall,
-            "leaves": len(leaves),
-            "cells": model.n_cells,
-            # An update brings rows that are not the leaves themselves.
-            "exact": leaves.centres.exact and not leaves.sq_errors.any(),
-            "graph_parts": model.tree.parts if model.method.neighbors else None,
-            "inversions": count_inversions(matrix),
-            # Cells are joined no lower than any merge inside one, which is no true tie.
-            "cut_on_tie": is_tied(matrix, k) and k > (model.n_cells or 0),
-        },
+        "tree": _about_tree(model),
         "quality": {
             **{name: value for name, value in scores[k].items() if name != "k"},
             "squared_error": described.sq_error,
@@ -89,8 +70,31 @@ def about_segments(saved: Saved, described: Described, recipe: Recipe, is_update
             "chosen": recipe.chooses_k,
             "clear": suggestion.clear,
             "reason": suggestion.reason,
-            "runners_up": [scores.get(k, {"k": k}) for k in suggestion.runners_up],
+            "runners_up": [scores.get(other, {"k": other}) for other in suggestion.runners_up],
         },
+    }
+
+
+def _about_tree(model: Model) -> Record:
+    k, matrix, leaves = model.levels[0].k, model.tree.matrix, model.leaves
+    is_genie = model.method.traits.evens_sizes
+    return {
+        "linkage": model.method.linkage,
+        "linkage_reason": model.why_linkage,
+        "gini_threshold": model.method.gini_threshold if is_genie else None,
+        "smoothing": model.method.smoothing if is_genie else None,
+        "metric": model.method.metric,
+        "neighbors": model.method.neighbors,
+        "search": "exact" if model.tree.recall is None else "approximate",
+        "recall": model.tree.recall,
+        "leaves": len(leaves),
+        "cells": model.n_cells,
+        # An update brings rows that are not the leaves themselves.
+        "exact": leaves.centres.exact and not leaves.sq_errors.any(),
+        "graph_parts": model.tree.parts if model.method.neighbors else None,
+        "inversions": count_inversions(matrix),
+        # Cells are joined no lower than any merge inside one, which is no true tie.
+        "cut_on_tie": is_tied(matrix, k) and k > (model.n_cells or 0),
     }
 
 

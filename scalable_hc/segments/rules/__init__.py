@@ -20,6 +20,8 @@ _MOST_COLUMNS_TRIED = 16
 
 
 class Rule(NamedTuple):
+    """A rule as SQL, and how well it matches its segment."""
+
     text: str
     precision: float  # the share of the rule's rows that are in the segment
     recall: float  # the share of the segment's rows that meet the rule
