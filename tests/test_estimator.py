@@ -255,8 +255,16 @@ def test_the_warnings_of_scikit_learn():
     rows = blobs(30)[0]
     with pytest.warns(hierarchy.ClusterWarning, match="precomputed"):
         HierarchicalClustering(2).fit(cdist(rows, rows))
-    with pytest.warns(UserWarning, match="connected components .* is 29"):
+    with pytest.warns(UserWarning, match="connected components .* is 29") as caught:
         HierarchicalClustering(2, connectivity=np.eye(30, k=29)).fit(rows)
+    assert caught[0].filename == __file__
+
+
+def test_a_fit_on_distances_keeps_no_centres_of_an_earlier_fit():
+    rows = blobs(30)[0]
+    fitted = HierarchicalClustering(2, linkage="average").fit(rows)
+    fitted.set_params(metric="precomputed").fit(cdist(rows, rows))
+    assert not hasattr(fitted, "cluster_centers_")
 
 
 def test_the_order_of_the_rows_decides_no_tie():

@@ -188,6 +188,11 @@ def test_square_distances_taken_as_rows_get_scipy_s_warning():
         shc.linkage(square + 1)
 
 
+def test_a_whole_number_of_neighbors_may_be_a_float():
+    rows = blobs(40)[0]
+    assert np.array_equal(shc.linkage(rows, n_neighbors=5.0), shc.linkage(rows, n_neighbors=5))
+
+
 def test_one_row_has_an_empty_tree():
     assert shc.linkage([[1.0, 2.0]]).shape == (0, 4)
 

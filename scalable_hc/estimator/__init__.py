@@ -20,12 +20,8 @@ from scalable_hc.errors import ConfigError, InputError
 from scalable_hc.estimator import fitting
 from scalable_hc.estimator.options import recipe_of, threads_of, where_to_cut
 from scalable_hc.estimator.rows import ArrayRows, is_frame
-from scalable_hc.hierarchy import (
-    check_unmasked,
-    checked_weights,
-    distances_by_function,
-    warn_if_distances,
-)
+from scalable_hc.hierarchy.checks import check_unmasked, checked_weights, warn_of_parts
+from scalable_hc.hierarchy.given_distances import distances_by_function, warn_if_distances
 from scalable_hc.report import plots, projection
 from scalable_hc.sources.any_table import collected
 
@@ -57,8 +53,8 @@ class HierarchicalClustering(ClusterMixin, BaseEstimator):
         Undo as many final merges as there are heights of at least this. It holds for the rows,
         or else is refused.
     n_micro_clusters : int, "auto" or None
-        None builds the exact tree. "auto" is 512, or 4,096 for Genie, but exact where the other
-        parameters need that.
+        None builds the exact tree. "auto" is 512, or 4,096 for Genie, and at least twice
+        `n_clusters`; but it is the exact tree where the other parameters need that.
     n_neighbors : int or None
         Merge only along the leaves' nearest-neighbour graph.
     search : "auto", "exact" or "approximate"
@@ -155,22 +151,13 @@ class HierarchicalClustering(ClusterMixin, BaseEstimator):
         options = self.get_params(deep=False)
         self._recipe = recipe_of(options, fitting.n_with_weight(n_rows, weights))
         self._fitted = self._fit_tree(X, weights)
+        if self.connectivity is not None:
+            warn_of_parts(self._model.tree.parts)
 
-        # Cut once more, so that clusters are numbered by their weight in all rows.
+        # The fit saw only a sample. Cutting again numbers the clusters by their weight in all rows.
         k = self._recipe.k if isinstance(self._recipe.k, tuple) else (self._model.levels[0].k,)
         self._fitted = replace(self._fitted, model=self._cut(k, None))
-        model = self._model
-        self.micro_labels_ = self._fitted.leaf_of_row
-        self.labels_ = model.segments_at()[self.micro_labels_]
-        self.micro_linkage_matrix_ = model.linkage_matrix
-        self.linkage_, self.linkage_reason_ = model.method.linkage, model.why_linkage
-        self.n_clusters_ = model.levels[0].k
-        self.n_micro_clusters_ = len(model.leaves)
-        self.n_leaves_ = n_rows
-        self.n_connected_components_ = model.tree.parts
-        self.recall_ = model.tree.recall
-        if _has_coordinates(self):
-            self.cluster_centers_ = model.leaves.means(model.segments_at())
+        self._set_attributes()
         return self
 
     @property
@@ -263,6 +250,22 @@ class HierarchicalClustering(ClusterMixin, BaseEstimator):
         if graph is not None:
             return fitting.on_graph(rows, weights, graph, recipe)
         return fitting.on_coordinates(rows, weights, recipe, rng)
+
+    def _set_attributes(self) -> None:
+        model = self._model
+        self.micro_labels_ = self._fitted.leaf_of_row
+        self.labels_ = model.segments_at()[self.micro_labels_]
+        self.micro_linkage_matrix_ = model.linkage_matrix
+        self.linkage_, self.linkage_reason_ = model.method.linkage, model.why_linkage
+        self.n_clusters_ = model.levels[0].k
+        self.n_micro_clusters_ = len(model.leaves)
+        self.n_leaves_ = len(self.labels_)
+        self.n_connected_components_ = model.tree.parts
+        self.recall_ = model.tree.recall
+        if _has_coordinates(self):
+            self.cluster_centers_ = model.leaves.means(model.segments_at())
+        else:
+            self.__dict__.pop("cluster_centers_", None)  # An earlier fit may have left them.
 
     def _clusters_of(self, rows: ArrayRows) -> np.ndarray:
         leaves = self._model.leaves

@@ -17,7 +17,7 @@ from scalable_hc.core.tree import edges
 from scalable_hc.core.tree.build import build_tree
 from scalable_hc.core.tree.over_rows import over_rows
 from scalable_hc.estimator.rows import ArrayRows
-from scalable_hc.hierarchy import condensed_copy, warn_of_parts
+from scalable_hc.hierarchy.given_distances import condensed_copy
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,6 +117,7 @@ def on_distances(
 def _on_all_rows(
     rows: ArrayRows, weights: np.ndarray | None, recipe: Recipe, dtype: type
 ) -> Fitted:
+    """Fit on more rows than a `Sample` could hold, with each distinct one as a leaf."""
     weights = np.ones(rows.n_rows) if weights is None else weights
     points = rows.points(np.flatnonzero(weights), dtype, recipe.threads)
     model = fit.fit_rows(points, weights[weights > 0], recipe)
@@ -125,12 +126,11 @@ def _on_all_rows(
 
 def _model(leaves: Leaves, points: np.ndarray, graph: np.ndarray | None, recipe: Recipe) -> Model:
     tree = build_tree(points, leaves.weights, recipe.method, graph, recipe.threads)
-    if graph is not None:
-        warn_of_parts(tree.parts)
     return fit.of_tree(leaves, tree, recipe)
 
 
 def _numbered(has_weight: np.ndarray) -> np.ndarray:
+    """Return the leaf of each row that has weight. The numbers of the others mean nothing."""
     return np.cumsum(has_weight, dtype=np.int32) - 1
 
 

@@ -15,7 +15,7 @@ from scalable_hc.core.threshold import automatic_clusters
 from scalable_hc.core.tree.method import Method
 from scalable_hc.engine import CPU_COUNT
 from scalable_hc.errors import ConfigError
-from scalable_hc.hierarchy import checked_method, with_genie_options
+from scalable_hc.hierarchy.options import checked_method, with_genie_options
 
 
 def recipe_of(options: dict[str, Any], n_rows: int) -> Recipe:

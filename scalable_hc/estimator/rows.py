@@ -15,7 +15,7 @@ from scalable_hc.features.column_sums import TOTAL, ColumnSums
 from scalable_hc.features.raw import RawColumns
 from scalable_hc.features.scaler import RawRows, Tally
 from scalable_hc.features.unit_rows import zero_rows_error
-from scalable_hc.hierarchy import not_finite_error
+from scalable_hc.hierarchy.checks import not_finite_error
 from scalable_hc.native.threads import on_threads
 
 Result = TypeVar("Result")
@@ -84,6 +84,7 @@ class ArrayRows:
     def assigned(self, centres: Centres, weights: np.ndarray | None, threads: int) -> Assigned:
         """Return each row's centre, and the sums by centre. The threads do not change them."""
         found, is_zero = np.empty(self.n_rows, np.int32), np.empty(self.n_rows, bool)
+        # No value is out of bounds, and sums measured from a centre keep their digits.
         origin, unbounded = centres.points[0], np.full(self.n_features, np.inf)
         bounds = np.column_stack([-unbounded, unbounded, origin])
 
