@@ -94,13 +94,21 @@ def test_an_approximate_threshold_joins_only_chains_of_close_pairs(neighbors, th
         assert (groups == groups[:, None])[is_close].mean() > 0.99
 
 
-@pytest.mark.parametrize("method", [Method("ward", neighbors=2), Method("single")])
-def test_very_many_parts_are_joined_by_another_approximate_search(monkeypatch, method):
+def test_parts_are_bridged_by_cosine_distance_whatever_the_lengths_of_their_means():
+    rng = np.random.default_rng(0)
+    directions = np.eye(80)[np.arange(60) % 2] + rng.normal(0, 0.001, (60, 80))
+    means = directions * rng.uniform(0.2, 0.5, (60, 1))
+    matrix = build_tree(means, np.ones(60), Method("single", "cosine", 5, "approximate")).matrix
+    assert matrix[-1, 2] == pytest.approx(1, abs=0.01)
+
+
+@pytest.mark.parametrize(("name", "neighbors"), [("ward", 2), ("single", None)])
+def test_very_many_parts_are_joined_by_another_approximate_search(monkeypatch, name, neighbors):
     monkeypatch.setattr(choice, "_QUICK_TERMS", 20 * 20 * 80)
     rng = np.random.default_rng(0)
     truth = rng.permutation(3_000) % 60
     points = 50 * rng.normal(size=(60, 80))[truth] + rng.normal(size=(3_000, 80))
-    method = Method(method.linkage, neighbors=method.neighbors, search="approximate")
+    method = Method(name, neighbors=neighbors, search="approximate")
     matrix = build_tree(points, np.ones(3_000), method).matrix
     assert is_valid_linkage(matrix)
     assert adjusted_rand_score(truth, segment_of_leaf(matrix, 60)) == 1
