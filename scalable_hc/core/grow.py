@@ -14,13 +14,15 @@ def grown(leaves: Leaves, group: np.ndarray, least: float, region: np.ndarray) -
     A light group takes the leaves that add least to the squared error, from groups that can spare
     them. It takes none from another `region`.
     """
-    group, weights, target = group.copy(), np.bincount(group, leaves.weights), least * _MARGIN
-    means = leaves.means(group)
+    group = group.copy()
+    weights, means = np.bincount(group, leaves.weights), leaves.means(group)
+    target = least * _MARGIN
     for light in np.flatnonzero(weights < least):
         to_own = ((leaves.centroids - means[group]) ** 2).sum(axis=1)
         to_light = ((leaves.centroids - means[light]) ** 2).sum(axis=1)
-        is_near = (group != light) & (region == region[np.argmax(group == light)])
-        cheapest_first = np.flatnonzero(is_near)[np.argsort((to_light - to_own)[is_near])]
+        own_region = region[np.argmax(group == light)]
+        offered = np.flatnonzero((group != light) & (region == own_region))
+        cheapest_first = offered[np.argsort((to_light - to_own)[offered])]
         for leaf in cheapest_first:
             donor, weight = group[leaf], leaves.weights[leaf]
             if weights[donor] - weight >= target:

@@ -43,7 +43,7 @@ class Links:
         return model.leaves.of_block(self._block)
 
     def leak(self, level: Segmentation, leaf_of_row: np.ndarray) -> float:
-        """A segment that is too small to hold one of the rows leaks fully."""
+        """Return a cut's leak. A segment that holds none of the linked rows counts as 1."""
         segment = level.position_of_leaf[leaf_of_row]
         leads_out = segment[self._near] != segment[:, None]
         lost = np.bincount(segment, (self._strengths * leads_out).sum(axis=1), level.k)

@@ -1,4 +1,8 @@
-"""A distance threshold is a promise about the rows. This says which trees can keep it."""
+"""Cuts at a height, and the trees on which such a cut holds for the rows.
+
+Whoever cuts complete linkage at 0.3 expects no two rows of a segment to be that far apart. A tree
+on micro-clusters knows only their centroids, so it is avoided or refused where it could break that.
+"""
 
 import numpy as np
 

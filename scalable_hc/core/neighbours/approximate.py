@@ -57,10 +57,12 @@ class ApproximateIndex:
     def of(cls, points: np.ndarray, count: int, threads: int = 1, close_first: bool = True) -> Self:
         """Index more than `count` points, to find the `count` nearest.
 
-        Without `close_first` the search is quicker, but less sure of near-duplicates.
+        With `close_first`, a near-duplicate of a query is sure to lead its shortlist. Without it
+        the search is quicker.
         """
         rng, exact = np.random.default_rng(0), ExactIndex.of(points)
         trial = _some_rows(len(points), rng)
+        # A trial row's rivals are its true neighbours, then the points that could crowd those out.
         n_rivals = min(3 * _shortlist_size(count), len(points) - 1)
         rivals = exact.neighbours(trial, n_rivals, threads).points
         axes = _fewest_axes(exact.screened.rough, trial, rivals, count, close_first)
@@ -126,6 +128,7 @@ class ApproximateIndex:
     def _measured(
         self, queries: np.ndarray, rows: np.ndarray, shortlists: np.ndarray, count: int
     ) -> Found:
+        """Return the truly nearest on the shortlist of each of `queries[rows]`."""
         found = nothing_found(len(rows), count)
         products.measure_shortlists(queries, rows, self.exact.screened.points, shortlists, found)
         return found

@@ -1,4 +1,7 @@
-"""Points divided into cells by k-means, so that a query need scan only the cells nearest to it."""
+"""Points divided into cells by k-means, so that a query need scan only the cells nearest to it.
+
+These cells serve only the search, and have nothing to do with those of settled segments.
+"""
 
 import math
 from dataclasses import dataclass, replace
@@ -102,6 +105,7 @@ def _k_means(points: np.ndarray, rng: np.random.Generator, threads: int) -> np.n
 
 
 def _by_key(keys: np.ndarray, n_keys: int) -> Lists:
+    """Return for each key the rows of `keys` (rows, count) that hold it."""
     lists = Lists(np.empty(keys.size, np.int32), np.zeros(n_keys + 1, np.int64))
     products.list_by_key(np.ascontiguousarray(keys, np.int32), lists)
     return lists

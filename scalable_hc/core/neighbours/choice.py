@@ -22,6 +22,7 @@ def tree_prunes(points: np.ndarray) -> bool:
 
 
 def is_quick_in_full(n_points: int, n_features: int) -> bool:
+    """Return whether comparing all pairs takes no more than a few seconds."""
     return n_points * n_points * n_features <= _QUICK_TERMS
 
 

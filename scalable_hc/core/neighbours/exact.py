@@ -33,12 +33,16 @@ class Frame(NamedTuple):
     def of(cls, points: np.ndarray) -> Self:
         some = points[:: max(1, len(points) // _FRAME_ROWS)].astype(np.float64)
         origin = np.median(some, axis=0)
-        spread = np.median(np.abs(some - origin).max(axis=1)) or np.abs(some - origin).max() or 1.0
+        reaches = np.abs(some - origin).max(axis=1)
+        spread = np.median(reaches) or reaches.max() or 1.0  # Most points, or all, may be equal.
         if 2.0**-10 < spread < 2.0**20 and np.abs(origin).max() < 4 * spread:
             return cls(np.zeros_like(origin), 1.0)  # Then float32 points need no copy.
-        return cls(origin, float(2.0 ** -max(np.frexp(spread)[1], -400)))
+        # Scaling by a power of two rounds nothing. The bound keeps its square within float64.
+        exponent = max(np.frexp(spread)[1], -400)
+        return cls(origin, float(2.0**-exponent))
 
     def rough(self, points: np.ndarray) -> np.ndarray:
+        """Return the points as float32 in this frame; the same array if they are that already."""
         is_plain = points.dtype == np.float32 and self.unit == 1 and not self.origin.any()
         if is_plain and max(-points.min(initial=0), points.max(initial=0)) < _ROUGH_SIZE:
             return points
@@ -91,9 +95,9 @@ class ExactIndex:
         among = np.arange(len(self)) if among is None else among
 
         def search(part: slice) -> Found:
-            return self._search(rows_of(self.screened, rows[part]), count, among)
+            return self._search(_rows_of(self.screened, rows[part]), count, among)
 
-        return joined(on_threads(search, self._parts(len(rows), len(among), threads), threads))
+        return _joined(on_threads(search, self._parts(len(rows), len(among), threads), threads))
 
     def nearest(self, queries: np.ndarray, count: int = 1, threads: int = 1) -> Found:
         """Return the `count` nearest points to each of `queries` (rows, features)."""
@@ -101,7 +105,7 @@ class ExactIndex:
         def search(part: slice) -> Found:
             return self._search(self.strangers(queries[part]), count, np.arange(len(self)))
 
-        return joined(on_threads(search, self._parts(len(queries), len(self), threads), threads))
+        return _joined(on_threads(search, self._parts(len(queries), len(self), threads), threads))
 
     def within(self, queries: np.ndarray, sq_radii: np.ndarray, most: int) -> np.ndarray:
         """Return the nearest points (queries, most) within each query's radius, then `NOBODY`."""
@@ -123,6 +127,7 @@ class ExactIndex:
         return found
 
     def _parts(self, n_queries: int, n_candidates: int, threads: int) -> list[slice]:
+        """Divide the queries into tasks, in whole tiles."""
         terms_per_query = n_candidates * self.screened.points.shape[1]
         size = max(n_queries // threads, _FEWEST_TERMS_PER_TASK // terms_per_query)
         size = min(size, _MOST_TERMS_PER_TASK // terms_per_query, _MOST_QUERIES_PER_TASK)
@@ -130,7 +135,7 @@ class ExactIndex:
         return [slice(start, start + size) for start in range(0, max(1, n_queries), size)]
 
 
-def rows_of(screened: Screened, rows: np.ndarray) -> Screened:
+def _rows_of(screened: Screened, rows: np.ndarray) -> Screened:
     points = screened.points[rows]
     return screened._replace(
         points=points,
@@ -145,7 +150,7 @@ def nothing_found(n_queries: int, count: int) -> Found:
     return Found(np.full((n_queries, count), NOBODY, np.int32), np.full((n_queries, count), np.inf))
 
 
-def joined(parts: list[Found]) -> Found:
+def _joined(parts: list[Found]) -> Found:
     return Found(*(np.concatenate(arrays) for arrays in zip(*parts, strict=True)))
 
 
@@ -154,9 +159,8 @@ def search_lists(
 ) -> None:
     """Run the kernel of that name, in a workspace of its own."""
     n_features = queries.rough.shape[1]
-    block_rows = products.ROWS_PER_STEP * max(
-        16, _BLOCK_VALUES // products.ROWS_PER_STEP // n_features
-    )
+    steps_per_block = max(16, _BLOCK_VALUES // products.ROWS_PER_STEP // n_features)
+    block_rows = steps_per_block * products.ROWS_PER_STEP
     space = products.Workspace(
         tile=aligned_zeros((n_features, TILE), np.float32),
         products=aligned_zeros((products.ROWS_PER_STEP, TILE), np.float32),

@@ -4,14 +4,11 @@ from sqlglot import exp
 
 from scalable_hc.core.input_shape import InputShape, StoredColumn
 from scalable_hc.core.sql import reading
-from scalable_hc.core.sql.syntax import Sql, filled, number, total
+from scalable_hc.core.sql.syntax import Sql, Step, filled, number, total
 from scalable_hc.errors import ConfigError
 from scalable_hc.features.encoder import Encoder, Encoding
 from scalable_hc.features.scaling import Scaling
 from scalable_hc.limits import MAGNITUDE
-
-# The columns that one step of a query makes, by name.
-Step = dict[str, Sql]
 
 
 def feature_steps(encoder: Encoder, shape: InputShape, dialect: str) -> dict[str, Step]:
@@ -37,9 +34,10 @@ def feature_steps(encoder: Encoder, shape: InputShape, dialect: str) -> dict[str
 
     steps = {"read": read}
     if numbers_as_text:
-        for step, change in (("signed", reading.sign_first), ("parsed", reading.parsed)):
-            changed = {name: change(exp.column(name)) for name in numbers_as_text}
-            steps[step] = _unchanged(read) | changed
+        signed = {name: reading.sign_first(exp.column(name)) for name in numbers_as_text}
+        parsed = {name: reading.parsed(exp.column(name)) for name in numbers_as_text}
+        steps["signed"] = _unchanged(read) | signed
+        steps["parsed"] = _unchanged(read) | parsed
     steps["cleaned"] = cleaned
     features = steps["scaled"] = {f"z{n}": value for n, value in enumerate(scaled)}
     if encoder.unit_rows:
@@ -105,6 +103,7 @@ def _scaled(value: Sql, scaling: Scaling, fills_in: bool) -> Sql:
 
 
 def _flags(text: Sql, column: Encoding, source: StoredColumn, fills_in: bool) -> list[Sql]:
+    """Return a feature for each category: its scaled flag, or 0."""
     is_present = text.is_(exp.null()).not_()
     if column.placeholders:
         placeholders = [reading.category(str(one), source) for one in column.placeholders]

@@ -10,10 +10,10 @@ from sqlglot.dialects.dialect import Dialects
 from scalable_hc import limits
 from scalable_hc.core.input_shape import InputShape
 from scalable_hc.core.model import Model
-from scalable_hc.core.sql.features import Step, feature_steps
+from scalable_hc.core.sql.features import feature_steps
 from scalable_hc.core.sql.reading import holds
 from scalable_hc.core.sql.regions import REGION, Regions
-from scalable_hc.core.sql.syntax import Sql, choice, stored
+from scalable_hc.core.sql.syntax import Sql, Step, case_of, stored
 from scalable_hc.errors import ConfigError, counted, did_you_mean
 
 _NOT_SQL = ("", "dax", "prql", "tableau")
@@ -43,10 +43,11 @@ def to_sql(model: Model, table: str, dialect: str) -> str:
             "with `scalable-hc predict`."
         )
     query = _chained(steps, results, shown, shape, _table(table, dialect), dialect)
-    # What these make of a null never matters here, so no dialect need imitate another.
-    own_habit = sqlglot.Dialect.get_or_raise(dialect).LEAST_GREATEST_IGNORES_NULLS
+    # Databases differ on nulls in LEAST and GREATEST, and sqlglot would wrap each call to even that
+    # out. It never matters here, so each call is marked as doing what its database does anyway.
+    ignores_nulls = sqlglot.Dialect.get_or_raise(dialect).LEAST_GREATEST_IGNORES_NULLS
     for function in query.find_all(exp.Least, exp.Greatest):
-        function.set("ignore_nulls", own_habit and dialect != "sqlite")
+        function.set("ignore_nulls", ignores_nulls and dialect != "sqlite")
     try:
         text = query.sql(dialect, pretty=True, unsupported_level=sqlglot.ErrorLevel.RAISE)
     except sqlglot.UnsupportedError as error:
@@ -98,7 +99,7 @@ def _results(columns: list[str], segments_of_region: np.ndarray, names: Mapping[
 
     def by_region(values: list[int | str | None]) -> Sql:
         known = [(n, value) for n, value in enumerate(values) if value is not None]
-        return choice(exp.column(REGION), [(exp.convert(n), exp.convert(v)) for n, v in known])
+        return case_of(exp.column(REGION), [(exp.convert(n), exp.convert(v)) for n, v in known])
 
     segments = dict(zip(columns, segments_of_region.T.tolist(), strict=True))
     results = {column: by_region(ids) for column, ids in segments.items()}
@@ -117,7 +118,8 @@ def _chained(
 ) -> Sql:
     """Return the steps as a WITH clause, each reading the one before and passing `shown` on.
 
-    Those go under names of ours, so that no name of the user's can meet one of a step's.
+    `shown` are the user's columns that the query returns. On the way they go under names of ours,
+    so that none can clash with a column of a step.
     """
     own_names = [f"shc_id{n}" for n in range(len(shown))]
     passed_on = [

@@ -58,9 +58,9 @@ def as_number(column: StoredColumn, dialect: str, may_be_boolean: bool = False) 
 
 def as_category(column: StoredColumn) -> Sql:
     """Return a column that is used as text. Fractions stay numbers, since their spellings vary."""
-    return (
-        stored(column) if column.type in _FLOATS else filled("CAST($x AS TEXT)", x=stored(column))
-    )
+    if column.type in _FLOATS:
+        return stored(column)
+    return filled("CAST($x AS TEXT)", x=stored(column))
 
 
 def category(value: str, column: StoredColumn) -> Sql:
@@ -128,11 +128,13 @@ def holds(condition: Condition, column: StoredColumn, dialect: str) -> Sql:
 
 
 def _compared(condition: Condition, column: StoredColumn, dialect: str) -> Sql:
+    """Return the column in the form in which a condition compares it."""
     kind, value = column.type or "", stored(column)
     operand_types = {type(operand) for operand in condition.operands}
     if kind.startswith("duration"):
         return as_number(column, dialect)
-    if kind.endswith(("string", "string_view")) and operand_types & {int, float}:  # a folder key
+    # A key in a folder's name, as in year=2026, is text that the filter compares as a number.
+    if kind.endswith(("string", "string_view")) and operand_types & {int, float}:
         return as_number(column, dialect)
     # A column of unknown type may hold NaN if it is compared with numbers, or only with null.
     if kind in _FLOATS or (not kind and not operand_types & {str, bool}):
@@ -142,14 +144,18 @@ def _compared(condition: Condition, column: StoredColumn, dialect: str) -> Sql:
 
 
 def _operand(value: bool | float | str, column: StoredColumn) -> Sql:
-    if column.type == "bool":
+    """Return a value of a condition as a literal of the column's type."""
+    kind = column.type or ""
+    if kind == "bool":
         return exp.convert(str(value).lower() in ("true", "1"))
-    if column.type in _FLOATS:  # 0.1 is another number in single precision.
-        return exp.cast(exp.convert(float(value)), _FLOATS[column.type])
-    if (column.type or "").startswith("timestamp") and "tz=" in str(column.type):
+    if kind in _FLOATS:  # 0.1 is another number in single precision.
+        return exp.cast(exp.convert(float(value)), _FLOATS[kind])
+    if kind.startswith("timestamp") and "tz=" in kind:
         return filled("CAST($time AS TIMESTAMPTZ)", time=_with_zone(str(value)))
-    if (column.type or "").startswith(("timestamp", "date")):
-        return exp.cast(exp.convert(value), "DATE" if "date" in str(column.type) else "TIMESTAMP")
+    if kind.startswith("timestamp"):
+        return exp.cast(exp.convert(value), "TIMESTAMP")
+    if kind.startswith("date"):
+        return exp.cast(exp.convert(value), "DATE")
     return exp.convert(value)
 
 

@@ -1,6 +1,6 @@
 """A model's search in SQL: from scaled features to the region that a row lies in.
 
-A *region* is a set of centres that share their segment in every level. A row's cell settles its
+A *region* is a set of centres that share their segment in every level. A row's cell decides its
 region unless the cell holds several, so most settled models never look at their micro-clusters.
 """
 
@@ -11,8 +11,7 @@ import numpy as np
 from sqlglot import exp
 
 from scalable_hc.core.micro.centres import Centres
-from scalable_hc.core.sql.features import Step
-from scalable_hc.core.sql.syntax import Sql, choice, least, number, total
+from scalable_hc.core.sql.syntax import Sql, Step, case_of, least, number, total
 
 REGION = "shc_region"
 # Well beyond the float32 of the search that wrote the labels.
@@ -67,7 +66,9 @@ class Regions:
                     points = self.centres.points[members[self.region_of_centre[members] == region]]
                     distances[column] = least([_distance(point - origin) for point in points])
         placed = {"placed": {REGION: _at_nearest(region_by_cell)}}
-        return {"centred": centred, "distances": distances} | placed if distances else placed
+        if not distances:  # There is only one region.
+            return placed
+        return {"centred": centred, "distances": distances} | placed
 
 
 def _distance(point: np.ndarray) -> Sql:
@@ -81,4 +82,4 @@ def _at_nearest(result_by_column: dict[str, Sql]) -> Sql:
     if len(result_by_column) == 1:
         return next(iter(result_by_column.values()))
     shortest = least([exp.column(name) for name in result_by_column])
-    return choice(shortest, [(exp.column(name), one) for name, one in result_by_column.items()])
+    return case_of(shortest, [(exp.column(name), one) for name, one in result_by_column.items()])

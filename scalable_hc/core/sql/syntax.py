@@ -12,6 +12,7 @@ from scalable_hc.core.input_shape import StoredColumn
 _MOST_TOGETHER = 100
 
 Sql = Any  # a node of sqlglot
+Step = dict[str, Sql]  # the columns that one step of a query makes, by name
 
 
 def filled(template: str, **parts: Sql | float | str) -> Sql:
@@ -65,7 +66,7 @@ def least(values: list[Sql]) -> Sql:
     return exp.Least(this=first, expressions=others) if others else first
 
 
-def choice(subject: Sql, results: list[tuple[Sql, Sql]]) -> Sql:
+def case_of(subject: Sql, results: list[tuple[Sql, Sql]]) -> Sql:
     """Return the result beside the first value that equals `subject`, or else null."""
     return exp.Case(this=subject, ifs=[exp.If(this=when, true=then) for when, then in results])
 

@@ -21,8 +21,9 @@ def segment_of_leaf(matrix: np.ndarray, k: int) -> np.ndarray:
     above = np.arange(2 * n_leaves - k)
     above[matrix[: n_leaves - k, :2].astype(np.int64)] = above[n_leaves:, None]
     # Pointer doubling: no recursion, and few steps even for a chain.
-    while not np.array_equal(further := above[above], above):
-        above = further
+    further = above[above]
+    while not np.array_equal(further, above):
+        above, further = further, further[further]
     position = np.zeros(len(above), np.int32)
     position[nodes_at(matrix, k)] = np.arange(k)
     return position[above[:n_leaves]]

@@ -42,6 +42,7 @@ def _merges_inside(subtrees: Subtrees, heights: np.ndarray, group: np.ndarray) -
                 is_unchanged.append(len(more) == 1)
         more.update(fewer)
         held[subtrees.n_leaves + row] = more
+    # A merge is new unless it joined two nodes that both held this group alone.
     own_heights, is_new = heights[rows], ~np.array(is_unchanged, bool)
     # Parts that met only near the root would push every merge between groups up there.
     highest = _steps_above(own_heights[~is_new].max(initial=0), int(is_new.sum()))
@@ -50,4 +51,5 @@ def _merges_inside(subtrees: Subtrees, heights: np.ndarray, group: np.ndarray) -
 
 
 def _steps_above(height: float, count: int) -> np.ndarray:
+    """Return `count` rising heights just above `height`."""
     return height * (1 + _HEIGHT_STEP * np.arange(1, count + 1))
