@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 import scalable_hc as shc
+from scalable_hc.sources import files
 
 ROOT = Path(__file__).parent.parent
 COMMAND = [sys.executable, "-m", "scalable_hc"]
@@ -78,6 +79,12 @@ def new_workspace():
 
 def labels(result):
     return pq.read_table(result.labels_path)
+
+
+def read_anywhere(folder):
+    """Return the Parquet files in a folder, local or in an object store, as one table."""
+    filesystem, name = files.locate(folder)
+    return pq.read_table(name, filesystem=filesystem)
 
 
 def segments(result, column="segment"):

@@ -15,10 +15,12 @@ import pyarrow.parquet as pq
 import pytest
 
 import scalable_hc as shc
+from scalable_hc.commands import moves
 from scalable_hc.store import id_buckets, id_ranges, label_join
 from tests.helpers import ROOT, blobs, columns_of, labels
 
 UNCHECKED = dict.fromkeys(["checks_kept", "checks_row_change", "checks_duplicate_ids"])
+QUICK = {"micro_clusters": 16, "cut_stability": False}
 UTC_NANOSECONDS = pa.timestamp("ns", "UTC")
 ID_TYPES = {
     "int32": lambda n: pa.array(n, pa.int32()),
@@ -40,7 +42,7 @@ def week(work, number, ids, n_shards=1, **settings):
     n_rows = len(next(iter(ids.values())))
     work.shard(ids | columns_of(blobs(n_rows, seed=number)[0], with_id=False), n_shards)
     as_of = datetime.date(2025, 1, 6) + datetime.timedelta(weeks=number)
-    return work.update(4, input_id=list(ids), input_as_of=as_of, **UNCHECKED | settings)
+    return work.update(4, input_id=list(ids), input_as_of=as_of, **QUICK | UNCHECKED | settings)
 
 
 def joined(before, after, ids):
@@ -98,20 +100,25 @@ def test_ids_of_each_type(work, kind, monkeypatch):
 
 @pytest.mark.parametrize("order", ["same", "shifted", "shuffled"])
 def test_tables_of_many_row_groups(work, order, monkeypatch):
-    if order == "shuffled":
-        monkeypatch.setattr(id_ranges, "MOST_ROWS_IN_MEMORY", 0)
-        monkeypatch.setattr(id_buckets, "_ROWS_PER_FILE", 200_000)
-    rng, n_rows = np.random.default_rng(0), 450_000
+    monkeypatch.setattr(id_ranges, "_USUAL_ROWS", 100_000)
+    monkeypatch.setattr(id_ranges, "MOST_ROWS_IN_MEMORY", 250_000)
+    monkeypatch.setattr(id_buckets, "_ROWS_PER_FILE", 60_000)
+    monkeypatch.setattr(id_buckets, "_ROWS_PER_BUCKET", 50_000)
+    monkeypatch.setattr(moves, "_ROWS_READ_PER_PART", 150_000)
+    rng, n_rows = np.random.default_rng(0), 170_000
     ids = np.arange(n_rows) * 2
     before = week(work, 0, {"id": ids}, 5)
     if order != "same":
-        ids = np.union1d(ids[rng.random(n_rows) < 0.9], rng.integers(3 * n_rows, size=30_000))
+        ids = np.union1d(ids[rng.random(n_rows) < 0.9], rng.integers(3 * n_rows, size=10_000))
     after = week(work, 1, {"id": rng.permutation(ids) if order == "shuffled" else ids}, 4)
 
     old, new = (labels(run).to_pandas()[["id", "segment"]] for run in (before, after))
     both = old.merge(new, "outer", "id", suffixes=("_before", "")).fillna(-1).astype(int)
     expected = both[both["segment_before"] != both["segment"]]
-    result = shc.moves(work.store, work.folder / "moves")
+    passes = set()
+    result = shc.moves(work.store, work.folder / "m", progress=lambda name, *_: passes.add(name))
+    assert ("buckets" in passes) == (order == "shuffled")
+    assert len(list(Path(result.path).glob("part-*"))) > 1
     found = pq.read_table(result.path).to_pandas().fillna(-1).astype(int).sort_values("id")
     assert np.array_equal(found, expected)
     came, left = ((expected[name] == -1).sum() for name in ("segment_before", "segment"))

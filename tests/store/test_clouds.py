@@ -13,10 +13,8 @@ from pyiceberg.catalog.memory import InMemoryCatalog
 import scalable_hc as shc
 from scalable_hc.sources import files
 from scalable_hc.sources.clouds import gcs
-from tests.helpers import customers, free_port, labels
+from tests.helpers import customers, free_port, labels, read_anywhere
 from tests.sources.alike import mixed_rows, rows_read
-from tests.store.emulators import azure, azurite, google, google_emulator  # noqa: F401
-from tests.store.test_s3 import bucket, endpoint, faults, read  # noqa: F401
 
 CLOUDS = ["bucket", "google", "azure"]
 
@@ -40,12 +38,13 @@ def test_a_round_trip_equals_a_local_one_and_leaks_no_credential(work, cloud):
         work.shard(customers(n_rows), 2)
         upload(work.table, f"{cloud}/table/day=1")
         expected = labels(work.update(4, **quick))
-        assert read(work.update(4, **places, **quick).labels_path).equals(expected)
+        assert read_anywhere(work.update(4, **places, **quick).labels_path).equals(expected)
     assert work.update(**places).status == "unchanged"
     assert len(files.entries(f"{cloud}/store/runs")) == 1
     for _ in ("new", "replaced"):
         paths = (f"{cloud}/store", f"{cloud}/table/*/*.parquet", f"{cloud}/out")
-        assert read(shc.predict(*paths, {"output.replace": True}).labels_path).equals(expected)
+        scored = shc.predict(*paths, {"output.replace": True})
+        assert read_anywhere(scored.labels_path).equals(expected)
     in_folder = list(files.entries(f"{cloud}/out"))
     assert in_folder == ["_SCALABLE_HC", "_SUCCESS", "part-000000.parquet"]
     secret = os.environ["AZURE_STORAGE_ACCOUNT_KEY"].encode()
@@ -75,7 +74,7 @@ def test_delta_is_read_there(work, cloud):
     assert dict(zip(*found.values(), strict=True)) == dict(enumerate(rows["plan"].to_pylist()))
 
 
-def test_a_cluster_reads_delta_and_csv_from_s3_and_writes_its_store_there(work, bucket):  # noqa: F811
+def test_a_cluster_reads_delta_and_csv_from_s3_and_writes_its_store_there(work, bucket):
     rows = mixed_rows()
     write_deltalake(work.table, rows)
     upload(work.table, f"{bucket}/delta")
@@ -86,7 +85,7 @@ def test_a_cluster_reads_delta_and_csv_from_s3_and_writes_its_store_there(work, 
         for name in ("delta", "t.csv"):
             places = {"input.path": f"{bucket}/{name}", "output.path": f"{bucket}/{name}-store"}
             run = shc.run(None, places | {"cut.k": 4}, client=client)
-            assert read(run.labels_path).equals(expected)
+            assert read_anywhere(run.labels_path).equals(expected)
             assert not files.exists(f"{run.path}/_work")
 
 
@@ -135,7 +134,7 @@ def test_of_two_writers_that_saw_the_same_line_one_wins(cloud, writes_meet):
     assert not files.swap(path, "stale", "c") and not files.swap(path, None, "c")
 
 
-def test_twenty_races_of_two_publishers_on_s3(work, bucket, writes_meet):  # noqa: F811
+def test_twenty_races_of_two_publishers_on_s3(work, bucket, writes_meet):
     work.write(customers(100))
     staged = [work.run(k, publish=False, output_path=bucket).run_id for k in (2, 3, 4)]
     winners = []
@@ -164,7 +163,7 @@ def test_on_a_disk_without_locks_one_writer_wins(work, monkeypatch, rival_comes)
 
 
 @pytest.mark.parametrize(("status", "exit_code"), [(403, 3), (503, 75)])
-def test_only_a_refusal_that_can_pass_says_try_again(work, bucket, faults, status, exit_code):  # noqa: F811
+def test_only_a_refusal_that_can_pass_says_try_again(work, bucket, faults, status, exit_code):
     write_deltalake(work.table, mixed_rows(9))
     upload(work.table, f"{bucket}/delta")
     faults["PUT .*CURRENT|GET .*0.json"] = status
@@ -194,7 +193,7 @@ def test_a_server_that_is_down_says_try_again(monkeypatch):
     assert at_once(*calls) == [75, 75]
 
 
-def test_a_wrong_key_is_no_passing_fault(azure, monkeypatch):  # noqa: F811
+def test_a_wrong_key_is_no_passing_fault(azure, monkeypatch):
     monkeypatch.setenv("AZURE_STORAGE_ACCOUNT_KEY", "d3Jvbmc=")
     outcomes = at_once(lambda: rows_read(f"{azure}/t"), lambda: files.write(f"{azure}/a", "b"))
     assert outcomes == [3, 3]

@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import scalable_hc as shc
-from tests.helpers import customers, labels
+from tests.helpers import Workspace, customers, labels
 
 # The command, sending itself a signal halfway through a pass or at one of its changes on disk.
 DYING = """
@@ -35,14 +35,24 @@ cli.main()
 JOB = ["update", "--input", "table", "--output", "store", "--set", "output.export=export"]
 
 
-@pytest.fixture
-def undisturbed(work):
-    """Leave a published run and next week's table; return the labels that `update` will give."""
+@pytest.fixture(scope="module")
+def two_weeks(tmp_path_factory):
+    """A published run and next week's table, and the labels that `update` will give."""
+    work = Workspace(tmp_path_factory.mktemp("two_weeks"))
     work.shard(customers(100_000), 3)
     work.run(4, micro_clusters=16, cut_stability=False)
     work.shard(customers(100_000, spread=1.1), 3)
     shutil.copytree(work.store, work.folder / "twin", symlinks=True)
-    return labels(work.update(output_path=work.folder / "twin"))
+    return work, labels(work.update(output_path=work.folder / "twin"))
+
+
+@pytest.fixture
+def undisturbed(work, two_weeks):
+    """Give the test its own copy of that store and table; return those labels."""
+    original, expected = two_weeks
+    shutil.copytree(original.store, work.store, symlinks=True)
+    shutil.copytree(original.table, work.table)
+    return expected
 
 
 def assert_recovers(work, undisturbed):

@@ -1,51 +1,20 @@
 """Against moto's S3 server on loopback."""
 
 import os
-import uuid
 
 import boto3
-import pyarrow.parquet as pq
 import pytest
 
 import scalable_hc as shc
 from scalable_hc.sources import files
 from scalable_hc.store import folders
-from tests.helpers import customers, free_port, labels, serving
-from tests.store.faulty_s3 import faulty_s3
-
-
-@pytest.fixture(scope="module")
-def endpoint():
-    port = free_port()
-    with serving("-m", "moto.server", "-H", "127.0.0.1", "-p", port, port=port):
-        yield f"http://127.0.0.1:{port}"
-
-
-@pytest.fixture
-def bucket(endpoint, monkeypatch):
-    monkeypatch.setenv("AWS_ENDPOINT_URL", endpoint)
-    name = uuid.uuid4().hex
-    boto3.client("s3", "us-east-1", endpoint_url=endpoint).create_bucket(Bucket=name)
-    return f"s3://{name}"
-
-
-@pytest.fixture
-def faults(endpoint, bucket, monkeypatch):
-    with faulty_s3(int(endpoint.rpartition(":")[2])) as (address, faults):
-        monkeypatch.setenv("AWS_ENDPOINT_URL", address)
-        monkeypatch.setenv("AWS_MAX_ATTEMPTS", "1")
-        yield faults
+from tests.helpers import customers, free_port, labels, read_anywhere
 
 
 def upload(work, bucket, **options):
     work.shard(customers(80_000, **options), 2)
     for path in work.table.iterdir():
         files.write(f"{bucket}/table/day=1/{path.name}", path.read_bytes())
-
-
-def read(folder):
-    filesystem, name = files.locate(folder)
-    return pq.read_table(name, filesystem=filesystem)
 
 
 def test_a_round_trip_equals_a_local_one_and_leaks_no_credential(work, bucket):
@@ -59,14 +28,14 @@ def test_a_round_trip_equals_a_local_one_and_leaks_no_credential(work, bucket):
         )
         assert done.returncode == 0, done.stderr
         printed += done.stdout + done.stderr
-        assert read(shc.load(store).labels_path).equals(local := labels(work.update(4)))
-        assert read(f"{bucket}/week{spread}").equals(local)
+        local = labels(work.update(4))
+        assert read_anywhere(shc.load(store).labels_path).equals(local)
+        assert read_anywhere(f"{bucket}/week{spread}").equals(local)
     assert len(shc.runs(store)) == len(files.entries(f"{store}/runs")) == 1
     assert work.update(input_path=f"{bucket}/table", output_path=store).status == "unchanged"
-    assert read(
-        shc.predict(store, f"{bucket}/table/*/*.parquet", f"{bucket}/out").labels_path
-    ).equals(local)
-    assert read(shc.cut(store, 2).labels_path).equals(labels(shc.cut(work.store, 2)))
+    predicted = shc.predict(store, f"{bucket}/table/*/*.parquet", f"{bucket}/out")
+    assert read_anywhere(predicted.labels_path).equals(local)
+    assert read_anywhere(shc.cut(store, 2).labels_path).equals(labels(shc.cut(work.store, 2)))
     stored = [
         files.read(f"{store}/{name}") for name, e in files.entries(store, True).items() if e.is_file
     ]
@@ -156,9 +125,9 @@ def test_history_and_moves_equal_those_of_a_local_store(work, bucket):
     for store in (f"{bucket}/store", work.store):
         work.run(4, output_path=store)
         shc.cut(store, 2)
-    local = read(shc.moves(work.store, work.folder / "moves").path)
+    local = read_anywhere(shc.moves(work.store, work.folder / "moves").path)
     for _ in range(2):
         moves = shc.moves(f"{bucket}/store", f"{bucket}/moves", overrides={"output.replace": True})
-        assert len(local) > 0 and read(moves.path).equals(local)
+        assert len(local) > 0 and read_anywhere(moves.path).equals(local)
     here, there = (shc.history(store, 7) for store in (work.store, f"{bucket}/store"))
     assert [record["segment"] for record in here] == [record["segment"] for record in there]

@@ -5,7 +5,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import scalable_hc as shc
-from tests.helpers import customers
+from tests.helpers import customers, labels
 
 
 @pytest.fixture
@@ -61,9 +61,8 @@ def test_a_damaged_model_is_named_and_an_earlier_run_can_be_published(work, run,
         path.unlink()
     with pytest.raises(shc.StoreError, match=r"damaged|Cannot read the model"):
         shc.load(work.store)
-    assert (
-        shc.publish(work.store, run.run_id).summary["k"] == shc.load(work.store).summary["k"] == 4
-    )
+    shc.publish(work.store, run.run_id)
+    assert shc.load(work.store).summary["k"] == 4
 
 
 @pytest.mark.parametrize("content", ["", "../../elsewhere", "20200101T000000.000Z-0000"])
@@ -115,9 +114,7 @@ def test_a_run_does_not_publish_if_current_has_moved(work, run):
 
 def test_export_and_predict_never_overwrite(work, run):
     export = work.folder / "export"
-    assert pq.read_table(export.parent / work.run(3, output_export=export).labels_path).equals(
-        pq.read_table(export)
-    )
+    assert labels(work.run(3, output_export=export)).equals(pq.read_table(export))
     assert (export / "_SUCCESS").exists()
     before = work.snapshot(work.folder)
     for folder in (export, work.table, work.table / "part-0.parquet"):

@@ -7,10 +7,12 @@ import shutil
 import urllib.request
 import uuid
 
+import boto3
 import pytest
 from pyarrow import fs
 
 from tests.helpers import ROOT, free_port, serving
+from tests.store.faulty_s3 import faulty_s3
 
 _AZURE_KEY = base64.b64encode(b"a dummy key for the emulator").decode()
 
@@ -59,3 +61,26 @@ def google(google_emulator, monkeypatch):
     )
     urllib.request.urlopen(request).close()
     return f"gs://{name}"
+
+
+@pytest.fixture(scope="module")
+def endpoint():
+    port = free_port()
+    with serving("-m", "moto.server", "-H", "127.0.0.1", "-p", port, port=port):
+        yield f"http://127.0.0.1:{port}"
+
+
+@pytest.fixture
+def bucket(endpoint, monkeypatch):
+    monkeypatch.setenv("AWS_ENDPOINT_URL", endpoint)
+    name = uuid.uuid4().hex
+    boto3.client("s3", "us-east-1", endpoint_url=endpoint).create_bucket(Bucket=name)
+    return f"s3://{name}"
+
+
+@pytest.fixture
+def faults(endpoint, bucket, monkeypatch):
+    with faulty_s3(int(endpoint.rpartition(":")[2])) as (address, faults):
+        monkeypatch.setenv("AWS_ENDPOINT_URL", address)
+        monkeypatch.setenv("AWS_MAX_ATTEMPTS", "1")
+        yield faults
