@@ -90,16 +90,23 @@ def _outcome(summary: dict[str, Any]) -> list[str]:
         lines.append(f"Only profiled, not clustered on: {listing(profiled, 8)}")
     if unused:
         lines.append("Left out: " + listing((f"{c['name']} ({c['reason']})" for c in unused), 4))
-    tree = summary["tree"]
-    if tree.get("linkage_reason"):
+    if summary["status"] != "unchanged":  # If so, the summary is that of an earlier job.
+        lines += _choices_and_changes(summary)
+    size = f"{counted(summary['rows'], 'row')} in {counted(summary['k'], 'segment')}"
+    return [*lines, f"Run {summary['run_id']} is {summary['status']}: {size}."]
+
+
+def _choices_and_changes(summary: dict[str, Any]) -> list[str]:
+    """Return what this job chose, which leaves out what it took over, and how many ids stayed."""
+    lines, tree, command = [], summary["tree"], summary["command"]
+    if command == "run" and tree.get("linkage_reason"):
         lines.append(f"linkage = {tree['linkage']}. {tree['linkage_reason']}")
-    if summary["suggestion"]["chosen"]:
+    if command in ("run", "cut") and summary["suggestion"]["chosen"]:
         lines.append(f"k = {summary['k']}. {summary['suggestion']['reason']}")
     kept = (summary["changes"] or {}).get("kept")
     if kept is not None:
         lines.append(f"{percent(kept, 1)} of ids kept their segment.")
-    size = f"{counted(summary['rows'], 'row')} in {counted(summary['k'], 'segment')}"
-    return [*lines, f"Run {summary['run_id']} is {summary['status']}: {size}."]
+    return lines
 
 
 def _print_segments(summary: dict[str, Any]) -> None:
@@ -147,8 +154,11 @@ def _rules(segments: list[dict[str, Any]]) -> list[str]:
         if segment.get("rule"):
             precision, recall = percent(segment["rule_precision"]), percent(segment["rule_recall"])
             lines.append(f"{segment['id']:>7}  {precision:>9}  {recall:>6}  {segment['rule']}")
-    key = "Precision: of the rule's rows, those in the segment. Recall: the other way round."
-    return ["segment  precision  recall  rule", *lines, key, ""] if lines else []
+    key = [
+        "Precision: how many of the rows that meet the rule are in the segment.",
+        "Recall: how many of the segment's rows meet the rule.",
+    ]
+    return ["segment  precision  recall  rule", *lines, *key, ""] if lines else []
 
 
 def print_runs(summaries: list[dict[str, Any]]) -> None:
