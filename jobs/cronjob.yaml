@@ -1,4 +1,4 @@
-# The image is yours to build: Python, `pip install ".[jobs]"`, and this folder at /opt/segments/jobs.
+# The image is yours to build: Python, `pip install .`, and this folder at /opt/segments/jobs.
 apiVersion: batch/v1
 kind: CronJob
 metadata:
