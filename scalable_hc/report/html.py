@@ -2,6 +2,7 @@
 
 import glob
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -93,6 +94,7 @@ def _size_bands(rows: np.ndarray) -> list[dict[str, int]]:
     ]
 
 
+@cache  # so that a process compiles the templates only once
 def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(_PAGE),
