@@ -38,3 +38,9 @@ os.environ |= {
 @pytest.fixture
 def work(tmp_path):
     return Workspace(tmp_path)
+
+
+@pytest.fixture
+def no_stability(work):
+    """Spare a test's runs the refits that measure stability."""
+    work.usual["cut.stability"] = False

@@ -23,6 +23,7 @@ class Workspace:
     def __init__(self, folder):
         self.folder = Path(folder)
         self.table, self.store = self.folder / "table", self.folder / "store"
+        self.usual = {}  # settings of every run, unless it is given others
 
     def write(self, columns, name="part-0.parquet", **options):
         path = self.table / name
@@ -43,7 +44,7 @@ class Workspace:
         """`tree_linkage="single"` stands for the key tree.linkage."""
         dotted = {key.replace("_", ".", 1): value for key, value in settings.items()}
         paths = {"input.path": self.table, "output.path": self.store}
-        return paths | ({} if k is None else {"cut.k": k}) | dotted
+        return self.usual | paths | ({} if k is None else {"cut.k": k}) | dotted
 
     def run(self, k=None, publish=True, progress=None, **settings):
         return shc.run(None, self.overrides(k, settings), publish=publish, progress=progress)

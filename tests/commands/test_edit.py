@@ -242,28 +242,28 @@ def test_names_are_text_and_can_be_swapped_or_removed(work, first):
     assert "segment_name" not in labels(shc.edit(work.store, names={0: None, 1: ""})).column_names
 
 
-@pytest.mark.parametrize(
-    ("edits", "message"),
-    [
-        ({}, "Say what to change"),
-        ({"merge": [1, 5]}, "list of lists"),
-        ({"merge": [[1, 1]]}, "two or more"),
-        ({"merge": [[1, 9]]}, "no segment 9. The ids are 0, 1, 2, 3, 4, 5"),
-        ({"split": 0}, "split is a list"),
-        ({"split": [1.5]}, "whole number"),
-        ({"merge": [[1, 5]], "split": [5]}, "both merged and split"),
-        ({"names": {6: "a"}}, "no segment 6"),
-        ({"names": {0: "a", 1: "a "}}, "both be called 'a'"),
-        ({"names": {0: "a\nb"}}, "one line"),
-        ({"names": {0: 7}}, "is text"),
-        ({"merge": [[1, 5]], "names": {1: "a", 5: "b"}}, "two names"),
-        ({"split": [5], "overrides": {"cut.min_share": 0.05}}, "--set cut.min_share=0"),
-    ],
-)
-def test_a_wrong_edit_changes_nothing(work, first, edits, message):
+WRONG_EDITS = [
+    ({}, "Say what to change"),
+    ({"merge": [1, 5]}, "list of lists"),
+    ({"merge": [[1, 1]]}, "two or more"),
+    ({"merge": [[1, 9]]}, "no segment 9. The ids are 0, 1, 2, 3, 4, 5"),
+    ({"split": 0}, "split is a list"),
+    ({"split": [1.5]}, "whole number"),
+    ({"merge": [[1, 5]], "split": [5]}, "both merged and split"),
+    ({"names": {6: "a"}}, "no segment 6"),
+    ({"names": {0: "a", 1: "a "}}, "both be called 'a'"),
+    ({"names": {0: "a\nb"}}, "one line"),
+    ({"names": {0: 7}}, "is text"),
+    ({"merge": [[1, 5]], "names": {1: "a", 5: "b"}}, "two names"),
+    ({"split": [5], "overrides": {"cut.min_share": 0.05}}, "--set cut.min_share=0"),
+]
+
+
+def test_a_wrong_edit_changes_nothing(work, first):
     before = work.snapshot()
-    with pytest.raises(shc.ConfigError, match=message):
-        shc.edit(work.store, **edits)
+    for edits, message in WRONG_EDITS:
+        with pytest.raises(shc.ConfigError, match=message):
+            shc.edit(work.store, **edits)
     assert work.snapshot() == before
 
 

@@ -1,8 +1,11 @@
 """A plain `update` forgets nothing that the published run was given."""
 
 import numpy as np
+import pytest
 
 from tests.helpers import customers, labels
+
+pytestmark = pytest.mark.usefixtures("no_stability")
 
 N = 3000
 CONSENT = np.arange(N) % 3 > 0

@@ -7,6 +7,8 @@ import pytest
 import scalable_hc as shc
 from tests.helpers import blobs, columns_of, customers, labels, segments
 
+pytestmark = pytest.mark.usefixtures("no_stability")
+
 N = 6000
 
 

@@ -28,9 +28,7 @@ TREES = {
 @pytest.fixture
 def work(work):
     """Unscaled, the groups of `uneven` are round and far apart."""
-    overrides = work.overrides
-    usual = {"features.scale": "none", "cut.stability": False}
-    work.overrides = lambda k, settings: overrides(k, settings) | usual
+    work.usual = {"features.scale": "none", "cut.stability": False}
     return work
 
 

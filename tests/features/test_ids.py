@@ -14,6 +14,8 @@ from scalable_hc.sources.schema import Column
 from tests.features.fitted import fitted
 from tests.helpers import labels
 
+pytestmark = pytest.mark.usefixtures("no_stability")
+
 N = 3000
 POSITION = ("_file", "_row")
 

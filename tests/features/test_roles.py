@@ -11,6 +11,8 @@ from scalable_hc.commands.init import init
 from scalable_hc.features import names
 from tests.helpers import column_of, labels
 
+pytestmark = pytest.mark.usefixtures("no_stability")
+
 
 @pytest.mark.parametrize(
     "name",

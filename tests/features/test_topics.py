@@ -8,6 +8,8 @@ import scalable_hc as shc
 from scalable_hc.commands.init import init
 from tests.helpers import blobs, column_of, labels
 
+pytestmark = pytest.mark.usefixtures("no_stability")
+
 N = 400
 
 
@@ -59,7 +61,7 @@ def embeddings(length=1.0):
 def test_embeddings_are_compared_by_direction_from_their_mean(work):
     rows, columns = embeddings()
     work.write(columns)
-    run = work.run(4, cut_stability=False)
+    run = work.run(4)
     directions = rows - rows.mean(axis=0)
     directions /= np.linalg.norm(directions, axis=1, keepdims=True)
     kept = run.saved.row_stats
@@ -85,13 +87,13 @@ def test_embeddings_are_compared_by_direction_from_their_mean(work):
 )
 def test_other_vectors_and_chosen_methods_stay_unscaled(work, length, settings):
     work.write(embeddings(length)[1])
-    run = work.run(4, cut_stability=False, **settings)
+    run = work.run(4, **settings)
     assert column_of(run, "v")["transform"] == "vector of 64, scale none"
 
 
 def test_bytes_that_are_not_utf8_are_replaced(work):
     work.write(documents(text=pa.array([b"caf\xe9 au lait"] * N).view(pa.string())))
-    run = work.run(2, features_text="text", cut_stability=False)
+    run = work.run(2, features_text="text")
     assert run.summary["segments"][0]["central_text"] == "caf\ufffd au lait"
 
 

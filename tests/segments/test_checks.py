@@ -7,6 +7,8 @@ import pytest
 import scalable_hc as shc
 from tests.helpers import customers
 
+pytestmark = pytest.mark.usefixtures("no_stability")
+
 N = 6000
 RNG = np.random.default_rng(0)
 

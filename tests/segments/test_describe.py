@@ -4,6 +4,8 @@ import pytest
 from scalable_hc.segments.wording import percent
 from tests.helpers import blobs, columns_of
 
+pytestmark = pytest.mark.usefixtures("no_stability")
+
 
 def descriptions(run):
     return [segment["description"] for segment in run.summary["segments"]]

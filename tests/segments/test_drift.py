@@ -1,6 +1,8 @@
 import numpy as np
 import pytest
 
+pytestmark = pytest.mark.usefixtures("no_stability")
+
 RNG, N = np.random.default_rng(0), 20_000
 
 

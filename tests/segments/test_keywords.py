@@ -7,6 +7,8 @@ import scalable_hc as shc
 from scalable_hc.segments.words import are_forms_of_one_word, is_english_filler
 from tests.helpers import blobs, segments
 
+pytestmark = pytest.mark.usefixtures("no_stability")
+
 TOPICS = {
     "latin": (["refund", "o'clock", "café"], "the my is"),
     "cyrillic": (["доставка", "карта", "перевод"], "и не моя"),

@@ -7,6 +7,8 @@ import pytest
 
 import scalable_hc as shc
 
+pytestmark = pytest.mark.usefixtures("no_stability")
+
 N = 8000
 
 
@@ -40,8 +42,9 @@ def test_other_units_leave_no_labels(work, table, column, change):
     assert (work.folder / "out/_SUCCESS").exists()
 
 
-@pytest.mark.parametrize("n_rows", [1, 20, 800])
 @pytest.mark.parametrize("by", ["spend", "age"])
-def test_even_the_most_extreme_rows_of_the_table_pass(work, table, by, n_rows):
-    work.write(table.sort_by([(by, "descending")]).slice(0, n_rows))
-    assert shc.predict(work.store, work.table, work.folder / "out").summary["rows"] == n_rows
+def test_even_the_most_extreme_rows_of_the_table_pass(work, table, by):
+    for n_rows in (1, 20, 800):
+        work.write(table.sort_by([(by, "descending")]).slice(0, n_rows))
+        predicted = shc.predict(work.store, work.table, work.folder / f"out-{n_rows}")
+        assert predicted.summary["rows"] == n_rows

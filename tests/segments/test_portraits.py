@@ -18,6 +18,8 @@ from scalable_hc.segments.rules.conditions import Comparison, binned
 from scalable_hc.segments.rules.search import RuleSearch
 from tests.helpers import ROOT, blobs, columns_of, customers, segments
 
+pytestmark = pytest.mark.usefixtures("no_stability")
+
 
 def table(run, name):
     return pq.read_table(f"{run.path}/{name}.parquet")
