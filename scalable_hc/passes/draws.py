@@ -17,6 +17,7 @@ Kinds = Mapping[str, Kind]
 
 # A pilot takes one row in this many from the start of a piece.
 _PILOT_THINNING = 2
+_MOST_CHUNKS = 32
 
 
 class Draw(NamedTuple):
@@ -91,7 +92,9 @@ def joined(parts: Iterable[pa.Table | None]) -> pa.Table | None:
     if not tables:
         return None
     # A vector can be float32 in one shard and float64 in another.
-    return pa.concat_tables(tables, promote_options="permissive").combine_chunks()
+    table = pa.concat_tables(tables, promote_options="permissive")
+    # Copying is put off, since it would come at the peak of a pass's memory.
+    return table.combine_chunks() if len(table.to_batches()) > _MOST_CHUNKS else table
 
 
 def text_names(kinds: Kinds) -> frozenset[str]:

@@ -66,7 +66,7 @@ def label_table(
 
     sample, stands = fitted_on, True
     if fitted_on.is_pilot:
-        sample = Drawn(survey, totals.drawn_rows)
+        sample = Drawn(survey, totals.drawn_rows.combine_chunks())
         with job.engine.timing("fit"):
             stands = pilot_stands(leaves, encoder, fitted_on, sample, job.engine.threads)
     return Labelled(
@@ -76,7 +76,7 @@ def label_table(
         tally=totals.tally,
         panel=totals.panel,
         sample=sample,
-        tags=totals.tags,
+        tags=totals.tags.combine_chunks(),
         from_pilot=fitted_on.is_pilot,
         stands=stands,
     )
@@ -84,6 +84,8 @@ def label_table(
 
 def label_pieces(labeller: Labeller, draws: list[Draw], engine: Engine, name: str) -> Totals:
     totals = engine.reduce(name, labeller, draws, Totals.combined)
+    # Arrow keeps the readers' pages a while, and what follows would come on top of them.
+    pa.default_memory_pool().release_unused()
     if totals.tally.zero_rows:
         raise zero_rows_error(totals.tally.zero_rows, totals.first_zero_row)
     return totals
