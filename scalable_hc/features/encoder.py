@@ -59,11 +59,11 @@ class Encoding:
         return texts(map(str, self.placeholders)).cast(pa.large_string())
 
     @cached_property
-    def missing_numbers(self) -> np.ndarray:
+    def missing_numbers(self) -> list[np.float64]:
         # A float32 column holds a placeholder such as -999.9 only roughly.
         exact = np.array(self.placeholders, np.float64)
         with np.errstate(over="ignore"):
-            return np.union1d(exact, exact[exact != np.round(exact)].astype(np.float32))
+            return list(np.union1d(exact, exact[exact != np.round(exact)].astype(np.float32)))
 
     def can_read(self, sample: pa.Table) -> bool:
         """Return whether a standardised sample has this column, of the same kind and size."""

@@ -45,29 +45,29 @@ class RawColumns:
     def __init__(self, arrays: Iterable[np.ndarray], n_rows: int) -> None:
         self.n_rows = n_rows
         self._arrays = [_readable(array) for array in arrays]
-        layout = []
+        layout: list[int] = []
         for array in self._arrays:
             if array.shape[-1] != n_rows:
                 raise ValueError(f"Expected columns of {n_rows} rows, not shape {array.shape}.")
-            first, step = array.__array_interface__["data"][0], array.strides[-1] // array.itemsize
-            kind = _KINDS[array.dtype]
-            if array.ndim == 1 or len(array) == 1:
-                layout.append((first, step, kind, _NO_BAND))
-            else:
-                layout += _layout_of_several(array, first, step, kind)
+            layout += _layout_of(array)
         self.layout = np.array(layout, np.int64).reshape(-1, 4)
 
     def __len__(self) -> int:
         return len(self.layout)
 
 
-def _layout_of_several(array: np.ndarray, first: int, step: int, kind: int) -> list[Any]:
-    has_bands = array.strides[0] == array.itemsize and kind in (_FLOAT64, _FLOAT32)
-    n_banded = len(array) - len(array) % BAND if has_bands else 0
-    return [
-        (first + n * array.strides[0], step, kind, n % BAND if n < n_banded else _NO_BAND)
-        for n in range(len(array))
-    ]
+def _layout_of(array: np.ndarray) -> list[int]:
+    """Return the rows of `layout` for an array's columns, one after the other."""
+    kind = _KINDS[array.dtype]
+    first = [array.ctypes.data, array.strides[-1] // array.itemsize, kind, _NO_BAND]
+    if array.ndim == 1 or len(array) == 1:
+        return first
+    layout, gap = first * len(array), array.strides[0]
+    layout[::4] = [first[0] + gap * column for column in range(len(array))]
+    if gap == array.itemsize and kind in (_FLOAT64, _FLOAT32):
+        n_bands = len(array) // BAND
+        layout[3 : 4 * BAND * n_bands : 4] = [*range(BAND)] * n_bands
+    return layout
 
 
 def _readable(array: np.ndarray) -> np.ndarray:

@@ -13,7 +13,8 @@ def bounds_of(scalings: tuple[Scaling, ...]) -> np.ndarray:
 def vector_lengths(block: np.ndarray, bounds: np.ndarray) -> np.ndarray:
     """Return each row's length, from a block (components, rows); NaN if one is missing or wild."""
     vectors = np.ascontiguousarray(block.T)
-    lengths = np.sqrt(np.einsum("ij,ij->i", vectors, vectors), dtype=np.float64)
+    with np.errstate(over="ignore", invalid="ignore"):
+        lengths = np.sqrt(np.vecdot(vectors, vectors), dtype=np.float64)
     # Squares that overflow or vanish in float32 are summed again.
     unsure = ~((lengths > 1e-15) & (lengths < np.inf))
     lengths[unsure] = np.linalg.norm(vectors[unsure].astype(np.float64).clip(-1e150, 1e150), axis=1)

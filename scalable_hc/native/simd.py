@@ -377,8 +377,14 @@ def prefetch(typing: Any, memory: Any, at: Any) -> Any:
     return types.void(memory, types.intp), lower
 
 
-def aligned_zeros(shape: tuple[int, ...], dtype: type) -> np.ndarray:
-    """Return zeros that start on a cache line, so that no vector spans two."""
+def aligned_empty(shape: tuple[int, ...], dtype: type) -> np.ndarray:
+    """Return an array that starts on a cache line, so that no vector spans two."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
-    spare = np.zeros(size + 64, np.uint8)
-    return spare[-spare.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
+    spare = np.empty(size + 64, np.uint8)
+    return np.ndarray(shape, dtype, spare, offset=-spare.ctypes.data % 64)
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: type) -> np.ndarray:
+    array = aligned_empty(shape, dtype)
+    array.fill(0)
+    return array

@@ -20,7 +20,7 @@ __all__ = ["FILE", "ROW", "Piece", "Reader"]
 
 _MANY_SHARDS = 8
 # Not powers of two, at which the columns of a block would share cache sets.
-_BATCH_VALUES = 1_200_000
+_BATCH_BYTES = 13_000_000
 _BATCH_ROWS = (2_000, 64_000)
 _LARGEST_WEIGHT = 1e30
 
@@ -47,7 +47,8 @@ class Reader:
         stop after `needed_rows` gets batches that are not much larger.
         """
         names = list(dict.fromkeys([*names, *(c.column for c in self.conditions)]))
-        fitting_rows = _BATCH_VALUES // max(width, len(names))
+        row_bytes = 8 * len(names) + 4 * max(0, width - len(names))  # Vectors are mostly float32.
+        fitting_rows = _BATCH_BYTES // row_bytes
         batch_rows = int(np.clip(min(needed_rows, fitting_rows), *_BATCH_ROWS))
         request = Request(names, batch_rows, few_values)
         # Joining across shards blurs which one a message names, so only many are joined.

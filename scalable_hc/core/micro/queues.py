@@ -6,7 +6,7 @@ import numpy as np
 
 from scalable_hc.features.raw import BAND, TILE, band_as_lanes
 from scalable_hc.native.compiling import inlined
-from scalable_hc.native.simd import aligned_zeros, load, store, store_fours, transposed
+from scalable_hc.native.simd import aligned_empty, load, store, store_fours, transposed
 
 # A queue is a ring of two tiles, so a whole tile of rows can always join it.
 _RING = 2 * TILE
@@ -33,7 +33,7 @@ def empty_queues(n_cells: int, width: int) -> Queues:
     if width % 128 == 0:  # Such rows would compete for a few places in the processor's cache.
         width += _CACHE_LINE
     return Queues(
-        values=aligned_zeros((n_cells * _RING, width), np.float32),
+        values=aligned_empty((n_cells * _RING, width), np.float32),
         rows=np.zeros(n_cells * _RING, np.uint32),
         sq_lengths=np.zeros(n_cells * _RING, np.float32),
         n_arrived=np.zeros(n_cells, np.int64),
@@ -85,7 +85,7 @@ def enqueue(
 def dequeue(queues: Queues, cell: int, tile: np.ndarray) -> tuple[np.ndarray, Any]:
     """Fill the tile from a cell's queue. Return the rows' numbers and squared lengths.
 
-    Only a queue's last tile may be taken before it is whole.
+    Only a queue's last tile may be taken before it is whole. Its other lanes then hold anything.
     """
     n_left = queues.n_left[cell]
     count = min(TILE, queues.n_arrived[cell] - n_left)

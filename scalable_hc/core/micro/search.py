@@ -14,7 +14,7 @@ from scalable_hc.features.raw import BAND, TILE
 from scalable_hc.features.scaler import RawRows, Scaler, Tally, scaled_lanes
 from scalable_hc.features.unit_rows import unit_factors
 from scalable_hc.native.compiling import inlined, kernel
-from scalable_hc.native.simd import aligned_zeros, filled, load, multiply_add, store
+from scalable_hc.native.simd import aligned_empty, aligned_zeros, filled, load, multiply_add, store
 
 
 class Nearest(NamedTuple):
@@ -41,7 +41,7 @@ def search(index: SearchIndex, rows: RawRows) -> tuple[Nearest, Tally]:
     width = n_features + -n_features % BAND
     tile = _Tile(
         values=aligned_zeros((width, TILE), np.float32),
-        scaled=aligned_zeros((n_features, TILE), np.float64),
+        scaled=aligned_empty((n_features, TILE), np.float64),
         rows=np.zeros(TILE, np.uint32),
         winners=np.zeros(TILE, np.int32),
         sq_distances=np.zeros(TILE, np.float32),

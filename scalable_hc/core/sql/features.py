@@ -76,7 +76,7 @@ def _cleaned(value: Sql, column: Encoding, scaling: Scaling, fills_in: bool) -> 
     # NaN fails this too, whether a database sorts it above every number or with none.
     is_usable = filled("$x BETWEEN $low AND $high", x=value, low=scaling.low, high=scaling.high)
     if column.placeholders:
-        placeholders = map(number, column.missing_numbers.tolist())
+        placeholders = map(number, map(float, column.missing_numbers))
         is_usable = is_usable.and_(stored_value.isin(*placeholders).not_())
     cleaned = exp.case().when(is_usable, value)
     return cleaned.else_(number(scaling.median)) if fills_in else cleaned
