@@ -1,6 +1,7 @@
 """Settles the roles on the sample's values, and fits the encoder."""
 
 from dataclasses import replace
+from itertools import chain
 
 import numpy as np
 import pyarrow as pa
@@ -28,13 +29,15 @@ from scalable_hc.sources.values import vector_block, vector_size
 
 # Two values of a text then lie 3 apart, as a rare value of a number does under `auto`.
 _LARGEST_FLAG = 3 / 2**0.5
+# So many of a vector's numbers share a line of the processor's cache.
+_COMPONENTS_AT_ONCE = 16
 
 
 def fit_encoder(
     table: Table, sample: pa.Table, roles: Roles, config: Config, threads: int
 ) -> tuple[Encoder, Roles]:
     """Return the encoder and the final roles. `sample` has the columns of `roles.kinds`."""
-    fitter = _Fitter(table, sample, roles, config)
+    fitter = _Fitter(table, sample, roles, config, threads)
     used = list(roles.kinds)
     fitted = dict(zip(used, on_threads(fitter.fit, used, threads), strict=True))
     encodings = {name: found for name, found in fitted.items() if isinstance(found, Encoding)}
@@ -72,8 +75,10 @@ def _weighted(encoding: Encoding, importance: float) -> Encoding:
 class _Fitter:
     """Fits the columns of one sample, each by itself, so that threads can share the work."""
 
-    def __init__(self, table: Table, sample: pa.Table, roles: Roles, config: Config) -> None:
-        self._table, self._sample, self._roles = table, sample, roles
+    def __init__(
+        self, table: Table, sample: pa.Table, roles: Roles, config: Config, threads: int
+    ) -> None:
+        self._table, self._sample, self._roles, self._threads = table, sample, roles, threads
         self._weights = None if table.reader.weight is None else table.reader.weights(sample)
         scale = config.features.scale
         self._usual_scale = scale if isinstance(scale, str) else "auto"
@@ -201,8 +206,13 @@ class _Fitter:
         usual = "none" if self._usual_scale == "auto" else self._usual_scale
         scale = self._roles.scales.get(name, usual)
         block = vector_block(vectors, name, size)
-        components = block.astype(np.float64, order="C")
-        scalings = tuple(fit_scaling(tame(c, self._weights), scale)[0] for c in components)
+
+        def fit_some(first: int) -> list[Scaling]:
+            components = np.ascontiguousarray(block[first : first + _COMPONENTS_AT_ONCE])
+            return [fit_scaling(tame(values, self._weights), scale)[0] for values in components]
+
+        parts = on_threads(fit_some, range(0, size, _COMPONENTS_AT_ONCE), self._threads)
+        scalings = tuple(chain.from_iterable(parts))
         lengths = tame(vector_lengths(block, bounds_of(scalings)), self._weights)
         transform = f"vector of {size:,}, scale {scale}"
         profile = fit_scaling(lengths, "none")[0]

@@ -55,6 +55,7 @@ class Tame(NamedTuple):
 
 def tame(values: np.ndarray, weights: np.ndarray | None) -> Tame:
     values, weights = _sorted(values, weights)
+    values = values.astype(np.float64, copy=False)
     low, high = -MAGNITUDE, MAGNITUDE
     # Repeated until nothing more falls out, so that a wild value leaves no trace in the bounds.
     for attempt in range(10):
