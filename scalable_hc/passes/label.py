@@ -68,7 +68,7 @@ def label_table(
     if fitted_on.is_pilot:
         sample = Drawn(survey, totals.drawn_rows.combine_chunks())
         with job.engine.timing("fit"):
-            stands = pilot_stands(leaves, encoder, fitted_on, sample, job.engine.threads)
+            stands = pilot_stands(leaves.centres, encoder, fitted_on, sample)
     return Labelled(
         model=replace(model, leaves=leaves.recounted(totals.sums)),
         ids=ids,

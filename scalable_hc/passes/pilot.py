@@ -4,10 +4,12 @@ A uniform sample reads the whole table. A pilot reads only the starts of some pi
 labelling pass then draws the uniform sample on its way, at no cost. The two are compared here.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
-from scalable_hc.core.leaves import Leaves
-from scalable_hc.core.micro.sample import Placement, Sample
+from scalable_hc.core.micro.centres import Centres
+from scalable_hc.core.micro.sums import CentreSums
 from scalable_hc.features.encoder import Encoder
 from scalable_hc.features.scaler import WILD
 from scalable_hc.passes.sample import Drawn
@@ -22,32 +24,39 @@ _MOST_SHIFTED_SHARE = 0.03
 _MOST_NEW_WILD_VALUES = 10
 
 
-def pilot_stands(
-    leaves: Leaves, encoder: Encoder, pilot: Drawn, uniform: Drawn, threads: int
-) -> bool:
+class _Placed(NamedTuple):
+    """A sample's rows at the pilot's centres."""
+
+    centre_of_row: np.ndarray
+    sq_distance_of_row: np.ndarray
+    sums: CentreSums
+    wild_shares: np.ndarray  # by feature
+
+
+def pilot_stands(centres: Centres, encoder: Encoder, pilot: Drawn, uniform: Drawn) -> bool:
     """Return whether the centres cover every part of the table, and the pilot had its mix."""
     # The rows that centres were fitted on lie nearer to them than others can, so they are no guide.
-    expected, wild_before = _placed(leaves, encoder, pilot.only_held_out(), threads)
-    found, wild = _placed(leaves, encoder, uniform, threads)
+    expected = _placed(centres, encoder, pilot.only_held_out())
+    found = _placed(centres, encoder, uniform)
     # A wild value is taken as the median, where it would look covered.
-    if (wild - 2 * wild_before).max() > _MOST_NEW_WILD_VALUES / uniform.rows.num_rows:
+    new_wild_share = (found.wild_shares - 2 * expected.wild_shares).max()
+    if new_wild_share > _MOST_NEW_WILD_VALUES / uniform.rows.num_rows:
         return False
     return _is_covered(expected, found) and _has_same_mix(expected, found)
 
 
-def _placed(
-    leaves: Leaves, encoder: Encoder, drawn: Drawn, threads: int
-) -> tuple[Placement, np.ndarray]:
-    """Return the rows at their centres, and the share of each feature's values that are wild."""
-    block, tally, _ = encoder.encode(drawn.rows)
-    placement = Sample(block, drawn.weights).placed(leaves.centres, threads)
-    return placement, tally.counts[:, WILD] / drawn.rows.num_rows
+def _placed(centres: Centres, encoder: Encoder, drawn: Drawn) -> _Placed:
+    assignment = centres.assign(encoder.unscaled(drawn.rows).features)
+    sums = CentreSums.zeros(len(centres))
+    sums.add(assignment, drawn.weights)
+    wild_shares = assignment.tally.counts[:, WILD] / drawn.rows.num_rows
+    return _Placed(assignment.centres, assignment.sq_distances, sums, wild_shares)
 
 
-def _is_covered(expected: Placement, found: Placement) -> bool:
+def _is_covered(expected: _Placed, found: _Placed) -> bool:
     # Each centre has its own usual distance; one with few rows leans on that of all.
     rows, distances = expected.centre_of_row, expected.sq_distance_of_row
-    totals = np.bincount(rows, distances, len(expected.centroids))
+    totals = np.bincount(rows, distances, len(expected.sums.rows))
     usual = (totals + 8 * distances.mean()) / (expected.sums.rows + 8)
     bound = np.quantile(distances / usual[rows].clip(1e-300), 1 - _FAR_SHARE)
     is_far = found.sq_distance_of_row > bound * usual[found.centre_of_row]
@@ -55,7 +64,7 @@ def _is_covered(expected: Placement, found: Placement) -> bool:
     return bool(is_far.mean() <= _MOST_FAR_SHARE and by_stretch.max() <= _MOST_FAR_IN_STRETCH)
 
 
-def _has_same_mix(expected: Placement, found: Placement) -> bool:
+def _has_same_mix(expected: _Placed, found: _Placed) -> bool:
     """Return whether little weight would have to change its centre, beyond what chance moves."""
     before, now = (p.sums.weights / p.sums.weights.sum() for p in (expected, found))
     deviations = np.sqrt(before * (1 / expected.sums.rows.sum() + 1 / found.sums.rows.sum()))
