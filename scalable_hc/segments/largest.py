@@ -77,4 +77,4 @@ def overview_of_largest(model: Model, row_stats: RowStats) -> Overview:
         column_sums=grouped(row_stats.column_sums, new_leaf),
         sample_leaves=new_leaf[row_stats.sample_leaves],
     )
-    return Overview(small, small_stats, stability={})
+    return Overview(small, small_stats)

@@ -30,18 +30,16 @@ class Portrait(NamedTuple):
 
 
 class Overview:
-    """A model's profiles and scores. `stability` is by k, then by a segment's position."""
+    """A model's profiles and scores.
 
-    def __init__(
-        self,
-        model: Model,
-        row_stats: RowStats,
-        stability: dict[int, np.ndarray],
-    ) -> None:
+    `stability` is by k, then by a segment's position. Whoever measures it sets it before any use.
+    """
+
+    def __init__(self, model: Model, row_stats: RowStats) -> None:
         assert model.suggestion is not None
         suggestion = model.suggestion
         self.model, self.row_stats, self.suggestion = model, row_stats, suggestion
-        self.stability = stability
+        self.stability: dict[int, np.ndarray] = {}
         self.tree_top = tree_top = TreeTop(model)
         self.profiles = profile(tree_top, row_stats)
         ks = [*tree_top.shown_k, suggestion.k, *suggestion.runners_up]

@@ -1,5 +1,7 @@
 """The account that a run gives of its segments: in the summary, the tables and the page."""
 
+import operator
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any, Protocol
 
@@ -8,6 +10,7 @@ import pyarrow as pa
 
 from scalable_hc.commands.steps.outcome import Outcome
 from scalable_hc.commands.steps.summary import Described
+from scalable_hc.native.threads import on_threads
 from scalable_hc.passes.job import Job
 from scalable_hc.passes.members import pick_members
 from scalable_hc.report.html import render_largest, render_report
@@ -46,8 +49,13 @@ class _OfAll:
         saved, wanted = outcome.saved, job.config.cut.stability
         if wanted is None:
             wanted = len(saved.model.leaves) <= MOST_LEAVES_BY_DEFAULT
-        found = stability(saved.model, saved.row_stats, job.recipe) if wanted else {}
-        self._overview = Overview(saved.model, saved.row_stats, found)
+        # The overview is mostly Python and the refits mostly kernels, so they run well together.
+        tasks: list[Callable[[], Any]] = [
+            lambda: Overview(saved.model, saved.row_stats),
+            lambda: stability(saved.model, saved.row_stats, job.recipe) if wanted else {},
+        ]
+        self._overview, found = on_threads(operator.call, tasks, job.engine.threads)
+        self._overview.stability = found
         self._ids = saved.ids
 
     @property
