@@ -18,6 +18,8 @@ from scalable_hc.native.simd import (
     larger,
     load,
     magnitude,
+    root,
+    split_exponent,
     store,
     trailing_zeros,
     unpacked,
@@ -60,7 +62,6 @@ class Scaler(NamedTuple):
     counts: np.ndarray  # as in `Tally`
     n_absent: np.ndarray  # by row, how many of its features are missing or wild
     room: np.ndarray  # float64 (BAND, TILE)
-    lanes: np.ndarray  # float64 (TILE,)
 
     def tally(self, is_zero: np.ndarray) -> Tally:
         blank_rows = np.count_nonzero(self.n_absent == len(self.layout))
@@ -100,7 +101,6 @@ class RawRows:
             counts=np.zeros((len(self.columns), 3), np.int64),
             n_absent=np.zeros(len(self), np.int32),
             room=np.empty((BAND, TILE)),
-            lanes=np.empty(TILE),
         )
 
     def encoded(self) -> Encoded:
@@ -123,9 +123,9 @@ def _scale_all(scaler: Scaler, block: np.ndarray) -> None:
             if count == TILE:
                 store(block, feature * n_rows + start, values)
                 continue
-            store(scaler.lanes, 0, values)
+            store(scaler.room, 0, values)
             for lane in range(count):
-                block[feature, start + lane] = scaler.lanes[lane]
+                block[feature, start + lane] = scaler.room[0, lane]
 
 
 @inlined
@@ -136,28 +136,21 @@ def scaled_lanes(scaler: Scaler, feature: int, start: int, count: int) -> Any:
     _, _, _, origin, _, factor, shift, _, importance, low, high = unpacked(load(scaling, 0, 11))
     if all_within(values, low, high):
         return ((values - origin) * factor - shift) * importance
-    store(scaler.lanes, 0, values)
-    _scale_with_care(scaler.lanes, count, scaling, scaler.counts[feature], scaler.n_absent[start:])
-    return load(scaler.lanes, 0, TILE)
+    return _with_care(values, count, scaling, scaler.counts[feature], scaler.n_absent[start:])
 
 
 @inner_kernel
-def _scale_with_care(
-    lanes: np.ndarray, count: int, scaling: np.ndarray, counts: np.ndarray, n_absent: np.ndarray
-) -> None:
-    """Scale any values in place, by the whole formula of `Scaling`, and count what is met."""
+def _with_care(
+    values: Any, count: int, scaling: np.ndarray, counts: np.ndarray, n_absent: np.ndarray
+) -> Any:
+    """Return any values scaled by the whole formula of `Scaling`, and count what is met."""
     low, high, median, origin, knee, factor, shift, cap, importance = unpacked(load(scaling, 0, 9))
-    values = load(lanes, 0, TILE)
     y = values - origin
     if knee:
-        store(lanes, 0, y * (1 / knee))
-        for lane in range(len(lanes)):
-            lanes[lane] = _asinh(lanes[lane])
-        y = load(lanes, 0, TILE)
+        y = _asinh(y * (1 / knee))
     is_present = (values >= low) & (values <= high)
     # With a knee the origin is the median, so a missing value is 0 there too.
     scaled = where(is_present, y, median - origin) * factor - shift
-    store(lanes, 0, larger(where(scaled < cap, scaled, cap), -cap) * importance)
 
     in_use = (1 << count) - 1
     if not all_within(scaled, -cap, cap):
@@ -170,18 +163,17 @@ def _scale_with_care(
     while absent:
         n_absent[trailing_zeros(absent)] += 1
         absent &= absent - 1
+    return larger(where(scaled < cap, scaled, cap), -cap) * importance
 
 
 @inlined
-def _asinh(x: float) -> float:
-    """Agrees with libm to 1e-15, and unlike it can be vectorised. |x| is below 1e150."""
-    argument = abs(x) + np.sqrt(x * x + 1)
-    # Split into 2**exponent * m with m in [0.707, 1.414); log(m) is then a short series.
-    pattern = np.float64(argument).view(np.int64)
-    exponent = (pattern - 0x3FE6A09E667F3BCD) >> 52
-    m = np.int64(pattern - (exponent << 52)).view(np.float64)
+def _asinh(x: Any) -> Any:
+    """Agrees with libm to 1e-15, and unlike it works on lanes. |x| is below 1e150."""
+    exponent, m = split_exponent(magnitude(x) + root(x * x + 1))
+    # So near 1, the logarithm is a short series.
     s = (m - 1) / (m + 1)
     z = s * s
-    series = 1 / 9 + z * (1 / 11 + z * (1 / 13 + z * (1 / 15 + z * (1 / 17 + z * (1 / 19)))))
-    series = 1 + z * (1 / 3 + z * (1 / 5 + z * (1 / 7 + z * series)))
-    return np.copysign(np.int32(exponent) * 0.6931471805599453 + 2 * s * series, x)
+    series = ((((z * (1 / 19) + 1 / 17) * z + 1 / 15) * z + 1 / 13) * z + 1 / 11) * z + 1 / 9
+    series = (((series * z + 1 / 7) * z + 1 / 5) * z + 1 / 3) * z + 1
+    size = exponent * 0.6931471805599453 + s * 2 * series
+    return where(x < 0, size * -1, size)
