@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from scalable_hc.commands.finish import check_export, finish
+from scalable_hc.commands.steps.finish import check_export, finish
 from scalable_hc.commands.steps.outcome import Outcome
 from scalable_hc.commands.steps.segment_notes import names_not_carried, renumbered_column
 from scalable_hc.commands.steps.table_facts import to_save

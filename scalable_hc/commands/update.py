@@ -4,8 +4,8 @@ import logging
 from dataclasses import replace
 from typing import Any
 
-from scalable_hc.commands.finish import check_export, finish
 from scalable_hc.commands.run import fresh_run
+from scalable_hc.commands.steps.finish import check_export, finish
 from scalable_hc.commands.steps.inherited import inherit
 from scalable_hc.commands.steps.outcome import Outcome
 from scalable_hc.commands.steps.publishing import export_labels

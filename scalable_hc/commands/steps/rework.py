@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 
-from scalable_hc.commands.finish import check_export, finish
+from scalable_hc.commands.steps.finish import check_export, finish
 from scalable_hc.commands.steps.outcome import Outcome
 from scalable_hc.config.load import Overrides, load_config
 from scalable_hc.core.model import Model
