@@ -10,8 +10,9 @@ import numpy as np
 
 from scalable_hc.core.leaves import Leaves
 from scalable_hc.core.micro.centres import Cells, Centres
-from scalable_hc.core.micro.kmeans import seed_centres, stepped
+from scalable_hc.core.micro.kmeans import stepped
 from scalable_hc.core.micro.sample import Sample
+from scalable_hc.core.micro.seeding import seed_centres
 from scalable_hc.core.micro.sums import CentreSums
 from scalable_hc.core.recipe import Recipe
 from scalable_hc.core.swaps import SwapSearch, cost

@@ -9,7 +9,7 @@ import numpy as np
 
 from scalable_hc.core.micro.centres import Centres
 from scalable_hc.core.micro.sample import Placement, Sample
-from scalable_hc.native.compiling import kernel
+from scalable_hc.core.micro.seeding import seed_centres
 
 _FIRST_BATCH_PER_CENTRE = 32
 _SMALLEST_BATCH = 8192
@@ -18,7 +18,6 @@ _FEWEST_STEPS = 12
 # Centres that will be moved again get no more than about this many multiplications.
 _ROUGH_WORK = 1 << 31
 _FEWEST_ROUGH_STEPS = 2
-_SEEDING_FEATURES = 64
 _STEPS_BY_DENSITY = 2
 
 
@@ -76,51 +75,3 @@ def stepped(sample: Sample, placement: Placement) -> np.ndarray:
         worst = np.argsort(-errors, kind="stable")[: len(empty)]
         points[empty[: len(worst)]] = sample.block[:, worst].T
     return points
-
-
-def seed_centres(sample: Sample, n_centres: int, rng: np.random.Generator) -> np.ndarray:
-    """Return rows that are spread out, by k-means++; fewer if there are fewer distinct rows."""
-    block, weights, draws = sample.block, sample.weights, rng.random(n_centres)
-    centred = block - block[:, :1]
-    if len(block) > _SEEDING_FEATURES:
-        # Rough distances are enough to spread seeds, so features are folded with random signs.
-        centred *= rng.choice([-1, 1], (len(block), 1)) * rng.uniform(0.8, 1.2, (len(block), 1))
-        centred = np.array([centred[n::_SEEDING_FEATURES].sum(0) for n in range(_SEEDING_FEATURES)])
-    narrow = (centred * (2.0**40 / (np.abs(centred).max() or 1))).astype(np.float32, order="C")
-    chosen = np.empty(len(draws), np.int64)
-    sq_gaps = np.full(len(weights), np.inf, np.float32)
-    count = _seed(narrow, weights, draws, chosen, sq_gaps, sq_gaps.copy(), np.cumsum(weights))
-    return np.ascontiguousarray(block[:, chosen[:count]].T)
-
-
-@kernel
-def _seed(
-    block: np.ndarray,
-    weights: np.ndarray,
-    draws: np.ndarray,
-    chosen: np.ndarray,
-    sq_gaps: np.ndarray,
-    sq_distances: np.ndarray,
-    odds: np.ndarray,
-) -> int:
-    """Choose rows with odds of weight x squared distance to those chosen; return how many."""
-    n_features, n_rows = block.shape
-    for count in range(len(draws)):
-        if odds[n_rows - 1] <= 0:
-            return count
-        pick, target = 0, draws[count] * odds[n_rows - 1]
-        while pick < n_rows - 1 and odds[pick] <= target:
-            pick += 1
-        chosen[count] = pick
-        for row in range(n_rows):
-            sq_distances[row] = 0
-        for feature in range(n_features):
-            values, picked = block[feature], block[feature, pick]
-            for row in range(n_rows):
-                sq_distances[row] += (values[row] - picked) * (values[row] - picked)
-        total = 0.0
-        for row in range(n_rows):
-            sq_gaps[row] = min(sq_gaps[row], sq_distances[row])
-            total += weights[row] * sq_gaps[row]
-            odds[row] = total
-    return len(draws)

@@ -13,6 +13,7 @@ from scalable_hc.native.simd.arithmetic import (
     narrowed,
     root,
     split_exponent,
+    total,
     where,
     widened,
 )
@@ -50,6 +51,7 @@ __all__ = [
     "split_exponent",
     "store",
     "store_fours",
+    "total",
     "trailing_zeros",
     "transposed",
     "unpacked",

@@ -68,17 +68,27 @@ def larger(typing: Any, lanes: Any, other: Any) -> Any:
     return lanes(lanes, other), lowering(_larger)
 
 
-@intrinsic
-def highest(typing: Any, lanes: Any) -> Any:
-    """Return the largest lane. The width is a power of two."""
+def _reducing(combine: Callable[..., Any]) -> Callable[..., Any]:
+    """Return code that combines all the lanes, whose number is a power of two, into one."""
 
     def emit(builder: Any, vector: Any) -> Any:
-        while (half := vector.type.count // 2) > 0:
+        while vector.type.count > 1:
+            half = vector.type.count // 2
             halves = (picked(builder, vector, vector, range(at, at + half)) for at in (0, half))
-            vector = _larger(builder, *halves)
+            vector = combine(builder, *halves)
         return builder.extract_element(vector, INT32(0))
 
-    return lanes.dtype(lanes), lowering(emit)
+    return lowering(emit)
+
+
+@intrinsic
+def highest(typing: Any, lanes: Any) -> Any:
+    return lanes.dtype(lanes), _reducing(_larger)
+
+
+@intrinsic
+def total(typing: Any, lanes: Any) -> Any:
+    return lanes.dtype(lanes), _reducing(ir.IRBuilder.fadd)
 
 
 @intrinsic
