@@ -21,7 +21,9 @@ from scalable_hc.native.threads import on_threads
 _SWAPS = 200
 _FEWEST_CONTEST_ROWS, _CONTEST_VALUES = 8_192, 1 << 19
 _CONTEST_STEPS = 12
-_FINAL_STEPS = 60
+_FEWEST_FINAL_STEPS, _MOST_FINAL_STEPS = 8, 60
+# In multiplications. Many hundreds of cells never come to rest, and late steps gain under 0.1%.
+_FINAL_WORK = 1 << 35
 _STILL_SHARE = 0.001
 # Borders creep, so a longer stride than k-means' own arrives in about half the steps.
 _STRIDE = 1.7
@@ -50,7 +52,9 @@ def settle(
         rivals = on_threads(lambda at: converged(some_rows, at, _CONTEST_STEPS), starts, threads)
         costs = [cost(rival.sq_error, rival.shares, entropy_factor) for rival in rivals]
         starts = [rivals[np.argmin(costs)].points]
-    return converged(sample, starts[0], threads=threads).points
+    affordable = _FINAL_WORK // (k * sample.block.size)
+    steps = min(max(affordable, _FEWEST_FINAL_STEPS), _MOST_FINAL_STEPS)
+    return converged(sample, starts[0], steps, threads).points
 
 
 def _entropy_factor(n_features: int) -> float:
@@ -63,7 +67,7 @@ def _entropy_factor(n_features: int) -> float:
 
 
 def converged(
-    sample: Sample, points: np.ndarray, most_steps: int = _FINAL_STEPS, threads: int = 1
+    sample: Sample, points: np.ndarray, most_steps: int = _MOST_FINAL_STEPS, threads: int = 1
 ) -> Converged:
     """Take k-means steps until hardly a row changes its cell."""
     placement = sample.placed(Centres(points), threads)
