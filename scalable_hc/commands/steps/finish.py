@@ -2,6 +2,7 @@
 
 import logging
 import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
@@ -85,14 +86,19 @@ def _with_used_ids(job: Job, outcome: Outcome) -> Outcome:
 
 
 def _write_files(job: Job, saved: Saved, account: Account, summary: dict[str, Any]) -> None:
-    with job.engine.timing("save"):
+    with job.engine.timing("save"), ThreadPoolExecutor(1) as background:
         settings = saved.resolved_settings()
-        files.write(f"{job.folder}/config.yaml", yaml_text.dump(settings))
-        save_model(job.folder, saved)
-        write_segment_tables(job.folder, account.tables())
-    with job.engine.timing("report"):
-        page = account.page(summary | {"timings": _timings(job)}, settings)
-        files.write(summary["report_path"], page)
+        # Saving is mostly Arrow and waiting for the disk, so the page is made meanwhile.
+        saving = [
+            background.submit(save_model, job.folder, saved),
+            background.submit(write_segment_tables, job.folder, account.tables()),
+            background.submit(files.write, f"{job.folder}/config.yaml", yaml_text.dump(settings)),
+        ]
+        with job.engine.timing("report"):
+            page = account.page(summary | {"timings": _timings(job)}, settings)
+            files.write(summary["report_path"], page)
+        for step in saving:
+            step.result()
 
 
 def _checks(job: Job, outcome: Outcome, changes: Changes | None) -> list[Check]:
