@@ -1,6 +1,6 @@
 """Whether a run's files are all there and readable."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 import pyarrow as pa
@@ -29,14 +29,17 @@ def check_present(folder: str, label_files: Iterable[str]) -> None:
 
 
 @contextmanager
-def opened_table(path: str) -> Iterator[pq.ParquetFile]:
+def opened_table(path: str, as_dictionary: Sequence[str] = ()) -> Iterator[pq.ParquetFile]:
     """Yield a run's Parquet file, with checksums verified and any damage named."""
     try:
         with files.explained(f"read {path}"), files.open_file(path) as source:
             yield pq.ParquetFile(
-                source, pre_buffer=files.is_remote(path), page_checksum_verification=True
+                source,
+                read_dictionary=list(as_dictionary),
+                pre_buffer=files.is_remote(path),
+                page_checksum_verification=True,
             )
-    except (pa.ArrowInvalid, KeyError) as error:
+    except (pa.ArrowInvalid, KeyError, IndexError) as error:
         raise StoreError(f"{path} is damaged: {error}") from None
 
 

@@ -14,9 +14,9 @@ import pyarrow.parquet as pq
 from scalable_hc.arrays import null_where, texts, to_arrow, to_numpy
 from scalable_hc.core.micro.lookup import looked_up
 from scalable_hc.core.model import Model
-from scalable_hc.errors import StoreError
 from scalable_hc.sources import files
 from scalable_hc.sources.pieces import FILE
+from scalable_hc.store.integrity import opened_table
 
 _GROUP_ROWS = 1 << 18
 _LEAF, _DISTANCE, _NAME = "micro_cluster", "distance", "segment_name"
@@ -152,21 +152,12 @@ def relabel(
     name: str,
 ) -> int:
     """Write a label file again under other segments; return its rows."""
-    path = f"{source_folder}/{name}"
-    try:
-        with files.explained(f"read {path}"), files.open_file(path) as source:
-            parquet = pq.ParquetFile(
-                source,
-                read_dictionary=[FILE] if FILE in ids else None,
-                pre_buffer=files.is_remote(path),
-                page_checksum_verification=True,
-            )
-            schema = parquet.schema_arrow
-            typed = tuple((column, schema.field(column).type) for column in ids)
-            _copy(parquet, LabelFormat(typed, segments, _DISTANCE in schema.names), folder, name)
-            return parquet.metadata.num_rows
-    except (pa.ArrowInvalid, KeyError, IndexError) as error:
-        raise StoreError(f"{path} is damaged: {error}") from None
+    as_dictionary = [FILE] if FILE in ids else []
+    with opened_table(f"{source_folder}/{name}", as_dictionary) as parquet:
+        schema = parquet.schema_arrow
+        typed = tuple((column, schema.field(column).type) for column in ids)
+        _copy(parquet, LabelFormat(typed, segments, _DISTANCE in schema.names), folder, name)
+        return parquet.metadata.num_rows
 
 
 def _copy(parquet: pq.ParquetFile, labels: LabelFormat, folder: str, name: str) -> None:
