@@ -56,7 +56,7 @@ def suggest_by_heights(matrix: np.ndarray, among: KRange | None = None) -> Sugge
     k, usual = ranked[0], among or _USUAL_K
     clear = ratios[k] >= CLEAR_RATIO
     reason = (
-        f"In the plain tree, going below {k} segments takes a merge {ratios[k]:.1f} times as high "
+        f"Going below {k} segments would take a merge {ratios[k]:.1f} times as high "
         "as the last one."
     )
     if not clear:
