@@ -1,43 +1,33 @@
 """`run`: build a fresh tree and label every row."""
 
 import logging
-from contextlib import suppress
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 from scalable_hc.commands.steps.finish import check_export, finish
+from scalable_hc.commands.steps.fresh_fit import (
+    fit_on,
+    fit_on_pilot,
+    label_and_verify,
+    with_previous_ids,
+)
 from scalable_hc.commands.steps.outcome import Outcome
 from scalable_hc.commands.steps.segment_notes import names_not_carried, renumbered_column
 from scalable_hc.commands.steps.table_facts import to_save
 from scalable_hc.config.load import ConfigSource, Overrides, load_config, with_data
-from scalable_hc.core.fit import fit, fit_rows
-from scalable_hc.core.micro.sample import Sample
 from scalable_hc.core.min_share import with_min_share
-from scalable_hc.core.model import Model
 from scalable_hc.core.threshold import automatic_clusters
 from scalable_hc.engine import Progress
-from scalable_hc.errors import ConfigError, InputError
-from scalable_hc.features.encoder import Encoder
-from scalable_hc.features.fitting import fit_encoder
 from scalable_hc.features.roles import Roles, first_roles
 from scalable_hc.features.topics import with_embedding_defaults
-from scalable_hc.passes.gather import gather_rows
 from scalable_hc.passes.job import Job, started
 from scalable_hc.passes.label import Labelled, label_table
-from scalable_hc.passes.sample import Drawn, Survey, draw_sample
+from scalable_hc.passes.sample import Survey, draw_sample
 from scalable_hc.result import Run
-from scalable_hc.segments.largest import has_many_segments
-from scalable_hc.segments.matching import equal_leaves, in_both_models, inherit_ids
 from scalable_hc.sources.schema import Kind
 from scalable_hc.sources.table import Table
 
 log = logging.getLogger(__name__)
-
-
-class _Fitted(NamedTuple):
-    model: Model
-    roles: Roles
-    sample: Drawn
 
 
 def run(
@@ -70,12 +60,14 @@ def fresh_run(job: Job, publish: bool) -> Run:
     kinds = _previous_features(job, table) | roles.kinds
     survey = Survey.for_fitting(table, kinds, roles.width, job.recipe, config.micro.sample)
 
-    fitted = _fit_on_pilot(job, roles, survey) or _fit(job, roles, draw_sample(survey, job.engine))
-    labelled = _label(job, roles, fitted)
+    fitted = fit_on_pilot(job, roles, survey)
+    if fitted is None:
+        fitted = fit_on(job, roles, draw_sample(survey, job.engine))
+    labelled = label_and_verify(job, roles, fitted)
     if not labelled.stands:
         log.info("The pilot was unlike the whole table, so the model is fitted again.")
-        fitted = _fit(job, roles, labelled.sample)
-        labelled = _label(job, roles, fitted)
+        fitted = fit_on(job, roles, labelled.sample)
+        labelled = label_and_verify(job, roles, fitted)
     labelled = _with_min_share_of_all_rows(job, roles, labelled)
 
     saved = to_save(labelled, fitted.roles.by_column, job.config)
@@ -99,47 +91,6 @@ def _with_micro_clusters(job: Job, table: Table) -> Job:
     return replace(job, config=config.model_copy(update={"micro": micro}))
 
 
-def _fit_on_pilot(job: Job, roles: Roles, survey: Survey) -> _Fitted | None:
-    # A pilot's bounds could make a real value wild, which `missing: error` would then refuse.
-    may_pilot = job.config.features.missing != "error" and job.recipe.clusters is not None
-    if survey.pilot_pays and may_pilot:
-        # What a pilot lacks, such as a column that varies, the table may have.
-        with suppress(ConfigError, InputError):
-            fitted = _fit(job, roles, draw_sample(survey, job.engine, pilot=True))
-            return fitted._replace(sample=fitted.sample.only_held_out())
-    return None
-
-
-def _fit(job: Job, first: Roles, drawn: Drawn) -> _Fitted:
-    with job.engine.timing("fit"):
-        encoder, roles = _encoder_of(job, first, drawn)
-        sample = drawn.encoded(encoder)
-        model = replace(_model_of(job, drawn, encoder, sample), encoder=encoder)
-        model = _with_previous_ids(job, model, drawn, sample)
-    return _Fitted(model, roles, drawn)
-
-
-def _model_of(job: Job, drawn: Drawn, encoder: Encoder, sample: Sample) -> Model:
-    recipe = job.recipe
-    if recipe.clusters is not None or sample.whole:
-        return fit(sample, recipe)
-    dtype = recipe.point_type(sample.block)
-    points, weights = gather_rows(drawn.survey.table, encoder, dtype, job.engine)
-    return fit_rows(points, weights, recipe)
-
-
-def _with_previous_ids(job: Job, model: Model, drawn: Drawn, sample: Sample) -> Model:
-    if job.previous is None:
-        return model
-    previous = job.previous.model
-    # A sample would miss most of very many segments.
-    rows = equal_leaves(model, previous) if has_many_segments(model) else None
-    if rows is None:
-        leaves = model.leaves.of_block(sample.block)
-        rows = in_both_models(leaves, previous, drawn.rows, sample.weights)
-    return inherit_ids(model, previous, rows, job.used_ids)
-
-
 def _with_min_share_of_all_rows(job: Job, roles: Roles, labelled: Labelled) -> Labelled:
     """A segment can be just large enough in the sample, and just too small in the table."""
     drawn = labelled.sample
@@ -147,38 +98,11 @@ def _with_min_share_of_all_rows(job: Job, roles: Roles, labelled: Labelled) -> L
         model = with_min_share(labelled.model, job.recipe)
         if model is labelled.model:
             return labelled
-        model = _with_previous_ids(job, model, drawn, drawn.encoded(model.table_encoder))
+        model = with_previous_ids(job, model, drawn, drawn.encoded(model.table_encoder))
     log.info("In the whole table a segment is under cut.min_share, so the leaves are regrouped.")
     # The leaves are the same, and so is all that the first pass summed up.
     label_table(job, model, labelled.ids, roles.texts, drawn)
     return replace(labelled, model=model)
-
-
-def _label(job: Job, first: Roles, fitted: _Fitted) -> Labelled:
-    """Label the table. A pilot stands only if the uniform sample leads to the same columns too."""
-    labelled = label_table(job, fitted.model, fitted.roles.ids, first.texts, fitted.sample)
-    if not (labelled.from_pilot and labelled.stands):
-        return labelled
-    with job.engine.timing("fit"):
-        encoder = fitted.model.table_encoder
-        full, roles = _encoder_of(job, first, labelled.sample)
-    if roles.by_column != fitted.roles.by_column or _outline(full) != _outline(encoder):
-        return replace(labelled, stands=False)
-    # The pass has used the features and numbers. Profiled text can still take the better sample's.
-    used = {column.name: column for column in (*encoder.features, *encoder.numbers)}
-    encoder = replace(full, columns=tuple(used.get(c.name, c) for c in full.columns))
-    return replace(labelled, model=replace(labelled.model, encoder=encoder))
-
-
-def _encoder_of(job: Job, first: Roles, drawn: Drawn) -> tuple[Encoder, Roles]:
-    return fit_encoder(drawn.survey.table, drawn.rows, first, job.config, job.engine.threads)
-
-
-def _outline(encoder: Encoder) -> list[object]:
-    return [
-        (c.name, c.transform, set(c.categories), c.placeholders, c.eastward)
-        for c in encoder.features
-    ]
 
 
 def _previous_features(job: Job, table: Table) -> dict[str, Kind]:
