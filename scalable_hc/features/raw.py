@@ -13,7 +13,7 @@ from numba.extending import intrinsic
 
 from scalable_hc.native.compiling import inlined, inner_kernel
 from scalable_hc.native.simd import (
-    REGISTER_BYTES,
+    TILE,
     load,
     load_fours,
     prefetch,
@@ -22,8 +22,6 @@ from scalable_hc.native.simd import (
     widened,
 )
 
-# Kernels take so many rows at a time: two registers of float32, with a row in each lane.
-TILE = 2 * REGISTER_BYTES // 4
 # Values that lie row by row are turned into lanes, and back, so many features at a time.
 BAND = 4
 READABLE_TYPES = tuple(map(np.dtype, (np.float64, np.float32, np.int64, np.int32)))

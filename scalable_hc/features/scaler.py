@@ -6,12 +6,13 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from scalable_hc.features.raw import BAND, TILE, RawColumns, lanes_of
+from scalable_hc.features.raw import BAND, RawColumns, lanes_of
 from scalable_hc.features.scaling import Scaling
 from scalable_hc.features.unit_rows import normalise
 from scalable_hc.limits import MAGNITUDE
 from scalable_hc.native.compiling import inlined, inner_kernel, kernel
 from scalable_hc.native.simd import (
+    TILE,
     all_within,
     bits,
     count_bits,
@@ -72,6 +73,14 @@ class Encoded(NamedTuple):
     block: np.ndarray  # float64 (features, rows)
     tally: Tally
     is_zero: np.ndarray  # by row, whether it has no direction under cosine
+
+    def block_to_fit_on(self) -> np.ndarray:
+        """Return the block, in which rows with no direction have been given one.
+
+        The labelling pass refuses such rows, and unlike a fit it can say where they all are.
+        """
+        self.block[0, self.is_zero] = 1
+        return self.block
 
 
 @dataclass(frozen=True)

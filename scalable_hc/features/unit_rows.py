@@ -5,9 +5,8 @@ from typing import Any
 import numpy as np
 
 from scalable_hc.errors import InputError, counted
-from scalable_hc.features.raw import TILE
 from scalable_hc.native.compiling import inlined, kernel
-from scalable_hc.native.simd import all_within, bits, filled, load, root, store, where
+from scalable_hc.native.simd import TILE, all_within, bits, filled, load, root, store, where
 
 # Outside this range, squares may have vanished or overflowed.
 _SMALLEST_SAFE, _LARGEST_SAFE = 1e-200, 1e200

@@ -36,9 +36,7 @@ def _rows_of_piece(
     kinds = {column.name: column.kind for column in encoder.features}
     names, batches = list(dict.fromkeys([*kinds, *reader.weight_columns])), []
     for where, batch in reader.batches(piece, names, encoder.width, text_names(kinds)):
-        block, _, is_zero = encoder.encode(batch, where)
-        # The labelling pass refuses rows with no direction, and can say where they all are.
-        block[0, is_zero] = 1
+        block = encoder.encode(batch, where).block_to_fit_on()
         weights = reader.weights(batch, where)
         batches.append((as_points(block.T, dtype)[weights > 0], weights[weights > 0]))
     return batches

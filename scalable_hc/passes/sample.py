@@ -91,9 +91,7 @@ class Drawn:
     def encoded(self, encoder: Encoder) -> Sample:
         """Return the rows scaled, and weighted to stand for all: Ward's heights go by weight."""
         n_rows = self.survey.table.weighted_rows.sum()
-        block, _, is_zero = encoder.encode(self.rows)
-        # The labelling pass refuses rows with no direction, and can say where they all are.
-        block[0, is_zero] = 1
+        block = encoder.encode(self.rows).block_to_fit_on()
         weights = self.weights * (n_rows / self.rows.num_rows)
         return Sample(block, weights, whole=bool(self.rows.num_rows == n_rows))
 

@@ -4,9 +4,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from scalable_hc.features.raw import BAND, TILE, band_as_lanes
+from scalable_hc.features.raw import BAND, band_as_lanes
 from scalable_hc.native.compiling import inlined
-from scalable_hc.native.simd import aligned_empty, load, store, store_fours, transposed
+from scalable_hc.native.simd import TILE, aligned_empty, load, store, store_fours, transposed
 
 # A queue is a ring of two tiles, so a whole tile of rows can always join it.
 _RING = 2 * TILE

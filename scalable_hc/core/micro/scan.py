@@ -10,9 +10,8 @@ from typing import Any
 import numpy as np
 
 from scalable_hc.core.micro.search_index import CENTRES_PER_STEP, SearchIndex
-from scalable_hc.features.raw import TILE
 from scalable_hc.native.compiling import inlined, inner_kernel
-from scalable_hc.native.simd import bits, filled, load, multiply_add, where
+from scalable_hc.native.simd import TILE, bits, filled, load, multiply_add, where
 
 # The cheap score cancels digits. Rows this near a centre, for their length, get the direct one.
 _TOO_NEAR = 1e-3

@@ -10,11 +10,19 @@ import numpy as np
 from scalable_hc.core.micro.queues import Queues, dequeue, empty_queues, enqueue
 from scalable_hc.core.micro.scan import nearest_in_list
 from scalable_hc.core.micro.search_index import SearchIndex, in_frame
-from scalable_hc.features.raw import BAND, TILE
+from scalable_hc.features.raw import BAND
 from scalable_hc.features.scaler import RawRows, Scaler, Tally, scaled_lanes
 from scalable_hc.features.unit_rows import unit_factors
 from scalable_hc.native.compiling import inlined, kernel
-from scalable_hc.native.simd import aligned_empty, aligned_zeros, filled, load, multiply_add, store
+from scalable_hc.native.simd import (
+    TILE,
+    aligned_empty,
+    aligned_zeros,
+    filled,
+    load,
+    multiply_add,
+    store,
+)
 
 
 class Nearest(NamedTuple):

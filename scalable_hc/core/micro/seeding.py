@@ -5,9 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from scalable_hc.core.micro.sample import Sample
-from scalable_hc.features.raw import TILE
 from scalable_hc.native.compiling import inlined, kernel
-from scalable_hc.native.simd import filled, load, multiply_add, store, total, where, widened
+from scalable_hc.native.simd import TILE, filled, load, multiply_add, store, total, where, widened
 
 _MOST_FEATURES = 64
 # The largest value is brought to this size, at which float32 holds both its square and fine gaps.

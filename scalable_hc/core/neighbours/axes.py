@@ -5,8 +5,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from scalable_hc.core.neighbours import products
-from scalable_hc.core.neighbours.products import TILE
-from scalable_hc.native.simd import aligned_zeros
+from scalable_hc.native.simd import TILE, aligned_zeros
 from scalable_hc.native.threads import on_threads
 
 _FITTED_ROWS = 4_096

@@ -6,8 +6,8 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from scalable_hc.core.neighbours import products
-from scalable_hc.core.neighbours.products import NOBODY, TILE, Found, Lists, Screened
-from scalable_hc.native.simd import aligned_zeros
+from scalable_hc.core.neighbours.products import NOBODY, Found, Lists, Screened
+from scalable_hc.native.simd import TILE, aligned_zeros
 from scalable_hc.native.threads import on_threads
 
 # So many values of the candidates stay in the cache while all queries pass over them.

@@ -15,7 +15,7 @@ import numpy as np
 from scalable_hc.native.compiling import inlined, inner_kernel, kernel
 from scalable_hc.native.signals import stop_if_signalled
 from scalable_hc.native.simd import (
-    REGISTER_BYTES,
+    TILE,
     bits,
     filled,
     load,
@@ -27,7 +27,6 @@ from scalable_hc.native.simd import (
 )
 
 # Two registers of queries against six rows: twelve sums in flight fill sixteen registers.
-TILE = 2 * REGISTER_BYTES // 4
 ROWS_PER_STEP = 6
 NOBODY = -1
 ROWS_AHEAD = 2

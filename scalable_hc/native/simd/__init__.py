@@ -18,7 +18,7 @@ from scalable_hc.native.simd.arithmetic import (
     widened,
 )
 from scalable_hc.native.simd.arranging import filled, packed, transposed, unpacked
-from scalable_hc.native.simd.lanes import REGISTER_BYTES
+from scalable_hc.native.simd.lanes import REGISTER_BYTES, TILE
 from scalable_hc.native.simd.masks import all_within, bits, count_bits, trailing_zeros
 from scalable_hc.native.simd.memory import (
     aligned_empty,
@@ -32,6 +32,7 @@ from scalable_hc.native.simd.memory import (
 
 __all__ = [
     "REGISTER_BYTES",
+    "TILE",
     "aligned_empty",
     "aligned_zeros",
     "all_within",

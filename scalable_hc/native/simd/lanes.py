@@ -18,6 +18,8 @@ def _register_bytes() -> int:
 
 
 REGISTER_BYTES = _register_bytes()
+# Kernels take so many rows at a time: two registers of float32, with a row in each lane.
+TILE = 2 * REGISTER_BYTES // 4
 
 
 class Lanes(types.Type):
