@@ -5,6 +5,7 @@ from sklearn.cluster import MiniBatchKMeans
 
 from scalable_hc.core.micro.kmeans import fit_centres
 from scalable_hc.core.micro.sample import Sample
+from scalable_hc.core.micro.seeding import seed_centres
 from tests.helpers import blobs
 
 
@@ -22,6 +23,18 @@ def test_three_far_rows_keep_a_centre(seed):
     block = np.random.default_rng(seed).normal(size=(2, 3000))
     block[:, :3] += 50
     assert fit_centres(Sample(block, np.ones(3000)), 32, seed).max() > 45
+
+
+@pytest.mark.parametrize("n_rows", [5, 32, 101])
+def test_seeds_are_drawn_by_weight_and_squared_distance(n_rows):
+    rng = np.random.default_rng(n_rows)
+    rows, weights = rng.normal(size=(n_rows, 3)), rng.uniform(0.1, 5, n_rows)
+    expected, odds = [], weights
+    for draw in np.random.default_rng(1).random(5):
+        expected.append(np.searchsorted(np.cumsum(odds), draw * odds.sum(), "right"))
+        odds = weights * cdist(rows, rows[expected], "sqeuclidean").min(axis=1)
+    seeds = seed_centres(Sample(rows.T, weights), 5, np.random.default_rng(1))
+    assert (seeds == rows[expected]).all()
 
 
 def test_few_distinct_rows_are_the_centres():

@@ -1,5 +1,4 @@
 import os
-import platform
 import subprocess
 import sys
 
@@ -14,6 +13,7 @@ from scalable_hc.core.micro.centres import Cells, Centres
 from scalable_hc.core.micro.sample import Sample
 from scalable_hc.features.raw import RawColumns
 from scalable_hc.features.scaler import MISSING, RawRows
+from scalable_hc.native.simd import REGISTER_BYTES
 from tests.helpers import ROOT, blobs
 
 
@@ -56,24 +56,25 @@ def test_agrees_with_brute_force(n_features, n_rows, n_centres, n_cells, offset,
         np.testing.assert_allclose(placement.centroids[centre], mean, atol=1e-9 * unit)
 
 
-@pytest.mark.parametrize("processor", ["generic", "avx2"])
-def test_agrees_on_other_processors(processor, tmp_path):
-    settings = {"NUMBA_CPU_NAME": "generic", "NUMBA_CACHE_DIR": str(tmp_path)}
-    if processor == "avx2":
-        from llvmlite.binding import get_host_cpu_features
-
-        if platform.machine() != "x86_64" or not get_host_cpu_features()["avx2"]:
-            pytest.skip("this processor has no AVX2")
-        settings |= {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma"}
-    script = (
-        "import tests.conftest, tests.core.micro.test_search as t\n"
-        "from scalable_hc.native import simd\n"
-        "t.test_agrees_with_brute_force()\n"
-        "print(simd.REGISTER_BYTES)"
-    )
+@pytest.mark.parametrize("register_bytes", sorted({16, 32, 64} - {REGISTER_BYTES}))
+def test_agrees_with_registers_of_other_widths(register_bytes, tmp_path):
+    """Vectors too wide for this processor are split by LLVM, so any width runs on it."""
+    settings = {"NUMBA_CACHE_DIR": str(tmp_path)}
+    if register_bytes == 16:
+        settings["NUMBA_CPU_NAME"] = "generic"
+    features = {16: [], 32: ["+avx"], 64: ["+avx512f"]}[register_bytes]
+    script = f"""
+from scalable_hc.native import numba_internals
+numba_internals.processor_features = lambda: {features}
+import tests.conftest, tests.core.micro.test_search as t
+t.test_agrees_with_brute_force()
+for dtype, order in [("f4", "C"), ("f8", "C"), ("f4", "F")]:
+    t.test_whole_rows_are_scaled_and_searched_like_the_reference(dtype, order, True)
+print(t.REGISTER_BYTES)
+"""
     line = [sys.executable, "-c", script]
     printed = subprocess.check_output(line, cwd=ROOT, env=os.environ | settings, text=True)
-    assert int(printed) == {"generic": 16, "avx2": 32}[processor]
+    assert int(printed) == register_bytes
 
 
 @given(seed=st.integers(0, 99), n_features=st.sampled_from([2, 4, 9]))
