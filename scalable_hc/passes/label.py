@@ -62,10 +62,11 @@ def label_table(
         keeps_drawn_rows=fitted_on.is_pilot,
     )
     totals = label_pieces(labeller, survey.uniform_draws(), job.engine, "label")
-    assert totals.column_sums is not None
+    assert totals.column_sums is not None and totals.tags is not None
 
     sample, stands = fitted_on, True
     if fitted_on.is_pilot:
+        assert totals.drawn_rows is not None
         sample = Drawn(survey, totals.drawn_rows.combine_chunks())
         with job.engine.timing("fit"):
             stands = pilot_stands(leaves.centres, encoder, fitted_on, sample)

@@ -122,7 +122,8 @@ def _pilot_rows(survey: Survey, engine: Engine) -> pa.Table | None:
 def _read(survey: Survey, draws: list[Draw], engine: Engine) -> pa.Table:
     task = partial(_sample_piece, survey.table.reader, survey.kinds, survey.width)
     with_rows = [draw for draw in draws if len(draw.positions)]
-    return engine.reduce("survey", task, with_rows, joined).combine_chunks()
+    rows: pa.Table = engine.reduce("survey", task, with_rows, joined)
+    return rows.combine_chunks()
 
 
 def _sample_piece(reader: Reader, kinds: Kinds, width: int, draw: Draw) -> pa.Table | None:
