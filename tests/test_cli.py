@@ -114,7 +114,7 @@ def test_commands_import_only_what_they_use(work):
 
 
 def test_the_first_run_says_that_it_compiles(work):
-    work.write({"x": [1.0, 2, 9]})
+    work.write({"x": [n**0.5 for n in range(1000)]})
     settings = os.environ | {"NUMBA_CACHE_DIR": str(work.folder / "cache")}
     said = ["Compiling" in work.command("run", *JOB, env=settings, check=True).stderr for _ in "12"]
     assert said == [True, False]

@@ -8,11 +8,10 @@ import pytest
 import scalable_hc as shc
 from scalable_hc.sources import files
 from scalable_hc.sources.discover import find_shards
-from tests.store.test_s3 import bucket, endpoint  # noqa: F401
 
 
 @pytest.mark.parametrize("path", ["", "/u", "/u/*", "/*", "/**/*.parquet"])
-def test_an_empty_object_that_marks_a_folder_is_skipped(work, bucket, path):  # noqa: F811
+def test_an_empty_object_that_marks_a_folder_is_skipped(work, bucket, path):
     client = boto3.client("s3", "us-east-1", endpoint_url=os.environ["AWS_ENDPOINT_URL"])
     shard = work.write({"x": [1.0]}).read_bytes()
     for key, body in {"u": b"", "u/v.parquet": b"", "u/v.parquet/k=1/a.parquet": shard}.items():
