@@ -1,4 +1,4 @@
-"""Stores that the first release wrote open whole."""
+"""Stores that versions 0.1.0 (format 1) and 0.2.0 (format 2) wrote open whole."""
 
 import json
 import shutil
@@ -11,20 +11,22 @@ import pytest
 import scalable_hc as shc
 from tests.helpers import labels, segments
 
-KEPT = Path(__file__).parent / "format_1"
-KINDS = ["nested", "refined", "graph", "exact", "cosine", "text", "weights"]
+FORMAT_1, FORMAT_2 = (Path(__file__).parent / name for name in ("format_1", "format_2"))
+KINDS = ["nested", "refined", "graph", "exact", "cosine", "text", "weights", "settled"]
 
 
 @pytest.fixture(params=KINDS)
 def old(work, request):
     if request.param == "nested":
-        shutil.copytree(KEPT / "store", work.store)
-        shutil.copytree(KEPT / "table", work.table)
+        shutil.copytree(FORMAT_1 / "store", work.store)
+        shutil.copytree(FORMAT_1 / "table", work.table)
     else:
-        shutil.copytree(KEPT / "kinds" / request.param, work.store)
-        work.write(pq.read_table(KEPT / "kinds/customers.parquet"))
+        kinds = FORMAT_2 if request.param == "settled" else FORMAT_1 / "kinds"
+        shutil.copytree(kinds / request.param, work.store)
+        work.write(pq.read_table(FORMAT_1 / "kinds/customers.parquet"))
     run = shc.load(work.store)
-    assert json.loads(Path(run.path, "model/model.json").read_text())["format_version"] == 1
+    manifest = json.loads(Path(run.path, "model/model.json").read_text())
+    assert manifest["format_version"] == (2 if request.param == "settled" else 1)
     return run
 
 
@@ -59,5 +61,5 @@ def test_update_keeps_its_ids_and_its_method(work, old):
     assert [s["id"] for s in run.summary["segments"]] == [s["id"] for s in old.summary["segments"]]
     assert np.mean(segments(run) == segments(old)) == run.summary["changes"]["kept"] > 0.98
     assert max(run.summary["changes"]["drift"].values()) == 0
-    assert run.summary["tree"]["cells"] is None
+    assert run.summary["tree"]["cells"] == old.summary["tree"].get("cells")
     assert labels(shc.predict(work.store, work.table, work.folder / "out")).equals(labels(run))
