@@ -1,7 +1,6 @@
 """The account that a run gives of its segments: in the summary, the tables and the page."""
 
-import operator
-from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from typing import Any, Protocol
 
@@ -10,7 +9,6 @@ import pyarrow as pa
 
 from scalable_hc.commands.steps.outcome import Outcome
 from scalable_hc.commands.steps.summary import Described
-from scalable_hc.native.threads import on_threads
 from scalable_hc.passes.job import Job
 from scalable_hc.passes.members import pick_members
 from scalable_hc.report.html import render_largest, render_report
@@ -50,11 +48,11 @@ class _OfAll:
         if wanted is None:
             wanted = len(saved.model.leaves) <= MOST_LEAVES_BY_DEFAULT
         # The overview is mostly Python and the refits mostly kernels, so they run well together.
-        tasks: list[Callable[[], Any]] = [
-            lambda: Overview(saved.model, saved.row_stats),
-            lambda: stability(saved.model, saved.row_stats, job.recipe) if wanted else {},
-        ]
-        self._overview, found = on_threads(operator.call, tasks, job.engine.threads)
+        # The refits can take long, so they stay on the thread that a signal interrupts.
+        with ThreadPoolExecutor(1) as background:
+            overview = background.submit(Overview, saved.model, saved.row_stats)
+            found = stability(saved.model, saved.row_stats, job.recipe) if wanted else {}
+        self._overview = overview.result()
         self._overview.stability = found
         self._ids = saved.ids
 
