@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from scalable_hc.core.micro.all_rows import as_points, gathered
+from scalable_hc.core.micro.all_rows import as_points, concatenated
 from scalable_hc.engine import Engine
 from scalable_hc.features.encoder import Encoder
 from scalable_hc.passes.draws import text_names
@@ -26,7 +26,7 @@ def gather_rows(
                 all_weights.append(weights)
                 yield points
 
-    points = gathered(parts(), (int(table.weighted_rows.sum()), encoder.width), dtype)
+    points = concatenated(parts(), (int(table.weighted_rows.sum()), encoder.width), dtype)
     return points, np.concatenate(all_weights)
 
 

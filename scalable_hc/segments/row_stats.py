@@ -63,7 +63,7 @@ class RowStats:
     @cached_property
     def joined_texts(self) -> list[str] | None:
         """The text of each row of the kept sample, if the run has `features.text`."""
-        return None if self.sample_texts is None else joined(self.sample_texts.columns)
+        return None if self.sample_texts is None else one_text_each(self.sample_texts.columns)
 
     @cached_property
     def scaled(self) -> Sample:
@@ -71,7 +71,7 @@ class RowStats:
         return Sample(self.encoder.encode(self.sample).block, self.sample_weights)
 
 
-def joined(text_columns: list[pa.ChunkedArray]) -> list[str]:
+def one_text_each(text_columns: list[pa.ChunkedArray]) -> list[str]:
     """Return each row's texts as one, which is empty if it has none."""
     columns = [to_strings(column) for column in text_columns]
     return ["\n".join(filter(None, parts)).strip() for parts in zip(*columns, strict=True)]

@@ -15,6 +15,8 @@ from scalable_hc.sources.values import standardised
 
 _HEAD_ROWS = 10_000
 _HEAD_PIECES = 4
+# Few, since a row can hold a long vector.
+_BATCH_ROWS = 2_000
 
 
 class Head:
@@ -40,7 +42,7 @@ class Head:
 def _first_batches(reader: Reader, names: list[str], pieces: list[Piece]) -> list[pa.RecordBatch]:
     batches, wanted = [], _HEAD_ROWS
     for piece in pieces:
-        for _, batch in reader.batches(piece, names, width=_HEAD_ROWS):  # for small batches
+        for _, batch in reader.batches(piece, names, needed_rows=_BATCH_ROWS):
             batches.append(batch.slice(0, wanted))
             wanted -= batch.num_rows
             if wanted <= 0:

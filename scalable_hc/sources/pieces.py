@@ -19,8 +19,9 @@ from scalable_hc.sources.source import FILE, ROW, Part, Piece, Request
 __all__ = ["FILE", "ROW", "Piece", "Reader"]
 
 _MANY_SHARDS = 8
-# Not powers of two, at which the columns of a block would share cache sets.
+# Each batch costs some Python for each column, and each thread holds two batches at a time.
 _BATCH_BYTES = 13_000_000
+# Not powers of two, at which the columns of a block would share cache sets.
 _BATCH_ROWS = (2_000, 64_000)
 _LARGEST_WEIGHT = 1e30
 

@@ -14,7 +14,7 @@ from scalable_hc.passes.members import pick_members
 from scalable_hc.report.html import render_largest, render_report
 from scalable_hc.segments.largest import Sizes, has_many_segments, overview_of_largest
 from scalable_hc.segments.overview import Overview
-from scalable_hc.segments.row_stats import joined
+from scalable_hc.segments.row_stats import one_text_each
 from scalable_hc.segments.stability import MOST_LEAVES_BY_DEFAULT, stability
 from scalable_hc.segments.wording import shortened
 from scalable_hc.store.segment_tables import tables_of, tables_of_many
@@ -119,7 +119,7 @@ class _OfLargest:
     def _texts(self) -> dict[int, list[str]]:
         """By segment, the texts of its example rows."""
         segments, ids_and_texts = self._members
-        of_rows = joined(ids_and_texts.columns[len(self._saved.ids) :])
+        of_rows = one_text_each(ids_and_texts.columns[len(self._saved.ids) :])
         texts: dict[int, list[str]] = {}
         # Without text columns there are no texts, and so no pairs.
         for segment, text in zip(segments.tolist(), of_rows, strict=False):

@@ -34,7 +34,7 @@ def as_points(rows: np.ndarray, dtype: type | np.dtype) -> np.ndarray:
     return points
 
 
-def gathered(parts: Iterable[np.ndarray], shape: tuple[int, int], dtype: type) -> np.ndarray:
+def concatenated(parts: Iterable[np.ndarray], shape: tuple[int, int], dtype: type) -> np.ndarray:
     """Return the parts one after another, holding only one of them besides."""
     points: np.ndarray = np.empty(shape, dtype)
     filled = 0

@@ -261,7 +261,7 @@ def _find_cheapest(
             to_pack = filled(0.0, _PACK)
             for feature in range(len(query)):
                 values = load(packs, (pack * len(query) + feature) * _PACK, _PACK)
-                to_pack = _widened(to_pack, values - query[feature], norm)
+                to_pack = _with_gap(to_pack, values - query[feature], norm)
             together = load(slot_lightness, pack * _PACK, _PACK) + lightness
             hopeful = bits(to_pack <= together * worst)
             store(distances, 0, to_pack)
@@ -280,7 +280,7 @@ def _find_cheapest(
 
 
 @inlined
-def _widened(distance: Any, gap: Any, norm: int) -> Any:
+def _with_gap(distance: Any, gap: Any, norm: int) -> Any:
     """Return lanes of distances with one more feature's gap taken in."""
     if norm == SQUARED:
         return multiply_add(gap, gap, distance)
@@ -294,7 +294,7 @@ def _to_box(boxes: np.ndarray, node: int, query: np.ndarray, norm: int) -> float
         x = load(query, at, _BOX_LANES)
         below = load(boxes, low + at, _BOX_LANES)
         above = load(boxes, low + len(query) + at, _BOX_LANES)
-        distance = _widened(distance, larger(larger(below - x, x - above), 0), norm)
+        distance = _with_gap(distance, larger(larger(below - x, x - above), 0), norm)
     a, b, c, d = unpacked(distance)
     return max(a, b, c, d) if norm == CHEBYSHEV else (a + b) + (c + d)
 

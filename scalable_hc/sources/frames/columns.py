@@ -6,6 +6,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from scalable_hc.arrays import whole
 from scalable_hc.errors import InputError
 
 _UNCONVERTIBLE = (ValueError, TypeError, OverflowError, pa.ArrowNotImplementedError)
@@ -19,7 +20,7 @@ class ArrowColumns:
         self._columns = dict(zip(table.column_names, table.columns, strict=True))
 
     def read(self, name: str, start: int, stop: int) -> pa.Array:
-        return _one_array(self._columns[name].slice(start, stop - start))
+        return whole(self._columns[name].slice(start, stop - start))
 
 
 class PolarsColumns:
@@ -53,7 +54,7 @@ class PandasColumns:
     def read(self, name: str, start: int, stop: int) -> pa.Array:
         kind = self.schema.field(name).type
         with _naming_the_column(name):
-            return _one_array(pa.array(self._columns[name][start:stop], kind, from_pandas=True))
+            return whole(pa.array(self._columns[name][start:stop], kind, from_pandas=True))
 
 
 # Each has a `schema`, `n_rows` and `read(name, start, stop)`.
@@ -89,9 +90,3 @@ def _naming_the_column(name: str) -> Iterator[None]:
             f"The column {name!r} of data mixes types, or has none in Arrow: {error}. "
             "Drop it, or convert it to text."
         ) from None
-
-
-def _one_array(column: pa.Array | pa.ChunkedArray) -> pa.Array:
-    if not isinstance(column, pa.ChunkedArray):
-        return column
-    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
