@@ -20,9 +20,10 @@ __all__ = ["FILE", "ROW", "Piece", "Reader"]
 
 _MANY_SHARDS = 8
 # Each batch costs some Python for each column, and each thread holds two batches at a time.
-_BATCH_BYTES = 13_000_000
-# Not powers of two, at which the columns of a block would share cache sets.
-_BATCH_ROWS = (2_000, 64_000)
+# Arrow rounds a column's buffer up to a power of two, so these sizes lie just under one.
+_BATCH_ROWS = (64_000, 32_000, 16_000, 8_000, 4_000, 2_000)
+_MOST_VALUES_WITH_VECTORS = 4_150_000
+_MOST_CELLS = 2_000_000  # rows times columns
 _LARGEST_WEIGHT = 1e30
 
 
@@ -39,7 +40,7 @@ class Reader:
         names: Iterable[str],
         width: int = 0,
         few_values: frozenset[str] = frozenset(),
-        needed_rows: int = _BATCH_ROWS[1],
+        needed_rows: int = _BATCH_ROWS[0],
     ) -> Iterator[Located]:
         """Yield each batch with where it is from. A column that a shard lacks is all null.
 
@@ -48,9 +49,7 @@ class Reader:
         stop after `needed_rows` gets batches that are not much larger.
         """
         names = list(dict.fromkeys([*names, *(c.column for c in self.conditions)]))
-        row_bytes = 8 * len(names) + 4 * max(0, width - len(names))  # Vectors are mostly float32.
-        fitting_rows = _BATCH_BYTES // row_bytes
-        batch_rows = int(np.clip(min(needed_rows, fitting_rows), *_BATCH_ROWS))
+        batch_rows = _batch_rows(len(names), width, needed_rows)
         request = Request(names, batch_rows, few_values)
         # Joining across shards blurs which one a message names, so only many are joined.
         together = len(piece.parts) > _MANY_SHARDS
@@ -88,6 +87,13 @@ class Reader:
                 f"in {path}. A weight must be finite and at least 0; input.filter can drop rows."
             )
         return weights
+
+
+def _batch_rows(n_columns: int, width: int, needed_rows: int) -> int:
+    fewest = _BATCH_ROWS[-1]
+    by_columns = next((rows for rows in _BATCH_ROWS if rows * n_columns <= _MOST_CELLS), fewest)
+    by_vectors = _MOST_VALUES_WITH_VECTORS // max(1, width)
+    return max(fewest, min(by_columns, by_vectors, needed_rows))
 
 
 def _without_views(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
