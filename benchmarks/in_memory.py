@@ -143,7 +143,8 @@ def main(contender, n_rows, n_features, spread):
     from sklearn.metrics import adjusted_rand_score
 
     rows, truth = Workload(int(n_rows), int(n_features), float(spread)).array()
-    CONTENDERS[contender](rows[:1000].copy())()
+    # Enough rows to load the kernels of large trees too.
+    CONTENDERS[contender](rows[:3000].copy())()
     work = CONTENDERS[contender](rows)
     start = time.perf_counter()
     result = work()
