@@ -31,7 +31,6 @@ class RowReader:
     def __init__(self, encoder: Encoder) -> None:
         self._encoder = encoder
         self._names = {column.name for column in encoder.features}
-        self._scalings = encoder.scalings
         self._code_of = {
             column.name: {value: code for code, value in enumerate(column.categories)}
             for column in encoder.features
@@ -42,7 +41,7 @@ class RowReader:
         if not self._names <= row.keys():
             row = _with_fields(row)
             self._encoder.check_present(row, "the row")
-        raw, start = np.empty((len(self._scalings), 1)), 0
+        raw, start = np.empty((len(self._encoder.scalings), 1)), 0
         values = raw[:, 0]
         for column in self._encoder.features:
             value, end = row[column.name], start + len(column.scalings)
@@ -65,7 +64,7 @@ class RowReader:
             else:
                 raw[start:end] = _as_in_a_table(column, value)
             start = end
-        return RawRows(RawColumns([raw], 1), self._scalings, self._encoder.unit_rows)
+        return RawRows(RawColumns([raw], 1), self._encoder.scalings, self._encoder.unit_rows)
 
 
 def _is_whole_vector(value: Any, size: int) -> bool:

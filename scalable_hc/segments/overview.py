@@ -18,7 +18,7 @@ from scalable_hc.segments.tree_top import TreeTop
 from scalable_hc.segments.wording import shortened
 
 _MEANS_IN_SUMMARY = 5
-_TEXT_IN_SUMMARY = 200
+TEXT_IN_SUMMARY = 200
 
 
 class Portrait(NamedTuple):
@@ -137,7 +137,7 @@ class Overview:
         if texts is not None:
             central = texts[portrait.examples[0]] if len(portrait.examples) else ""
             fields["keywords"] = portrait.keywords
-            fields["central_text"] = shortened(central, _TEXT_IN_SUMMARY) or None
+            fields["central_text"] = shortened(central, TEXT_IN_SUMMARY) or None
         return fields
 
 

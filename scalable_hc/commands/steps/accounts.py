@@ -13,13 +13,11 @@ from scalable_hc.passes.job import Job
 from scalable_hc.passes.members import pick_members
 from scalable_hc.report.html import render_largest, render_report
 from scalable_hc.segments.largest import Sizes, has_many_segments, overview_of_largest
-from scalable_hc.segments.overview import Overview
+from scalable_hc.segments.overview import TEXT_IN_SUMMARY, Overview
 from scalable_hc.segments.row_stats import one_text_each
 from scalable_hc.segments.stability import MOST_LEAVES_BY_DEFAULT, stability
 from scalable_hc.segments.wording import shortened
 from scalable_hc.store.segment_tables import tables_of, tables_of_many
-
-_TEXT_IN_SUMMARY = 200
 
 
 class Account(Protocol):
@@ -112,7 +110,7 @@ class _OfLargest:
         by_id = {record["id"]: record for record in records}
         for segment, texts in self._texts.items():
             record = by_id[segment]
-            record["central_text"] = record["central_text"] or shortened(texts[0], _TEXT_IN_SUMMARY)
+            record["central_text"] = record["central_text"] or shortened(texts[0], TEXT_IN_SUMMARY)
         return [by_id[segment] for segment in self._largest_ids.tolist()]
 
     @cached_property
