@@ -23,7 +23,7 @@ _MANY_SHARDS = 8
 # Arrow rounds a column's buffer up to a power of two, so these sizes lie just under one.
 _BATCH_ROWS = (64_000, 32_000, 16_000, 8_000, 4_000, 2_000)
 _MOST_VALUES_WITH_VECTORS = 4_150_000
-_MOST_CELLS = 2_000_000  # rows times columns
+_MOST_ENTRIES = 2_000_000  # rows times columns
 _LARGEST_WEIGHT = 1e30
 
 
@@ -91,7 +91,7 @@ class Reader:
 
 def _batch_rows(n_columns: int, width: int, needed_rows: int) -> int:
     fewest = _BATCH_ROWS[-1]
-    by_columns = next((rows for rows in _BATCH_ROWS if rows * n_columns <= _MOST_CELLS), fewest)
+    by_columns = next((rows for rows in _BATCH_ROWS if rows * n_columns <= _MOST_ENTRIES), fewest)
     by_vectors = _MOST_VALUES_WITH_VECTORS // max(1, width)
     return max(fewest, min(by_columns, by_vectors, needed_rows))
 
