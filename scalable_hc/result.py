@@ -31,14 +31,14 @@ class Run:
         return f"<Run {self.run_id}: {self.status}, k={self.summary['k']}>"
 
     @cached_property
-    def saved(self) -> "Saved":
+    def saved(self) -> Saved:
         """All that the run keeps for later commands."""
         from scalable_hc.store.model_folder import load_model
 
         return load_model(self.path)
 
     @cached_property
-    def model(self) -> "Model":
+    def model(self) -> Model:
         """The model, which gives other rows their segments."""
         return replace(self.saved.model, input_shape=self.saved.input_shape)
 

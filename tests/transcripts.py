@@ -67,7 +67,7 @@ def says_the_same(shown: str, printed: str) -> bool:
         return False
     if DATE.findall(shown) != DATE.findall(printed):
         return False
-    return all(map(_is_close, NUMBER.findall(shown), NUMBER.findall(printed)))
+    return all(map(_is_close, NUMBER.findall(shown), NUMBER.findall(printed), strict=False))
 
 
 def _is_close(shown: str, printed: str) -> bool:

@@ -75,7 +75,7 @@ def _typed(values: list[Any], ids: pa.Schema) -> pa.Table:
     for value, column in zip(values, ids, strict=True):
         try:
             columns.append(_as_type(value, column.type))
-        except (ValueError, TypeError, OverflowError, NotImplementedError):
+        except ValueError, TypeError, OverflowError, NotImplementedError:
             raise ConfigError(
                 f"The id {column.name!r} is of type {column.type}, which {value!r} is not."
             ) from None

@@ -8,7 +8,7 @@ import datetime
 import math
 import os
 import re
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, InstanceOf, PlainSerializer
 
@@ -27,8 +27,6 @@ _SCHEMES = {
 }
 _AZURE_CONTAINER = re.compile(r"[a-z0-9-]+@[a-z0-9]+\.(dfs|blob)\.core\.windows\.net")
 
-T = TypeVar("T")
-
 
 def _lower_case(value: Any) -> Any:
     return value.strip().lower() if isinstance(value, str) else value
@@ -46,7 +44,7 @@ def _listed(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [value]
 
 
-def _without_repeats(items: tuple[T, ...]) -> tuple[T, ...]:
+def _without_repeats[T](items: tuple[T, ...]) -> tuple[T, ...]:
     return tuple(dict.fromkeys(items))
 
 
@@ -77,8 +75,12 @@ Share = Annotated[Number, Field(ge=0, le=1)]
 Name = Annotated[str, BeforeValidator(_text)]
 
 # A list, or one item that stands for a list of one. Repeats count once.
-Several = Annotated[tuple[T, ...], BeforeValidator(_listed), AfterValidator(_without_repeats)]
-ByColumn = Annotated[dict[Name, T], BeforeValidator(lambda value: {} if value is None else value)]
+type Several[T] = Annotated[
+    tuple[T, ...], BeforeValidator(_listed), AfterValidator(_without_repeats)
+]
+type ByColumn[T] = Annotated[
+    dict[Name, T], BeforeValidator(lambda value: {} if value is None else value)
+]
 AutoNames = Annotated[Literal["auto"] | Several[Name], BeforeValidator(_auto_or_names)]
 Scale = Annotated[Literal["auto", "standard", "centred", "none"], ANY_CASE]
 

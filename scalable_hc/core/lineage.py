@@ -32,15 +32,15 @@ class UsedIds:
     next_id: int = 0
     births: dict[int, str] = field(default_factory=dict)
 
-    def joined(self, other: "UsedIds") -> "UsedIds":
+    def joined(self, other: UsedIds) -> UsedIds:
         """Return the ids that either has taken. Where they disagree, this one is right."""
         return UsedIds(max(self.next_id, other.next_id), other.births | self.births)
 
-    def including(self, levels: Sequence[Segmentation]) -> "UsedIds":
+    def including(self, levels: Sequence[Segmentation]) -> UsedIds:
         highest_id = max(int(level.ids.max()) for level in levels)
         return replace(self, next_id=max(self.next_id, highest_id + 1))
 
-    def disputed(self, other: "UsedIds") -> list[int]:
+    def disputed(self, other: UsedIds) -> list[int]:
         """Return the ids that the two gave to different segments."""
         return sorted(id_ for id_, key in other.births.items() if self.births.get(id_, key) != key)
 

@@ -18,8 +18,6 @@ from scalable_hc.engine.pool import Pool
 from scalable_hc.engine.workers import Workers
 from scalable_hc.errors import ConfigError
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 # Told the name of a pass, the tasks done and the tasks in all.
 Progress = Callable[[str, int, int], None]
 
@@ -77,7 +75,7 @@ class Engine:
             seconds = time.perf_counter() - start - counted_within
             self.timings[name] = self.timings.get(name, 0) + seconds
 
-    def map(
+    def map[Item, Result](
         self,
         name: str,
         task: Callable[[Item], Result],
@@ -92,14 +90,14 @@ class Engine:
                 self._progress(name, done, len(items))
                 yield result
 
-    def map_partitions(
+    def map_partitions[Result](
         self, name: str, task: Callable[[tuple[int, Any]], Result], frame: Any
     ) -> list[Result]:
         """Return `task((number, partition))` for each partition of a Dask frame."""
         with self.timing(name):
             return self._workers.compute(name, task, list(enumerate(frame.to_delayed())))
 
-    def reduce(
+    def reduce[Item, Result](
         self,
         name: str,
         task: Callable[[Item], Result],

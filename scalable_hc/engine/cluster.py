@@ -50,9 +50,7 @@ class Cluster:
         except OSError:
             raise TryAgain(f"No Dask scheduler answers at {address}.") from None
 
-    def map(
-        self, name: str, task: Callable[[Any], Any], items: Sequence[Any]
-    ) -> Generator[Any, None, None]:
+    def map(self, name: str, task: Callable[[Any], Any], items: Sequence[Any]) -> Generator[Any]:
         with self._new_pass(name) as this_pass:
             sent_task = this_pass.send(task, len(items))
             ahead: deque[Future] = deque()  # sent and not yet yielded, in the items' order

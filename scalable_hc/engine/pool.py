@@ -44,9 +44,7 @@ class Pool:
         context = multiprocessing.get_context("spawn")
         return cls(ProcessPoolExecutor(size, context, initializer=_exit_with_parent), size)
 
-    def map(
-        self, name: str, task: Callable[[Any], Any], items: Sequence[Any]
-    ) -> Generator[Any, None, None]:
+    def map(self, name: str, task: Callable[[Any], Any], items: Sequence[Any]) -> Generator[Any]:
         ahead: deque[Future[Any]] = deque()
 
         def oldest_result() -> Any:

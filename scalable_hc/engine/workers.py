@@ -7,9 +7,7 @@ from typing import Any, Protocol
 class Workers(Protocol):
     """Where tasks run. When a call ends, even by an error, none of its tasks is still running."""
 
-    def map(
-        self, name: str, task: Callable[[Any], Any], items: Sequence[Any]
-    ) -> Generator[Any, None, None]:
+    def map(self, name: str, task: Callable[[Any], Any], items: Sequence[Any]) -> Generator[Any]:
         """Yield `task(item)` for each item, in order. `name` is the pass's, for Dask's keys."""
 
     def reduce(

@@ -26,11 +26,11 @@ from scalable_hc.report import plots, projection
 from scalable_hc.sources.any_table import collected
 
 
-def _has_coordinates(estimator: "HierarchicalClustering") -> bool:
+def _has_coordinates(estimator: HierarchicalClustering) -> bool:
     return not (_takes_distances(estimator) or callable(estimator.metric))
 
 
-def _takes_distances(estimator: "HierarchicalClustering") -> bool:
+def _takes_distances(estimator: HierarchicalClustering) -> bool:
     return str(estimator.metric).strip().lower() == "precomputed"
 
 

@@ -1,7 +1,7 @@
 """Rows in memory, read a stretch at a time: arrays, memory maps and frames, never copied whole."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -17,8 +17,6 @@ from scalable_hc.features.scaler import RawRows, Tally
 from scalable_hc.features.unit_rows import zero_rows_error
 from scalable_hc.hierarchy.checks import not_finite_error
 from scalable_hc.native.threads import on_threads
-
-Result = TypeVar("Result")
 
 _BATCH_VALUES = 1 << 19
 _FEWEST_BATCH_ROWS = 1024
@@ -125,7 +123,7 @@ class ArrayRows:
         self._in_tasks(measure, threads)
         return distances
 
-    def _in_tasks(
+    def _in_tasks[Result](
         self, task: Callable[[list[slice]], Result], threads: int, most_tasks: int = _MOST_TASKS
     ) -> list[Result]:
         starts = np.arange(0, self.n_rows, self._batch_rows)
@@ -173,7 +171,7 @@ def _holds_numbers(values: np.ndarray) -> bool:
     present = [value for value in values if type(value).__name__ not in ("NoneType", "NAType")]
     try:
         return np.array(present, np.float64).ndim == 1
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         return False
 
 

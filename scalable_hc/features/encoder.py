@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -22,7 +22,7 @@ from scalable_hc.sources.values import (
     wrong_type_error,
 )
 
-Rows: TypeAlias = pa.RecordBatch | pa.Table
+type Rows = pa.RecordBatch | pa.Table
 
 # By id, which is quicker to look up than a type. A wide table has many columns in each batch.
 _READ_AS_THEY_LIE = {pa.from_numpy_dtype(dtype).id for dtype in READABLE_TYPES}

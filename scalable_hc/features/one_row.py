@@ -76,7 +76,7 @@ def _is_whole_vector(value: Any, size: int) -> bool:
 def _as_in_a_table(column: Encoding, value: Any) -> np.ndarray:
     try:
         values = pa.array([value], from_pandas=True)  # so that pandas.NA is null
-    except (pa.ArrowException, OverflowError):
+    except pa.ArrowException, OverflowError:
         raise InputError(f"Column {column.name!r} cannot hold {value!r}.") from None
     return column.raw(pa.table({column.name: values}))
 

@@ -86,7 +86,7 @@ def warn_if_distances(rows: np.ndarray) -> None:
 def _takes_all_rows(metric: Callable[..., Any]) -> bool:
     try:
         inspect.signature(metric).bind("rows")
-    except (TypeError, ValueError):  # It needs two, or is built in and does not say.
+    except TypeError, ValueError:  # It needs two, or is built in and does not say.
         return False
     parameters = inspect.signature(metric).parameters.values()
     return all(parameter.kind != parameter.VAR_POSITIONAL for parameter in parameters)

@@ -11,13 +11,11 @@ an inner kernel that is always merged into its callers.
 import hashlib
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from scalable_hc.native.numba_internals import compile_into_callers, compile_later
 
 __all__ = ["allocating_kernel", "inlined", "inner_kernel", "kernel"]
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def _digest_of_kernel_sources() -> str:
@@ -37,17 +35,17 @@ def _digest_of_kernel_sources() -> str:
 _SOURCES = _digest_of_kernel_sources()
 
 
-def kernel(function: Function) -> Function:
+def kernel[Function: Callable[..., Any]](function: Function) -> Function:
     return compile_later(function, _SOURCES)
 
 
-def inner_kernel(function: Function) -> Function:
+def inner_kernel[Function: Callable[..., Any]](function: Function) -> Function:
     return compile_into_callers(function, inline=False)
 
 
-def inlined(function: Function) -> Function:
+def inlined[Function: Callable[..., Any]](function: Function) -> Function:
     return compile_into_callers(function, inline=True)
 
 
-def allocating_kernel(function: Function) -> Function:
+def allocating_kernel[Function: Callable[..., Any]](function: Function) -> Function:
     return compile_later(function, _SOURCES, allocating=True)

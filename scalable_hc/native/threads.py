@@ -2,13 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 
-def on_threads(task: Callable[[Item], Result], items: Sequence[Item], threads: int) -> list[Result]:
+def on_threads[Item, Result](
+    task: Callable[[Item], Result], items: Sequence[Item], threads: int
+) -> list[Result]:
     """Return `task(item)` for each item, in order."""
     if len(items) <= 1 or threads == 1:
         return [task(item) for item in items]

@@ -23,7 +23,7 @@ class Members(NamedTuple):
     segments: np.ndarray
     tags: pa.Table
 
-    def first_of_each(self) -> "Members":
+    def first_of_each(self) -> Members:
         rows = _first_of_each(self.segments)
         return Members(self.segments[rows], self.tags.take(to_arrow(rows)))
 

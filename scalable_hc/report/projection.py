@@ -25,7 +25,7 @@ class View(NamedTuple):
     y: Axis
 
 
-def of_row_stats(row_stats: "RowStats") -> View:
+def of_row_stats(row_stats: RowStats) -> View:
     """Return the view of the first rows of the kept sample."""
     encoder = row_stats.encoder
     if encoder.width > 2 or any(column.kind != "number" for column in encoder.features):

@@ -29,7 +29,7 @@ class Sizes(NamedTuple):
     shares: np.ndarray
 
     @classmethod
-    def of(cls, model: Model) -> "Sizes":
+    def of(cls, model: Model) -> Sizes:
         level, leaves = model.levels[0], model.leaves
         rows = np.bincount(level.position_of_leaf, leaves.rows).astype(np.int64)
         shares = np.bincount(level.position_of_leaf, leaves.weights) / leaves.weights.sum()

@@ -25,7 +25,7 @@ class SharedRows(NamedTuple):
     weights: np.ndarray
 
     @classmethod
-    def of_one_tree(cls, leaf_weights: np.ndarray) -> "SharedRows":
+    def of_one_tree(cls, leaf_weights: np.ndarray) -> SharedRows:
         leaves = np.arange(len(leaf_weights))
         # An emptied segment keeps its id too.
         return cls(leaves, leaves, leaf_weights.clip(1e-300))

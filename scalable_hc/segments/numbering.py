@@ -89,11 +89,11 @@ class CutNumbering:
         heavier_first = sorted(self._top[row, :2].astype(int), key=lambda at: -self._weights[at])
         return self._keys[self._n_branches + row], [self._keys[node] for node in heavier_first]
 
-    def _split(self, register: "_Register", k: int) -> None:
+    def _split(self, register: _Register, k: int) -> None:
         whole, parts = self._merge_into(k)
         register.exchange(gone=[whole], new=parts, claims=[(whole, part) for part in parts])
 
-    def _merge(self, register: "_Register", k: int, largest_part: dict[str, float]) -> None:
+    def _merge(self, register: _Register, k: int, largest_part: dict[str, float]) -> None:
         """`largest_part` is the weight of the heaviest starting segment inside each segment."""
         whole, parts = self._merge_into(k)
         heir = max(parts, key=largest_part.__getitem__)

@@ -45,7 +45,7 @@ def profile(tree_top: TreeTop, row_stats: RowStats) -> Profiles:
     means = offsets + encoder.number_scalings[:, 2]
 
     totals = np.nan_to_num(means * present)
-    is_amount = np.array(list(map(_is_amount, encoder.numbers, numbers)), bool)
+    is_amount = np.array(list(map(_is_amount, encoder.numbers, numbers, strict=True)), bool)
     whole = np.where(is_amount & (totals[-1] > 0), totals[-1], np.nan)
 
     variances = _variances(row_stats.scaled.block, row_stats.sample_weights)

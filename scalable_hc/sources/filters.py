@@ -75,7 +75,7 @@ class Condition(NamedTuple):
         for parsed_as, common in attempts:
             try:
                 return column.cast(common, safe=False), words.cast(parsed_as).cast(common)
-            except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+            except pa.ArrowInvalid, pa.ArrowNotImplementedError:
                 continue
         raise ConfigError(f"{problem} {self.operand!r}, which is not such a value.")
 

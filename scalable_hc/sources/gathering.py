@@ -1,12 +1,9 @@
 """Gathers small things into lists that are worth a file or a task."""
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import TypeVar
-
-Item = TypeVar("Item")
 
 
-def gathered(
+def gathered[Item](
     items: Iterable[Item], size_of: Callable[[Item], int], enough: int
 ) -> Iterator[list[Item]]:
     """Yield the items in order, in lists whose sizes add up to `enough`. The last may have less."""

@@ -27,7 +27,7 @@ def read_history(folder: str) -> History | None:
     with files.explained(f"read {path}"):
         try:
             text = files.read(path)
-        except (FileNotFoundError, NotADirectoryError):
+        except FileNotFoundError, NotADirectoryError:
             return None
     try:
         fields = json.loads(text)
@@ -36,7 +36,7 @@ def read_history(folder: str) -> History | None:
             next_id=int(fields["next_id"]),
             births={int(id_): str(key) for id_, key in fields.get("births", {}).items()},
         )
-    except (ValueError, TypeError, KeyError, AttributeError):
+    except ValueError, TypeError, KeyError, AttributeError:
         raise StoreError(
             f"{path} is damaged. Delete it, and runs count as published in the order they began."
         ) from None

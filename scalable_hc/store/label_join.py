@@ -79,7 +79,7 @@ class LabelJoin:
             rows = rows.filter(reduce(pc.or_, map(pc.is_valid, ids)))
         return _cast(rows, self._inner_schema)
 
-    def moves_in(self, portions: list[Portion]) -> Generator[pa.Table, None, None]:
+    def moves_in(self, portions: list[Portion]) -> Generator[pa.Table]:
         """Yield the moves in each portion, on this thread."""
         with _database(self.threads) as database:
             for portion in portions:

@@ -98,7 +98,7 @@ class LabelFormat:
         return pa.RecordBatch.from_arrays([*ids, *map(to_arrow, ours), *names], schema=self._schema)
 
     @contextmanager
-    def writer(self, path: str) -> Iterator["LabelWriter"]:
+    def writer(self, path: str) -> Iterator[LabelWriter]:
         """Write one file. The caller syncs the folder, once all its files are there.
 
         Plain and dictionary encodings, with statistics, are the ones that every reader knows.

@@ -58,7 +58,7 @@ def _take(descriptor: int, path: str) -> bool:
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         # The last holder removes the file, perhaps just after it was opened here.
         return os.path.samestat(os.fstat(descriptor), os.stat(path))
-    except (BlockingIOError, FileNotFoundError):
+    except BlockingIOError, FileNotFoundError:
         return False
     except OSError as error:
         if error.errno in _NO_LOCKS_HERE:

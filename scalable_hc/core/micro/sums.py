@@ -35,7 +35,7 @@ class CentreSums:
             np.sum([part.sq_distances for part in parts], axis=0),
         )
 
-    def add(self, assignment: "Assignment", weights: np.ndarray) -> None:
+    def add(self, assignment: Assignment, weights: np.ndarray) -> None:
         """Add some rows, in place."""
         centres, sq_distances = assignment.centres, assignment.sq_distances
         _add(centres, weights, sq_distances, self.rows, self.weights, self.sq_distances)

@@ -66,7 +66,7 @@ class ObjectStore(ABC):
                 return False
             try:
                 store.put(key, f"{new}\n".encode(), mode=condition)
-            except (AlreadyExistsError, PreconditionError):
+            except AlreadyExistsError, PreconditionError:
                 # If the answer to a write is lost, its repeat is refused though it has won.
                 return _line_and_condition(store, key)[0] == new
         return True

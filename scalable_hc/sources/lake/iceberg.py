@@ -161,7 +161,7 @@ def _explained(path: str) -> Iterator[None]:
     with files.explained(f"read the Iceberg table {path}", InputError):
         try:
             yield
-        except (ScalableHCError, OSError, MemoryError):
+        except ScalableHCError, OSError, MemoryError:
             raise
         except Exception as error:  # pyiceberg's errors, and its catalogs', share no base.
             if "equality deletes" in str(error):

@@ -35,7 +35,7 @@ def read_notes(schema: pa.Schema, n_rows: int) -> PandasNotes:
                     return PandasNotes((name,), RangeIndex(name, span.start, span.step), categories)
         stored = tuple(index for index in notes["index_columns"] if isinstance(index, str))
         return PandasNotes(stored, None, categories)
-    except (KeyError, TypeError, ValueError):
+    except KeyError, TypeError, ValueError:
         return PandasNotes()
 
 
