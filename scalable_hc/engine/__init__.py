@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from itertools import count
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import dask
 from dask.system import CPU_COUNT
