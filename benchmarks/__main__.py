@@ -10,16 +10,7 @@ from benchmarks.contest import Bench
 from benchmarks.suites import SUITES
 from benchmarks.tables import Workload
 
-LIBRARIES = (
-    "numpy",
-    "numba",
-    "pyarrow",
-    "scipy",
-    "scikit-learn",
-    "faiss-cpu",
-    "fastcluster",
-    "higra",
-)
+LIBRARIES = ("numpy", "numba", "pyarrow", "scipy", "scikit-learn")
 
 
 def main():

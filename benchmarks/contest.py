@@ -52,7 +52,7 @@ class Bench:
 
         def timed(name):
             arguments = (f"{task}/{name}", sized.rows, sized.features, sized.spread)
-            process = python("-m", "benchmarks.in_memory", *arguments)
+            process = python("-m", "benchmarks.in_memory", *arguments, is_peer=name != "ours")
             seconds, ari = json.loads(process.printed)
             return process._replace(seconds=seconds, ari=ari)
 
@@ -68,13 +68,13 @@ class Contest:
     output: Path
     k: int
 
-    def _timed(self, name, *arguments, labels="", keep=False):
+    def _timed(self, name, *arguments, labels="", keep=False, is_peer=False):
         """Run a contender that writes into the folder `name`, and score its labels."""
         if not keep:
             shutil.rmtree(self.output / name, ignore_errors=True)
         self.output.mkdir(exist_ok=True)
         warm(self.folder)
-        measured = python(*arguments)
+        measured = python(*arguments, is_peer=is_peer)
         return measured._replace(ari=self._ari(self.output / name / labels))
 
     def _ari(self, labels):
@@ -117,20 +117,21 @@ class Contest:
 
     def narrow(self, command="run"):
         paths = (self.folder, self.output / "narrow", self.output / "narrow.npz")
-        return self._timed("narrow", PEERS / "narrow.py", command, *paths)
+        return self._timed("narrow", PEERS / "narrow.py", command, *paths, is_peer=True)
 
     def wide(self):
         return self.peer("wide")
 
     def peer(self, name):
         """Run a script that takes the table, an output folder and k."""
-        return self._timed(name, PEERS / f"{name}.py", self.folder, self.output / name, self.k)
+        arguments = (self.folder, self.output / name, self.k)
+        return self._timed(name, PEERS / f"{name}.py", *arguments, is_peer=True)
 
     def recipe(self):
-        return self._timed("recipe", PEERS / "recipe.py", self.folder, self.output / "recipe")
+        paths = (self.folder, self.output / "recipe")
+        return self._timed("recipe", PEERS / "recipe.py", *paths, is_peer=True)
 
     def recut(self):
         shutil.rmtree(self.output / "recut", ignore_errors=True)
-        return python(
-            PEERS / "recut.py", self.output / "store/latest/labels", self.output / "recut"
-        )
+        paths = (self.output / "store/latest/labels", self.output / "recut")
+        return python(PEERS / "recut.py", *paths, is_peer=True)

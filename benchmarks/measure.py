@@ -9,6 +9,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 ROOT = Path(__file__).parent.parent
+# Some peers have no build for our Python, so `make peers` gives them an environment of their own.
+PEER_PYTHON = ROOT / ".venv/peers/bin/python"
 
 # A child's peak memory starts at its parent's, so a small process stands between the two.
 _LAUNCHER = """
@@ -28,12 +30,13 @@ class Measurement(NamedTuple):
     printed: str = ""
 
 
-def python(*arguments, exit_code=0, variables=None):
+def python(*arguments, exit_code=0, variables=None, is_peer=False):
     """Run Python with all cores and the processor's own BLAS kernels, caching bytecode."""
     unwanted = ("OPENBLAS_", "OMP_NUM_THREADS", "PYTHONDONTWRITEBYTECODE")
     environment = {k: v for k, v in os.environ.items() if not k.startswith(unwanted)}
     with tempfile.NamedTemporaryFile("r") as figures:
-        line = [sys.executable, "-c", _LAUNCHER, figures.name, sys.executable, *map(str, arguments)]
+        program = PEER_PYTHON if is_peer else sys.executable
+        line = [sys.executable, "-c", _LAUNCHER, figures.name, program, *map(str, arguments)]
         done = subprocess.run(
             line, cwd=ROOT, env=environment | (variables or {}), capture_output=True, text=True
         )

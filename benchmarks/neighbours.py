@@ -74,7 +74,7 @@ def wide_ward(bench):
     """Exact Ward on embeddings, beside a matrix product and fastcluster."""
 
     def timed(name, folder):
-        process = python("-m", "benchmarks.neighbours", name, folder)
+        process = python("-m", "benchmarks.neighbours", name, folder, is_peer=name != "scalable_hc")
         return process._replace(seconds=float(process.printed))
 
     with bench.table(workload := Embeddings(10_000)) as table:

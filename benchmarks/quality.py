@@ -13,7 +13,6 @@ from itertools import combinations
 from pathlib import Path
 
 import duckdb
-import fastcluster
 import numpy as np
 import pandas as pd
 import pyarrow.parquet as pq
@@ -65,7 +64,7 @@ def figures_of_table(scratch, path):
     for k in (6, 12):
         runs = [run(scratch, path, k, seed) for seed in range(3)]
         rows = runs[0].model.encoder.encode(table).block.T
-        ward = fastcluster.linkage_vector(rows, "ward") if ward is None else ward
+        ward = shc.linkage(rows, "ward") if ward is None else ward
         found = [segments(result) for result in runs]
         shuffled = segments_of_shuffled_shards(scratch, table, k)
         errors = [sq_error(rows, groups) for groups in found]

@@ -5,12 +5,15 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from benchmarks import in_memory, neighbours, quality
+from benchmarks import in_memory, quality
 from benchmarks.contest import Bench
+from benchmarks.measure import PEER_PYTHON
 from benchmarks.sources import compare_sources
 from benchmarks.suites import SUITES
 from benchmarks.tables import Embeddings, Workload
 from tests.helpers import customers
+
+with_peers = pytest.mark.skipif(not PEER_PYTHON.exists(), reason="`make peers` installs the peers")
 
 
 def rows_printed(capsys):
@@ -25,6 +28,7 @@ def bench(tmp_path):
     return Bench(tmp_path, scale=1e-4, repeats=1, keep_tables=False)
 
 
+@with_peers
 def test_the_product_and_every_peer_find_the_segments(bench, capsys):
     bench.runs([Workload(50_000_000, drifting=True, shard_rows=2000)], ("narrow", "recipe"))
     bench.runs([Embeddings(50_000_000, features=256, k=5)], ("wide",))
@@ -44,20 +48,26 @@ def test_quality_figures_on_clean_groups(tmp_path):
 
 def test_the_other_commands_on_a_realistic_table(bench):
     with bench.table(Workload(50_000_000, realistic=True, shard_rows=2000)) as table:
-        found = [
-            table.run(),
-            table.update(),
-            table.predict(),
-            table.narrow(),
-            table.narrow("predict"),
-        ]
+        found = [table.run(), table.update(), table.predict()]
         assert min(measured.ari for measured in found) > 0.7
-        assert min(table.cut().peak_mb, table.recut().peak_mb) > 20
+        assert len(table.cut().printed.splitlines()) == 1 + 4
+
+
+@with_peers
+def test_the_peers_of_the_other_commands(bench):
+    with bench.table(Workload(50_000_000, realistic=True, shard_rows=2000)) as table:
+        assert min(table.narrow().ari, table.narrow("predict").ari) > 0.7
+        table.run()
+        table.recut()
+        assert pq.read_table(table.output / "recut").num_rows == 5000
 
 
 def test_a_cluster(bench, capsys):
     SUITES["cluster"](bench)
-    assert len({row[5] for row in rows_printed(capsys)}) == 1
+    rows = rows_printed(capsys)
+    assert [row[1] for row in rows] == ["threads", "processes", "distributed"]
+    assert len({row[5] for row in rows}) == 1
+    assert float(rows[0][5]) > 0.7
 
 
 def test_many_pieces(bench, capsys):
@@ -66,29 +76,38 @@ def test_many_pieces(bench, capsys):
 
 
 def test_in_memory_contenders(bench, capsys):
-    bench.in_memory("fit", Workload(10), ("faiss",))
-    assert min(float(row[5]) for row in rows_printed(capsys)) > 0.8
+    bench.in_memory("fit", Workload(10), ())
+    ((_, contender, *_, ari),) = rows_printed(capsys)
+    assert contender == "scalable_hc"
+    assert float(ari) > 0.8
     rows = Workload(1000, 4, spread=3).array()[0]
     found = {
         name: prepare(rows)()
         for name, prepare in in_memory.CONTENDERS.items()
-        if "divisive" not in name
+        if name.endswith(("/ours", "/scipy", "/scikit-learn")) and "divisive" not in name
     }
-    np.testing.assert_allclose(found["ward/ours"], found["ward/fastcluster"])
+    np.testing.assert_allclose(found["ward/ours"], found["ward/scipy"])
     assert found["graph/ours"][:, :2].tolist() == np.sort(found["graph/scikit-learn"][0]).tolist()
 
 
-def test_trees_over_embeddings(bench, capsys):
+@with_peers
+def test_the_peers_in_memory_and_on_embeddings(bench, capsys):
     with bench.table(Embeddings(10, features=40, k=5)) as table:
         assert table.peer("hnsw").ari > 0.7
-        rows = neighbours.vectors_of(pq.read_table(table.folder))[:300]
-    ours, peer = (contender(rows) for contender in neighbours.EXACT_WARD.values())
-    np.testing.assert_allclose(ours, peer, rtol=1e-4)
+    bench.in_memory("fit", Workload(10), ("faiss",))
+    bench.in_memory("graph", Workload(10, 4, spread=3), ("higra",))
+    SUITES["wide_ward"](bench)
+    peers = [row[1] for row in rows_printed(capsys)[1::2]]
+    assert peers == ["faiss", "higra", "product, fastcluster"]
+
+
+def test_near_duplicates(bench, capsys):
     SUITES["duplicates"](bench)
     assert rows_printed(capsys)[-1][0].endswith("100.0000%, segments that no chain links: 0")
 
 
 def test_each_source_is_written_and_read(bench, capsys):
+    pytest.importorskip("pyiceberg")
     compare_sources(bench, Workload(10))
     jobs = [row[0].partition(",")[0] for row in rows_printed(capsys)]
     assert list(filter(None, jobs)) == ["delta", "iceberg", "csv", "a call"]
