@@ -1,54 +1,52 @@
-PYTHON ?= $(shell command -v python3.11 || command -v python3)
+# The Python of .python-version if there is one, or else python3. Asked outside this folder, since
+# pyenv would refuse every name while the version that the file gives is missing.
+PYTHON ?= $(shell cd / && for name in python$(shell cat .python-version) python3; do \
+	$$name -c 'import sys; print(sys.executable)' 2>/dev/null && break; done)
+PEER_PYTHON ?= 3.13
 BIN := .venv/bin
-OLDEST := .venv-oldest
-PYTEST := -m pytest -q -n auto --maxprocesses 4 -rsfE
-INSTALL := $(BIN)/python -m pip install --quiet --constraint requirements.lock
+UV := $(BIN)/uv --quiet
+INSTALL := $(UV) pip install --python $(BIN)/python --constraint requirements.lock
+LOCK := $(UV) pip compile --upgrade --no-header --no-annotate
 
-.PHONY: demo test test-oldest azurite lint benchmark lock
+.PHONY: demo test azurite lint benchmark peers lock
 
 demo: .venv/.product
 	$(BIN)/scalable-hc demo
 
 test: .venv/.test
-	$(BIN)/python $(PYTEST) $(TESTS)
+	$(BIN)/python -m pytest -q -n auto --maxprocesses 4 -rsfE $(TESTS)
 
-# The suite on the lowest version that pyproject.toml allows of each library.
-test-oldest: $(OLDEST)/.test
-	$(OLDEST)/bin/python $(PYTEST) $(TESTS)
-
-# Azure's emulator, without which its tests are skipped. Needs npm.
-azurite: | $(BIN)/python
-	npm install --silent --ignore-scripts --no-audit --no-fund --prefix .venv/azurite \
-		--before 2027-01-04 azurite@3.35.0
+# Azure's emulator, without which its tests are skipped. Needs Node.js.
+azurite:
+	npm ci --silent --engine-strict --ignore-scripts --no-audit --no-fund --prefix tests/azurite
 
 lint: .venv/.test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-benchmark: .venv/.test
+benchmark: .venv/.test peers
 	$(BIN)/python -m benchmarks $(SUITES)
 
-# Needs uv.
-lock:
-	uv pip compile pyproject.toml --all-extras --universal --python-version 3.11 \
-		--no-header --no-annotate --quiet --output-file requirements.lock
+peers: .venv/.peers
 
-$(BIN)/python:
-	$(PYTHON) -m venv .venv
+lock: $(BIN)/uv
+	$(LOCK) pyproject.toml --all-extras --universal --output-file requirements.lock
+	$(LOCK) --group peers --python-version $(PEER_PYTHON) --output-file benchmarks/peers/requirements.lock
 
-.venv/.product: pyproject.toml requirements.lock | $(BIN)/python
+$(BIN)/uv:
+	$(PYTHON) -m venv --clear .venv
+	$(BIN)/python -m pip install --quiet uv
+
+.venv/.product: pyproject.toml requirements.lock | $(BIN)/uv
 	$(INSTALL) --editable .
 	touch $@
 
-.venv/.test: pyproject.toml requirements.lock | $(BIN)/python
+.venv/.test: pyproject.toml requirements.lock | $(BIN)/uv
 	$(INSTALL) --editable '.[test]'
 	touch $@ .venv/.product
 
-# pip cannot choose the lowest versions, and uv can.
-$(OLDEST)/.test: pyproject.toml
-	$(PYTHON) -m venv --clear $(OLDEST)
-	$(OLDEST)/bin/python -m pip install --quiet uv
-	$(OLDEST)/bin/uv pip install --quiet --python $(OLDEST) --resolution lowest-direct \
-		--editable '.[test]'
+.venv/.peers: benchmarks/peers/requirements.lock | $(BIN)/uv
+	$(UV) venv --clear --no-project --python $(PEER_PYTHON) .venv/peers
+	$(UV) pip install --python .venv/peers --requirement $<
 	touch $@

@@ -1,4 +1,5 @@
-# The image is yours to build: Python, `pip install .`, and this folder at /opt/segments/jobs.
+# The image is yours to build: Python 3.14 or later, `pip install .`, and this folder at
+# /opt/segments/jobs.
 apiVersion: batch/v1
 kind: CronJob
 metadata:

@@ -19,7 +19,7 @@ _AZURE_KEY = base64.b64encode(b"a dummy key for the emulator").decode()
 
 @pytest.fixture(scope="module")
 def azurite():
-    program = shutil.which("azurite-blob", path=f"{ROOT}/.venv/azurite/node_modules/.bin")
+    program = shutil.which("azurite-blob", path=f"{ROOT}/tests/azurite/node_modules/.bin")
     program = program or shutil.which("azurite-blob")
     if program is None and not os.environ.get("CI"):
         pytest.skip("Azurite is not installed; `make azurite` installs it")
