@@ -15,8 +15,7 @@ from scalable_hc.arrays import to_numpy, whole
 from scalable_hc.errors import InputError, listing
 from scalable_hc.sources import files
 from scalable_hc.sources.lake import file_path
-from scalable_hc.sources.lake.snapshot import DataFile, Plan
-from scalable_hc.sources.lake.stored_names import stored_as
+from scalable_hc.sources.lake.snapshot import DataFile, Plan, stored_as
 
 _COLOURED_ARROW = re.compile(r"\s*\x1b\[31m.\x1b\[0m\s*")  # between the causes of an error
 _NEWEST_READER = 3

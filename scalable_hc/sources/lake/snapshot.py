@@ -1,7 +1,12 @@
-"""One version of a table: some Parquet files, less their deleted rows, under today's schema."""
+"""One version of a table: some Parquet files, less their deleted rows, under today's schema.
+
+Files keep the names and types that they were written with. So each field of the table says how it
+is stored: by a field id, by some names, or both.
+"""
 
 import hashlib
-from collections.abc import Iterator, Mapping, Sequence
+import json
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -14,7 +19,6 @@ from scalable_hc.sources import files
 from scalable_hc.sources.columns import Columns, Counter
 from scalable_hc.sources.discover import Found
 from scalable_hc.sources.filters import Condition
-from scalable_hc.sources.lake.stored_names import conformed, id_of, stored_names
 from scalable_hc.sources.parquet.folder import pieces_of
 from scalable_hc.sources.parquet.footers import Footer, all_footers, read_footers
 from scalable_hc.sources.parquet.row_groups import RowGroups
@@ -22,6 +26,8 @@ from scalable_hc.sources.schema import Layout, unify
 from scalable_hc.sources.selection import Selection, newest
 from scalable_hc.sources.source import FILE, ROW, Piece, Request, Source
 from scalable_hc.sources.structs import names_and_types
+
+_ID, _NAMES = b"PARQUET:field_id", b"stored_names"
 
 
 class DataFile(NamedTuple):
@@ -42,6 +48,14 @@ class Plan(NamedTuple):
     columns: pa.Schema  # of fields from `stored_as`
     files: list[DataFile]  # the oldest first
     defaults: Mapping[str, pa.Array] = {}  # values for files that are older than their column
+
+
+def stored_as(field: pa.Field, field_id: int | None, names: Sequence[str]) -> pa.Field:
+    """Return a table's field with what identifies it. The names serve in files without ids."""
+    metadata = {_NAMES: json.dumps(list(names))}
+    if field_id is not None:
+        metadata[_ID] = str(field_id)
+    return field.with_metadata(metadata).with_nullable(True)
 
 
 class LiveRows(NamedTuple):
@@ -86,7 +100,7 @@ class LiveRows(NamedTuple):
 
     def _values(self, field: pa.Field, read: pa.RecordBatch) -> pa.Array:
         if field.name in self.stored:
-            return conformed(read[self.stored[field.name]], field.type)
+            return _conformed(read[self.stored[field.name]], field.type)
         if field.name in self.constants:
             return self.constants[field.name].take(to_arrow(np.zeros(len(read), np.int32)))
         return pa.nulls(len(read), field.type)
@@ -135,8 +149,8 @@ class Snapshot(Source):
         for footer in self._footers:
             path = footer.shard.file.path
             if footer.schema is not previous:
-                names, previous = stored_names(self._plan.columns, footer.schema), footer.schema
-                if not names and not any(map(id_of, footer.schema)) and self.format == "iceberg":
+                names, previous = _names_in_file(self._plan.columns, footer.schema), footer.schema
+                if not names and not any(map(_id_of, footer.schema)) and self.format == "iceberg":
                     raise InputError(
                         f"{path} has no field ids, and {self._plan.name} has no name mapping, so "
                         "its columns cannot be told. Set schema.name-mapping.default on the table."
@@ -198,3 +212,44 @@ def _passing(data_files: list[DataFile], condition: Condition) -> list[DataFile]
         held = listing(map(str, values.unique().to_pylist()))
         raise InputError(f"No partition passes input.filter {list(condition)}. They hold: {held}.")
     return [file for file in data_files if file.path not in failing]
+
+
+def _id_of(field: pa.Field) -> bytes | None:
+    return (field.metadata or {}).get(_ID)
+
+
+def _names_in_file(wanted: Iterable[pa.Field], stored: Iterable[pa.Field]) -> dict[str, str]:
+    """Return the name in a file of each wanted field that the file has."""
+    stored = list(stored)
+    by_id = {_id_of(field): field.name for field in stored if _id_of(field) is not None}
+    by_name = {field.name.lower(): field.name for field in stored}  # Spark ignores the case.
+    by_name |= {field.name: field.name for field in stored}
+    found = {}
+    for field in wanted:
+        if by_id and _id_of(field) is not None:
+            candidates = [by_id.get(_id_of(field))]
+        else:
+            names = json.loads(field.metadata[_NAMES])
+            candidates = [by_name.get(name) or by_name.get(name.lower()) for name in names]
+        name = next(filter(None, candidates), None)
+        if name is not None:
+            found[field.name] = name
+    return found
+
+
+def _conformed(values: pa.Array, kind: pa.DataType) -> pa.Array:
+    """Return stored values in the table's type, with its names for the fields of structs."""
+    if pa.types.is_struct(kind):
+        names = _names_in_file(kind, values.type)
+        children = [
+            _conformed(values.field(names[field.name]), field.type)
+            if field.name in names
+            else pa.nulls(len(values), field.type)
+            for field in kind
+        ]
+        fields = [f.with_type(child.type) for f, child in zip(kind, children, strict=True)]
+        return pa.StructArray.from_arrays(children, fields=fields, mask=values.is_null())
+    # Vectors and dictionaries of text are understood as they come, and a cast would copy them.
+    if values.type == kind or pa.types.is_nested(kind) or pa.types.is_dictionary(values.type):
+        return values
+    return values.cast(kind, safe=False)
