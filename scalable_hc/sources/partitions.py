@@ -7,7 +7,7 @@ from scalable_hc.errors import InputError, listing
 from scalable_hc.sources import files
 from scalable_hc.sources.discover import Found, check_marker
 from scalable_hc.sources.filters import Condition
-from scalable_hc.sources.parquet.footers import read_footers
+from scalable_hc.sources.parquet.shards import read_footers
 from scalable_hc.sources.selection import Selection, newest
 
 

@@ -10,7 +10,7 @@ from scalable_hc.arrays import without_views
 from scalable_hc.errors import InputError
 from scalable_hc.sources.columns import Columns, Counter, blank_batch
 from scalable_hc.sources.frames.columns import FrameColumns
-from scalable_hc.sources.parquet.pandas_notes import read_notes, with_stored_index
+from scalable_hc.sources.parquet.shards import read_notes, with_stored_index
 from scalable_hc.sources.schema import Layout, unify
 from scalable_hc.sources.source import FILE, ROW, Piece, Request, Source, rows_in_a_piece
 from scalable_hc.sources.structs import names_and_types

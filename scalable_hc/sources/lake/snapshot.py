@@ -19,9 +19,8 @@ from scalable_hc.sources import files
 from scalable_hc.sources.columns import Columns, Counter
 from scalable_hc.sources.discover import Found
 from scalable_hc.sources.filters import Condition
-from scalable_hc.sources.parquet.folder import pieces_of
-from scalable_hc.sources.parquet.footers import Footer, all_footers, read_footers
-from scalable_hc.sources.parquet.row_groups import RowGroups
+from scalable_hc.sources.parquet.folder import RowGroups, all_footers, pieces_of
+from scalable_hc.sources.parquet.shards import Footer, read_footers
 from scalable_hc.sources.schema import Layout, unify
 from scalable_hc.sources.selection import Selection, newest
 from scalable_hc.sources.source import FILE, ROW, Piece, Request, Source

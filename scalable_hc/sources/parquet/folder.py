@@ -1,15 +1,38 @@
-"""Parquet files as a `Source`. Every footer is checked before any row."""
+"""Parquet files as a `Source`. Every footer is checked before any row.
+
+Rows are read in batches, however large a row group is.
+"""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any, NamedTuple
 
+import numpy as np
+import pyarrow as pa
+
+from scalable_hc.arrays import null_where, to_arrow, to_numpy
 from scalable_hc.engine import Engine
 from scalable_hc.errors import InputError, listing
+from scalable_hc.sources.columns import Columns, Counter, blank_batch
 from scalable_hc.sources.discover import Found
-from scalable_hc.sources.parquet.footers import Footer, all_footers, read_footers
-from scalable_hc.sources.parquet.row_groups import RowGroups
+from scalable_hc.sources.parquet.shards import (
+    INTERVAL_AS,
+    Footer,
+    Shard,
+    interval_columns,
+    open_shard,
+    read_footers,
+)
 from scalable_hc.sources.schema import unify
-from scalable_hc.sources.source import Piece, Source, rows_in_a_piece
+from scalable_hc.sources.source import FILE, ROW, Piece, Request, Source, rows_in_a_piece
+
+_FOOTERS_PER_TASK = 64
+_DAY_MS = 86_400_000
+# An interval is three unsigned integers: months, which count as 30 days, days and milliseconds.
+_UNITS_MS = np.array([30 * _DAY_MS, _DAY_MS, 1])
+
+type _ReadFooters = Callable[[Sequence[Any]], list[Footer]]
 
 
 class ParquetFiles(Source):
@@ -35,6 +58,24 @@ class ParquetFiles(Source):
         return hashlib.sha256(ascii(stamps).encode()).hexdigest()
 
 
+class _OfOneTask(NamedTuple):
+    """Dask would send a bare list item by item, and so a copy of the schema with each footer."""
+
+    footers: list[Footer]
+
+
+def all_footers(read: _ReadFooters, shards: Sequence[Any], engine: Engine) -> list[Footer]:
+    """Have the workers read the footers, some in each task."""
+    starts = range(0, len(shards), _FOOTERS_PER_TASK)
+    tasks = [shards[start : start + _FOOTERS_PER_TASK] for start in starts]
+    results = engine.map("footers", partial(_read_some, read), tasks)
+    return [footer for result in results for footer in result.footers]
+
+
+def _read_some(read: _ReadFooters, shards: Sequence[Any]) -> _OfOneTask:
+    return _OfOneTask(read(shards))
+
+
 def pieces_of(footers: list[Footer]) -> list[Piece]:
     """Group whole row groups into pieces. pyarrow cannot start reading inside one."""
     total = sum(sum(footer.group_rows) for footer in footers)
@@ -55,3 +96,69 @@ def pieces_of(footers: list[Footer]) -> list[Piece]:
     if piece_rows:
         pieces.append(Piece(len(pieces), tuple(parts), piece_rows))
     return pieces
+
+
+class RowGroups(NamedTuple):
+    """Consecutive row groups of one shard: the `Part` of a Parquet folder."""
+
+    stored_in: Shard
+    first_group: int
+    first_row: int
+    group_rows: tuple[int, ...]
+
+    @property
+    def shard(self) -> str:
+        return self.stored_in.file.name
+
+    @property
+    def keys(self) -> dict[str, str | None]:
+        return self.stored_in.keys
+
+    def batches(self, request: Request) -> Iterator[pa.RecordBatch]:
+        groups = range(self.first_group, self.first_group + len(self.group_rows))
+        with open_shard(self.stored_in, groups, request.few_values) as parquet:
+            columns = Columns(request.names, parquet.schema_arrow, _implied(self.stored_in))
+            intervals = [name for name in interval_columns(parquet) if name in columns.to_read]
+            row = self.first_row
+            for group, n_rows in zip(groups, self.group_rows, strict=True):
+                end = row + n_rows
+                if columns.to_read:
+                    batches = parquet.iter_batches(
+                        request.batch_rows, [group], columns.to_read, use_threads=False
+                    )
+                else:
+                    batches = _blank_batches(n_rows, request.batch_rows)
+                for batch in batches:
+                    yield _with_durations(columns.complete(batch, row), intervals)
+                    row += batch.num_rows
+                if row != end:
+                    raise OSError("a row group does not hold the rows that the footer states")
+
+
+def _implied(shard: Shard) -> dict[str, str | Counter | None]:
+    implied: dict[str, str | Counter | None] = {FILE: shard.file.name, **shard.keys}
+    implied.setdefault(ROW, Counter(shard.file.first_row))
+    index = shard.range_index
+    if index:
+        implied[index.name] = Counter(index.start, index.step)
+    return implied
+
+
+def _with_durations(batch: pa.RecordBatch, intervals: list[str]) -> pa.RecordBatch:
+    for name in intervals:
+        batch = batch.set_column(
+            batch.schema.get_field_index(name), name, _as_duration(batch[name])
+        )
+    return batch
+
+
+def _blank_batches(n_rows: int, batch_rows: int) -> Iterator[pa.RecordBatch]:
+    for start in range(0, n_rows, batch_rows):
+        yield blank_batch(min(batch_rows, n_rows - start))
+
+
+def _as_duration(intervals: pa.Array) -> pa.Array:
+    """Decode Parquet's INTERVAL, as DuckDB writes the difference of two times."""
+    counts = np.frombuffer(intervals.buffers()[1], "<u4", 3 * len(intervals), 12 * intervals.offset)
+    milliseconds = to_arrow(counts.reshape(-1, 3) @ _UNITS_MS)
+    return null_where(milliseconds, to_numpy(intervals.is_null(), bool)).view(INTERVAL_AS)
