@@ -26,7 +26,7 @@ from scalable_hc.sources.clouds.s3 import S3
 
 _PASSING_ERRNOS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.ESTALE)
 _COPY_BYTES = 8 << 20
-_REQUESTS_AT_ONCE = 16
+REQUESTS_AT_ONCE = 16
 _OBJECT_STORES = {store.scheme: store for store in (S3(), GoogleStorage(), AzureStorage())}
 
 
@@ -189,7 +189,7 @@ def move_all(names: list[str], folder: str, new_folder: str) -> None:
         else:
             os.replace(f"{source}/{name}", f"{target}/{name}")
 
-    with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as threads:
+    with ThreadPoolExecutor(REQUESTS_AT_ONCE) as threads:
         list(threads.map(move, names))
 
 

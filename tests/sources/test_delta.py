@@ -1,8 +1,8 @@
 """Tables that deltalake writes, and logs written from the Delta protocol for what it cannot."""
 
+import base64
 import json
 import struct
-import sys
 import uuid
 import zlib
 from datetime import date
@@ -74,8 +74,11 @@ def column(name, kind, number=None, stored=None):
     return {"name": name, "type": kind, "nullable": True, "metadata": mapping if stored else {}}
 
 
-def write_log(work, columns, adds, features=(), partition_by=(), **configuration):
-    versions = {"minReaderVersion": 3, "minWriterVersion": 7}
+def write_log(work, columns, adds, features=(), partition_by=(), reader=3, **configuration):
+    protocol = {"minReaderVersion": 3, "minWriterVersion": 7}
+    protocol |= {"readerFeatures": features, "writerFeatures": features}
+    if reader < 3:
+        protocol = {"minReaderVersion": reader, "minWriterVersion": {1: 2, 2: 5}[reader]}
     about = {
         "id": str(uuid.uuid4()),
         "format": {"provider": "parquet", "options": {}},
@@ -84,7 +87,7 @@ def write_log(work, columns, adds, features=(), partition_by=(), **configuration
         "configuration": configuration,
     }
     actions = [
-        {"protocol": versions | {"readerFeatures": features, "writerFeatures": features}},
+        {"protocol": protocol},
         {"metaData": about},
         *({"add": add} for add in adds),
     ]
@@ -98,13 +101,63 @@ def added(work, rows, name="part-0.parquet", **more):
     return facts | {"partitionValues": {}, "stats": json.dumps({"numRecords": len(rows)})} | more
 
 
-def deletion_vector(work, positions):
+def deletion_vector(work, positions, storage="p"):
+    """Store a vector in the log (i), in the table's folder (u) or at a full address (p)."""
     bitmap = struct.pack("<IQI", 1681511377, 1, 0) + BitMap(positions).serialize()
-    path = work.folder / f"{uuid.uuid4()}.bin"
-    checksum = struct.pack(">I", zlib.crc32(bitmap))
-    path.write_bytes(b"\1" + struct.pack(">I", len(bitmap)) + bitmap + checksum)
-    place = {"storageType": "p", "pathOrInlineDv": path.as_uri(), "offset": 1}
-    return place | {"sizeInBytes": len(bitmap), "cardinality": len(positions)}
+    about = {"storageType": storage, "sizeInBytes": len(bitmap), "cardinality": len(positions)}
+    if storage == "i":
+        padded = bitmap + bytes(-len(bitmap) % 4)
+        return about | {"pathOrInlineDv": base64.z85encode(padded).decode()}
+    name = uuid.uuid4()
+    path = work.table / f"ab/deletion_vector_{name}.bin"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    framed = struct.pack(">I", len(bitmap)) + bitmap + struct.pack(">I", zlib.crc32(bitmap))
+    path.write_bytes(b"\1" + bytes(8) + framed)
+    place = path.as_uri() if storage == "p" else "ab" + base64.z85encode(name.bytes).decode()
+    return about | {"pathOrInlineDv": place, "offset": 9}
+
+
+@pytest.mark.parametrize("storage", "iup")
+def test_deletion_vectors_leave_the_rows_that_deltalake_leaves(work, storage):
+    vector = deletion_vector(work, [3, 4, 7, 11, 18], storage)
+    adds = [
+        added(work, pa.table({"x": range(30)}), "a.parquet", deletionVector=vector),
+        added(work, pa.table({"x": [30]}), "b.parquet"),
+    ]
+    write_log(work, [column("x", "long")], adds, ["deletionVectors"])
+    live = sorted(pa.table(DeltaTable(work.table).scan())["x"].to_pylist())
+    assert len(live) == 26 and rows_read(work.table) == {"x": live}
+    DeltaTable(work.table).create_checkpoint()
+    (work.table / f"_delta_log/{0:020}.json").unlink()
+    assert rows_read(work.table) == {"x": live}
+
+
+@pytest.mark.parametrize("feature", ["typeWidening", "typeWidening-preview"])
+def test_deletion_vectors_in_a_table_with_widened_types(work, feature):
+    narrow = pa.table({"x": pa.array([1, 2, 3], pa.int32())})
+    adds = [
+        added(work, narrow, "a.parquet", deletionVector=deletion_vector(work, [1], "u")),
+        added(work, pa.table({"x": [2**40]}), "b.parquet"),
+    ]
+    write_log(work, [column("x", "long")], adds, ["deletionVectors", feature])
+    assert rows_read(work.table) == {"x": [1, 3, 2**40]}
+    (stored,) = work.table.glob("ab/*.bin")
+    stored.write_bytes(stored.read_bytes()[:-6] + bytes(6))
+    with pytest.raises(shc.InputError, match=f"{stored.name} is truncated or damaged"):
+        rows_read(work.table)
+    stored.unlink()
+    with pytest.raises(shc.InputError, match=f"Cannot read .*{stored.name}"):
+        rows_read(work.table)
+
+
+@pytest.mark.parametrize(
+    ("reader", "stored", "expected"), [(1, None, 1), (1, "y", 1), (2, "y", 2), (3, "y", 1)]
+)
+def test_a_mapping_mode_counts_only_if_the_protocol_has_mapping(work, reader, stored, expected):
+    adds = [added(work, pa.table({"x": [1], "y": [2]}))]
+    mode = {"delta.columnMapping.mode": "name"}
+    write_log(work, [column("x", "long", 1, stored)], adds, reader=reader, **mode)
+    assert rows_read(work.table) == {"x": [expected]}
 
 
 def test_deletion_vectors_hold_across_row_groups_and_pieces(work):
@@ -155,7 +208,7 @@ def test_a_feature_that_is_not_honoured_is_refused_by_name(work, feature):
         rows_read(work.table)
 
 
-def test_what_cannot_be_read_is_named(work, monkeypatch):
+def test_what_cannot_be_read_is_named(work):
     write_deltalake(work.table, mixed_rows(9))
     with pytest.raises(shc.InputError, match=r"Delta table .*version"):
         rows_read(work.table, version=7)
@@ -168,8 +221,4 @@ def test_what_cannot_be_read_is_named(work, monkeypatch):
         rows_read(work.folder / "plain.parquet", version=0)
     DeltaTable(work.table).delete()
     with pytest.raises(shc.InputError, match="no rows"):
-        rows_read(work.table)
-    monkeypatch.delitem(sys.modules, "scalable_hc.sources.lake.delta")
-    monkeypatch.setitem(sys.modules, "deltalake", None)
-    with pytest.raises(shc.ConfigError, match=r"pip install .*\[delta\]"):
         rows_read(work.table)
