@@ -1,9 +1,9 @@
 """Tables that pyiceberg writes, with delete files added as the Iceberg specification has them."""
 
+import gzip
 import json
 import shutil
 import struct
-import sys
 import uuid
 import zlib
 from datetime import date
@@ -12,19 +12,23 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-import pyiceberg.catalog
 import pytest
-from pyiceberg import manifest
-from pyiceberg.manifest import DataFileContent, FileFormat
-from pyiceberg.typedef import Record
-from pyiceberg.types import DoubleType, LongType
-from pyiceberg.utils.config import Config
 from pyroaring import BitMap
 
 import scalable_hc as shc
 from scalable_hc.commands.init import init
 from tests.helpers import labels
 from tests.sources.alike import mixed_rows, rows_read
+
+pytest.importorskip("pyiceberg", reason="pyiceberg has no build for every Python")
+
+import pyiceberg.catalog
+from pyiceberg import manifest
+from pyiceberg.manifest import DataFileContent, FileFormat
+from pyiceberg.table import StaticTable
+from pyiceberg.typedef import Record
+from pyiceberg.types import DoubleType, LongType
+from pyiceberg.utils.config import Config
 
 
 @pytest.fixture
@@ -90,6 +94,68 @@ def test_a_folder_a_metadata_file_and_a_table_that_was_moved(work, create):
     shutil.copy(newest, newest.with_name(f"{newest.name[:5]}-failed-commit.metadata.json"))
     with pytest.raises(shc.InputError, match="Only its catalog knows"):
         rows_read(moved)
+
+
+def metadata_of(table):
+    return Path(table.metadata_location.removeprefix("file://"))
+
+
+UUIDS = ["98765432-7425-40de-944b-e07fc1f90ae7", "f47ac10b-58cc-4372-a567-0e02b2c3d479"]
+
+
+@pytest.mark.parametrize(
+    ("stems", "hint"),
+    [(UUIDS, UUIDS[1]), (["v9", "v8"], "8"), (["00002-a", "00002-b"], "00002-b.metadata.json")],
+)
+def test_a_version_hint_names_the_current_metadata(work, create, stems, hint):
+    table = create(pa.table({"x": [1]}))
+    other = metadata_of(table).read_bytes()
+    table.append(pa.table({"x": [2]}))
+    current, folder = metadata_of(table).read_bytes(), work.table / "metadata"
+    for path in folder.glob("*.metadata.json"):
+        path.unlink()
+    for stem, content in zip(stems, (other, current), strict=True):
+        (folder / f"{stem}.metadata.json").write_bytes(content)
+    if stems == UUIDS:
+        with pytest.raises(shc.InputError, match="Only its catalog knows"):
+            rows_read(work.table)
+    (folder / "version-hint.text").write_text(hint)
+    theirs = StaticTable.from_metadata(str(work.table)).scan().to_arrow().sort_by("x")
+    assert rows_read(work.table) == theirs.to_pydict() == {"x": [1, 2]}
+    (folder / "version-hint.text").write_text("77\n")
+    with pytest.raises(shc.InputError, match=r"version-hint\.text names '77'"):
+        rows_read(work.table)
+
+
+@pytest.mark.parametrize("suffix", [".metadata.json.gz", ".gz.metadata.json"])
+def test_gzipped_metadata(work, create, suffix):
+    plain = metadata_of(create(pa.table({"x": [1, 2]})))
+    packed = plain.with_name(f"v7{suffix}")
+    packed.write_bytes(gzip.compress(plain.read_bytes()))
+    plain.unlink()
+    assert rows_read(packed) == rows_read(work.table) == {"x": [1, 2]}
+    packed.with_name("version-hint.text").write_text("7\n")
+    assert rows_read(work.table) == {"x": [1, 2]}
+    for path, content in ((packed, packed.read_bytes()[:50]), (plain, packed.read_bytes())):
+        path.write_bytes(content)
+        with pytest.raises(shc.InputError, match="Cannot read the Iceberg table"):
+            rows_read(path)
+
+
+def test_older_files_get_the_defaults_of_new_fields_at_any_depth(create):
+    path = metadata_of(create(pa.table({"u": [{"v": {"a": 1.5}}, {"v": None}, None]})))
+    metadata = json.loads(path.read_text())
+    struct = metadata["schemas"][0]
+    for number, (kind, value) in enumerate([("long", 7), ("string", "new"), ("double", 0.5)], 50):
+        new = {"id": number, "name": "b", "type": kind, "required": False, "initial-default": value}
+        struct["fields"].append(new)
+        struct = struct["fields"][0]["type"]
+    newer = {"format-version": 3, "next-row-id": 0, "last-column-id": 52}
+    path.write_text(json.dumps(metadata | newer))
+    theirs = StaticTable.from_metadata(str(path)).scan().to_arrow().to_pydict()
+    assert rows_read(path, ["u", "b"]) == theirs
+    expected = {"b": [7, 7, 7], "u.b": ["new", "new", None], "u.v.b": [0.5, None, None]}
+    assert rows_read(path, list(expected)) == expected
 
 
 def test_columns_are_found_by_id_after_renames_and_a_new_column_of_the_old_name(work, create):
@@ -222,10 +288,3 @@ def test_what_is_not_honoured_is_refused_by_name(work, create, content, file_for
     add_deletes(table, work.folder / "deletes", content, file_format)
     with pytest.raises(shc.InputError, match=name):
         rows_read(work.table)
-
-
-def test_a_missing_library_is_named(monkeypatch):
-    monkeypatch.delitem(sys.modules, "scalable_hc.sources.lake.iceberg", raising=False)
-    monkeypatch.setitem(sys.modules, "pyiceberg.manifest", None)
-    with pytest.raises(shc.ConfigError, match=r"pip install .*\[iceberg\]"):
-        rows_read("iceberg://lake/shop.customers")

@@ -6,7 +6,7 @@ The table is named by a catalog, a metadata file or its folder.
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -50,7 +50,9 @@ class OurFiles(FileIO):
 
     def new_input(self, location: str) -> PyArrowFile:
         filesystem, name = files.locate(self.path_of(location))
-        return PyArrowFile(location, name, filesystem)
+        # pyiceberg knows gzipped metadata by only one of its two suffixes.
+        known_as = location.replace(".metadata.json.gz", ".gz.metadata.json")
+        return PyArrowFile(known_as, name, filesystem)
 
     def new_output(self, location: str) -> PyArrowFile:
         raise PermissionError(f"{location} is only read")
@@ -78,11 +80,7 @@ def plan_iceberg(path: str, snapshot_id: int | None) -> Plan:
             name = task.file.file_path
             partition = _partition(task.file, table, schema, columns)
             data_files.append(DataFile(io.path_of(name), partition, deleted.get(name)))
-        defaults = {
-            field.name: _one_value(field.initial_default, columns.field(field.name).type)
-            for field in schema.fields
-            if field.initial_default is not None
-        }
+        defaults = dict(_defaults(schema.fields, columns))
     identity = f"{table.metadata.table_uuid} {schema}"
     return Plan("iceberg", path, snapshot.snapshot_id, identity, columns, data_files, defaults)
 
@@ -95,7 +93,7 @@ def _load_table(path: str) -> tuple[Table, OurFiles]:
         catalog = load_catalog(catalog_name, **{PY_IO_IMPL: f"{__name__}.{OurFiles.__name__}"})
         metadata = catalog.load_table(name).metadata
     else:
-        file = path if path.endswith(METADATA_SUFFIXES) else _newest_metadata(path)
+        file = path if path.endswith(METADATA_SUFFIXES) else _current_metadata(path)
         metadata = _read(file)
         io.moved = _move(metadata, file)
     return Table(("table",), metadata, path, io, NoopCatalog("fixed")), io
@@ -113,6 +111,21 @@ def _move(metadata: TableMetadata, file: str) -> tuple[str, str] | None:
     if below == "metadata" and lists and lists[-1].startswith(f"{location}/metadata/"):
         return location, folder
     return None
+
+
+def _current_metadata(folder: str) -> str:
+    """Return the metadata file that the folder's version hint names, or else the newest."""
+    hint_file = f"{folder}/metadata/version-hint.text"
+    if not files.exists(hint_file):
+        return _newest_metadata(folder)
+    hint = files.read(hint_file).decode(errors="replace").strip()
+    stem = f"v{hint}" if hint.isdigit() else hint
+    for name in metadata_files(folder):
+        if name == hint or re.sub(r"(\.gz)?\.metadata\.json(\.gz)?$", "", name) == stem:
+            return f"{folder}/metadata/{name}"
+    raise InputError(
+        f"{hint_file} names {hint!r}, but there is no such metadata file. Name the current one."
+    )
 
 
 def _newest_metadata(folder: str) -> str:
@@ -138,7 +151,7 @@ def _newest_metadata(folder: str) -> str:
 
 def _number_of(name: str) -> int:
     """Return 12 for v12.metadata.json or 00012-UUID.metadata.json, and 0 if there is no number."""
-    match = re.match(r"v?(\d+)", name)
+    match = re.match(r"v?(\d+)[-.](?![0-9a-f]{4}-)", name)  # A bare UUID may begin with digits.
     return int(match[1]) if match else 0
 
 
@@ -182,6 +195,17 @@ def _fields(fields: tuple[NestedField, ...], mapping: list[Any]) -> list[pa.Fiel
             kind = pa.string()  # as Parquet gives text, so that it need not be cast
         found.append(stored_as(pa.field(field.name, kind), field.field_id, names))
     return found
+
+
+def _defaults(
+    fields: tuple[NestedField, ...], columns: Iterable[pa.Field]
+) -> Iterator[tuple[int, pa.Array]]:
+    """Yield the id of each field that has an initial default, in structs too, and that value."""
+    for field, column in zip(fields, columns, strict=True):
+        if isinstance(field.field_type, StructType):
+            yield from _defaults(field.field_type.fields, column.type)
+        if field.initial_default is not None:
+            yield field.field_id, _one_value(field.initial_default, column.type)
 
 
 def _ages(snapshot: Any, io: OurFiles) -> dict[str, tuple[int, str]]:

@@ -46,7 +46,7 @@ class Plan(NamedTuple):
     identity: str  # with the version, it stands for these rows and no others
     columns: pa.Schema  # of fields from `stored_as`
     files: list[DataFile]  # the oldest first
-    defaults: Mapping[str, pa.Array] = {}  # values for files that are older than their column
+    defaults: Mapping[int, pa.Array] = {}  # by field id, for files that are older than the field
 
 
 def stored_as(field: pa.Field, field_id: int | None, names: Sequence[str]) -> pa.Field:
@@ -63,7 +63,8 @@ class LiveRows(NamedTuple):
     groups: RowGroups
     columns: pa.Schema  # the table's
     stored: Mapping[str, str]  # by column, its name in the file
-    constants: Mapping[str, pa.Array]  # the one value of a column that the file does not store
+    partition: Mapping[str, pa.Array]  # as in `DataFile`
+    defaults: Mapping[int, pa.Array]  # as in `Plan`
     deleted: np.ndarray | None  # packed bits, for these groups' rows
 
     @property
@@ -99,10 +100,38 @@ class LiveRows(NamedTuple):
 
     def _values(self, field: pa.Field, read: pa.RecordBatch) -> pa.Array:
         if field.name in self.stored:
-            return _conformed(read[self.stored[field.name]], field.type)
-        if field.name in self.constants:
-            return self.constants[field.name].take(to_arrow(np.zeros(len(read), np.int32)))
-        return pa.nulls(len(read), field.type)
+            return self._conformed(read[self.stored[field.name]], field.type)
+        if field.name in self.partition:
+            return _repeated(self.partition[field.name], len(read))
+        return self._default(field, len(read))
+
+    def _conformed(self, values: pa.Array, kind: pa.DataType) -> pa.Array:
+        """Return stored values in the table's type, with its names for the fields of structs."""
+        if pa.types.is_struct(kind):
+            names = _names_in_file(kind, values.type)
+            children = [
+                self._conformed(values.field(names[field.name]), field.type)
+                if field.name in names
+                else self._default(field, len(values))
+                for field in kind
+            ]
+            fields = [f.with_type(child.type) for f, child in zip(kind, children, strict=True)]
+            return pa.StructArray.from_arrays(children, fields=fields, mask=values.is_null())
+        # Vectors and dictionaries of text are understood as they come, and a cast would copy them.
+        if values.type == kind or pa.types.is_nested(kind) or pa.types.is_dictionary(values.type):
+            return values
+        return values.cast(kind, safe=False)
+
+    def _default(self, field: pa.Field, n_rows: int) -> pa.Array:
+        """Return the values of a field that the file lacks."""
+        field_id = _id_of(field)
+        if field_id in self.defaults:
+            return _repeated(self.defaults[field_id], n_rows)
+        return pa.nulls(n_rows, field.type)
+
+
+def _repeated(value: pa.Array, n_rows: int) -> pa.Array:
+    return value.take(to_arrow(np.zeros(n_rows, np.int32)))
 
 
 def _bits(packed: np.ndarray, start: int, count: int) -> np.ndarray:
@@ -149,7 +178,8 @@ class Snapshot(Source):
             path = footer.shard.file.path
             if footer.schema is not previous:
                 names, previous = _names_in_file(self._plan.columns, footer.schema), footer.schema
-                if not names and not any(map(_id_of, footer.schema)) and self.format == "iceberg":
+                has_ids = any(_id_of(field) is not None for field in footer.schema)
+                if not names and not has_ids and self.format == "iceberg":
                     raise InputError(
                         f"{path} has no field ids, and {self._plan.name} has no name mapping, so "
                         "its columns cannot be told. Set schema.name-mapping.default on the table."
@@ -164,8 +194,8 @@ class Snapshot(Source):
         deleted = None
         if file.deleted is not None:
             deleted = np.packbits(_bits(file.deleted, groups.first_row, sum(groups.group_rows)))
-        constants = {**self._plan.defaults, **file.partition}
-        return LiveRows(groups, self._plan.columns, stored, constants, deleted)
+        plan = self._plan
+        return LiveRows(groups, plan.columns, stored, file.partition, plan.defaults, deleted)
 
 
 def _look_up_footers(paths: Sequence[str]) -> list[Footer]:
@@ -213,8 +243,9 @@ def _passing(data_files: list[DataFile], condition: Condition) -> list[DataFile]
     return [file for file in data_files if file.path not in failing]
 
 
-def _id_of(field: pa.Field) -> bytes | None:
-    return (field.metadata or {}).get(_ID)
+def _id_of(field: pa.Field) -> int | None:
+    text = (field.metadata or {}).get(_ID)
+    return None if text is None else int(text)
 
 
 def _names_in_file(wanted: Iterable[pa.Field], stored: Iterable[pa.Field]) -> dict[str, str]:
@@ -234,21 +265,3 @@ def _names_in_file(wanted: Iterable[pa.Field], stored: Iterable[pa.Field]) -> di
         if name is not None:
             found[field.name] = name
     return found
-
-
-def _conformed(values: pa.Array, kind: pa.DataType) -> pa.Array:
-    """Return stored values in the table's type, with its names for the fields of structs."""
-    if pa.types.is_struct(kind):
-        names = _names_in_file(kind, values.type)
-        children = [
-            _conformed(values.field(names[field.name]), field.type)
-            if field.name in names
-            else pa.nulls(len(values), field.type)
-            for field in kind
-        ]
-        fields = [f.with_type(child.type) for f, child in zip(kind, children, strict=True)]
-        return pa.StructArray.from_arrays(children, fields=fields, mask=values.is_null())
-    # Vectors and dictionaries of text are understood as they come, and a cast would copy them.
-    if values.type == kind or pa.types.is_nested(kind) or pa.types.is_dictionary(values.type):
-        return values
-    return values.cast(kind, safe=False)
