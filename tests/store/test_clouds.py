@@ -8,7 +8,6 @@ import pytest
 from deltalake import write_deltalake
 from distributed import Client
 from obstore.store import AzureStore, GCSStore, S3Store
-from pyiceberg.catalog.memory import InMemoryCatalog
 
 import scalable_hc as shc
 from scalable_hc.sources import files
@@ -55,14 +54,20 @@ def test_a_round_trip_equals_a_local_one_and_leaks_no_credential(work, cloud):
 
 
 @pytest.mark.parametrize("cloud", CLOUDS, indirect=True)
-def test_csv_and_iceberg_are_read_there(work, cloud):
+def test_csv_is_read_there(cloud):
     rows = mixed_rows(50)
     files.write(f"{cloud}/t.csv", rows.to_pandas().to_csv(index=False))
-    catalog = InMemoryCatalog("lake", warehouse=str(work.folder))
+    assert rows_read(f"{cloud}/t.csv") == rows.to_pydict()
+
+
+@pytest.mark.parametrize("cloud", CLOUDS, indirect=True)
+def test_iceberg_is_read_there(work, cloud):
+    catalogs, rows = pytest.importorskip("pyiceberg.catalog.memory"), mixed_rows(50)
+    catalog = catalogs.InMemoryCatalog("lake", warehouse=str(work.folder))
     catalog.create_namespace("shop")
     catalog.create_table("shop.t", rows.schema, str(work.table)).append(rows)
     upload(work.table, f"{cloud}/iceberg")
-    assert rows_read(f"{cloud}/t.csv") == rows_read(f"{cloud}/iceberg") == rows.to_pydict()
+    assert rows_read(f"{cloud}/iceberg") == rows.to_pydict()
 
 
 @pytest.mark.parametrize("cloud", CLOUDS, indirect=True)

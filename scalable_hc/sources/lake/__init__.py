@@ -1,6 +1,7 @@
 """Delta and Iceberg tables. The format's library says which rows are live, and we read them."""
 
 import re
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
@@ -51,7 +52,10 @@ def needing(package: str, extra: str) -> Iterator[None]:
     try:
         yield
     except ImportError as error:
+        install = "Install it"
+        if package == "pyiceberg" and sys.version_info >= (3, 15):
+            install = "Beyond Python 3.14 it may need a C compiler. Install it"
         raise ConfigError(
             f"This table needs {package} ({error}). "
-            f"Install it with: pip install 'scalable-hc[{extra}]'"
+            f"{install} with: pip install 'scalable-hc[{extra}]'"
         ) from None
