@@ -69,7 +69,7 @@ def label_table(
         assert totals.drawn_rows is not None
         sample = Drawn(survey, totals.drawn_rows.combine_chunks())
         with job.engine.timing("fit"):
-            stands = pilot_stands(leaves.centres, encoder, fitted_on, sample)
+            stands = pilot_stands(model, fitted_on, sample, totals.sums)
     return Labelled(
         model=replace(model, leaves=leaves.recounted(totals.sums)),
         ids=ids,

@@ -69,6 +69,62 @@ def test_a_small_group_in_one_shard_gets_its_own_micro_clusters(work, table, dis
     assert column_of(run, "x0")["wild"] == 0
 
 
+def rare_rows(place):
+    """Return 0.1% of the rows of 24 shards, of which a pilot reads shards 0, 7, 15 and 23."""
+    count = 24 * SHARD_ROWS // 1000
+
+    def among(first_shard, n_shards=1):
+        chosen = np.random.default_rng(0).choice(n_shards * SHARD_ROWS, count, replace=False)
+        return first_shard * SHARD_ROWS + chosen
+
+    return {
+        "first shard": among(0),
+        "middle shard": among(11),
+        "last shard": among(23),
+        "tail of a shard": 8 * SHARD_ROWS - 1 - np.arange(count),
+        "thinly over six shards": among(9, 6),
+        "thinly, and a few in the pilot": np.append(among(9, 6), np.arange(6)),
+    }[place]
+
+
+def write_with_group(work, rare):
+    rng = np.random.default_rng(0)
+    rows = 6 * np.eye(4, 3)[rng.integers(4, size=24 * SHARD_ROWS)]
+    rows[rare] = 26
+    work.shard(columns_of(rows + rng.normal(size=rows.shape)), 24, use_dictionary=False)
+
+
+@pytest.mark.parametrize(
+    "place",
+    [
+        *("first shard", "middle shard", "last shard", "tail of a shard"),
+        *("thinly over six shards", "thinly, and a few in the pilot"),
+    ],
+)
+def test_a_far_off_group_gets_its_segment_wherever_it_lies(work, place):
+    rare = rare_rows(place)
+    write_with_group(work, rare)
+    found = segments(work.run(5, **SETTINGS))
+    assert set(np.flatnonzero(found == found[rare[0]])) == set(rare)
+
+
+def test_an_update_fits_again_for_a_new_group_but_not_for_one_that_it_knows(work):
+    rare = rare_rows("thinly over six shards")
+    write_with_group(work, rare[:0])
+    work.run(5, **SETTINGS)
+    write_with_group(work, rare)
+    assert centres_from(work.update()) == "all shards"
+    work.run(5, **SETTINGS)
+    assert centres_from(work.update(seed=1)) == "pilot"
+
+
+@pytest.mark.parametrize(("tails", "scale"), [("lognormal", "auto"), ("pareto", "standard")])
+def test_a_pilot_stands_on_heavy_tails(work, tails, scale):
+    rows = getattr(np.random.default_rng(0), tails)(1.5, size=(24 * SHARD_ROWS, 3))
+    work.shard(columns_of(rows), 24, use_dictionary=False)
+    assert centres_from(work.run(5, **SETTINGS | {"features_scale": scale})) == "pilot"
+
+
 def test_a_column_that_varies_only_outside_the_pilot_is_a_feature(work, table):
     flag = np.arange(len(table[0])) >= len(table[0]) - SHARD_ROWS // 2
     work.shard(columns_of(table[0]) | {"flag": flag}, SHARDS)

@@ -34,8 +34,7 @@ def fit_on_pilot(job: Job, roles: Roles, survey: Survey) -> Fitted | None:
     if survey.pilot_pays and may_pilot:
         # What a pilot lacks, such as a column that varies, the table may have.
         with suppress(ConfigError, InputError):
-            fitted = fit_on(job, roles, draw_sample(survey, job.engine, pilot=True))
-            return fitted._replace(sample=fitted.sample.only_held_out())
+            return fit_on(job, roles, draw_sample(survey, job.engine, pilot=True))
     return None
 
 
