@@ -6,20 +6,25 @@ from dataclasses import replace
 import numpy as np
 
 from scalable_hc.core.divide import Divider
-from scalable_hc.core.grow import grown
 from scalable_hc.core.leaves import Leaves
 from scalable_hc.core.micro.centres import Centres
 from scalable_hc.core.micro.sample import Sample
 from scalable_hc.core.model import Model
+from scalable_hc.core.neighbours.approximate import Workers
+from scalable_hc.core.neighbours.nearest import nearest_others
 from scalable_hc.core.recipe import Recipe
 from scalable_hc.core.segmentation import Segmentation
 from scalable_hc.core.settle import settle
+from scalable_hc.core.tree import distances, edges
+from scalable_hc.core.tree.measuring import as_measured, condensed_distances
 from scalable_hc.core.tree.regroup import regrouped
 from scalable_hc.errors import ConfigError
 
 # 5 rows of 100 are 5%, however the sums round.
 _ROUNDING = 1e-12
 _MOST_SETTLINGS = 4
+# A group that had grown only just enough would fall short with the next few rows.
+_MARGIN = 1.04
 
 
 def least_weight(weights: np.ndarray, share: float) -> float:
@@ -50,7 +55,7 @@ def with_min_share(
     small = small_segments(finest, model.leaves.weights, share)
     if not small:
         return model
-    remade = settled_for or (lambda _: model)
+    remade, graph = settled_for or (lambda _: model), graph_of(model, recipe.threads)
     if isinstance(recipe.k, tuple):
         ks = [level.k for level in model.levels]
         base = remade(max(ks))
@@ -58,17 +63,19 @@ def with_min_share(
         n_large = _divider(model, share).groups_in_cut(finest.k)
         ks = [max(n_large, _lowest_k(recipe))]
         base = model if ks == [n_large] else remade(ks[0])
-    group = _divider(base, share).divided(max(ks))
+    group = _divider(base, share, graph).divided(max(ks))
     if group is None:
         raise ConfigError(
             f"{max(ks):,} segments cannot each have a min_share of {share:g}. The largest k that "
-            f"works is {_largest_k(remade, share, max(ks)):,}. Lower k, or cut.min_share."
+            f"works is {_largest_k(remade, share, graph, max(ks)):,}. Lower k, or cut.min_share."
         )
-    if base.method.traits.on_means and not _is_of_whole_cells(base.leaves, group):
+    # Growing would take leaves that a group does not touch, or that hold a neighbour together.
+    may_grow = base.method.traits.on_means and graph is None
+    if may_grow and not _is_of_whole_cells(base.leaves, group):
         group = _grown_if_tighter(base, group, share, earlier)
 
     weights = base.leaves.weights
-    tree = regrouped(base.tree, weights, group)
+    tree = regrouped(base.tree, weights, group, graph)
     levels = tuple(Segmentation.of_cut(tree.matrix, weights, k) for k in ks)
     lineage = base.lineage.reshaped(max(ks) + len(small))
     if base.n_cells is not None and not _is_of_whole_cells(base.leaves, group):
@@ -100,8 +107,29 @@ def enough_cells(
     return plain
 
 
-def _divider(model: Model, share: float) -> Divider:
-    return Divider(model.leaves, model.tree.matrix, least_weight(model.leaves.weights, share))
+def graph_of(model: Model, threads: int = 1) -> np.ndarray | None:
+    """Return the edges that the model's segments are connected by; None if they follow no graph.
+
+    No store holds a graph of neighbours, so it is found again.
+    """
+    tree, leaves = model.tree, model.leaves
+    if tree.graph is not None or model.method.neighbors is None or model.n_cells is not None:
+        return tree.graph
+    count = min(model.method.neighbors, len(leaves) - 1)
+    if tree.recall is not None:
+        points = as_measured(leaves.centroids, model.method)[0]
+        return edges.approximate(points, count, Workers(threads, None))[0]
+    points, method = as_measured(leaves.centroids.astype(np.float64, copy=False), model.method)
+    if method.metric in distances.NORMS:
+        norm = distances.NORMS[method.metric]
+        return edges.of_neighbours(nearest_others(points, count, threads, norm))
+    condensed = condensed_distances(points, leaves.weights, method, threads)
+    return edges.of_neighbours(edges.nearest_in(condensed, len(leaves), count))
+
+
+def _divider(model: Model, share: float, graph: np.ndarray | None = None) -> Divider:
+    least = least_weight(model.leaves.weights, share)
+    return Divider(model.leaves, model.tree.matrix, least, graph)
 
 
 def _is_of_whole_cells(leaves: Leaves, group: np.ndarray) -> bool:
@@ -123,8 +151,36 @@ def _grown_if_tighter(
     region = np.zeros(len(leaves), np.int32)
     if earlier is not None and earlier.k < k:
         region = earlier.position_of_leaf
-    rival = grown(leaves, halfway, least_weight(leaves.weights, share), region)
+    rival = _grown(leaves, halfway, least_weight(leaves.weights, share), region)
     return group if rival is None else min(group, rival, key=leaves.sq_error)
+
+
+def _grown(
+    leaves: Leaves, group: np.ndarray, least: float, region: np.ndarray
+) -> np.ndarray | None:
+    """Return each leaf's group once none weighs less than `least`; None if that fails.
+
+    A light group takes the leaves that add least to the squared error, from groups that can spare
+    them. It takes none from another `region`.
+    """
+    group = group.copy()
+    weights, means = np.bincount(group, leaves.weights), leaves.means(group)
+    target = least * _MARGIN
+    for light in np.flatnonzero(weights < least):
+        to_own = ((leaves.centroids - means[group]) ** 2).sum(axis=1)
+        to_light = ((leaves.centroids - means[light]) ** 2).sum(axis=1)
+        own_region = region[np.argmax(group == light)]
+        offered = np.flatnonzero((group != light) & (region == own_region))
+        cheapest_first = offered[np.argsort((to_light - to_own)[offered])]
+        for leaf in cheapest_first:
+            donor, weight = group[leaf], leaves.weights[leaf]
+            if weights[donor] - weight >= target:
+                group[leaf] = light
+                weights[donor] -= weight
+                weights[light] += weight
+            if weights[light] >= target:
+                break
+    return group if weights.min() >= least else None
 
 
 def _lowest_k(recipe: Recipe) -> int:
@@ -133,12 +189,14 @@ def _lowest_k(recipe: Recipe) -> int:
     return 2 if recipe.chooses_k else 1
 
 
-def _largest_k(remade: Callable[[int], Model], share: float, failed: int) -> int:
+def _largest_k(
+    remade: Callable[[int], Model], share: float, graph: np.ndarray | None, failed: int
+) -> int:
     """Return a k that works, while one more does not. It mostly lies just under 1 / share."""
     works, fails, step = 1, min(failed, int(1 / share / (1 - _ROUNDING)) + 1), 1
     while fails - works > 1:
         k = max(fails - step, (works + fails) // 2)
-        if _divider(remade(k), share).divided(k) is None:
+        if _divider(remade(k), share, graph).divided(k) is None:
             fails, step = k, 2 * step
         else:
             works = k

@@ -125,7 +125,12 @@ def _on_all_rows(
 
 
 def _model(leaves: Leaves, points: np.ndarray, graph: np.ndarray | None, recipe: Recipe) -> Model:
-    tree = build_tree(points, leaves.weights, recipe.method, graph, recipe.threads)
+    method = recipe.method
+    if graph is None and method.neighbors is not None and len(leaves) > 1:  # Only for distances.
+        count = min(method.neighbors, len(leaves) - 1)
+        graph = edges.of_neighbours(edges.nearest_in(points, len(leaves), count))
+    tree = build_tree(points, leaves.weights, method, graph, recipe.threads)
+    tree = tree._replace(graph=graph if recipe.min_share else None)
     return fit.of_tree(leaves, tree, recipe)
 
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from scalable_hc.core.divide import Divider
-from scalable_hc.core.min_share import least_weight
+from scalable_hc.core.min_share import graph_of, least_weight
 from scalable_hc.core.model import Model
 from scalable_hc.core.segmentation import Segmentation
 from scalable_hc.core.tree.cut import nodes_at, segment_of_leaf
@@ -31,7 +31,9 @@ def split(model: Model, id_: int, min_share: float) -> Model:
             f"Segment {id_} cannot be split: all its rows are in one leaf of the tree. Unless they "
             "are all equal, a fresh `scalable-hc run` with more micro.clusters tells them apart."
         )
-    side = Divider(leaves, matrix, least_weight(leaves.weights, min_share), int(node)).divided(2)
+    graph = graph_of(model) if min_share else None
+    least = least_weight(leaves.weights, min_share)
+    side = Divider(leaves, matrix, least, graph, int(node)).divided(2)
     if side is None:
         share = leaves.weights[is_inside].sum() / leaves.weights.sum()
         raise ConfigError(
@@ -39,7 +41,7 @@ def split(model: Model, id_: int, min_share: float) -> Model:
             f"have cut.min_share, {min_share:g}. To split it anyway, add --set cut.min_share=0."
         )
     group = np.where(side == 1, level.k, level.position_of_leaf)
-    return _with_first_level(model, group, new_parts=1)
+    return _with_first_level(model, group, new_parts=1, graph=graph)
 
 
 def named(model: Model, names: Mapping[int, str | None]) -> Model:
@@ -59,7 +61,9 @@ def named(model: Model, names: Mapping[int, str | None]) -> Model:
     return replace(model, levels=(level, *model.levels[1:]))
 
 
-def _with_first_level(model: Model, group: np.ndarray, new_parts: int) -> Model:
+def _with_first_level(
+    model: Model, group: np.ndarray, new_parts: int, graph: np.ndarray | None = None
+) -> Model:
     """Return the model whose first level has these groups, with a tree and other levels to suit."""
     weights, first = model.leaves.weights, _as_positions(group)
     divisions = [first]
@@ -77,7 +81,7 @@ def _with_first_level(model: Model, group: np.ndarray, new_parts: int) -> Model:
 
     tree = model.tree
     for k in sorted(levels, reverse=True):
-        tree = regrouped(tree, weights, levels[k].position_of_leaf)
+        tree = regrouped(tree, weights, levels[k].position_of_leaf, graph)
     return replace(model, tree=tree, levels=tuple(levels.values()), lineage=lineage)
 
 

@@ -4,10 +4,14 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy.cluster.hierarchy import cut_tree, linkage
+from scipy.cluster.hierarchy import cut_tree, fcluster, linkage
+from scipy.ndimage import gaussian_filter
+from scipy.sparse.csgraph import connected_components
 from scipy.spatial.distance import pdist, squareform
 from sklearn.datasets import make_moons
+from sklearn.feature_extraction.image import grid_to_graph
 from sklearn.metrics import adjusted_rand_score
+from sklearn.neighbors import kneighbors_graph
 
 import scalable_hc as shc
 from scalable_hc.core.divide import Divider
@@ -16,6 +20,7 @@ from scalable_hc.core.tree.build import Tree
 from scalable_hc.core.tree.regroup import regrouped
 from tests.helpers import canonical, columns_of, segments
 
+LINKAGES = ["ward", "average", "complete", "single"]
 TREES = {
     "settled": {},
     "plain": {"cut_refine": False},
@@ -193,3 +198,72 @@ def test_single_linkage_sees_past_outliers(metric):
     model = shc.HierarchicalClustering(2, linkage="single", metric=metric, min_share=0.1).fit(data)
     assert adjusted_rand_score(truth, model.labels_[:400]) == 1
     assert len(shares(model.cut(8))) == 8 and shares(model.cut(8)).min() >= 0.1
+
+
+def pieces(graph, found):
+    """Count the connected pieces of all clusters together."""
+    graph = graph.tocsr()
+    return sum(connected_components(graph[found == c][:, found == c])[0] for c in set(found))
+
+
+def picture(side, seed):
+    rng = np.random.default_rng(seed)
+    bands = gaussian_filter(rng.normal(size=(side, side, 3)), (3, 3, 0)).reshape(-1, 3)
+    return bands / bands.std(axis=0) + rng.normal(0, 0.5, bands.shape), grid_to_graph(side, side)
+
+
+@given(st.integers(0, 999), st.integers(2, 10), st.floats(0.3, 0.85), st.sampled_from(LINKAGES))
+def test_regions_are_connected_at_every_cut(seed, k, fullness, linkage):
+    rows, graph = picture(20, seed)
+    options = {"linkage": linkage, "connectivity": graph, "min_share": fullness / k}
+    model = shc.HierarchicalClustering(k, **options).fit(rows)
+    for count, found in [(k, model.labels_), (k - 1, model.cut(k - 1))]:
+        assert len(shares(found)) == pieces(graph, found) == count
+        assert shares(found).min() >= fullness / k * (1 - 1e-9)
+    in_order = model.linkage_matrix_.copy()
+    in_order[:, 2] = np.arange(len(in_order))
+    for count in (2, 15, 100):
+        assert pieces(graph, fcluster(in_order, count, "maxclust")) == count
+
+
+def test_only_an_island_that_is_too_small_joins_a_region_that_it_does_not_touch():
+    rows, graph = picture(20, seed=0)
+    column = np.arange(400) % 20
+    part = np.where(np.arange(400) < 3, 2, column < 8)
+    graph = graph.multiply(part[:, None] == part).tocsr()
+    graph.eliminate_zeros()
+    with pytest.warns(UserWarning, match="connected components"):
+        found = shc.HierarchicalClustering(7, connectivity=graph, min_share=0.11).fit_predict(rows)
+    assert len(set(found[:3])) == 1 and pieces(graph, found) == 8
+    assert shares(found).min() >= 0.11
+
+
+def spiral(n_rows=900):
+    """Its turns lie so close that a straight slice would cross several."""
+    rng = np.random.default_rng(0)
+    angle = np.sqrt(np.linspace(4, 400, n_rows))
+    rows = angle[:, None] * np.column_stack([np.cos(angle), np.sin(angle)])
+    rows += rng.normal(0, 0.1, rows.shape)
+    return rows, kneighbors_graph(rows, 8)
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan", "precomputed"])
+def test_clusters_stay_connected_by_their_neighbours(metric):
+    rows, _ = spiral()
+    data = squareform(pdist(rows)) if metric == "precomputed" else rows
+    options = {"linkage": "single", "metric": metric, "n_neighbors": 8, "min_share": 0.18}
+    found = shc.HierarchicalClustering(5, **options).fit_predict(data)
+    assert pieces(kneighbors_graph(data, 8, metric=metric), found) == 5
+    assert shares(found).min() >= 0.18
+
+
+def test_the_commands_keep_segments_connected(work):
+    rows, graph = spiral()
+    work.write(columns_of(rows))
+    work.usual |= {"tree.neighbors": 8, "micro.clusters": "rows"}
+    runs = [work.fresh(5, cut_min_share=0.19)]
+    work.run(2)
+    runs.append(shc.cut(work.store, 5, overrides={"cut.min_share": 0.19}))
+    largest = shares(segments(work.run(2))).max()
+    runs.append(shc.edit(work.store, split=[0], overrides={"cut.min_share": 0.49 * largest}))
+    assert [pieces(graph, segments(run)) for run in runs] == [5, 5, 3]

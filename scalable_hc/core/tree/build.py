@@ -30,6 +30,7 @@ class Tree(NamedTuple):
     matrix: np.ndarray
     parts: int = 1
     recall: float | None = None  # the share of true neighbours found, if the search was approximate
+    graph: np.ndarray | None = None  # edges that `min_share` needs and could not find again
 
 
 def build_tree(
