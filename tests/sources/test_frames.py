@@ -12,7 +12,7 @@ import pytest
 from distributed import Client, get_worker
 
 import scalable_hc as shc
-from scalable_hc.sources.frames import copied
+from scalable_hc.sources import frames
 from tests.helpers import Workspace, columns_of, labels
 from tests.sources.alike import mixed_rows
 
@@ -76,7 +76,7 @@ def test_a_frame_gives_what_the_same_rows_in_parquet_give(work, expected, kind):
 
 @pytest.mark.parametrize("kind", ["pandas", "stream", "dask"])
 def test_rows_with_no_id_are_numbered_through_the_frame(work, monkeypatch, kind):
-    monkeypatch.setattr(copied, "_FILE_BYTES", 1)
+    monkeypatch.setattr(frames, "_FILE_BYTES", 1)
     found = labels(run_on(work, FRAMES[kind](ROWS.drop_columns("id"))))
     assert found["_row"].to_pylist() == list(range(len(ROWS)))
     assert set(found["_file"].to_pylist()) == {"data"}
