@@ -21,6 +21,7 @@ from scalable_hc.sources.any_table import (
     PandasColumns,
     batches_of,
     columns_in_memory,
+    readable,
 )
 from scalable_hc.sources.columns import Columns, Counter, blank_batch
 from scalable_hc.sources.discover import Found
@@ -48,7 +49,11 @@ def open_frame(data: Any, scratch: Scratch, engine: Engine) -> Source:
     columns = columns_in_memory(data)
     if columns is not None and engine.shares_memory:
         return _InMemory(columns)
-    batches = batches_of(data) if columns is None else _InMemory(columns).all_batches()
+    batches: Iterable[pa.RecordBatch]
+    if columns is None:
+        batches = map(readable, batches_of(data))
+    else:
+        batches = _InMemory(columns).all_batches()
     with engine.timing("convert"):
         copies = _as_shards(_write(batches, f"{scratch.shared}/stream"))
     return _CopiedFrame(copies, engine)
@@ -58,6 +63,7 @@ class _Rows(NamedTuple):
     """Consecutive rows of a frame: its `Part`. Only threads read it, so it is never pickled."""
 
     frame: FrameColumns
+    schema: pa.Schema  # the frame's, once it is `readable`
     implied: Mapping[str, str | Counter]
     start: int
     stop: int
@@ -71,13 +77,13 @@ class _Rows(NamedTuple):
         return {}
 
     def batches(self, request: Request) -> Iterator[pa.RecordBatch]:
-        columns = Columns(request.names, self.frame.schema, self.implied)
+        columns = Columns(request.names, self.schema, self.implied)
         names = columns.whole_columns
         for start in range(self.start, self.stop, request.batch_rows):
             stop = min(start + request.batch_rows, self.stop)
             arrays = [self.frame.read(name, start, stop) for name in names]
             read = pa.RecordBatch.from_arrays(arrays, names) if names else blank_batch(stop - start)
-            yield columns.complete(read, start)
+            yield columns.complete(readable(read), start)
 
 
 class _InMemory(Source):
@@ -91,8 +97,9 @@ class _InMemory(Source):
         self._frame = frame
         self._implied: dict[str, str | Counter] = {FILE: _NAME, ROW: Counter(0)}
         self._fingerprint = uuid.uuid4().hex
-        schema = without_views(frame.schema)  # as the reader passes the columns on
-        fields = names_and_types(schema)
+        empty = [pa.nulls(0, field.type) for field in frame.schema]
+        self._schema = readable(pa.RecordBatch.from_arrays(empty, schema=frame.schema)).schema
+        fields = names_and_types(without_views(self._schema))  # as the reader passes them on
         notes = read_notes(frame.schema, frame.n_rows)
         self._index = notes.range_index
         if self._index:
@@ -107,9 +114,12 @@ class _InMemory(Source):
         size = rows_in_a_piece(n_rows)
         pieces = []
         for number, start in enumerate(range(0, n_rows, size)):
-            part = _Rows(self._frame, self._implied, start, min(start + size, n_rows))
+            part = self._rows(start, min(start + size, n_rows))
             pieces.append(Piece(number, (part,), part.stop - start))
         return pieces
+
+    def _rows(self, start: int, stop: int) -> _Rows:
+        return _Rows(self._frame, self._schema, self._implied, start, stop)
 
     def fingerprint(self) -> str:
         """A digest of the rows would cost as much as labelling them, so every frame is new."""
@@ -122,7 +132,7 @@ class _InMemory(Source):
         metadata = schema.metadata
         if self._index:
             metadata = with_stored_index(metadata, self._index.name)
-        everything = _Rows(self._frame, self._implied, 0, self._frame.n_rows)
+        everything = self._rows(0, self._frame.n_rows)
         for batch in everything.batches(Request(names, _BATCH_VALUES // len(names), frozenset())):
             yield batch.replace_schema_metadata(metadata)
 

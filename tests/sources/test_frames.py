@@ -124,6 +124,47 @@ def test_polars_text_ids_categories_and_structs(work, lazy):
     assert treatment(run) == treatment(expected)
 
 
+@pytest.mark.parametrize("in_memory", [False, True])
+def test_intervals_are_durations_and_unions_are_left_out(work, no_stability, in_memory):
+    relation = DATABASE.from_arrow(ROWS).project(
+        "id, x0, CASE WHEN id > 0 THEN to_months(id % 3) + to_days(id % 7) + to_hours(id) END idle,"
+        "{'gap': to_minutes(id % 50), 'either': union_value(n := id)} AS visit,"
+        "union_value(n := id) AS either, [to_days(1)] AS gaps"
+    )
+    data = pa.table(relation) if in_memory else relation
+    relation.project("id, x0, idle, {'gap': visit.gap} visit").to_parquet(
+        f"{work.folder}/t.parquet"
+    )
+    expected, run = work.fresh(4, input_path=work.folder / "t.parquet"), run_on(work, data)
+    assert run.summary["features"] == expected.summary["features"] == ["x0", "idle", "visit.gap"]
+    segments = labels(expected)["segment"].to_pylist()
+    assert labels(run)["segment"].to_pylist() == run.model.predict(data).tolist() == segments
+    for name, kind in {"either": "union", "visit.either": "union", "gaps": "interval"}.items():
+        assert kind in treatment(run)[name]["reason"]
+
+
+@pytest.mark.parametrize("lazy", [False, True])
+@pytest.mark.parametrize("first_id", [2**100, 2**127 - 1000])
+def test_polars_integers_of_128_bits(work, no_stability, lazy, first_id):
+    narrow = pl.from_arrow(ROWS).select("id", "x0", "visits", use=pl.struct(n=pl.col("id") % 9))
+    ids = [first_id + n for n in range(len(ROWS))]
+    wide = narrow.cast({"visits": pl.Int128, "use": pl.Struct({"n": pl.UInt128})}).with_columns(
+        id=pl.Series(ids, dtype=pl.Int128), unused=pl.lit([1], pl.List(pl.Int128))
+    )
+    data = wide.lazy() if lazy else wide
+    segments = labels(run_on(work, narrow, "narrow"))["segment"].to_pylist()
+    run = run_on(work, data)
+    assert labels(run)["segment"].to_pylist() == run.model.predict(data).tolist() == segments
+    assert list(map(int, labels(run)["id"].to_pylist())) == ids
+
+
+def test_pandas_bins_in_a_frame_that_is_copied(work, no_stability, client):
+    frame = ROWS.to_pandas()
+    expected = labels(run_on(work, frame, "plain"))
+    binned = frame.assign(bin=pd.cut(frame["x1"], 3))
+    assert labels(run_on(work, binned, client=client)).equals(expected)
+
+
 def test_a_frame_that_pandas_holds_row_by_row_is_not_copied(work):
     values = np.random.default_rng(0).normal(size=(1_500_000, 8))
     frame = pd.DataFrame(values, copy=False)

@@ -14,6 +14,7 @@ import pyarrow as pa
 from scalable_hc.arrays import null_where, to_arrow, to_numpy
 from scalable_hc.engine import Engine
 from scalable_hc.errors import InputError, listing
+from scalable_hc.sources.any_table import DAYS_IN_MONTH
 from scalable_hc.sources.columns import Columns, Counter, blank_batch
 from scalable_hc.sources.discover import Found
 from scalable_hc.sources.parquet.shards import (
@@ -29,8 +30,8 @@ from scalable_hc.sources.source import FILE, ROW, Piece, Request, Source, rows_i
 
 _FOOTERS_PER_TASK = 64
 _DAY_MS = 86_400_000
-# An interval is three unsigned integers: months, which count as 30 days, days and milliseconds.
-_UNITS_MS = np.array([30 * _DAY_MS, _DAY_MS, 1])
+# An interval is three unsigned integers: months, days and milliseconds.
+_UNITS_MS = np.array([DAYS_IN_MONTH * _DAY_MS, _DAY_MS, 1])
 
 type _ReadFooters = Callable[[Sequence[Any]], list[Footer]]
 
