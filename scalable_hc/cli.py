@@ -3,12 +3,14 @@
 Commands import their work late, so that --help and a config error come at once.
 """
 
+import errno
 import gc
 import json
 import os
 import signal
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Annotated, Any, NoReturn
 
 import typer
@@ -17,6 +19,8 @@ import scalable_hc
 from scalable_hc import out_of_memory
 from scalable_hc.errors import HeldBack, ScalableHCError, TryAgain
 
+_DISK_IS_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
 app = typer.Typer(
     help="Hierarchical clustering for Parquet tables far too big for it.",
     add_completion=False,
@@ -24,6 +28,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
+    # Python would flush only as it exits, which is too late to report a failure.
+    result_callback=lambda *_, **__: sys.stdout.flush(),
 )
 
 # Arguments and options that several commands take.
@@ -51,7 +57,7 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print the summary instead 
 
 def _print_version(wanted: bool) -> None:
     if wanted:
-        print(scalable_hc.__version__)
+        print(scalable_hc.__version__, flush=True)
         raise typer.Exit
 
 
@@ -277,7 +283,13 @@ def _work(command: Callable[..., Any], as_json: bool, *arguments: Any, **options
 
 def _exit_with(error: ScalableHCError) -> NoReturn:
     lead = {HeldBack: "Held back", TryAgain: "Try again later"}.get(type(error), "Error")
-    print(f"{lead}: {error}", file=sys.stderr)
+    with suppress(OSError):  # Its log may be on a full disk.
+        print(f"{lead}: {error}", file=sys.stderr)
+    for stream in (sys.stdout, sys.stderr):
+        try:
+            stream.flush()
+        except OSError:  # Python would try once more, and change the exit code.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
     sys.exit(error.exit_code)
 
 
@@ -291,6 +303,8 @@ def main() -> None:
     except ScalableHCError as error:
         _exit_with(error)
     except Exception as error:
+        if isinstance(error, OSError) and error.errno in _DISK_IS_FULL:
+            _exit_with(TryAgain(f"Cannot write the output: {error.strerror}"))
         lack_of_memory = out_of_memory.as_lack_of_memory(error)
         if lack_of_memory is None:
             raise

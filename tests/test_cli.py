@@ -80,6 +80,21 @@ def test_an_expected_error_is_plain_and_leaves_the_store_as_it_was(work, argumen
     assert work.snapshot() == before
 
 
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="only Linux has /dev/full")
+def test_a_full_disk_under_the_output_says_try_again(work, no_stability):
+    work.write(customers(200))
+    work.run(2)
+    buffered = os.environ | {"PYTHONUNBUFFERED": ""}
+    with open("/dev/full", "w") as full:
+        options = {"cwd": work.folder, "stdout": full, "text": True, "env": buffered}
+        for line in (["sql", "store", "--table", "t"], ["runs", "store"], ["--version"], ["-h"]):
+            done = subprocess.run([*COMMAND, *line], stderr=subprocess.PIPE, **options)
+            said = "Try again later: Cannot write the output: No space left on device\n"
+            assert (done.returncode, done.stderr) == (75, said)
+        assert subprocess.run([*COMMAND, "run", *JOB], stderr=full, **options).returncode == 75
+    assert shc.load(work.store).summary["rows"] == 200
+
+
 def test_a_terminal_gets_bars_and_no_control_characters_from_the_table(work):
     work.write({"a\x1b]0;x\x07[bold]": [1.0, 2, 9]})
     ours, theirs = pty.openpty()
