@@ -4,6 +4,7 @@ import unicodedata
 from datetime import UTC, datetime
 from functools import cache
 
+import numpy as np
 from sqlglot import Dialect, exp
 
 from scalable_hc.core.input_shape import StoredColumn
@@ -13,7 +14,7 @@ from scalable_hc.sources.filters import Condition
 from scalable_hc.sources.values import UNITS_IN_DAY
 
 _OPERATORS = {"<": exp.LT, "<=": exp.LTE, ">": exp.GT, ">=": exp.GTE}
-_FLOATS = {"halffloat": "FLOAT", "float": "FLOAT", "double": "DOUBLE"}
+_FLOATS = ("halffloat", "float", "double")
 _LIKE_POSTGRES = ("duckdb", "postgres")
 
 # PostgreSQL casts a boolean to no other number than an integer.
@@ -65,8 +66,17 @@ def as_category(column: StoredColumn) -> Sql:
 
 def category(value: str, column: StoredColumn) -> Sql:
     """Return one of the values of `as_category`."""
-    text = exp.Literal.string(value)
-    return exp.cast(text, _FLOATS[column.type]) if column.type in _FLOATS else text
+    return _fraction(float(value), column) if column.type in _FLOATS else exp.Literal.string(value)
+
+
+def _fraction(value: float, column: StoredColumn) -> Sql:
+    """Return the number that a column of floats holds for `value`: 0.1 is another in 32 bits.
+
+    It is rounded here, since FLOAT has 64 bits in many databases.
+    """
+    if column.type != "double" and abs(value) <= float(np.finfo(np.float32).max):
+        value = float(np.float32(value))
+    return exp.cast(exp.Literal.string(repr(value)), "DOUBLE")
 
 
 def component(column: StoredColumn, place: int, dialect: str) -> Sql:
@@ -148,8 +158,8 @@ def _operand(value: bool | float | str, column: StoredColumn) -> Sql:
     kind = column.type or ""
     if kind == "bool":
         return exp.convert(str(value).lower() in ("true", "1"))
-    if kind in _FLOATS:  # 0.1 is another number in single precision.
-        return exp.cast(exp.convert(float(value)), _FLOATS[kind])
+    if kind in _FLOATS:
+        return _fraction(float(value), column)
     if kind.startswith("timestamp") and "tz=" in kind:
         return filled("CAST($time AS TIMESTAMPTZ)", time=_with_zone(str(value)))
     if kind.startswith("timestamp"):
