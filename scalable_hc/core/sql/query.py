@@ -5,7 +5,7 @@ level. A row's cell decides its region unless the cell holds several, so most se
 look at their micro-clusters.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -26,6 +26,13 @@ from scalable_hc.errors import ConfigError, counted, did_you_mean
 _NOT_SQL = ("", "dax", "prql", "tableau")
 _DIALECTS = [dialect.value for dialect in Dialects if dialect.value not in _NOT_SQL]
 _OTHER_NAMES = {"postgresql": "postgres", "mssql": "tsql"}
+# ClickHouse and Athena take no longer query, and Spark runs out of memory on one.
+_MOST_BYTES = dict.fromkeys(("athena", "clickhouse", "databricks", "spark", "spark2"), 262_144)
+# What a database lacks, though sqlglot writes it without complaint.
+_LACKS = {
+    "sqlite": ("structs", "arrays", "regular expressions", "timestamps"),
+    **dict.fromkeys(("fabric", "mysql", "tsql"), ("structs", "arrays")),
+}
 # A little under what one product of a row's feature and a point's takes to write.
 _CHARACTERS_PER_TERM = 22
 _REGION = "shc_region"
@@ -40,7 +47,7 @@ def to_sql(model: Model, table: str, dialect: str) -> str:
     by_centre = np.column_stack(list(columns.values()))[model.leaves.leaf_of_centre]
     segments_of_region, region_of_centre = np.unique(by_centre, axis=0, return_inverse=True)
     regions = _Regions(model.leaves.centres, region_of_centre.ravel())
-    _check_size(model, regions, regions.n_points * encoder.width * _CHARACTERS_PER_TERM)
+    _check_size(model, regions, dialect, regions.n_points * encoder.width * _CHARACTERS_PER_TERM)
 
     steps = feature_steps(encoder, shape, dialect) | regions.steps()
     results = _results(list(columns), segments_of_region, model.levels[0].names)
@@ -53,6 +60,7 @@ def to_sql(model: Model, table: str, dialect: str) -> str:
             "with `scalable-hc predict`."
         )
     query = _chained(steps, results, shown, shape, _table(table, dialect), dialect)
+    _check_abilities(query, dialect)
     # Databases differ on nulls in LEAST and GREATEST, and sqlglot would wrap each call to even that
     # out. It never matters here, so each call is marked as doing what its database does anyway.
     ignores_nulls = sqlglot.Dialect.get_or_raise(dialect).LEAST_GREATEST_IGNORES_NULLS
@@ -62,7 +70,7 @@ def to_sql(model: Model, table: str, dialect: str) -> str:
         text = query.sql(dialect, pretty=True, unsupported_level=sqlglot.ErrorLevel.RAISE)
     except sqlglot.UnsupportedError as error:
         raise ConfigError(f"This model's query cannot be written for {dialect}: {error}") from None
-    _check_size(model, regions, len(text))
+    _check_size(model, regions, dialect, len(text.encode()))
     return text
 
 
@@ -73,8 +81,37 @@ def _known(dialect: str) -> str:
     return name
 
 
-def _check_size(model: Model, regions: _Regions, n_characters: int) -> None:
-    if n_characters <= limits.SQL_CHARACTERS:
+def _check_abilities(query: Sql, dialect: str) -> None:
+    """Refuse a query that reads one of the user's columns in a way that its database cannot."""
+    if dialect not in _LACKS:
+        return
+    for column in query.find_all(exp.Column):
+        lacking = [need for need in _needs(column) if need in _LACKS[dialect]]
+        if column.this.quoted and lacking:  # Only the user's names are quoted.
+            raise ConfigError(
+                f"This model's query cannot be written for {dialect}, which has no {lacking[0]}: "
+                f"the column {column.name!r} needs them. Fit without it, or label the rows with "
+                "`scalable-hc predict`."
+            )
+
+
+def _needs(column: Sql) -> Iterator[str]:
+    """Yield what a database must have to work out the expression around a column."""
+    if isinstance(column.parent, exp.Paren) and isinstance(column.parent.parent, exp.Dot):
+        yield "structs"
+    if column.find_ancestor(exp.Bracket):
+        yield "arrays"
+    if column.find_ancestor(exp.RegexpReplace, exp.RegexpLike, exp.RegexpExtract):
+        yield "regular expressions"
+    comparison = column.find_ancestor(exp.Predicate)
+    casts = comparison.find_all(exp.Cast) if comparison else ()
+    if any(cast.is_type("timestamp", "timestamptz") for cast in casts):
+        yield "timestamps"
+
+
+def _check_size(model: Model, regions: _Regions, dialect: str, n_bytes: int) -> None:
+    most = _MOST_BYTES.get(dialect, limits.SQL_CHARACTERS)
+    if n_bytes <= most:
         return
     way_out = "Use fewer features or a lower micro.clusters"
     if model.n_cells is None:
@@ -84,8 +121,8 @@ def _check_size(model: Model, regions: _Regions, n_characters: int) -> None:
     elif regions.n_points > model.n_cells:
         way_out = "After the next `update`, each segment of this finer cut needs only one. Run that"
     raise ConfigError(
-        f"The query for this model would be about {n_characters:,} characters long, over the "
-        f"limit of {limits.SQL_CHARACTERS:,}: it compares each row with "
+        f"The query for this model would be about {n_bytes:,} characters long, over the "
+        f"limit of {most:,} for {dialect}: it compares each row with "
         f"{counted(regions.n_points, 'point')} in {counted(model.table_encoder.width, 'feature')}. "
         f"{way_out}, or label the rows with `scalable-hc predict`."
     )

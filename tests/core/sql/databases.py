@@ -1,11 +1,13 @@
-"""DuckDB and a PostgreSQL server on loopback, each able to load a table and run a query."""
+"""DuckDB, SQLite and PostgreSQL on loopback, each able to load a table and run a query."""
 
 import glob
 import io
 import os
+import re
+import sqlite3
 import subprocess
 import tempfile
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import duckdb
@@ -25,6 +27,25 @@ class DuckDB:
             database.register("the rows", table)
             database.execute("SET TimeZone = 'Asia/Tokyo'")
             return pa.table(database.sql(query)).to_pydict()
+
+
+class SQLite:
+    dialect = "sqlite"
+
+    def run(self, table, query):
+        plain = {"duration": pa.int64(), "decimal128": pa.float64(), "date32": pa.string()}
+        columns = [
+            c.cast(plain.get(re.match(r"\w+", str(c.type))[0], c.type)) for c in table.columns
+        ]
+        names = ", ".join('"' + name.replace('"', '""') + '"' for name in table.column_names)
+        with closing(sqlite3.connect(":memory:")) as database:
+            database.execute(f'CREATE TABLE "the rows" ({names})')
+            rows = zip(*(column.to_pylist() for column in columns), strict=True)
+            places = ", ".join("?" * len(columns))
+            database.executemany(f'INSERT INTO "the rows" VALUES ({places})', rows)
+            found = database.execute(query)
+            names = [column[0] for column in found.description]
+            return dict(zip(names, map(list, zip(*found, strict=True)), strict=True))
 
 
 class PostgreSQL:

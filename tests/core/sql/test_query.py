@@ -11,7 +11,7 @@ import sqlglot
 
 import scalable_hc as shc
 from tests.core.awkward import NAME, SETTINGS, awkward_table
-from tests.core.sql.databases import DuckDB, postgresql
+from tests.core.sql.databases import DuckDB, SQLite, postgresql
 from tests.helpers import ROOT, blobs, columns_of, customers, labels
 
 TABLE = awkward_table()
@@ -77,6 +77,39 @@ def test_finer_cuts_merges_and_names(work, database):
 def test_the_runs_filter_holds(work, database, conditions):
     work.write(TABLE)
     assert_agrees(database, work.run(3, input_filter=conditions, **SETTINGS))
+
+
+@pytest.mark.parametrize(
+    "conditions",
+    [
+        [["ratio", "in", [0.1, -0.3, None]], ["ratio", "<", 1e300]],
+        [["ratio", ">=", -0.3], ["ratio", "<=", 0.7], ["ratio", "!=", 0.2], ["idle", "<", 80]],
+        [["consent", "==", True], [NAME, "not in", ["O'Neil"]], ["joined", ">=", "2025-02-01"]],
+    ],
+)
+def test_sqlite_whose_floats_have_64_bits(work, no_stability, conditions):
+    table = TABLE.drop_columns(["price", "usage", "taste", "seen"])
+    work.write(table)
+    chosen = {"features_include": [NAME], "features_exclude": ["joined", "ratio", "consent"]}
+    run = work.run(3, input_filter=conditions, **SETTINGS | chosen)
+    assert_agrees(SQLite(), run, table)
+
+
+@pytest.mark.parametrize(
+    ("name", "lacking"),
+    [
+        ("price", "regular expressions"),
+        ("usage", "structs"),
+        ("taste", "arrays"),
+        ("seen", "timestamps"),
+    ],
+)
+def test_what_a_database_lacks_is_refused_by_name(work, no_stability, name, lacking):
+    work.write(TABLE.select(["x0", name]))
+    used = {"input_filter": [name, "<", "2025-01-02"]} if name == "seen" else {}
+    model = work.run(2, features_columns=["x0"] if used else ["x0", name], **used).model
+    with pytest.raises(shc.ConfigError, match=f"sqlite, which has no {lacking}.*'{name}'"):
+        model.to_sql("customers", "sqlite")
 
 
 def test_an_exact_tree_far_from_the_origin(work, database):
@@ -145,3 +178,12 @@ def test_too_long_a_query_is_refused_with_the_reason(work):
     model = work.run(4, micro_clusters="rows").model
     with pytest.raises(shc.ConfigError, match=r"1,000 points in 60 features.*cut\.refine"):
         model.to_sql("customers")
+
+
+def test_some_databases_take_only_shorter_queries(work):
+    work.write(columns_of(np.random.default_rng(0).normal(size=(500, 30))))
+    model = work.run(4, micro_clusters="rows").model
+    assert len(model.to_sql("customers")) > 262_144
+    for dialect in ("athena", "clickhouse", "spark"):
+        with pytest.raises(shc.ConfigError, match=f"limit of 262,144 for {dialect}"):
+            model.to_sql("customers", dialect)
