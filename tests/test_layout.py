@@ -13,7 +13,7 @@ LAYERS = [
         "hierarchy",
         "commands",
     ),
-    *("passes", "result", "report", "store", "segments", "core", "features", "sources"),
+    *("passes", "result", "report", "store", "segments", "identity", "core", "features", "sources"),
     *("engine", "config", "arrays", "native", "limits", "errors", "__version__"),
 ]
 

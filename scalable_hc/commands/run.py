@@ -4,6 +4,7 @@ import logging
 from dataclasses import replace
 from typing import Any
 
+from scalable_hc import identity
 from scalable_hc.commands.steps.finish import check_export, finish
 from scalable_hc.commands.steps.fresh_fit import (
     fit_on,
@@ -12,7 +13,6 @@ from scalable_hc.commands.steps.fresh_fit import (
     with_previous_ids,
 )
 from scalable_hc.commands.steps.outcome import Outcome
-from scalable_hc.commands.steps.segment_notes import names_not_carried, renumbered_column
 from scalable_hc.commands.steps.table_facts import to_save
 from scalable_hc.config.load import ConfigSource, Overrides, load_config, with_data
 from scalable_hc.core.min_share import with_min_share
@@ -73,8 +73,7 @@ def fresh_run(job: Job, publish: bool) -> Run:
     saved = to_save(labelled, fitted.roles.by_column, job.config)
     notes = _filter_notes(job)
     if job.previous is not None:
-        notes += names_not_carried(job.previous.model, saved.model)
-        notes += renumbered_column(job.previous.model, saved.model)
+        notes += identity.notes_after_fit(job.previous.model, saved.model)
     return finish(job, Outcome("run", saved, labelled.sample, notes), publish)
 
 

@@ -1,7 +1,7 @@
 """A segmentation: which segment each leaf belongs to, and what the segments are called."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Self
 
@@ -37,12 +37,6 @@ class Segmentation:
         own_names = {id_: names[id_] for id_ in ids.tolist() if id_ in names}
         return cls(positions.astype(np.int32), ids, own_names)
 
-    def with_other_ids(self, new_id: Mapping[int, int]) -> Self:
-        """Return the same segments, with some ids replaced. Their names go with them."""
-        ids = np.array([new_id.get(id_, id_) for id_ in self.ids.tolist()], np.int32)
-        names = {new_id.get(id_, id_): name for id_, name in self.names.items()}
-        return replace(self, ids=ids, names=names)
-
     @property
     def k(self) -> int:
         return len(self.ids)
@@ -55,13 +49,3 @@ class Segmentation:
     def first_leaves(self) -> np.ndarray:
         """One leaf of each segment, by position."""
         return np.unique(self.position_of_leaf, return_index=True)[1]
-
-
-def predecessor(earlier: Sequence[Segmentation], k: int, is_first: bool) -> Segmentation:
-    """Return the level of an earlier run whose ids a new level of `k` segments continues.
-
-    The first level is the labels' column `segment`, which must keep its meaning whatever its k.
-    """
-    if is_first:
-        return earlier[0]
-    return min(earlier, key=lambda level: abs(level.k - k))

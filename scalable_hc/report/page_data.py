@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from scalable_hc import identity
 from scalable_hc.core.tree import cut
 from scalable_hc.report import page_columns, projection
 from scalable_hc.report.colours import colours_of
 from scalable_hc.report.json_numbers import json_numbers
 from scalable_hc.report.page_portraits import largest_segments, portrait
-from scalable_hc.segments.numbering import CutNumbering
 from scalable_hc.segments.overview import Overview
 from scalable_hc.segments.tree_top import DRAWN_BRANCHES
 from scalable_hc.segments.wording import shortened
@@ -91,7 +91,7 @@ def _cuts(overview: Overview, tree: np.ndarray, min_share: float) -> dict[int, d
         for level in levels
         if level.k in overview.stability
     }
-    labels = _ids_and_names(overview)
+    labels = identity.previews(overview.model, tree_top.slider_k)
     cuts = {}
     for k in tree_top.slider_k:
         nodes, influence = tree_top.nodes(k), overview.influence(k)
@@ -110,17 +110,6 @@ def _cuts(overview: Overview, tree: np.ndarray, min_share: float) -> dict[int, d
             "underMinShare": bool(is_too_fine),
         }
     return cuts
-
-
-def _ids_and_names(overview: Overview) -> dict[int, tuple[list[int], dict[int, str]]]:
-    """Return, by k, the ids of a cut's nodes and their names. The run's levels have their own."""
-    tree_top, ks = overview.tree_top, overview.tree_top.slider_k
-    previews = CutNumbering(overview.model, ks[-1]).previews(ks)
-    found = {k: (preview.ids, preview.names) for k, preview in previews.items()}
-    for level in overview.model.levels:
-        ids = level.ids[np.argsort(tree_top.nodes_of(level))]
-        found[level.k] = (ids.tolist(), dict(level.names))
-    return found
 
 
 def _influential_names(overview: Overview, cuts: dict[int, dict[str, Any]]) -> dict[int, str]:

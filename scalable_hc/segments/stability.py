@@ -12,8 +12,8 @@ from scalable_hc.core.swaps import SwapSearch
 from scalable_hc.core.tree.build import build_tree
 from scalable_hc.core.tree.cut import segment_of_leaf
 from scalable_hc.errors import InputError
+from scalable_hc.identity.matching import overlap
 from scalable_hc.native.threads import on_threads
-from scalable_hc.segments.matching import overlap
 from scalable_hc.segments.row_stats import RowStats
 
 MOST_LEAVES_BY_DEFAULT = 2_048

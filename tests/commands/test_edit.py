@@ -8,8 +8,9 @@ import pytest
 from scipy.cluster.hierarchy import fcluster, is_valid_linkage
 
 import scalable_hc as shc
+from scalable_hc import identity
 from scalable_hc.core.tree.cut import segment_of_leaf
-from scalable_hc.segments.numbering import CutNumbering, lineage_of
+from scalable_hc.identity.memory import remembered
 from tests.helpers import ROOT, blobs, canonical, columns_of, labels, segments
 
 SIZES = [900, 700, 500, 400, 300, 200]
@@ -216,12 +217,13 @@ def test_nested_levels_come_back_with_their_ids(work):
 def test_nested_ids_that_version_0_2_remembered_stay_out_of_the_column_segment(work):
     work.write(table())
     model = work.run([4, 12], cut_stability=False).model
-    lineage = lineage_of(model)
+    lineage = remembered(model)
     coarse, fine = lineage.nested_levels
     mixed = replace(lineage, ids=fine | coarse, levels=(coarse, fine), nested_levels=None)
-    expected = CutNumbering(model, 12).previews([12])[12].ids
-    assert CutNumbering(replace(model, lineage=mixed), 12).previews([12])[12].ids == expected
-    assert sorted(expected) == [0, 1, 2, 3, *range(12, 20)]
+    finest = replace(model, levels=model.levels[1:])
+    for one in (lineage, mixed):
+        recut, _ = identity.after_cut(replace(finest, lineage=one), replace(model, lineage=one))
+        assert sorted(recut.levels[0].ids) == [0, 1, 2, 3, *range(12, 20)]
 
 
 def test_a_fresh_run_keeps_a_name_only_with_its_rows(work, first):
@@ -299,9 +301,9 @@ def test_previews_give_the_ids_of_cuts_in_any_order(work):
     work.run(6, cut_stability=False)
     page = shc.edit(work.store, [[1, 5]], [0], {2: "Two", 6: "Six"})
     model = page.model
-    previews = CutNumbering(model, 30).previews(range(2, 31))
+    previews = identity.previews(model, range(2, 31))
     leaves = labels(page)["micro_cluster"].to_numpy()
     for k in (8, 12, 3, 10, 30, 6):
-        preview, run = previews[k], shc.cut(work.store, k, run=page.run_id)
-        expected = np.array(preview.ids)[segment_of_leaf(model.linkage_matrix, k)]
-        assert (segments(run) == expected[leaves]).all() and names(run) == preview.names
+        (its_ids, its_names), run = previews[k], shc.cut(work.store, k, run=page.run_id)
+        expected = np.array(its_ids)[segment_of_leaf(model.linkage_matrix, k)]
+        assert (segments(run) == expected[leaves]).all() and names(run) == its_names

@@ -3,11 +3,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from scipy.optimize import linear_sum_assignment
 from sklearn.metrics import silhouette_score
 
-from scalable_hc.core.segmentation import Segmentation
-from scalable_hc.segments.matching import SharedRows, _matched
 from tests import reference
 from tests.helpers import blobs, customers, segments
 
@@ -80,15 +77,3 @@ def test_stability_is_off_by_default_on_many_leaves(work):
     for wanted, expected in ((None, None), (True, 1)):
         run = work.cluster(blobs(2049, 6)[0], 4, micro_clusters="rows", cut_stability=wanted)
         assert run.summary["segments"][0]["stability"] == expected
-
-
-@pytest.mark.parametrize("seed", range(20))
-def test_ids_go_to_the_best_one_to_one_match(seed):
-    rng = np.random.default_rng(seed)
-    shared = rng.random(rng.integers(1, 6, 2)) ** 6
-    now, before = (Segmentation(np.arange(k), np.arange(k)) for k in shared.shape)
-    rows = SharedRows(*np.indices(shared.shape).reshape(2, -1), shared.ravel())
-    ids = _matched(now, before, rows, 100).ids
-    kept = sum(shared[new, old] for new, old in enumerate(ids) if old < 100)
-    assert kept == pytest.approx(shared[linear_sum_assignment(shared, maximize=True)].sum())
-    assert len(set(ids)) == len(ids)

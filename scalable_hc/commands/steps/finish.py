@@ -7,13 +7,13 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
 
+from scalable_hc import identity
 from scalable_hc.commands.steps import summary as parts
 from scalable_hc.commands.steps.accounts import Account, account_of
 from scalable_hc.commands.steps.changes import compare
-from scalable_hc.commands.steps.notes import notes
+from scalable_hc.commands.steps.notes import notes, segments_under_min_share
 from scalable_hc.commands.steps.outcome import Outcome
 from scalable_hc.commands.steps.publishing import publish_run
-from scalable_hc.commands.steps.segment_notes import segments_under_min_share
 from scalable_hc.config import yaml_text
 from scalable_hc.config.settings import Config
 from scalable_hc.errors import HeldBack, shell_command
@@ -37,7 +37,8 @@ def check_export(config: Config) -> None:
 def finish(job: Job, outcome: Outcome, publish: bool) -> Run:
     """Return the finished run, or raise `HeldBack` with it."""
     store, output = job.store, job.config.output
-    outcome = _with_used_ids(job, outcome)
+    model = identity.with_used_ids(outcome.saved.model, job.used_ids)
+    outcome = replace(outcome, saved=replace(outcome.saved, model=model))
     with files.syncing(f"{job.folder}/labels"):
         with job.engine.timing("profiles"):
             changes, memory = None, Memory()
@@ -75,14 +76,6 @@ def finish(job: Job, outcome: Outcome, publish: bool) -> Run:
             run,
         )
     return run
-
-
-def _with_used_ids(job: Job, outcome: Outcome) -> Outcome:
-    """The model notes which ids are taken, so that its report can tell those of a later cut."""
-    model = outcome.saved.model
-    used = job.used_ids.joined(model.lineage.used).including(model.levels)
-    model = replace(model, lineage=replace(model.lineage, used=used))
-    return replace(outcome, saved=replace(outcome.saved, model=model))
 
 
 def _write_files(job: Job, saved: Saved, account: Account, summary: dict[str, Any]) -> None:

@@ -4,6 +4,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
+from scalable_hc import identity
 from scalable_hc.core.fit import fit, fit_rows
 from scalable_hc.core.micro.sample import Sample
 from scalable_hc.core.model import Model
@@ -15,8 +16,6 @@ from scalable_hc.passes.gather import gather_rows
 from scalable_hc.passes.job import Job
 from scalable_hc.passes.label import Labelled, label_table
 from scalable_hc.passes.sample import Drawn, Survey, draw_sample
-from scalable_hc.segments.largest import has_many_segments
-from scalable_hc.segments.matching import equal_leaves, in_both_models, inherit_ids
 
 
 class Fitted(NamedTuple):
@@ -61,13 +60,7 @@ def with_previous_ids(job: Job, model: Model, drawn: Drawn, sample: Sample) -> M
     """Return the model with the published segments' ids and names, where they continue."""
     if job.previous is None:
         return model
-    previous = job.previous.model
-    # A sample would miss most of very many segments.
-    rows = equal_leaves(model, previous) if has_many_segments(model) else None
-    if rows is None:
-        leaves = model.leaves.of_block(sample.block)
-        rows = in_both_models(leaves, previous, drawn.rows, sample.weights)
-    return inherit_ids(model, previous, rows, job.used_ids)
+    return identity.after_fit(model, job.previous.model, drawn.rows, sample, job.used_ids)
 
 
 def label_and_verify(job: Job, first: Roles, fitted: Fitted) -> Labelled:

@@ -2,16 +2,32 @@
 
 from typing import Any
 
-from scalable_hc.errors import counted, listing
+from scalable_hc.core.min_share import small_segments
+from scalable_hc.core.model import Model
+from scalable_hc.errors import counted, listing, shell_command
 from scalable_hc.segments.stability import STALE_RATIO
 
 Record = dict[str, Any]
 
 _LOW_RECALL = 0.9
+_MOST_LISTED = 30
 
 
 def notes(summary: Record) -> list[str]:
     return [*_about_model(summary), *_about_columns(summary["columns"]), *_about_rows(summary)]
+
+
+def segments_under_min_share(model: Model, share: float, store: str) -> list[str]:
+    """Rows move over time, and only a person should decide that segments change for that."""
+    small = small_segments(model.finest, model.leaves.weights, share)
+    if not small:
+        return []
+    found = listing((f"segment {id_} ({own:.2%})" for id_, own in small.items()), _MOST_LISTED)
+    ks = ",".join(str(level.k) for level in model.levels)
+    command = shell_command("cut", store, "-k", ks, "--set", f"cut.min_share={share:g}")
+    if model.finest.k != model.levels[0].k:  # `edit` would take these ids for the first level's.
+        return [f"Under cut.min_share in segment_k{model.finest.k}: {found}. To mend it: {command}"]
+    return [f"Under cut.min_share: {found}. `edit --merge` can mend that, or `{command}`."]
 
 
 def _about_model(summary: Record) -> list[str]:

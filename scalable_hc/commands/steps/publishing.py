@@ -2,10 +2,10 @@
 
 from functools import partial
 
+from scalable_hc import identity
 from scalable_hc.config.settings import OutputConfig
 from scalable_hc.core.lineage import UsedIds
 from scalable_hc.engine import Engine
-from scalable_hc.errors import StoreError, listing, shell_command
 from scalable_hc.report.status import mark_published
 from scalable_hc.result import Run
 from scalable_hc.store import export, integrity
@@ -31,20 +31,11 @@ def publish_run(run: Run, instead_of: str | None, output: OutputConfig, engine: 
 
 def _history_with_ids_of(run: Run, instead_of: str | None) -> History:
     """Return the store's history with the run's segment ids, unless others took them meanwhile."""
-    history, model = run.store.history(), run.model
+    history = run.store.history()
     if run.store.current() != instead_of:
         raise run.store.overtaken()
-    in_store, own = UsedIds(history.next_id, history.births), model.lineage.used
-    disputed = in_store.disputed(own)
-    in_labels = [str(id_) for id_ in disputed if any(id_ in level.ids for level in model.levels)]
-    if in_labels:
-        ks = ",".join(str(level.k) for level in model.levels)
-        command = shell_command("cut", run.store.path, "--run", run.run_id, "-k", ks)
-        raise StoreError(
-            f"Since run {run.run_id} was written, other segments have been published under its "
-            f"ids: {listing(in_labels)}. `{command}` gives the same segments unused ids."
-        )
-    used = in_store.joined(own)
+    in_store = UsedIds(history.next_id, history.births)
+    used = identity.at_publishing(run.model, in_store, run.store.path, run.run_id)
     return History(history.published, used.next_id, used.births)
 
 

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 
+from scalable_hc import identity
 from scalable_hc.commands.steps.finish import check_export, finish
 from scalable_hc.commands.steps.outcome import Outcome
 from scalable_hc.config.load import Overrides, load_config
@@ -13,7 +14,6 @@ from scalable_hc.engine import Progress
 from scalable_hc.errors import StoreError
 from scalable_hc.passes.job import Job, started
 from scalable_hc.result import Path, Run, load
-from scalable_hc.segments.numbering import caught_up
 from scalable_hc.store.labels import SegmentColumns, relabel
 from scalable_hc.store.saved import Saved
 
@@ -64,5 +64,5 @@ def reworking(
         held_by = before.held_by
         if held_by and source.run_id in job.store.published():
             held_by = ()
-        model = caught_up(before.model, job.used_ids)
+        model = identity.caught_up(before.model, job.used_ids)
         yield Rework(job, source, replace(before, model=model, held_by=held_by))

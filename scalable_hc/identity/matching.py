@@ -1,4 +1,4 @@
-"""Carries segment ids from one run to the next."""
+"""Ids and names for a fresh tree's segments, by the rows that they share with the earlier ones."""
 
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -9,9 +9,12 @@ import pyarrow as pa
 from scalable_hc import limits
 from scalable_hc.core.lineage import UsedIds
 from scalable_hc.core.micro.equal_rows import RowFinder
+from scalable_hc.core.micro.sample import Sample
 from scalable_hc.core.model import Model
 from scalable_hc.core.neighbours.products import NOBODY
-from scalable_hc.core.segmentation import Segmentation, predecessor
+from scalable_hc.core.segmentation import Segmentation
+from scalable_hc.errors import listing
+from scalable_hc.identity.memory import ids_by_key, including, with_origin
 
 # A name lasts where the rows in common are this much of both the old segment and the new.
 _MOSTLY = 2 / 3
@@ -31,6 +34,45 @@ class SharedRows(NamedTuple):
         return cls(leaves, leaves, leaf_weights.clip(1e-300))
 
 
+def after_fit(
+    model: Model, previous: Model, rows: pa.Table, sample: Sample, in_store: UsedIds
+) -> Model:
+    """Return a fresh model with the published segments' ids and names, where they continue.
+
+    `rows` are some of today's, and `sample` is the same rows as the fresh model encodes them.
+    """
+    # A sample would miss most of very many segments.
+    shared = _equal_leaves(model, previous) if model.finest.k > limits.SEGMENTS else None
+    if shared is None:
+        leaves = model.leaves.of_block(sample.block)
+        shared = _in_both_models(leaves, previous, rows, sample.weights)
+    return by_overlap(model, previous, shared, in_store)
+
+
+def by_overlap(model: Model, previous: Model, rows: SharedRows, used: UsedIds) -> Model:
+    """Give the model's segments the ids of the previous ones that they overlap most."""
+    levels = []
+    lineage = with_origin(model)
+    for unmatched, before in zip(model.levels, predecessors(model, previous), strict=True):
+        level = _matched(unmatched, before, rows, used.next_id)
+        levels.append(level)
+        if level.k <= limits.SEGMENTS:
+            ids = ids_by_key(lineage, level)
+            births = {id_: key for key, id_ in ids.items() if id_ >= used.next_id}
+            used = replace(used, births=births | used.births)
+        used = including(used, [level])
+    return replace(model, levels=tuple(levels), lineage=replace(lineage, used=used))
+
+
+def predecessors(model: Model, before: Model) -> list[Segmentation]:
+    """Return, for each of a model's levels, the earlier level whose ids it continues."""
+
+    def nearest(level: Segmentation) -> Segmentation:
+        return min(before.levels, key=lambda earlier: abs(earlier.k - level.k))
+
+    return [before.levels[0], *map(nearest, model.levels[1:])]
+
+
 def overlap(
     first: Segmentation,
     first_leaves: np.ndarray,
@@ -42,22 +84,6 @@ def overlap(
     pairs = first.position_of_leaf[first_leaves] * np.int64(second.k)
     pairs += second.position_of_leaf[second_leaves]
     return np.bincount(pairs, weights, first.k * second.k).reshape(first.k, second.k)
-
-
-def inherit_ids(model: Model, previous: Model, rows: SharedRows, used: UsedIds) -> Model:
-    """Give the model's segments the ids of the previous ones that they overlap most."""
-    levels: list[Segmentation] = []
-    lineage = model.lineage.begun(model.tree.matrix)
-    for unmatched in model.levels:
-        before = predecessor(previous.levels, unmatched.k, is_first=not levels)
-        level = _matched(unmatched, before, rows, used.next_id)
-        levels.append(level)
-        if level.k <= limits.SEGMENTS:
-            keys = zip(level.ids.tolist(), lineage.keys(level), strict=True)
-            births = {id_: key for id_, key in keys if id_ >= used.next_id}
-            used = used.joined(UsedIds(births=births))
-        used = used.including([level])
-    return replace(model, levels=tuple(levels), lineage=replace(lineage, used=used))
 
 
 def _matched(
@@ -119,7 +145,7 @@ def _heaviest_pairs(shared: Any) -> tuple[np.ndarray, np.ndarray]:
     return pairs.row[claims], pairs.col[claims]
 
 
-def equal_leaves(model: Model, previous: Model) -> SharedRows | None:
+def _equal_leaves(model: Model, previous: Model) -> SharedRows | None:
     """Return the rows that are leaves of both models; None unless most of the fewer leaves are."""
     now, before = model.leaves, previous.leaves
     if not before.centres.exact or now.centres.points.shape[1] != before.centres.points.shape[1]:
@@ -132,7 +158,7 @@ def equal_leaves(model: Model, previous: Model) -> SharedRows | None:
     return SharedRows(leaves, before.leaf_of_centre[equal[centres]], now.weights[leaves])
 
 
-def in_both_models(
+def _in_both_models(
     leaves: np.ndarray, previous: Model, sample: pa.Table, weights: np.ndarray
 ) -> SharedRows:
     """Place a sample, whose `leaves` in a new model are known, in the previous model too."""
@@ -144,3 +170,31 @@ def in_both_models(
     for name in absent:
         sample = sample.append_column(name, pa.nulls(sample.num_rows))
     return SharedRows(leaves, previous.leaves.of_block(encoder.encode(sample).block), weights)
+
+
+def notes_after_fit(previous: Model, model: Model) -> list[str]:
+    """Return what users must know of the names and ids that a fresh model has not continued."""
+    lost = lost_names(previous, model)
+    notes = [f"Names dropped, as no segment is still mostly the same rows: {lost}."] if lost else []
+    return notes + renumbered_column(previous, model)
+
+
+def renumbered_column(before: Model, model: Model) -> list[str]:
+    """Return a note if a nested level has become the first, and so cannot keep its own ids."""
+    k = model.levels[0].k
+    was_nested = k in [level.k for level in before.levels[1:]]
+    if len(model.levels) == 1 or not was_nested:
+        return []
+    if np.array_equal(before.segments_at(k), model.segments_at(k)):
+        return []
+    return [
+        f"segment_k{k} is now the first level. Its ids continue those of the column segment, "
+        f"and no longer those of the earlier segment_k{k}."
+    ]
+
+
+def lost_names(before: Model, *after: Model) -> str:
+    kept = {name for model in after for level in model.levels for name in level.names.values()}
+    names = [pair for level in before.levels for pair in sorted(level.names.items())]
+    lost = [f"{name!r} (segment {id_})" for id_, name in names if name not in kept]
+    return listing(dict.fromkeys(lost), len(lost))
