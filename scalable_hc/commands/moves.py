@@ -1,25 +1,33 @@
 """`moves`: the ids that changed segment, came or left between two runs."""
 
 from collections import Counter
+from collections.abc import Iterable
 from contextlib import closing
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
 
+from scalable_hc.arrays import texts, to_arrow, to_numpy
 from scalable_hc.config.load import Overrides, check_overrides, load_config
 from scalable_hc.engine import Engine, Progress
 from scalable_hc.errors import StoreError, listing
 from scalable_hc.result import Path, store_at
+from scalable_hc.sources import files
 from scalable_hc.sources.gathering import gathered
 from scalable_hc.sources.schema import Column
 from scalable_hc.store import export
 from scalable_hc.store.folders import Store
-from scalable_hc.store.id_ranges import id_ranges
 from scalable_hc.store.label_join import LabelJoin
-from scalable_hc.store.moves_writer import ABSENT, Counts, MovesWriter
-from scalable_hc.store.run_labels import RunLabels, has_own_id, id_names, segment_names
+from scalable_hc.store.run_labels import Portioner, RunLabels, has_own_id, id_names, segment_names
 
-Summary = dict[str, Any]
+type Summary = dict[str, Any]
+# The number of ids for each pair of a segment before and a segment after.
+type Counts = Counter[tuple[int, int]]
+_ABSENT = -(2**31)  # in such a pair, for an id that came or left
 
 _SETTABLE = ("output.replace", "engine.workers")
 _ROWS_READ_PER_PART = 6_000_000
@@ -62,7 +70,7 @@ def moves(
         Engine("threads", config.engine.workers, progress) as engine,
     ):
         join = LabelJoin(ids, engine.threads)
-        writer = MovesWriter(parts_folder, join.schema, segment_names(before), segment_names(after))
+        writer = _Writer(parts_folder, join.schema, segment_names(before), segment_names(after))
         counts = _write_moves(join, labels_before, labels, writer, engine)
     return Moves(folder, _summary(before, after, folder, counts))
 
@@ -111,27 +119,70 @@ def _common_ids(before: pa.Schema, after: pa.Schema) -> pa.Schema:
 
 
 def _write_moves(
-    join: LabelJoin, before: RunLabels, after: RunLabels, writer: MovesWriter, engine: Engine
+    join: LabelJoin, before: RunLabels, after: RunLabels, writer: _Writer, engine: Engine
 ) -> Counts:
-    portions = id_ranges(join, before.groups, after.groups)
-    if portions is None:
-        from scalable_hc.store.id_buckets import id_buckets  # Its hash imports numba.
-
-        portions = id_buckets(join, before.groups, after.groups, engine)
+    portioner = Portioner(join.read)
+    portions = portioner.portions([before, after], engine)
     parts = list(gathered(portions, lambda portion: portion.rows, _ROWS_READ_PER_PART))
 
     def write_part(number: int) -> Counts:
-        with closing(join.moves_in(parts[number])) as tables:
+        with closing(join.moves_in(parts[number], portioner.most_rows)) as tables:
             return writer.write_part(number, tables)
 
     return sum(engine.map("moves", write_part, range(len(parts))), Counter())
 
 
+@dataclass(frozen=True)
+class _Writer:
+    """Writes moves as numbered parts, with the segments' names if either run has any."""
+
+    folder: str
+    schema: pa.Schema  # of the tables that `LabelJoin` gives
+    names_before: dict[int, str]
+    names: dict[int, str]
+
+    def write_part(self, number: int, tables: Iterable[pa.Table]) -> Counts:
+        """Write one file, even with no moves, so that readers find the columns."""
+        counts: Counts = Counter()
+        schema = self._with_names(pa.Table.from_batches([], self.schema)).schema
+        few_values = schema.names[schema.names.index("segment_before") :]
+        with (
+            files.writing(f"{self.folder}/part-{number:06}.parquet", durable=False) as sink,
+            pq.ParquetWriter(
+                sink, schema, use_dictionary=few_values, write_page_checksum=True
+            ) as parquet,
+        ):
+            for table in filter(len, tables):
+                parquet.write_table(self._with_names(table))
+                counts.update(_counted(table))
+        return counts
+
+    def _with_names(self, table: pa.Table) -> pa.Table:
+        if not (self.names_before or self.names):
+            return table
+        before = _named(table["segment_before"], self.names_before)
+        table = table.append_column("segment_name_before", before)
+        return table.append_column("segment_name", _named(table["segment"], self.names))
+
+
+def _named(segments: pa.ChunkedArray, names: dict[int, str]) -> pa.ChunkedArray:
+    places = pc.index_in(segments, to_arrow(np.array(list(names), np.int32)))
+    return pc.take(texts(names.values()), places)
+
+
+def _counted(table: pa.Table) -> dict[tuple[int, int], int]:
+    sides = [to_numpy(table[name], np.int32, _ABSENT) for name in ("segment_before", "segment")]
+    # Each pair as one number, because unique rows take NumPy many times as long.
+    packed, counts = np.unique(np.column_stack(sides).view(np.int64), return_counts=True)
+    pairs = [(source, target) for source, target in packed.view(np.int32).reshape(-1, 2).tolist()]
+    return dict(zip(pairs, counts.tolist(), strict=True))
+
+
 def _summary(before: Summary, after: Summary, folder: str, counts: Counts) -> Summary:
     names_before, names = segment_names(before), segment_names(after)
     largest_first = sorted(counts, key=lambda pair: (-counts[pair], pair))
-    came = sum(n_ids for (source, _), n_ids in counts.items() if source == ABSENT)
-    left = sum(n_ids for (_, target), n_ids in counts.items() if target == ABSENT)
+    came = sum(n_ids for (source, _), n_ids in counts.items() if source == _ABSENT)
+    left = sum(n_ids for (_, target), n_ids in counts.items() if target == _ABSENT)
     return {
         "path": folder,
         "from": {"run_id": before["run_id"], "as_of": before["as_of"]},
@@ -141,9 +192,9 @@ def _summary(before: Summary, after: Summary, folder: str, counts: Counts) -> Su
         "left": left,
         "moves": [
             {
-                "segment_before": None if source == ABSENT else source,
+                "segment_before": None if source == _ABSENT else source,
                 "segment_name_before": names_before.get(source),
-                "segment": None if target == ABSENT else target,
+                "segment": None if target == _ABSENT else target,
                 "segment_name": names.get(target),
                 "ids": counts[source, target],
             }

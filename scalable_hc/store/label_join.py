@@ -1,16 +1,14 @@
 """Joins two runs' labels on their ids in DuckDB, and keeps the ids whose segment differs.
 
-Many small joins stay in the processor's cache and spill nothing, which is several times faster
-than one large join. So the labels come in portions, from `id_ranges` or `id_buckets`. Arrow reads
-the files, so every file system works and checksums are verified.
+Arrow reads the files, so every file system works and checksums are verified.
 """
 
 import tempfile
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, reduce
-from typing import Any, NamedTuple
+from typing import Any
 
 import duckdb
 import numpy as np
@@ -19,10 +17,8 @@ import pyarrow.compute as pc
 
 from scalable_hc import limits
 from scalable_hc.arrays import to_numpy
-from scalable_hc.errors import TryAgain
-from scalable_hc.store.run_labels import RowGroup
+from scalable_hc.store.run_labels import Portion, Reader, RowGroup, no_room
 
-MOST_ROWS_IN_MEMORY = 4_000_000  # of both runs together
 # What DuckDB may use in each thread before it spills.
 _LEAST_MEMORY_BYTES, _MOST_MEMORY_BYTES = 256 << 20, 512 << 20
 
@@ -43,17 +39,6 @@ _MOVES_OF_ANY_IDS = """
     SELECT {either_id}, b.segment AS segment_before, a.segment
     FROM went b FULL JOIN came a ON {same_id}
 """
-
-
-ReadLabels = Callable[[], Iterator[pa.Table]]
-
-
-class Portion(NamedTuple):
-    """Both runs' labels for some ids, which no other portion has. So it is joined by itself."""
-
-    rows: int  # at most, of both runs together
-    read_before: ReadLabels
-    read_after: ReadLabels
 
 
 @dataclass(frozen=True)
@@ -79,11 +64,11 @@ class LabelJoin:
             rows = rows.filter(reduce(pc.or_, map(pc.is_valid, ids)))
         return _cast(rows, self._inner_schema)
 
-    def moves_in(self, portions: list[Portion]) -> Generator[pa.Table]:
-        """Yield the moves in each portion, on this thread."""
+    def moves_in(self, portions: list[Portion], most_rows: int) -> Generator[pa.Table]:
+        """Yield the moves in each portion, on this thread. One of over `most_rows` is streamed."""
         with _database(self.threads) as database:
             for portion in portions:
-                if portion.rows <= MOST_ROWS_IN_MEMORY:
+                if portion.rows <= most_rows:
                     yield _cast(self._joined_in_memory(database, portion), self.schema)
                 else:
                     for batch in self._joined_as_streams(database, portion):
@@ -96,7 +81,7 @@ class LabelJoin:
         return pa.schema(ids | {"segment": pa.int32()})
 
     def _joined_in_memory(self, database: Any, portion: Portion) -> pa.Table:
-        before, after = self._one_table(portion.read_before), self._one_table(portion.read_after)
+        before, after = map(self._one_table, portion.readers)
         have_same_ids = before.columns[:-1] == after.columns[:-1]
         # Ids are unique if their first column is. Any others take the slower query.
         are_unique = _has_no_repeats(before[0]) and (have_same_ids or _has_no_repeats(after[0]))
@@ -108,12 +93,12 @@ class LabelJoin:
         query = _MOVES_OF_UNIQUE_IDS if are_unique else _MOVES_OF_ANY_IDS
         return pa.table(database.sql(self._query(query)))
 
-    def _one_table(self, read: ReadLabels) -> pa.Table:
+    def _one_table(self, read: Reader) -> pa.Table:
         return pa.Table.from_batches(_batches(read), self._inner_schema).combine_chunks()
 
     def _joined_as_streams(self, database: Any, portion: Portion) -> pa.RecordBatchReader:
         """DuckDB spills to the disk what exceeds its memory."""
-        for name, read in _by_name_in_query(portion.read_before, portion.read_after).items():
+        for name, read in _by_name_in_query(*portion.readers).items():
             stream = pa.RecordBatchReader.from_batches(self._inner_schema, _batches(read))
             database.register(name, stream)
         return pa.RecordBatchReader.from_stream(database.sql(self._query(_MOVES_OF_ANY_IDS)))
@@ -128,7 +113,7 @@ class LabelJoin:
         )
 
 
-def _batches(read: ReadLabels) -> Iterator[pa.RecordBatch]:
+def _batches(read: Reader) -> Iterator[pa.RecordBatch]:
     for table in read():
         yield from table.to_batches()
 
@@ -192,11 +177,3 @@ def _database(threads: int) -> Iterator[Any]:
         # Errors that arise while a result is streamed come as OSError.
         except (duckdb.IOException, duckdb.OutOfMemoryException, OSError) as error:
             raise no_room(error) from None
-
-
-def no_room(error: Exception) -> TryAgain:
-    cause = str(error).partition("\n")[0]
-    return TryAgain(
-        f"The join ran out of room in {tempfile.gettempdir()}: {cause}. "
-        "Free some space, or point TMPDIR at a larger disk."
-    )

@@ -7,6 +7,8 @@ import json
 import shutil
 import tempfile
 import uuid
+from collections import Counter
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +18,8 @@ import pytest
 
 import scalable_hc as shc
 from scalable_hc.commands import moves
-from scalable_hc.store import id_buckets, id_ranges, label_join
+from scalable_hc.store import label_join
+from scalable_hc.store.run_labels import Portioner
 from tests.helpers import ROOT, blobs, columns_of, labels
 
 UNCHECKED = dict.fromkeys(["checks_kept", "checks_row_change", "checks_duplicate_ids"])
@@ -65,21 +68,21 @@ def written(result, ids):
     return sorted(zip(keys, *segments, strict=True), key=repr)
 
 
-JOINS = ["ranges", "buckets", "buckets too large for memory"]
+# These sizes make a small table take the way of a large one.
+JOINS = {
+    "ranges": {},
+    "buckets": {"usual_rows": 250, "most_rows": 450},
+    "buckets too large for memory": {"usual_rows": 250, "most_rows": 0},
+}
 
 
-def force_join(monkeypatch, join):
-    """Make a small table take the way of a large one."""
-    if join != "ranges":
-        monkeypatch.setattr(id_ranges, "MOST_ROWS_IN_MEMORY", 0)
-        monkeypatch.setattr(id_buckets, "_ROWS_PER_BUCKET", 250)
-    if join == "buckets too large for memory":
-        monkeypatch.setattr(label_join, "MOST_ROWS_IN_MEMORY", 0)
+def use_sizes(monkeypatch, **sizes):
+    monkeypatch.setattr(moves, "Portioner", partial(Portioner, **sizes))
 
 
 @pytest.fixture(params=JOINS)
 def each_join(request, monkeypatch):
-    force_join(monkeypatch, request.param)
+    use_sizes(monkeypatch, **JOINS[request.param])
 
 
 @pytest.mark.parametrize("kind", ID_TYPES)
@@ -89,7 +92,7 @@ def test_ids_of_each_type(work, kind, monkeypatch):
     after = week(work, 1, {"the id": make(np.arange(20, 330))})
     expected = joined(before, after, ["the id"])
     for join in JOINS:
-        force_join(monkeypatch, join)
+        use_sizes(monkeypatch, **JOINS[join])
         assert written(shc.moves(work.store, work.folder / join), ["the id"]) == expected
 
     value = make(np.array([25]))[0].as_py()
@@ -100,10 +103,7 @@ def test_ids_of_each_type(work, kind, monkeypatch):
 
 @pytest.mark.parametrize("order", ["same", "shifted", "shuffled"])
 def test_tables_of_many_row_groups(work, order, monkeypatch):
-    monkeypatch.setattr(id_ranges, "_USUAL_ROWS", 100_000)
-    monkeypatch.setattr(id_ranges, "MOST_ROWS_IN_MEMORY", 250_000)
-    monkeypatch.setattr(id_buckets, "_ROWS_PER_FILE", 60_000)
-    monkeypatch.setattr(id_buckets, "_ROWS_PER_BUCKET", 50_000)
+    use_sizes(monkeypatch, usual_rows=100_000, most_rows=250_000, file_rows=60_000)
     monkeypatch.setattr(moves, "_ROWS_READ_PER_PART", 150_000)
     rng, n_rows = np.random.default_rng(0), 170_000
     ids = np.arange(n_rows) * 2
@@ -243,7 +243,7 @@ def test_buckets_with_no_room_say_so_and_leave_no_scratch(work, monkeypatch):
 
     for number in range(2):
         week(work, number, {"id": np.arange(300)})
-    force_join(monkeypatch, "buckets")
+    use_sizes(monkeypatch, **JOINS["buckets"])
     monkeypatch.setattr(tempfile, "tempdir", str(work.folder))
     monkeypatch.setattr(pa.ipc, "new_file", full_disk)
     with pytest.raises(shc.TryAgain, match=r"ran out of room.*TMPDIR"):
@@ -267,7 +267,10 @@ def test_the_commands(work):
     assert [int(line.split()[3]) for line in lines[1:]] == [
         labels(run)["segment"][7].as_py() for run in runs
     ]
-    assert "ids" in work.command("moves", "store", "--output", "moves").stdout
+    header, *lines = work.command("moves", "store", "--output", "moves").stdout.splitlines()
+    assert header.split() == ["ids", "from", "to"]
+    printed = {(int(old), int(new)): int(n_ids) for n_ids, old, new in map(str.split, lines)}
+    assert printed == Counter((old, new) for _, old, new in joined(*runs, ["id"]))
     same = ["--from", runs[1].run_id, "--set", "output.replace=true", "--json"]
     summary = json.loads(work.command("moves", "store", "--output", "moves", *same).stdout)
     assert summary["moved"] == pq.read_table(work.folder / "moves").num_rows == 0
