@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from scalable_hc import identity
 from scalable_hc.commands.steps.rework import SETTABLE, reworking
 from scalable_hc.config.load import Overrides, check_overrides
+from scalable_hc.config.settings import CutConfig
 from scalable_hc.core import cuts
 from scalable_hc.core.min_share import with_min_share
 from scalable_hc.core.model import Model
@@ -41,7 +42,13 @@ def cut(
                 model = with_min_share(model, recipe, earlier=before.finest)
             model, notes = identity.after_cut(model, before)
         notes += _way_back(work.source, model)
-        return work.finish("cut", model, notes, publish)
+        return work.finish(["cut", *_as_options(work.job.config.cut)], model, notes, publish)
+
+
+def _as_options(where: CutConfig) -> list[str]:
+    if where.height is not None:
+        return ["--height", str(where.height)]
+    return ["-k", ",".join(map(str, where.k)) if isinstance(where.k, tuple) else str(where.k)]
 
 
 def _way_back(source: Run, model: Model) -> list[str]:

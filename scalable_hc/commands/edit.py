@@ -36,7 +36,7 @@ def edit(
             model, notes = identity.after_edit(work.model, edits, work.job.config.cut.min_share)
         if edits.merges or edits.splits:
             work, model = _with_own_cut(work, model)
-        return work.finish("edit", model, notes, publish)
+        return work.finish(["edit", *edits.as_options()], model, notes, publish)
 
 
 def _with_own_cut(work: Rework, model: Model) -> tuple[Rework, Model]:

@@ -19,7 +19,7 @@ from scalable_hc.result import Path, store_at
 from scalable_hc.sources import files
 from scalable_hc.sources.gathering import gathered
 from scalable_hc.sources.schema import Column
-from scalable_hc.store import export
+from scalable_hc.store.export import ResultFolder
 from scalable_hc.store.folders import Store
 from scalable_hc.store.label_join import LabelJoin
 from scalable_hc.store.run_labels import Portioner, RunLabels, has_own_id, id_names, segment_names
@@ -66,7 +66,7 @@ def moves(
     both_runs = f"{before['run_id']} {after['run_id']}"
     # The engine closes first: its tasks must have stopped before the folder is cleared.
     with (
-        export.exporting(folder, both_runs, "--output", config.output.replace) as parts_folder,
+        ResultFolder(folder, "moves", config.output.replace).writing(both_runs) as parts_folder,
         Engine("threads", config.engine.workers, progress) as engine,
     ):
         join = LabelJoin(ids, engine.threads)

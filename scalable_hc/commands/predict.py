@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 from scalable_hc.config.load import Overrides, check_overrides, load_config, with_data
@@ -19,7 +18,8 @@ from scalable_hc.result import Path, Run, load
 from scalable_hc.segments.largest import Sizes
 from scalable_hc.segments.outside import check_inside
 from scalable_hc.sources.table import OPENING_KEYS, Table, open_table
-from scalable_hc.store import export
+from scalable_hc.store.export import ResultFolder
+from scalable_hc.store.run_files import WORK
 
 _SETTABLE = (
     *OPENING_KEYS,
@@ -66,25 +66,25 @@ def predict(
         "checks": of_run["checks"],
     }
     config = load_config(settings, with_data(overrides, data))
-    folder, may_replace = config.output.path, config.output.replace
-    export.check_free(folder, "--output", may_replace)
-    with Engine(config.engine.scheduler, config.engine.workers, progress, client) as engine:
-        table = _opened(config, data, engine)
-        labeller = _labeller(source, table, config)
+    folder = config.output.path
+    # The engine closes first: its tasks must have stopped before their parts are moved or cleared.
+    with (
+        ResultFolder(folder, "prediction", config.output.replace).writing(source.run_id) as waiting,
+        Engine(config.engine.scheduler, config.engine.workers, progress, client) as engine,
+    ):
+        table = _opened(config, data, engine, f"{waiting}/{WORK}" if engine.is_cluster else None)
+        labeller = _labeller(source, table, config, waiting)
         draws = uniform_draws(table, _CHECKED_ROWS, config.seed)
-        with export.exporting(folder, source.run_id, "--output", may_replace) as parts_folder:
-            labeller = replace(labeller, folder=parts_folder)
-            totals = label_pieces(labeller, draws, engine, "predict")
-            _check(source, totals, config.checks.outside)
+        totals = label_pieces(labeller, draws, engine, "predict")
+        _check(source, totals, config.checks.outside)
     wild = int(totals.tally.counts[:, WILD].sum())
     if wild:
         log.warning(f"{counted(wild, 'wild value')}, far outside the model's, counted as missing.")
     return Prediction(folder, _summary(source, folder, totals))
 
 
-def _opened(config: Config, data: Any, engine: Engine) -> Table:
+def _opened(config: Config, data: Any, engine: Engine, scratch: str | None) -> Table:
     way_out = "--set 'input.filter=[]' labels all rows"
-    scratch = export.scratch_in(config.output.path) if engine.is_cluster else None
     try:
         table = open_table(config.input, engine, scratch, data)
     except ConfigError as error:
@@ -105,7 +105,7 @@ def _ids(run: Run, table: Table, config: Config) -> tuple[str, ...]:
     return checked_ids(table.schema, run.saved.ids if has_them else POSITION)
 
 
-def _labeller(run: Run, table: Table, config: Config) -> Labeller:
+def _labeller(run: Run, table: Table, config: Config, folder: str) -> Labeller:
     model, encoder = run.model, run.model.table_encoder
     encoder.check_present(table.schema, "the input")
     return Labeller(
@@ -114,7 +114,7 @@ def _labeller(run: Run, table: Table, config: Config) -> Labeller:
         centres=model.leaves.centres,
         leaf_of_centre=model.leaves.leaf_of_centre,
         labels=label_format(table, _ids(run, table, config), model, config.output.distance),
-        folder=config.output.path,
+        folder=folder,
         kinds={column.name: column.kind for column in encoder.features},
     )
 

@@ -2,12 +2,19 @@
 
 import logging
 from contextlib import suppress
+from typing import Any
 
-from scalable_hc.commands.steps.publishing import publish_run
+from scalable_hc.commands.steps.publishing import named_export, publish_run
+from scalable_hc.config.settings import OutputConfig
+from scalable_hc.config.values import FRAME
 from scalable_hc.engine import Engine
-from scalable_hc.errors import ConfigError, StoreError
+from scalable_hc.errors import ConfigError, StoreError, shell_command
 from scalable_hc.result import Path, Run, load, store_at
+from scalable_hc.sources import files
 from scalable_hc.store import integrity
+from scalable_hc.store.folders import Store
+
+Summary = dict[str, Any]
 
 log = logging.getLogger(__name__)
 
@@ -19,19 +26,85 @@ def publish(store: Path, run_id: str) -> Run:
     with opened.writing(), Engine() as engine:
         current = opened.current()
         run = load(store, run_id)
+        is_going_back = run_id in opened.history().published
+        if not is_going_back:
+            _check_not_outdated(run, _summary_if_any(opened, current))
         _check_readable(run, engine)
-        output = run.saved.settings.output
-        if current is not None and current > run_id:
-            # Going back must not revive an old, lower `keep`, which would delete later runs.
-            keep: int | str = "all"
-            with suppress(StoreError):
-                keep = load(store, current).saved.settings.output.keep
-            output = output.model_copy(update={"keep": keep})
-        try:
-            publish_run(run, current, output, engine)
-        except ConfigError as occupied:
-            log.warning(f"Published, but not exported. {occupied}")
+        publish_run(run, current, _output(run, is_going_back), engine)
     return run
+
+
+def _output(run: Run, is_going_back: bool) -> OutputConfig:
+    """Return what still holds of the run's `output`. Its `keep` never does."""
+    then, plain = run.saved.settings.output, OutputConfig(path=run.store.path)
+    export = named_export(then)
+    # The store knows its fixed export better than an earlier run does.
+    if export is None or (export.replace and is_going_back):
+        return plain
+    if files.real(then.path) != files.real(run.store.path):
+        log.warning(f"{export.path} is left alone, since this run was made in {then.path}.")
+        return plain
+    if not export.replace and not export.holds(run.run_id):
+        try:
+            export.check_free()
+        except ConfigError as occupied:
+            log.warning(f"The run's own export is left out. {occupied}")
+            return plain
+    return plain.model_copy(update={"export": then.export, "replace": then.replace})
+
+
+def _check_not_outdated(run: Run, published: Summary | None) -> None:
+    """Refuse a held or staged run that would undo the rows published since it was made."""
+    if published is None or not _has_older_rows(run, published):
+        return
+    ks = ",".join(str(level.k) for level in run.model.levels)
+    same_cut = shell_command("cut", run.store.path, "--run", run.run_id, "-k", ks)
+    commands = _commands_behind(run)
+    remedy = "Make it again from today's rows."
+    if commands:
+        remedy = f"To make the same change on today's run: `{' && '.join(commands)}`."
+    raise StoreError(
+        f"Since run {run.run_id} was made from the rows of {run.summary['as_of']}, other rows "
+        f"have been published, those of {published['as_of']}. It would put the older ones back. "
+        f"{remedy} If you do want the older rows: `{same_cut}`."
+    )
+
+
+def _has_older_rows(run: Run, published: Summary) -> bool:
+    own = run.summary
+    published_then = _summary_if_any(run.store, own["parent_run"]) or own
+    if _rows(published) in (_rows(own), _rows(published_then)):
+        return False
+    if own["command"] in ("cut", "edit"):
+        return True
+    if own["as_of"] != published["as_of"]:
+        return own["as_of"] < published["as_of"]
+    # Nothing shows whether two frames of one day hold the same rows.
+    return own["run_id"] < published["run_id"] and own["input"]["path"] != [FRAME]
+
+
+def _rows(summary: Summary) -> tuple[str, str, int]:
+    return summary["input"]["fingerprint"], summary["as_of"], summary["rows"]
+
+
+def _commands_behind(run: Run) -> list[str]:
+    """Return the cuts and edits that led from a published run to this one, if any did."""
+    store, published = run.store, run.store.history().published
+    commands: list[str] = []
+    step: Summary | None = run.summary
+    while step and step.get("arguments"):
+        commands.insert(0, shell_command(step["command"], store.path, *step["arguments"]))
+        if step["source_run"] in published:
+            return commands
+        step = _summary_if_any(store, step["source_run"])
+    return []
+
+
+def _summary_if_any(store: Store, run_id: str | None) -> Summary | None:
+    if run_id is not None:
+        with suppress(StoreError):  # `publish` is also the way out of a damaged run.
+            return store.summary(run_id)
+    return None
 
 
 def _check_readable(run: Run, engine: Engine) -> None:

@@ -6,9 +6,9 @@ from typing import Any
 
 from scalable_hc.commands.run import fresh_run
 from scalable_hc.commands.steps.finish import check_export, finish
-from scalable_hc.commands.steps.inherited import inherit
+from scalable_hc.commands.steps.inherited import has_same_settings, inherit
 from scalable_hc.commands.steps.outcome import Outcome
-from scalable_hc.commands.steps.publishing import export_labels
+from scalable_hc.commands.steps.publishing import stay_published
 from scalable_hc.commands.steps.table_facts import to_save
 from scalable_hc.config.load import ConfigSource, Overrides, load_config, with_data
 from scalable_hc.config.methods import USUAL_MICRO_CLUSTERS
@@ -59,8 +59,8 @@ def _update(job: Job, previous: Run, notes: list[str], publish: bool) -> Run:
         for note in notes:
             log.info(note)
         log.info(f"The input and the settings are unchanged since run {previous.run_id}.")
-        if publish:  # A job that died while exporting is finished here.
-            export_labels(previous, config.output, job.engine)
+        if publish:
+            stay_published(previous, config.output, job.engine)
         return Run(job.store, previous.summary | {"status": "unchanged"})
     check_export(config)
 
@@ -102,13 +102,9 @@ def _follow(job: Job, model: Model, sample: Drawn) -> Followed:
 
 def _is_unchanged(before: Saved, table: Table, ids: tuple[str, ...], now: Config) -> bool:
     """With the same files and these settings, an update would only repeat the published run."""
-
-    def shaping_labels(config: Config) -> tuple[object, ...]:
-        return config.input.filter, config.output.distance, config.micro.sample, config.seed
-
     same_rows = table.fingerprint == before.table.input.fingerprint and ids == before.ids
     same_day = now.input.as_of in (None, before.table.as_of)
-    return same_rows and same_day and shaping_labels(now) == shaping_labels(before.settings)
+    return same_rows and same_day and has_same_settings(now, before)
 
 
 def _roles(before: Saved, table: Table, ids: tuple[str, ...]) -> dict[str, Role]:

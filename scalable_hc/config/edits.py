@@ -35,6 +35,17 @@ class Edits:
             )
         return cls(_joined_where_they_overlap(groups), splits, by_id)
 
+    def as_options(self) -> list[str]:
+        """Return the command line's options for these edits."""
+        options = []
+        for ids in self.merges:
+            options += ["--merge", ",".join(map(str, ids))]
+        for id_ in self.splits:
+            options += ["--split", str(id_)]
+        for id_, name in self.names.items():
+            options += ["--name", f"{id_}={name or ''}"]
+        return options
+
 
 def parse_names(assignments: Sequence[str]) -> dict[int, str]:
     """Return the names of options such as `--name 4=Champions`."""

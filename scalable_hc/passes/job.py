@@ -15,7 +15,8 @@ from scalable_hc.core.tree.method import Method
 from scalable_hc.engine import Engine, Progress
 from scalable_hc.result import Run, load
 from scalable_hc.sources.table import Table, open_table
-from scalable_hc.store.folders import WORK, Store
+from scalable_hc.store.folders import Store
+from scalable_hc.store.run_files import WORK
 
 
 @dataclass(frozen=True)

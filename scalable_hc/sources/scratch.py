@@ -1,12 +1,19 @@
 """Room for a Parquet copy of rows that cannot be read in parallel, or twice alike, as they are."""
 
+import shutil
 import tempfile
 from contextlib import suppress
 from functools import cached_property, partial
+from pathlib import Path
+from typing import TYPE_CHECKING
 
-from scalable_hc.engine import Engine
 from scalable_hc.errors import ScalableHCError
-from scalable_hc.sources import files
+from scalable_hc.sources import files, owner
+
+if TYPE_CHECKING:  # The store imports this file, and listing its runs needs no Dask.
+    from scalable_hc.engine import Engine
+
+_PREFIX = "scalable-hc-"
 
 
 class Scratch:
@@ -47,9 +54,19 @@ class Scratch:
 
     def _temporary(self) -> str:
         with files.explained("make a temporary folder"):
-            folder = tempfile.mkdtemp(prefix="scalable-hc-")
+            folder = tempfile.mkdtemp(prefix=_PREFIX)
         self._engine.on_close(partial(_remove, folder))
+        owner.mark(folder)
         return folder
+
+
+def clear_abandoned_scratch() -> None:
+    """Delete the temporary folders of jobs that were killed."""
+    with suppress(OSError):  # There may be no temporary folder, and other users' are closed.
+        for marker in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*/{owner.UNFINISHED}"):
+            with suppress(OSError):
+                if owner.is_abandoned(str(marker.parent)):
+                    shutil.rmtree(marker.parent)  # It follows no link.
 
 
 def _remove(folder: str) -> None:

@@ -1,156 +1,177 @@
-"""Folders outside the store that receive labels: exports, predictions and moves.
+"""Folders outside the store that receive a result: exports, predictions and moves.
 
-Such a folder holds numbered parts, a marker with the id of the run that they are from, and
-_SUCCESS while the parts are all there.
+Such a folder holds numbered parts, a marker that lists them, and _SUCCESS while they are all there.
+Only the parts that the marker lists are ever deleted.
 """
 
+import json
 import re
 import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
 
 from scalable_hc.errors import ConfigError, ScalableHCError, TryAgain, listing
 from scalable_hc.sources import files
 from scalable_hc.sources.own_output import EXPORT_MARKER
+from scalable_hc.sources.scratch import clear_abandoned_scratch
+from scalable_hc.store import fixed_export, old_exports
 from scalable_hc.store.lock import LOCK, locked
+from scalable_hc.store.run_files import DRAFT, PART
 
 _SUCCESS = "_SUCCESS"
-_WAITING = ".new"
-_PART = re.compile(r"part-\d{6,}\.parquet")
-_DRAFT = re.compile(r"\..+\.[0-9a-f]{32}\.tmp")  # as `sources.disk` names an unfinished file
+# The hidden folders in which jobs work. Version 0.3.0 had a second kind.
+_WORK_FOLDER = re.compile(rf"\.{EXPORT_MARKER}\.[0-9a-f]{{32}}\.(new|scratch)")
 
 
-def check_free(folder: str, setting: str, replace: bool = False) -> None:
-    """Refuse a folder that holds what others wrote or, unless `replace`, a finished result."""
-    with files.explained(f"read {folder}"):
-        if files.info(folder).is_file:
-            raise ConfigError(f"{setting}: {folder} is a file. Name a new or empty folder.")
-        entries = files.entries(folder)
-    names = [name for name in entries if not _is_preparation(name)]
-    foreign = names
-    if EXPORT_MARKER in names:
-        foreign = [name for name in names if not (_has_our_name(name) and entries[name].is_file)]
-    if foreign:
-        raise ConfigError(
-            f"{setting}: {folder} already holds {listing(foreign, 3)}, which scalable-hc did not "
-            "write and never replaces. Name a new or empty folder."
-        )
-    if _SUCCESS in names and not replace:
-        raise ConfigError(
-            f"{setting}: {folder} already holds an earlier result. Name a new or empty folder, "
-            "or replace it with --set output.replace=true."
-        )
+class _Marker(NamedTuple):
+    """What a folder holds. Its file has `run` on the first line, and then the rest as JSON."""
+
+    run: str
+    kind: str
+    store: str | None  # the address of the store whose fixed export this is
+    parts: dict[str, int]  # the size in bytes, by name
 
 
-def scratch_in(folder: str) -> str:
-    """Return a free name for scratch files in a folder, which `check_free` and readers skip."""
-    return _hidden_in(folder, ".scratch")
+@dataclass(frozen=True)
+class ResultFolder:
+    """A folder that is to get a result. `setting` and `way_out` are for messages."""
 
+    path: str
+    kind: Literal["export", "prediction", "moves"]
+    replace: bool = False
+    store: str | None = None  # for a fixed export, the address of its store
+    setting: str = "--output"
+    way_out: str = "name a new or empty folder"
 
-@contextmanager
-def exporting(folder: str, run_id: str, setting: str, replace: bool = False) -> Iterator[str]:
-    """Hold a folder that `check_free` accepts, and yield the folder to write the parts in.
+    def check_free(self) -> None:
+        """Refuse a folder with anything in it that this result may not take the place of."""
+        with files.explained(f"read {self.path}"):
+            if files.info(self.path).is_file:
+                raise self._refusal("is a file. Move it")
+            marker = self._marker()
+            foreign = self._foreign(marker)
+            is_finished = files.exists(f"{self.path}/{_SUCCESS}")
+        if foreign:
+            raise self._refusal(
+                f"already holds {listing(foreign, 3)}, which scalable-hc did not write and never "
+                "replaces. Move that elsewhere"
+            )
+        if is_finished and not self.replace:
+            raise self._refusal(
+                "already holds an earlier result. Replace it with --set output.replace=true"
+            )
+        owner = marker.store if marker else None
+        if owner and files.real(owner) != self.store and fixed_export.owns(owner, self.path):
+            raise self._refusal(
+                f"is the fixed export of the store {owner}. End that by deleting "
+                f"{fixed_export.record_path(owner)}"
+            )
 
-    If the block ends well, `folder` gets those parts alone, and then _SUCCESS. If it fails, the
-    parts are deleted, and an earlier result stays as it was.
-    """
-    check_free(folder, setting, replace)  # before the lock leaves a trace in it
-    with locked(folder), files.explained(f"write in {folder}"):
-        check_free(folder, setting, replace)
-        for name in files.entries(folder):
-            if _is_preparation(name) and name.endswith(_WAITING):  # A killed job has left it.
-                _remove_waiting(f"{folder}/{name}")
-        if files.exists(f"{folder}/{_SUCCESS}"):
-            with _replacing(folder, run_id) as waiting:
+    def holds(self, run_id: str) -> bool:
+        """Return whether this result of the run is all there already."""
+        with files.explained(f"read {self.path}"):
+            marker = self._marker()
+            if marker is None or not files.exists(f"{self.path}/{_SUCCESS}"):
+                return False
+            is_same = (marker.run, marker.kind) == (run_id, self.kind)
+            is_whole = marker.parts.items() <= _sizes(self.path).items()
+        return is_same and is_whole and self.store in (None, marker.store)
+
+    @contextmanager
+    def writing(self, run_id: str) -> Iterator[str]:
+        """Hold the folder, and yield a hidden one inside it to write the parts in.
+
+        If the block ends well, they take the place of the earlier result, which otherwise stays.
+        """
+        self.check_free()  # before the lock leaves a trace in it
+        with locked(self.path), files.explained(f"write in {self.path}"):
+            self.check_free()
+            self._clear_leftovers()
+            waiting = f"{self.path}/.{EXPORT_MARKER}.{uuid.uuid4().hex}.new"
+            try:
+                files.make_folder(waiting)
+                files.write(f"{waiting}/{EXPORT_MARKER}", "")
                 yield waiting
-        else:
-            with _filling(folder, run_id):
-                yield folder
+                parts = {name: n for name, n in _sizes(waiting).items() if PART.fullmatch(name)}
+                if not files.exists(f"{waiting}/{EXPORT_MARKER}"):
+                    raise self._taken_over()
+                self._exchange(waiting, _Marker(run_id, self.kind, self.store, parts))
+            finally:
+                with suppress(OSError, ScalableHCError):  # The job's outcome is the one to report.
+                    _remove_work_folder(waiting)
+
+    def _exchange(self, waiting: str, new: _Marker) -> None:
+        """Put the waiting parts in place. At every moment, the marker lists all that are there."""
+        with files.syncing(waiting):
+            old = self._marker()
+            if new.parts.keys() & self._foreign(old):  # A file with a part's name has just come.
+                self.check_free()
+        # This goes first, so that no reader takes a folder with parts missing for a whole one.
+        files.remove(f"{self.path}/{_SUCCESS}")
+        files.sync_folder(self.path)
+        for name in self._own_parts(old):
+            files.remove(f"{self.path}/{name}")
+        about = {"kind": new.kind, "store": new.store, "parts": new.parts}
+        files.write(f"{self.path}/{EXPORT_MARKER}", f"{new.run}\n{json.dumps(about, indent=2)}\n")
+        files.sync_folder(self.path)
+        files.move_all(list(new.parts), waiting, self.path)
+        files.sync_folder(self.path)
+        if self._marker() != new:
+            raise self._taken_over()
+        files.write(f"{self.path}/{_SUCCESS}", "")
+
+    def _marker(self) -> _Marker | None:
+        path = f"{self.path}/{EXPORT_MARKER}"
+        if not files.info(path).is_file:
+            return None
+        run, _, about = files.read(path).decode(errors="replace").partition("\n")
+        if not about:
+            return _Marker(run, "export", None, old_exports.parts_in(self.path, run, self.store))
+        try:
+            fields = json.loads(about)
+            return _Marker(run, fields["kind"], fields["store"], dict(fields["parts"]))
+        except ValueError, TypeError, KeyError:
+            return None  # Nothing is then known to be ours.
+
+    def _own_parts(self, marker: _Marker | None) -> list[str]:
+        """Return the listed parts that are there. One of another size is somebody else's."""
+        listed = marker.parts if marker else {}
+        return [name for name, size in _sizes(self.path).items() if listed.get(name) == size]
+
+    def _foreign(self, marker: _Marker | None) -> list[str]:
+        own = {LOCK, EXPORT_MARKER, _SUCCESS, *self._own_parts(marker)} if marker else {LOCK}
+        return [n for n in files.entries(self.path) if n not in own and not _is_leftover(n)]
+
+    def _clear_leftovers(self) -> None:
+        clear_abandoned_scratch()
+        for name in filter(_is_leftover, files.entries(self.path)):
+            remove = _remove_work_folder if _WORK_FOLDER.fullmatch(name) else files.remove
+            remove(f"{self.path}/{name}")
+
+    def _refusal(self, problem_and_remedy: str) -> ConfigError:
+        return ConfigError(f"{self.setting}: {self.path} {problem_and_remedy}, or {self.way_out}.")
+
+    def _taken_over(self) -> TryAgain:
+        """Where there is no lock, another job can start on the same folder."""
+        return TryAgain(f"Another job is writing to {self.path}. Give each a folder of its own.")
 
 
-@contextmanager
-def _filling(folder: str, run_id: str) -> Iterator[None]:
-    """Empty the folder for parts that are put in it, and write _SUCCESS when they are there."""
-    # This goes first, so that no reader takes a folder with parts missing for a whole one.
-    files.remove(f"{folder}/{_SUCCESS}")
-    files.sync_folder(folder)
-    _clear(folder)
-    try:
-        files.write(f"{folder}/{EXPORT_MARKER}", run_id + "\n")
-        yield
-        with files.syncing(folder):
-            files.sync_folder(folder)
-    except BaseException:
-        # The marker stays, so that a part from a task that is still running is known as ours.
-        with suppress(OSError, ScalableHCError):
-            if _marked_run(folder) == run_id:
-                _clear(folder)
-        raise
-    if _marked_run(folder) != run_id:
-        raise _taken_over(folder)
-    files.write(f"{folder}/{_SUCCESS}", "")
+def _sizes(folder: str) -> dict[str, int]:
+    return {name: entry.size for name, entry in files.entries(folder).items() if entry.is_file}
 
 
-@contextmanager
-def _replacing(folder: str, run_id: str) -> Iterator[str]:
-    """Yield a hidden folder in which new parts wait, until all can take the old ones' place."""
-    waiting = _hidden_in(folder, _WAITING)
-    try:
-        files.make_folder(waiting)
-        files.write(f"{waiting}/{EXPORT_MARKER}", run_id + "\n")
-        yield waiting
-        parts = list(filter(_PART.fullmatch, files.entries(waiting)))
-        if _marked_run(waiting) != run_id:
-            raise _taken_over(folder)
-        with _filling(folder, run_id):
-            files.move_all(parts, waiting, folder)
-    finally:
-        with suppress(OSError, ScalableHCError):  # The job's own outcome is the one to report.
-            _remove_waiting(waiting)
+def _is_leftover(name: str) -> bool:
+    """Return whether a killed job has left it."""
+    return bool(_WORK_FOLDER.fullmatch(name) or DRAFT.fullmatch(name))
 
 
-def _remove_waiting(waiting: str) -> None:
+def _remove_work_folder(folder: str) -> None:
     # The marker goes first: if its job is alive after all, that tells it that parts are missing.
-    files.remove(f"{waiting}/{EXPORT_MARKER}")
-    files.remove(waiting)
-
-
-def _taken_over(folder: str) -> TryAgain:
-    """Where there is no lock, another job can start on the same folder."""
-    return TryAgain(f"Another job is writing to {folder}. Give each job a folder of its own.")
-
-
-def _hidden_in(folder: str, suffix: str) -> str:
-    return f"{folder}/.{EXPORT_MARKER}.{uuid.uuid4().hex}{suffix}"
-
-
-def _has_our_name(name: str) -> bool:
-    return name in (EXPORT_MARKER, _SUCCESS) or _is_part_or_draft(name)
-
-
-def _is_part_or_draft(name: str) -> bool:
-    return bool(_PART.fullmatch(name) or _DRAFT.fullmatch(name))
-
-
-def _is_preparation(name: str) -> bool:
-    """Whether it is the lock, the marker's draft or a hidden folder, which a crash can leave."""
-    return name == LOCK or name.startswith(f".{EXPORT_MARKER}.")
-
-
-def _clear(folder: str) -> None:
-    for name in filter(_is_part_or_draft, files.entries(folder)):
-        files.remove(f"{folder}/{name}")
-
-
-def exported_run(folder: str) -> str | None:
-    """Return the id of the run whose labels the folder holds in full."""
-    return _marked_run(folder) if files.exists(f"{folder}/{_SUCCESS}") else None
-
-
-def _marked_run(folder: str) -> str | None:
-    marker = f"{folder}/{EXPORT_MARKER}"
-    return files.read(marker).decode(errors="replace").strip() if files.exists(marker) else None
+    files.remove(f"{folder}/{EXPORT_MARKER}")
+    files.remove(folder)
 
 
 def copy_part(source_folder: str, folder: str, name: str) -> None:

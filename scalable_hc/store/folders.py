@@ -2,32 +2,30 @@
 
 A folder is marked unfinished before anything goes into it and before anything is deleted from it.
 Only a marked folder is ever cleared, never the one that CURRENT names, and never while the process
-that marked it may be alive.
+that marked it may be alive, or its write of CURRENT may still arrive.
 """
 
 import json
+import logging
 import re
 import secrets
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, Literal
 
 from scalable_hc.errors import ScalableHCError, StoreError, TryAgain, listing
-from scalable_hc.sources import files
+from scalable_hc.sources import files, owner
 from scalable_hc.sources.own_output import RUN_ID
-from scalable_hc.store import owner
+from scalable_hc.sources.owner import UNFINISHED
+from scalable_hc.sources.scratch import clear_abandoned_scratch
 from scalable_hc.store.history import History, read_history, remove_history, write_history
 from scalable_hc.store.latest import point_latest_at
 from scalable_hc.store.lock import locked
+from scalable_hc.store.run_files import DRAFT, SUMMARY, WORK, remove_run
 
-SUMMARY = "summary.json"
-WORK = "_work"  # in a run's folder: scratch copies of the input
-_UNFINISHED = "_UNFINISHED"
-# Only long silence shows that a run on another host is dead.
-_DEAD_AFTER_SECONDS = 24 * 3600
+log = logging.getLogger(__name__)
 
 
 def day_begun(run_id: str) -> str:
@@ -129,9 +127,10 @@ class Store:
     def writing(self) -> Iterator[None]:
         """Hold the store, and finish or clear what dead jobs left."""
         with locked(self.path), files.explained(f"write in {self.path}"):
+            clear_abandoned_scratch()
             current = self.current()
-            for run_id in self._run_ids():
-                if run_id == current or self._is_abandoned(run_id):
+            for run_id in filter(self._is_unfinished, self._run_ids()):
+                if run_id == current or owner.is_abandoned(self.folder(run_id)):
                     self._keep_or_clear(run_id)
             if current and re.fullmatch(RUN_ID, current):
                 point_latest_at(self.path, current)
@@ -144,14 +143,15 @@ class Store:
         run_id = f"{now}Z-{secrets.token_hex(2)}"
         try:
             files.make_folder(self.folder(run_id))
-            self._mark(run_id)
+            owner.mark(self.folder(run_id))
             for name in ("labels", "model"):
                 files.make_folder(f"{self.folder(run_id)}/{name}")
             yield run_id
         finally:
             # Whatever cannot be cleared now, a later job clears.
             with suppress(OSError, ScalableHCError):
-                self._keep_or_clear(run_id)
+                if self._is_unfinished(run_id):
+                    self._keep_or_clear(run_id)
                 files.remove_if_empty(f"{self.path}/runs")
 
     def seal(self, summary: dict[str, Any]) -> None:
@@ -160,7 +160,7 @@ class Store:
         if not files.exists(self._marker(summary["run_id"])):
             raise TryAgain(f"{folder} was deleted while it was being written. Run this job again.")
         files.remove(f"{folder}/{WORK}")
-        for name in files.entries(f"{folder}/labels").keys() - summary["label_files"]:
+        for name in filter(DRAFT.fullmatch, files.entries(f"{folder}/labels")):
             files.remove(f"{folder}/labels/{name}")  # half a file, from a worker that was killed
         self.write_summary(summary)
         for path in (f"{folder}/labels", f"{folder}/model", folder, f"{self.path}/runs"):
@@ -178,66 +178,51 @@ class Store:
         """
         write_history(self.folder(run_id), history)
         if not files.swap(f"{self.path}/CURRENT", instead_of, run_id):
+            if self.current() not in (instead_of, run_id):  # No repeat of the write can land now.
+                remove_history(self.folder(run_id))
             raise self.overtaken()
         files.sync_folder(self.path)
         write_history(self.path, history)
         remove_history(self.folder(run_id))
         files.remove(self._marker(run_id))
-        point_latest_at(self.path, run_id)
+        if not point_latest_at(self.path, run_id) and not files.is_remote(self.path):
+            log.warning(
+                f"{self.path}/latest holds files that scalable-hc did not write. It cannot lead "
+                "to the published run until they are moved."
+            )
 
     def overtaken(self) -> TryAgain:
         """Return the error for a job that has lost the race to publish."""
         return TryAgain(f"Another job published to {self.path} meanwhile. Run this one again.")
 
-    def prune(self, keep: int) -> None:
+    def prune(self, keep: int | Literal["all"]) -> None:
         """Delete the runs that were once published, but for the `keep` that were so last."""
-        for run_id in self.published()[:-keep]:
-            self._mark(run_id)
+        for run_id in [] if keep == "all" else self.published()[:-keep]:
+            remove_history(self.folder(run_id))
+            owner.mark(self.folder(run_id))
             self._keep_or_clear(run_id)
 
     def _run_ids(self) -> list[str]:
         return [name for name in files.entries(f"{self.path}/runs") if re.fullmatch(RUN_ID, name)]
 
     def _marker(self, run_id: str) -> str:
-        return f"{self.folder(run_id)}/{_UNFINISHED}"
+        return f"{self.folder(run_id)}/{UNFINISHED}"
 
     def _is_whole(self, run_id: str, current: str | None) -> bool:
         has_summary = files.exists(f"{self.folder(run_id)}/{SUMMARY}")
         return has_summary and (run_id == current or not files.exists(self._marker(run_id)))
 
-    def _mark(self, run_id: str) -> None:
-        files.write(self._marker(run_id), owner.this_process())
-
-    def _unfinished_content(self, run_id: str) -> set[str] | None:
-        """Return the names in a folder that is marked, or was about to be; else None."""
-        names = set(files.entries(self.folder(run_id)))
-        is_unfinished = _UNFINISHED in names or all(name.endswith(".tmp") for name in names)
-        return names if is_unfinished else None
-
-    def _is_abandoned(self, run_id: str) -> bool:
-        """Return whether a folder is unfinished, and nobody is left to finish it."""
-        folder, names = self.folder(run_id), self._unfinished_content(run_id)
-        if names is None:
-            return False
-        try:
-            markers = [name for name in names if _UNFINISHED in name]  # or a draft of it
-            owners = [files.read(f"{folder}/{name}").decode(errors="replace") for name in markers]
-            if owners and all(map(owner.has_died, owners)):
-                return True
-            entries = [files.info(folder), *files.entries(folder, recursive=True).values()]
-        except FileNotFoundError:  # Its job is at work on it right now.
-            return False
-        changes = [entry.mtime_ns / 1e9 for entry in entries if entry.mtime_ns is not None]
-        return time.time() - max(changes, default=time.time()) > _DEAD_AFTER_SECONDS
+    def _is_unfinished(self, run_id: str) -> bool:
+        """Return whether a folder is marked, or was about to be."""
+        names = files.entries(self.folder(run_id))
+        return UNFINISHED in names or all(map(DRAFT.fullmatch, names))
 
     def _keep_or_clear(self, run_id: str) -> None:
-        """If a folder is unfinished, keep it if it was committed, and else delete it."""
-        folder, names = self.folder(run_id), self._unfinished_content(run_id)
-        if names is None:
-            return
-        if run_id == self.current():
+        """Keep an unfinished folder if it was committed, and delete it if it never will be."""
+        folder = self.folder(run_id)
+        # A write of CURRENT that got no answer can land later, even after its job has ended.
+        is_unanswered = files.is_remote(folder) and read_history(folder) is not None
+        if run_id == self.current() or (is_unanswered and run_id in self.history().published):
             files.remove(self._marker(run_id))
-            return
-        for name in names - {_UNFINISHED}:  # The marker goes last.
-            files.remove(f"{folder}/{name}")
-        files.remove(folder)
+        elif not is_unanswered or owner.is_long_silent(folder):
+            remove_run(folder)

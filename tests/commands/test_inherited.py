@@ -1,8 +1,11 @@
 """A plain `update` forgets nothing that the published run was given."""
 
+from operator import attrgetter
+
 import numpy as np
 import pytest
 
+import scalable_hc as shc
 from tests.helpers import customers, labels
 
 pytestmark = pytest.mark.usefixtures("no_stability")
@@ -46,3 +49,25 @@ def test_a_tiny_model_on_a_large_table_is_neither_exact_nor_fresh(work):
     work.write(customers(N, seed=1))
     summary = work.update(checks_row_change=None, checks_kept=None, checks_drift=None).summary
     assert (summary["tree"]["exact"], summary["quality"]["stale"]) == (False, True)
+
+
+@pytest.mark.parametrize(
+    "given",
+    [{"checks_drift": 0.5}, {"checks_outside": None}, {"cut_min_share": 0.1}, {"seed": 3}],
+    ids=str,
+)
+def test_another_setting_on_the_same_files_takes_effect(work, given):
+    write_week(work, 0)
+    work.run(4)
+    assert work.update(**given).status == "published"
+    assert work.update(**given).status == work.update().status == "unchanged"
+    write_week(work, 1)
+    ((key, value),) = given.items()
+    assert attrgetter(key.replace("_", ".", 1))(work.update().saved.settings) == value
+
+
+def test_keep_takes_effect_on_the_same_files(work):
+    write_week(work, 0)
+    runs = [work.run(k) for k in (3, 4)]
+    assert work.update(output_keep=1).status == "unchanged"
+    assert [run["run_id"] for run in shc.runs(work.store)] == [runs[1].run_id]

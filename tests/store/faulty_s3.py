@@ -16,6 +16,9 @@ class _Handler(BaseHTTPRequestHandler):
         body = self._body()
         for pattern, status in self.server.faults.items():
             if re.search(pattern, f"{self.command} {self.path}"):
+                if status is None:
+                    self.close_connection = True
+                    return None
                 text = f"<Error><Code>{CODES[status]}</Code><Message>No</Message></Error>".encode()
                 return self._reply(status, [("Content-Length", len(text))], text)
         headers = {k: v for k, v in self.headers.items() if k.lower() != "transfer-encoding"}
@@ -49,7 +52,10 @@ class _Handler(BaseHTTPRequestHandler):
 
 @contextmanager
 def faulty_s3(upstream_port):
-    """Yield the proxy's address, and a dict from a pattern for "METHOD path" to a status."""
+    """Yield the proxy's address, and a dict from a pattern for "METHOD path" to a status.
+
+    With a status of None, the connection is dropped without an answer.
+    """
     with ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as server:
         server.upstream_port, server.faults = upstream_port, {}
         threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()

@@ -8,11 +8,13 @@ import shutil
 import signal
 import subprocess
 import sys
+import tempfile
 
 import pyarrow.parquet as pq
 import pytest
 
 import scalable_hc as shc
+from scalable_hc.sources import owner
 from tests.helpers import Workspace, customers, labels
 
 # The command, sending itself a signal halfway through a pass or at one of its changes on disk.
@@ -133,3 +135,25 @@ def test_a_killed_predict(work, undisturbed):
     assert subprocess.run(line, cwd=work.folder, capture_output=True).returncode == -9
     assert work.command(*arguments).returncode == 0
     assert pq.read_table(work.folder / "out").num_rows == 100_000
+
+
+@pytest.mark.parametrize("next_job", ["predict", "cut"])
+def test_the_next_job_clears_a_killed_predict_s_copy_of_the_input(work, monkeypatch, next_job):
+    temporary, table = work.folder / "temporary", work.folder / "table.csv"
+    (temporary / "scalable-hc-mine").mkdir(parents=True)
+    (temporary / "scalable-hc-alive").mkdir()
+    owner.mark(str(temporary / "scalable-hc-alive"))
+    before = work.snapshot(temporary)
+    monkeypatch.setenv("TMPDIR", str(temporary))
+    monkeypatch.setattr(tempfile, "tempdir", str(temporary))
+    pq.read_table(work.write(customers(300))).to_pandas().to_csv(table, index=False)
+    work.run(4, cut_stability=False)
+    arguments = ["predict", "store", "--input", table, "--output", "out"]
+    line = [sys.executable, "-c", DYING, "predict", "9", *arguments]
+    assert subprocess.run(line, cwd=work.folder, capture_output=True).returncode == -9
+    assert list(temporary.glob("*/*.parquet"))
+    if next_job == "predict":
+        shc.predict(work.store, work.table, work.folder / "elsewhere")
+    else:
+        shc.cut(work.store, 2)
+    assert work.snapshot(temporary) == before

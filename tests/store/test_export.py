@@ -7,6 +7,8 @@ import scalable_hc as shc
 from scalable_hc.sources import files
 from tests.helpers import customers, labels
 
+pytestmark = pytest.mark.usefixtures("no_stability")
+
 
 @pytest.fixture
 def export(work):
@@ -53,7 +55,13 @@ def test_the_parts_of_a_killed_replacement_are_cleared_by_the_next(work, export)
     assert sorted(os.listdir(export)) == before
 
 
-@pytest.mark.parametrize("name", ["notes.txt", "part-7.parquet", ".a.tmp", "part-000009.parquet/a"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("notes.txt", ".a.tmp", "part-000009.parquet/a", "part-20250331.parquet"),
+        *("part-000002.parquet", "part-000001.parquet"),  # The last takes the place of one of ours.
+    ],
+)
 def test_what_others_wrote_is_never_replaced(work, export, name):
     (export / name).parent.mkdir(exist_ok=True)
     (export / name).write_text("mine")
@@ -84,3 +92,29 @@ def test_an_interrupted_replacement_has_no_success_and_is_finished_later(work, e
     run = work.update(output_export=export, output_replace=True)
     assert pq.read_table(export).equals(labels(run))
     assert (export / "_SUCCESS").exists()
+
+
+def test_a_refused_predict_claims_no_file_that_comes_later(work, export):
+    rows, folder = customers(500), work.folder / "scored"
+    cents = work.write(rows | {"x0": 100 * rows["x0"]}, "../cents.parquet")
+    with pytest.raises(shc.HeldBack):
+        shc.predict(work.store, cents, folder)
+    assert not folder.exists()
+
+
+def test_a_file_that_takes_a_part_s_name_during_the_job_is_not_overwritten(work, export):
+    mine = work.folder / "scored/part-000001.parquet"
+    with pytest.raises(shc.ConfigError, match="did not write"):
+        shc.predict(
+            work.store,
+            work.table,
+            mine.parent,
+            progress=lambda name, *_: name == "predict" and mine.write_text("mine"),
+        )
+    assert work.snapshot(mine.parent) == {mine: b"mine"}
+
+
+def test_a_prediction_is_not_taken_for_the_export_of_its_run(work, export):
+    shc.predict(work.store, work.table / "part-0.parquet", export, {"output.replace": True})
+    run = work.update(output_export=export, output_replace=True)
+    assert run.status == "unchanged" and pq.read_table(export).equals(labels(run))

@@ -11,7 +11,8 @@ from pathlib import Path
 import pytest
 
 import scalable_hc as shc
-from scalable_hc.store import export, folders, owner
+from scalable_hc.sources import owner
+from scalable_hc.store.export import ResultFolder
 from tests.helpers import customers, labels
 
 
@@ -61,7 +62,7 @@ def test_a_run_that_was_cleared_meanwhile_is_not_published(work):
 
 
 def test_a_leftover_goes_once_its_process_is_known_dead_or_long_silent(work, monkeypatch):
-    script = "from scalable_hc.store import owner; print(owner.this_process(), end='')"
+    script = "from scalable_hc.sources import owner; print(owner._this_process(), end='')"
     dead = subprocess.check_output([sys.executable, "-c", script], text=True)
     owners = {"0000": dead, "0001": f"{dead.split()[0]} elsewhere", "0002": ""}
     for suffix, process in owners.items():
@@ -70,32 +71,32 @@ def test_a_leftover_goes_once_its_process_is_known_dead_or_long_silent(work, mon
         (folder / "_UNFINISHED").write_text(process)
     work.run(2)
     assert sorted(path.name[-4:] for path in work.store.glob("runs/2020*")) == ["0001", "0002"]
-    monkeypatch.setattr(folders, "_DEAD_AFTER_SECONDS", -5)
+    monkeypatch.setattr(owner, "_DEAD_AFTER_SECONDS", -5)
     work.run(2)
     assert not list(work.store.glob("runs/2020*"))
 
 
 def test_an_export_that_another_job_took_over_is_not_called_whole(work):
-    folder = str(work.folder / "export")
-    first, second = (export.exporting(folder, run_id, "") for run_id in "ab")
+    export = ResultFolder(str(work.folder / "export"), "export")
+    first, second = map(export.writing, "ab")
     with pytest.raises(shc.TryAgain, match="Another job is writing"), first:
         second.__enter__()
-    assert "_SUCCESS" not in os.listdir(folder)
+    assert "_SUCCESS" not in os.listdir(export.path)
     second.__exit__(None, None, None)
-    assert export.exported_run(folder) == "b"
+    assert export.holds("b")
 
 
 def test_a_replacement_that_another_job_cleared_does_not_take_the_place_of_the_old(work):
-    folder = str(work.folder / "export")
-    with export.exporting(folder, "a", "") as parts:
+    export = ResultFolder(str(work.folder / "export"), "export", replace=True)
+    with export.writing("a") as parts:
         Path(parts, "part-000000.parquet").write_text("a")
     with (
         pytest.raises(shc.TryAgain, match="Another job is writing"),
-        export.exporting(folder, "b", "", replace=True) as parts,
+        export.writing("b") as parts,
     ):
-        with pytest.raises(KeyboardInterrupt), export.exporting(folder, "c", "", replace=True):
+        with pytest.raises(KeyboardInterrupt), export.writing("c"):
             raise KeyboardInterrupt
         os.mkdir(parts)  # An object store would take later writes all the same.
         Path(parts, "part-000001.parquet").write_text("b")
-    assert export.exported_run(folder) == "a"
-    assert [path.read_text() for path in Path(folder).glob("**/part-*")] == ["a"]
+    assert export.holds("a")
+    assert [path.read_text() for path in Path(export.path).glob("**/part-*")] == ["a"]

@@ -1,13 +1,13 @@
 """Against moto's S3 server on loopback."""
 
 import os
+from functools import partial
 
 import boto3
 import pytest
 
 import scalable_hc as shc
-from scalable_hc.sources import files
-from scalable_hc.store import folders
+from scalable_hc.sources import files, owner
 from tests.helpers import customers, free_port, labels, read_anywhere
 
 
@@ -62,9 +62,31 @@ def test_leftovers_are_cleared_only_after_long_silence(work, bucket, monkeypatch
     files.write(marker, "")
     work.run(2, output_path=bucket)
     assert files.exists(marker)
-    monkeypatch.setattr(folders, "_DEAD_AFTER_SECONDS", -5)
+    monkeypatch.setattr(owner, "_DEAD_AFTER_SECONDS", -5)
     work.run(2, output_path=bucket)
     assert not files.exists(marker)
+
+
+@pytest.mark.parametrize("lands", [True, False])
+def test_a_run_whose_publishing_got_no_answer_is_kept(work, bucket, faults, monkeypatch, lands):
+    work.write(customers(100))
+    places = {"output_path": f"{bucket}/store", "output_export": f"{bucket}/export"}
+    job = partial(work.run, output_replace=True, cut_stability=False, **places)
+    first = job(2)
+    faults["PUT .*CURRENT"] = None
+    with pytest.raises(shc.TryAgain):
+        job(3)
+    faults.clear()
+    (run_id,) = files.entries(f"{bucket}/store/runs").keys() - {first.run_id}
+    monkeypatch.setattr(owner, "_has_died", lambda process: True)
+    shc.publish(first.store.path, first.run_id)  # a job that clears what dead ones left
+    if lands:
+        files.write(f"{bucket}/store/CURRENT", f"{run_id}\n")
+    monkeypatch.setattr(owner, "_DEAD_AFTER_SECONDS", -5)
+    run = work.update(output_path=first.store.path)
+    assert (run.status, run.summary["k"]) == ("unchanged", 3 if lands else 2)
+    assert read_anywhere(f"{bucket}/export").equals(read_anywhere(run.labels_path))
+    assert files.exists(first.store.folder(run_id)) == lands
 
 
 def test_a_missing_bucket_and_a_server_that_is_down(work, bucket, monkeypatch):

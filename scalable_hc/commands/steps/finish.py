@@ -13,7 +13,7 @@ from scalable_hc.commands.steps.accounts import Account, account_of
 from scalable_hc.commands.steps.changes import compare
 from scalable_hc.commands.steps.notes import notes, segments_under_min_share
 from scalable_hc.commands.steps.outcome import Outcome
-from scalable_hc.commands.steps.publishing import publish_run
+from scalable_hc.commands.steps.publishing import exports_of, publish_run
 from scalable_hc.config import yaml_text
 from scalable_hc.config.settings import Config
 from scalable_hc.errors import HeldBack, shell_command
@@ -21,7 +21,6 @@ from scalable_hc.passes.job import Job
 from scalable_hc.result import Run
 from scalable_hc.segments.checks import Changes, Check, Memory, run_checks
 from scalable_hc.sources import files
-from scalable_hc.store import export
 from scalable_hc.store.model_folder import save_model
 from scalable_hc.store.saved import Saved
 from scalable_hc.store.segment_tables import write_segment_tables
@@ -30,8 +29,9 @@ log = logging.getLogger(__name__)
 
 
 def check_export(config: Config) -> None:
-    if config.output.export is not None:
-        export.check_free(config.output.export, "output.export", config.output.replace)
+    """Refuse at the start a job whose labels could not be exported at its end."""
+    for export in exports_of(config.output):
+        export.check_free()
 
 
 def finish(job: Job, outcome: Outcome, publish: bool) -> Run:
@@ -121,6 +121,7 @@ def _summary(
         "run_id": job.run_id,
         "parent_run": previous and previous.run_id,
         "source_run": outcome.source_run,
+        "arguments": list(outcome.arguments),
         "command": outcome.command,
         "status": status,
         "finished_at": f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}",

@@ -67,6 +67,16 @@ def inherit(config: Config, published: Saved) -> Inherited:
     return Inherited(load_config(None, settings), taken_over)
 
 
+def has_same_settings(config: Config, published: Saved) -> bool:
+    """Return whether a run with this config would record what the published one does.
+
+    A setting that is the job's own is never recorded for later ones. The id is left to the
+    caller, since `auto` and the columns that it chose are the same id.
+    """
+    now, then = (_flat(one.model_dump(mode="json")) for one in (config, published.settings))
+    return all(now[key] == then[key] for key in now.keys() - {*_OWN, "input.id"})
+
+
 def _as_chosen(saved: Saved) -> dict[str, Any]:
     """Return a run's settings by dotted key, with what it chose in place of each `auto`."""
     chosen = _flat(saved.resolved_settings())

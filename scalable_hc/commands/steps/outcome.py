@@ -16,3 +16,4 @@ class Outcome:
     sample: Drawn | None  # of today's table; none where the input was not read
     notes: Sequence[str] = ()
     source_run: str | None = None  # the run whose labels `cut` or `edit` started from
+    arguments: Sequence[str] = ()  # the options by which they would do the same to another run

@@ -35,8 +35,13 @@ class Rework:
     def model(self) -> Model:
         return self.saved.model
 
-    def finish(self, command: str, model: Model, notes: Sequence[str], publish: bool) -> Run:
-        """Write the source's labels again under the new segments, and finish the run."""
+    def finish(
+        self, command: Sequence[str], model: Model, notes: Sequence[str], publish: bool
+    ) -> Run:
+        """Write the source's labels again under the new segments, and finish the run.
+
+        `command` is the command's name, and the options that say what it changes.
+        """
         job, source_folder = self.job, self.source.labels_path
         saved = replace(self.saved, model=model, settings=job.config)
         columns = SegmentColumns.of(model)
@@ -44,7 +49,11 @@ class Rework:
         rows = sum(job.engine.map("label", task, saved.table.label_files))
         if rows != saved.table.rows:
             raise StoreError(f"{source_folder} is damaged: it holds {rows:,} rows of the run's.")
-        return finish(job, Outcome(command, saved, None, notes, self.source.run_id), publish)
+        name, *arguments = command
+        if (min_share := job.config.cut.min_share) != self.saved.settings.cut.min_share:
+            arguments += ["--set", f"cut.min_share={min_share}"]
+        outcome = Outcome(name, saved, None, notes, self.source.run_id, arguments)
+        return finish(job, outcome, publish)
 
 
 @contextmanager
@@ -55,6 +64,7 @@ def reworking(
     source = load(store, run_id)
     before = source.saved
     # Where the earlier job ran, exported and pruned says nothing about this one.
+    # The store itself knows its fixed export.
     output = {"path": source.store.path, "distance": before.settings.output.distance}
     settings = before.settings.model_dump(mode="json") | {"output": output, "engine": {}}
     config = load_config(settings, overrides)
