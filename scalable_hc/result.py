@@ -54,10 +54,10 @@ class Run:
 
     def plot_segments(self, ax: Any = None) -> Any:
         """Draw a sample of rows on the two main components, or on the only two features."""
-        from scalable_hc.report import plots, projection
+        from scalable_hc.report import plots
 
         row_stats, segments = self.saved.row_stats, self.model.segments_at()
-        view = projection.of_row_stats(row_stats)
+        view = plots.project_kept_sample(row_stats)
         labels = segments[row_stats.sample_leaves[: len(view.x.values)]]
         return plots.plot_segments(view, labels, self.model.levels[0].ids, ax)
 

@@ -11,7 +11,7 @@ from typing import Any
 from rich.cells import cell_len
 
 from scalable_hc.errors import counted, listing
-from scalable_hc.segments.wording import amount, percent
+from scalable_hc.wording import amount, percent
 
 _PASSES = ("survey", "gather", "neighbours", "label", "predict", "export", "moves")
 _MOST_SEGMENTS = 100

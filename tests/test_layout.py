@@ -13,8 +13,9 @@ LAYERS = [
         "hierarchy",
         "commands",
     ),
-    *("passes", "result", "report", "store", "segments", "identity", "core", "features", "sources"),
-    *("engine", "config", "arrays", "native", "limits", "errors", "__version__"),
+    *("passes", "result", "report", "store", "describe", "checks", "identity"),
+    *("core", "features", "sources"),
+    *("engine", "config", "arrays", "native", "limits", "wording", "errors", "__version__"),
 ]
 
 

@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 
+from scalable_hc.checks.panel import Panel, PanelPicker, threshold_for
 from scalable_hc.config.load import Overrides, check_overrides, load_config
 from scalable_hc.config.methods import USUAL_MICRO_CLUSTERS
 from scalable_hc.config.settings import Config
@@ -16,10 +17,9 @@ from scalable_hc.features.id_rules import POSITION
 from scalable_hc.features.roles import Roles, first_roles
 from scalable_hc.features.topics import with_embedding_defaults
 from scalable_hc.passes.sample import Survey, draw_sample
-from scalable_hc.segments.panel import Panel, PanelPicker, threshold_for
-from scalable_hc.segments.wording import percent
 from scalable_hc.sources.pieces import Piece
 from scalable_hc.sources.table import OPENING_KEYS, Table, open_table
+from scalable_hc.wording import percent
 
 _REPEATS_HEADROOM = 1.5  # The share is estimated from some of the ids, and varies by week.
 _REST = """

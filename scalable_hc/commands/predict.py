@@ -4,9 +4,11 @@ import logging
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from scalable_hc.checks.drift import check_inside
 from scalable_hc.config.load import Overrides, check_overrides, load_config, with_data
 from scalable_hc.config.settings import Config
 from scalable_hc.core.micro.sums import grouped
+from scalable_hc.describe.tree_top import SegmentSizes
 from scalable_hc.engine import Engine, Progress
 from scalable_hc.errors import ConfigError, HeldBack, counted
 from scalable_hc.features.id_rules import POSITION, checked_ids
@@ -15,8 +17,6 @@ from scalable_hc.passes.draws import uniform_draws
 from scalable_hc.passes.label import label_format, label_pieces
 from scalable_hc.passes.labeller import Labeller, Totals
 from scalable_hc.result import Path, Run, load
-from scalable_hc.segments.largest import Sizes
-from scalable_hc.segments.outside import check_inside
 from scalable_hc.sources.table import OPENING_KEYS, Table, open_table
 from scalable_hc.store.export import ResultFolder
 from scalable_hc.store.run_files import WORK
@@ -123,7 +123,7 @@ def _check(run: Run, totals: Totals, limit: float | None) -> None:
     if limit is None:
         return
     n_rows = int(totals.sums.rows.sum())
-    check = check_inside(run.model, run.saved.row_stats, totals.drawn_rows, n_rows, limit)
+    check = check_inside(run.model, run.saved.row_stats.sample, totals.drawn_rows, n_rows, limit)
     if not check.passed:
         raise HeldBack(
             f"These rows are unlike those that the model saw, so no labels were kept:\n  {check}\n"
@@ -143,7 +143,7 @@ def _summary(run: Run, folder: str, totals: Totals) -> dict[str, Any]:
             "share": float(rows[at] / total),
             "description": run.saved.descriptions[int(level.ids[at])],
         }
-        for at in Sizes.of(run.model).listed()
+        for at in SegmentSizes.of(run.model).listed()
     ]
     about = {"run_id": run.run_id, "labels_path": folder, "rows": total, "k": level.k}
     return about | {"segments": segments}

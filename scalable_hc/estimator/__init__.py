@@ -22,7 +22,7 @@ from scalable_hc.estimator.options import recipe_of, threads_of, where_to_cut
 from scalable_hc.estimator.rows import ArrayRows, is_frame
 from scalable_hc.hierarchy.checks import check_unmasked, checked_weights, warn_of_parts
 from scalable_hc.hierarchy.given_distances import distances_by_function, warn_if_distances
-from scalable_hc.report import plots, projection
+from scalable_hc.report import plots
 from scalable_hc.sources.any_table import collected
 
 
@@ -213,7 +213,7 @@ class HierarchicalClustering(ClusterMixin, BaseEstimator):
         """Draw a sample of the fitted rows on the two main components, or the only two features."""
         check_is_fitted(self)
         names = getattr(self, "feature_names_in_", [f"x{n}" for n in range(self.n_features_in_)])
-        view = projection.of_block(self._kept.sample.block, list(names))
+        view = plots.project(self._kept.sample.block, list(names))
         labels = self.labels_[self._kept.rows]
         return plots.plot_segments(view, labels, np.arange(self.n_clusters_), ax)
 
@@ -246,7 +246,7 @@ class HierarchicalClustering(ClusterMixin, BaseEstimator):
             warn_if_distances(rows.block(slice(None)).T)
         rng = np.random.default_rng(recipe.seed)
         # These rows are drawn on the map, and choose k for a later cut.
-        self._kept = fitting.choose_rows(rows, weights, projection.MAP_ROWS, rng)
+        self._kept = fitting.choose_rows(rows, weights, plots.MAP_ROWS, rng)
         if graph is not None:
             return fitting.on_graph(rows, weights, graph, recipe)
         return fitting.on_coordinates(rows, weights, recipe, rng)

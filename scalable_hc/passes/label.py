@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pyarrow as pa
 
+from scalable_hc.checks.panel import Panel, threshold_for
 from scalable_hc.core.micro.sums import grouped
 from scalable_hc.core.model import Model
 from scalable_hc.engine import Engine
@@ -16,7 +17,6 @@ from scalable_hc.passes.job import Job
 from scalable_hc.passes.labeller import Labeller, Totals
 from scalable_hc.passes.pilot import pilot_stands
 from scalable_hc.passes.sample import Drawn
-from scalable_hc.segments.panel import Panel, threshold_for
 from scalable_hc.sources.pieces import FILE, ROW
 from scalable_hc.sources.table import Table
 from scalable_hc.store.labels import LabelFormat, SegmentColumns

@@ -7,9 +7,9 @@ import numpy as np
 import pyarrow as pa
 
 from scalable_hc.arrays import to_arrow, to_numpy, undictionary, without_views
+from scalable_hc.describe.kept_sample import EXAMPLES
 from scalable_hc.engine import Engine
 from scalable_hc.passes.tags import TagColumns, TagPicker
-from scalable_hc.segments.examples import EXAMPLES
 from scalable_hc.sources import files
 from scalable_hc.sources.pieces import Piece, Reader
 from scalable_hc.sources.table import Table

@@ -9,72 +9,83 @@ from typing import Any
 import jinja2
 import numpy as np
 
+from scalable_hc.checks import Check
+from scalable_hc.checks.panel import PANEL_IDS
 from scalable_hc.config import yaml_text
+from scalable_hc.describe.overview import Overview
+from scalable_hc.describe.tree_top import SegmentSizes
 from scalable_hc.errors import counted, listing, shell_command
 from scalable_hc.features.encoder import Encoder
-from scalable_hc.report import page_changes, page_columns
-from scalable_hc.report.colours import colours_of
-from scalable_hc.report.page_data import page_data
-from scalable_hc.segments.checks import Check
-from scalable_hc.segments.largest import Sizes
-from scalable_hc.segments.overview import Overview
-from scalable_hc.segments.wording import percent, shortened
+from scalable_hc.report.page_data import page_data, shown_numbers
+from scalable_hc.report.plots import colours_of
+from scalable_hc.wording import percent, shortened
 
 _PAGE = Path(__file__).parent / "page"
 _SCRIPTS = ("base.js", "cards.js", "tree.js", "charts.js", "profiles.js", "main.js")
 _MOST_CONFIG_CHARACTERS = 50_000
 _MOST_IN_CONFIG_LIST = 100
 _TABLE_SUFFIXES = (".parquet", ".gz", ".csv")
+_MOST_MOVES = 10
+_MOST_SEGMENTS_IN_GRID = 12
 
 
 def render_report(overview: Overview, summary: dict[str, Any], settings: dict[str, Any]) -> str:
-    command = shell_command("cut", settings["output"]["path"], "--run", summary["run_id"], "-k")
-    template = _environment().get_template("report.html")
-    return template.render(
-        _frame(overview, summary, settings),
-        data=page_data(overview, settings) | {"command": command},
-        n_numbers=len(page_columns.shown_numbers(overview)),
-        colours=colours_of(overview.model.levels[0].ids),
-        moves=page_changes.moves(summary),
-        script="\n".join((_PAGE / name).read_text("utf-8") for name in _SCRIPTS),
-    )
-
-
-def render_largest(
-    overview: Overview,
-    sizes: Sizes,
-    texts: dict[int, list[str]],
-    summary: dict[str, Any],
-    settings: dict[str, Any],
-) -> str:
-    """Return the page of a run with too many segments to draw. `texts` are by segment."""
-    shared = sizes.rows[sizes.rows > 1]
-    template = _environment().get_template("largest.html")
-    return template.render(
-        _frame(overview, summary, settings),
-        bands=_size_bands(sizes.rows),
-        n_shared=len(shared),
-        rows_shared=int(shared.sum()),
-        texts=texts,
-        colours={},
-        moves=page_changes.moves(summary),
-    )
-
-
-def _frame(overview: Overview, summary: dict[str, Any], settings: dict[str, Any]) -> dict[str, Any]:
-    """Return what the top and the bottom of every page show."""
+    store, level = settings["output"]["path"], overview.model.levels[0]
     checks = [Check(**check) for check in summary["checks"]]
     config = yaml_text.dump(_abridged(_without_filter_values(settings)))
-    return {
+    frame = {
         "summary": summary,
         "settings": settings,
         "table_name": _table_name(summary["input"]["path"]),
         "features": _features_in_words(overview.row_stats.encoder),
-        "names": overview.model.levels[0].names,
+        "names": level.names,
         "holding": [str(check) for check in checks if check.holds and not check.passed],
-        "publish_command": shell_command("publish", settings["output"]["path"], summary["run_id"]),
+        "publish_command": shell_command("publish", store, summary["run_id"]),
+        "moves": _moves(summary),
         "config": shortened(config, _MOST_CONFIG_CHARACTERS),
         "style": (_PAGE / "style.css").read_text("utf-8"),
+    }
+    template = _environment().get_template
+    if overview.tree_top.largest is not None:  # There is no other cut, so no tree and no slider.
+        bands = _size_bands(SegmentSizes.of(overview.model).rows)
+        return template("largest.html").render(
+            frame, bands=bands, texts=overview.first_texts, colours={}
+        )
+    command = shell_command("cut", store, "--run", summary["run_id"], "-k")
+    return template("report.html").render(
+        frame,
+        data=page_data(overview, settings, summary["suggestion"]["k"]) | {"command": command},
+        n_numbers=len(shown_numbers(overview)),
+        colours=colours_of(level.ids),
+        script="\n".join((_PAGE / name).read_text("utf-8") for name in _SCRIPTS),
+    )
+
+
+def _moves(summary: dict[str, Any]) -> dict[str, Any] | None:
+    """Return how many ids moved, the largest moves and, for few segments, a grid of them all."""
+    changes = summary["changes"]
+    if not changes or changes["kept"] is None:
+        return None
+    sources = sorted({move["from"] for move in changes["moves"]})
+    targets = sorted({move["to"] for move in changes["moves"]})
+    totals = dict.fromkeys(sources, 0)
+    for move in changes["moves"]:
+        totals[move["from"]] += move["ids"]
+    moved = [move for move in changes["moves"] if move["from"] != move["to"]]
+
+    grid = None
+    if 0 < max(len(sources), len(targets)) <= _MOST_SEGMENTS_IN_GRID:
+        grid = {source: dict.fromkeys(targets, 0) for source in sources}
+        for move in changes["moves"]:
+            grid[move["from"]][move["to"]] = move["ids"]
+    most_rows = max(changes["rows_before"], summary["rows"])
+    return {
+        "is_sample": most_rows > PANEL_IDS,
+        "moved": round(changes["ids_compared"] * (1 - changes["kept"])),
+        "largest": sorted(moved, key=lambda move: -move["ids"])[:_MOST_MOVES],
+        "totals": totals,
+        "targets": targets,
+        "grid": grid,
     }
 
 

@@ -4,26 +4,38 @@ They come from the code that `cut` runs, so the page agrees with it. The page on
 """
 
 import json
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from scalable_hc import identity
+from scalable_hc.arrays import to_arrow, to_strings
 from scalable_hc.core.tree import cut
-from scalable_hc.report import page_columns, projection
-from scalable_hc.report.colours import colours_of
-from scalable_hc.report.json_numbers import json_numbers
-from scalable_hc.report.page_portraits import largest_segments, portrait
-from scalable_hc.segments.overview import Overview
-from scalable_hc.segments.tree_top import DRAWN_BRANCHES
-from scalable_hc.segments.wording import shortened
+from scalable_hc.describe.overview import Overview
+from scalable_hc.describe.tree_top import DRAWN_BRANCHES
+from scalable_hc.report.plots import colours_of, project_kept_sample
+from scalable_hc.wording import amount, shortened
 
 _MOST_INFLUENCES = 12
 # This keeps the page under 2 MB.
 _MOST_BYTES = 1_400_000
+# These keep the page small and quick to draw.
+_MOST_NUMBER_CELLS, _MOST_TEXT_CELLS = 20_000, 25_000
+_MOST_TOTALS, _MOST_TEXT_COLUMNS = 8, 30
+_NAME_CHARACTERS = 200
+
+_COMMON_VALUES = 12
+# A rarer value is shown too if it has this share of some segment.
+_DEFINING_SHARE = 0.2
+# Of a column that varies less, such as age, each segment holds about its share of the rows.
+_LEAST_VARIATION_OF_AMOUNT = 0.5
+_COLUMNS_IN_EXAMPLES = 4
+_TEXT_CHARACTERS, _RULE_CHARACTERS = 160, 400
 
 
-def page_data(overview: Overview, settings: dict[str, Any]) -> dict[str, Any]:
+def page_data(overview: Overview, settings: dict[str, Any], suggested_k: int) -> dict[str, Any]:
     """Return the content of the page's `DATA`.
 
     Nodes are numbered as in `tree`, a linkage matrix over the branches that can be drawn. Lists
@@ -50,7 +62,7 @@ def page_data(overview: Overview, settings: dict[str, Any]) -> dict[str, Any]:
     data = {
         "k": min(k, tree_top.slider_k[-1]),
         "levels": list(overview.segments),
-        "suggested": overview.suggestion.k,
+        "suggested": suggested_k,
         "weighted": settings["input"]["weight"] is not None,
         "tree": [[int(a), int(b), height] for a, b, height, _ in tree.tolist()],
         "shares": tree_top.shares[in_top].tolist(),
@@ -59,11 +71,11 @@ def page_data(overview: Overview, settings: dict[str, Any]) -> dict[str, Any]:
         "descriptions": list(places),
         "features": _influential_names(overview, cuts),
         "profiled": shown.tolist(),
-        "portraits": [portrait(overview, node, ids) for node in nodes],
-        "largest": largest_segments(overview, ids) if k > tree_top.slider_k[-1] else None,
-        "numbers": page_columns.numbers(overview, nodes),
-        "totals": page_columns.totals(overview, nodes),
-        "texts": page_columns.texts(overview, nodes, hidden=filtered),
+        "portraits": [_portrait(overview, node, ids) for node in nodes.tolist()],
+        "largest": _largest_segments(overview, ids) if k > tree_top.slider_k[-1] else None,
+        "numbers": _numbers(overview, nodes),
+        "totals": _totals(overview, nodes),
+        "texts": _texts(overview, nodes, hidden=filtered),
         "map": _map(overview, n_drawn),
     }
     _thin_out(data)
@@ -87,7 +99,7 @@ def _cuts(overview: Overview, tree: np.ndarray, min_share: float) -> dict[int, d
     tree_top, levels = overview.tree_top, overview.model.levels
     own_colours = colours_of(levels[0].ids)
     stability = {
-        level.k: json_numbers(overview.stability[level.k][np.argsort(tree_top.nodes_of(level))])
+        level.k: _json_numbers(overview.stability[level.k][np.argsort(tree_top.nodes_of(level))])
         for level in levels
         if level.k in overview.stability
     }
@@ -99,12 +111,12 @@ def _cuts(overview: Overview, tree: np.ndarray, min_share: float) -> dict[int, d
         colours = colours_of(ids, own_colours)
         leading = np.argsort(-influence, kind="stable")[:_MOST_INFLUENCES]
         is_too_fine = k not in overview.segments and tree_top.shares[nodes].min() < min_share
-        cuts[k] = overview.scores[k] | {
+        cuts[k] = asdict(overview.scores[k]) | {
             "nodes": cut.nodes_at(tree, k).tolist(),
             "ids": ids,
             "names": names,
             "colours": [colours[segment] for segment in ids],
-            "descriptions": overview.descriptions(nodes),
+            "descriptions": list(overview.describer.descriptions(nodes.tolist()).values()),
             "stability": stability.get(k),
             "influence": [[int(at), float(f"{influence[at]:.6g}")] for at in leading],
             "underMinShare": bool(is_too_fine),
@@ -115,16 +127,170 @@ def _cuts(overview: Overview, tree: np.ndarray, min_share: float) -> dict[int, d
 def _influential_names(overview: Overview, cuts: dict[int, dict[str, Any]]) -> dict[int, str]:
     features = overview.row_stats.encoder.features
     places = {at for found in cuts.values() for at, _ in found["influence"]}
-    return {at: shortened(features[at].name, 200) for at in places}
+    return {at: shortened(features[at].name, _NAME_CHARACTERS) for at in places}
 
 
 def _map(overview: Overview, n_drawn: int) -> dict[str, Any]:
-    tree_top, view = overview.tree_top, projection.of_row_stats(overview.row_stats)
+    tree_top, view = overview.tree_top, project_kept_sample(overview.row_stats)
     leaves = overview.row_stats.sample_leaves[: len(view.x.values)]
     drawn_branches = tree_top.segment_of_branch(n_drawn)[tree_top.branch_of_leaf[leaves]]
     axes = [
-        {"title": shortened(axis.title, 90), "values": json_numbers(axis.values), "knee": axis.knee}
+        {
+            "title": shortened(axis.title, 90),
+            "values": _json_numbers(axis.values),
+            "knee": axis.knee,
+        }
         for axis in view
     ]
     is_reduced = overview.row_stats.encoder.width > 2
     return {"axes": axes, "branches": drawn_branches.tolist(), "reduced": is_reduced}
+
+
+def _portrait(overview: Overview, node: int, ids: list[str]) -> dict[str, Any]:
+    """Return a node's rule, keywords and typical rows, in the columns that set it apart most."""
+    row_stats, (rule, keywords, rows) = overview.row_stats, overview.describer.portrait(node)
+    features = row_stats.encoder.features
+    columns: dict[str, list[str | None]] = {}
+    for at in np.argsort(-overview.profiles.strengths[node], kind="stable"):
+        # A part of the id can be a feature too.
+        if features[at].kind != "vector" and features[at].name not in ids:
+            name = features[at].name
+            columns[name] = _cells(row_stats.sample[name].take(to_arrow(rows)))
+        if len(columns) == _COLUMNS_IN_EXAMPLES:
+            break
+    all_texts = row_stats.joined_texts
+    texts = [all_texts[row] for row in rows] if all_texts else []
+    return {
+        "rule": rule and rule._replace(text=shortened(rule.text, _RULE_CHARACTERS))._asdict(),
+        "keywords": keywords,
+        "texts": [shortened(text, _TEXT_CHARACTERS) for text in texts if text],
+        "columns": [shortened(name) for name in columns],
+        "examples": list(zip(*columns.values(), strict=True)),
+    }
+
+
+def _largest_segments(overview: Overview, ids: list[str]) -> list[dict[str, Any]]:
+    """Return the run's largest segments, for a run with more than the figures can show."""
+    level = overview.model.levels[0]
+    colours = colours_of(level.ids)
+    node_of = dict(zip(level.ids.tolist(), overview.tree_top.nodes_of(level).tolist(), strict=True))
+    largest = sorted(overview.segments[level.k], key=lambda segment: -segment.share)
+    shown = ("id", "name", "rows", "share", "description", "stability")
+    return [
+        {key: getattr(segment, key) for key in shown}
+        | {"colour": colours[segment.id], "portrait": _portrait(overview, node_of[segment.id], ids)}
+        for segment in largest[:DRAWN_BRANCHES]
+    ]
+
+
+def _cells(values: pa.ChunkedArray) -> list[str | None]:
+    if pa.types.is_large_string(values.type):
+        return [text and shortened(text, 30) for text in to_strings(values)]
+    return [_number(value) for value in values.to_pylist()]
+
+
+def _number(value: float | None) -> str | None:
+    if value is None or np.isnan(value):
+        return None
+    # Without a separator, a year looks like one.
+    return f"{value:.0f}" if 1_000 <= abs(value) < 10_000 else amount(value, digits=4)
+
+
+def shown_numbers(overview: Overview) -> dict[str, int]:
+    """Return the numbers' places by name, the most telling first, but not vectors of one length."""
+    numbers, profiles = overview.row_stats.encoder.numbers, overview.profiles
+    varies = profiles.deviations[-1] > 1e-3 * profiles.means[-1]
+    telling = overview.telling_numbers(overview.model.levels[0].k)
+    return {name: at for name, at in telling.items() if numbers[at].kind != "vector" or varies[at]}
+
+
+def _numbers(overview: Overview, nodes: np.ndarray) -> list[dict[str, Any]]:
+    encoder, profiles, tree_top = overview.row_stats.encoder, overview.profiles, overview.tree_top
+    columns = []
+    for name, at in list(shown_numbers(overview).items())[: _MOST_NUMBER_CELLS // len(nodes)]:
+        column, means = encoder.numbers[at], profiles.means[:, at]
+        spread = profiles.deviations[tree_top.root, at]
+        if column.kind == "number" and column.scalings and column.scalings[0].knee:
+            contrasts = profiles.contrasts[nodes, encoder.spans[name].start]
+        else:
+            contrasts = (means[nodes] - means[tree_top.root]) / (spread or np.inf)
+        missing = profiles.missing[nodes, at] / tree_top.rows[nodes].clip(1)
+        shown_name = shortened(name, _NAME_CHARACTERS)
+        columns.append(
+            {
+                "name": f"length of {shown_name}" if column.kind == "vector" else shown_name,
+                "feature": bool(column.scalings),
+                "spread": _json_numbers(spread),
+                "means": _json_numbers(means[nodes]),
+                "medians": _json_numbers(profiles.medians[nodes, at]),
+                "contrasts": _json_numbers(contrasts.round(2)),
+                "missing": _json_numbers(missing) if missing.any() else None,
+            }
+        )
+    return columns
+
+
+def _totals(overview: Overview, nodes: np.ndarray) -> list[dict[str, Any]]:
+    """Return the amounts whose totals the segments hold most unevenly."""
+    profiles, tree_top = overview.profiles, overview.tree_top
+    shares, segments = profiles.shares_of_total, tree_top.nodes(overview.model.levels[0].k)
+    varies = profiles.deviations[-1] >= _LEAST_VARIATION_OF_AMOUNT * profiles.means[-1]
+    amounts = np.flatnonzero(varies & ~np.isnan(shares[-1]))
+    unevenness = np.abs(shares[segments][:, amounts] - tree_top.shares[segments, None]).sum(axis=0)
+    return [
+        {
+            "name": shortened(overview.row_stats.encoder.numbers[at].name, _NAME_CHARACTERS),
+            "shares": _json_numbers(shares[nodes, at]),
+        }
+        for at in amounts[np.argsort(-unevenness, kind="stable")[:_MOST_TOTALS]]
+    ]
+
+
+def _texts(overview: Overview, nodes: np.ndarray, hidden: list[str]) -> list[dict[str, Any]]:
+    """Return the text columns, those whose values differ most between the segments first.
+
+    Of the `hidden` ones, only features are shown.
+    """
+    tree_top, shares = overview.tree_top, overview.profiles.text_shares
+    segments = tree_top.nodes(overview.model.levels[0].k)
+
+    def unevenness(name: str) -> float:
+        gaps = np.nan_to_num(np.abs(shares[name][segments] - shares[name][tree_top.root]))
+        return float(tree_top.shares[segments] @ gaps.sum(axis=1))
+
+    columns = {column.name: column for column in overview.row_stats.encoder.columns}
+    names = [name for name in shares if name not in hidden or columns[name].scalings]
+    found, n_cells = [], 0
+    for name in sorted(names, key=unevenness, reverse=True)[:_MOST_TEXT_COLUMNS]:
+        values = _values(columns[name].categories, shares[name][nodes])
+        found.append({"name": shortened(name, _NAME_CHARACTERS), "values": values})
+        n_cells += len(values) * len(nodes)
+        if n_cells > _MOST_TEXT_CELLS:
+            break
+    return found
+
+
+def _values(categories: tuple[str, ...], shares: np.ndarray) -> list[dict[str, Any]]:
+    """Return a text column's rows. `shares` is (nodes, categories, then other, then missing)."""
+    is_shown = np.nan_to_num(shares[:, :-2]).max(axis=0) >= _DEFINING_SHARE
+    is_shown[:_COMMON_VALUES] = True
+    rows = [(shortened(categories[at]), False, shares[:, at]) for at in np.flatnonzero(is_shown)]
+    others = shares[:, :-2][:, ~is_shown].sum(axis=1) + shares[:, -2]
+    for label, rest in (("other values", others), ("missing", shares[:, -1])):
+        if rest[-1] > 0:  # in the whole table
+            rows.append((label, True, rest))
+    return [
+        {"value": value, "rest": is_rest, "shares": _json_numbers(of)}
+        for value, is_rest, of in rows
+    ]
+
+
+def _json_numbers(values: Any) -> Any:
+    """Return a number or a list of them at eight digits, with None for NaN."""
+    values = np.asarray(values, np.float64)
+    sizes = np.floor(np.log10(np.abs(np.nan_to_num(values)).clip(1e-290)))
+    # Only whole powers of ten are exact, so one of these two is 1.
+    up, down = 10 ** (7 - sizes).clip(0), 10 ** (sizes - 7).clip(0)
+    rounded = np.array(np.round(values * up / down) / up * down, object)
+    rounded[np.isnan(values)] = None
+    return rounded.tolist()

@@ -1,16 +1,109 @@
-"""The tree and the map on Matplotlib axes."""
+"""The tree and the map on Matplotlib axes, and the colours and axes that the page shares."""
 
-from typing import Any
+from collections import Counter
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from scalable_hc.core.micro.sums import grouped
 from scalable_hc.core.tree.cut import over_nodes
 from scalable_hc.errors import ConfigError
-from scalable_hc.report.colours import UNCUT, colours_of
-from scalable_hc.report.projection import View
 
+if TYPE_CHECKING:
+    from scalable_hc.describe.kept_sample import RowStats
+
+MAP_ROWS = 2_500
+_POWER_STEPS = 8
+_VALUES_TO_FIND_AXES = 1 << 20
 _MOST_IN_LEGEND = 12
+
+# From the palettes of Okabe and Ito and of Paul Tol. No more than ten stay apart under every
+# kind of colour blindness, so they repeat, and figures always show a segment's id as well.
+PALETTE = (
+    *("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9"),
+    *("#D55E00", "#332288", "#EEDD55", "#661100", "#222222"),
+)
+UNCUT = "#8a929c"
+
+
+def colours_of(ids: Iterable[int], settled: dict[int, str] | None = None) -> dict[int, str]:
+    """Return a colour for each id, keeping those in `settled`.
+
+    An id gets the colour of its last digit, which holds from week to week, unless another
+    colour is less used.
+    """
+    ids = sorted(map(int, ids))
+    colours = {i: settled[i] for i in ids if i in settled} if settled else {}
+    used = Counter(colours.values())
+    for segment in ids:
+        if segment not in colours:
+            own = segment % len(PALETTE)
+            colours[segment] = min(PALETTE[own:] + PALETTE[:own], key=used.__getitem__)
+            used[colours[segment]] += 1
+    return colours
+
+
+class Axis(NamedTuple):
+    """One direction of the map, with each row's place along it."""
+
+    title: str
+    values: np.ndarray
+    knee: float = 0.0  # if not 0, values are skewed and best drawn as asinh(value / knee)
+
+
+class Projection(NamedTuple):
+    """Where rows lie on the map: the two main components, or the only two features."""
+
+    x: Axis
+    y: Axis
+
+
+def project_kept_sample(row_stats: RowStats) -> Projection:
+    """Return the view of the first rows of the kept sample."""
+    encoder = row_stats.encoder
+    if encoder.width > 2 or any(column.kind != "number" for column in encoder.features):
+        names = [column.name for column in encoder.features]
+        return project(row_stats.scaled.block[:, :MAP_ROWS], names, as_they_are=False)
+    axes = []
+    for column in encoder.features:
+        values, scaling = column.raw(row_stats.sample.slice(0, MAP_ROWS))[0], column.scalings[0]
+        present = (values >= scaling.low) & (values <= scaling.high)
+        axes.append(Axis(column.name, np.where(present, values, scaling.median), scaling.knee))
+    return _of_axes(axes)
+
+
+def project(block: np.ndarray, names: list[str], as_they_are: bool = True) -> Projection:
+    """Return the view of `block` (features, rows). Two features are the axes if `as_they_are`."""
+    if len(block) == 1 or (len(block) == 2 and as_they_are):
+        return _of_axes([Axis(name, values) for name, values in zip(names, block, strict=True)])
+    centred = block - block.mean(axis=1, keepdims=True)
+    # Subspace iteration: a full decomposition would be slow for thousands of features.
+    some = np.ascontiguousarray(centred[:, :: 1 + centred.size // _VALUES_TO_FIND_AXES])
+    basis = np.random.default_rng(0).normal(size=(len(block), min(len(block), 10)))
+    for _ in range(_POWER_STEPS):
+        basis = np.linalg.qr(some @ (some.T @ basis))[0]
+    total_variance = np.einsum("ij,ij->", centred, centred)
+    reduced = basis.T @ centred
+    variances, turns = np.linalg.eigh(reduced @ reduced.T)
+    axes = []
+    for number, at in enumerate((-1, -2), 1):
+        loadings = basis @ turns[:, at]
+        loadings *= np.sign(loadings[np.abs(loadings).argmax()]) or 1
+        share = max(variances[at], 0) / (total_variance or 1)
+        title = f"Component {number}: {share:.0%} of variance"
+        if len(names) == len(block):
+            title += f", led by {names[loadings.argmax()]}"
+        axes.append(Axis(title, loadings @ centred))
+    return Projection(*axes)
+
+
+def _of_axes(axes: list[Axis]) -> Projection:
+    if len(axes) == 2:
+        return Projection(*axes)
+    # One feature: the rows are spread out at random, so that they can be seen.
+    spread = np.random.default_rng(0).random(len(axes[0].values))
+    return Projection(axes[0], Axis("", spread))
 
 
 def plot_dendrogram(
@@ -79,7 +172,7 @@ def _drawn_nodes(
     return tips, splits
 
 
-def plot_segments(view: View, labels: np.ndarray, ids: np.ndarray, ax: Any) -> Any:
+def plot_segments(view: Projection, labels: np.ndarray, ids: np.ndarray, ax: Any) -> Any:
     """Draw the view's rows, coloured by their `labels`. `ids` are all segments, drawn or not."""
     ax, colours = _axes(ax), colours_of(ids)
     x, y = view.x.values, view.y.values

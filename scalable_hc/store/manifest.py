@@ -6,12 +6,13 @@ from typing import Any
 
 from pydantic import BaseModel, TypeAdapter
 
+from scalable_hc.checks import Check
+from scalable_hc.checks.changes import CheckHistory
 from scalable_hc.config.settings import Config
 from scalable_hc.core.choose_k import Suggestion
 from scalable_hc.core.lineage import Lineage
 from scalable_hc.core.tree.method import Method
 from scalable_hc.features.encoder import Encoder
-from scalable_hc.segments.checks import Check, Memory
 
 FORMAT_VERSION = 2
 
@@ -84,7 +85,7 @@ class Manifest:
     descriptions: dict[int, str]  # by id, for the first level
     suggestion: Suggestion
     panel_threshold: str | None  # as text, since many readers of JSON would round it
-    memory: Memory
+    memory: CheckHistory
     lineage: Lineage = field(default_factory=Lineage)
     held_by: tuple[Check, ...] = ()
     recall: float | None = None  # of the search for neighbours, if it was approximate

@@ -8,14 +8,14 @@ import numpy as np
 import pyarrow as pa
 
 from scalable_hc import __version__
+from scalable_hc.checks.panel import Panel
 from scalable_hc.core.leaves import Leaves
 from scalable_hc.core.micro.centres import Cells, Centres
 from scalable_hc.core.model import Model
 from scalable_hc.core.segmentation import Segmentation
 from scalable_hc.core.tree.build import Tree
+from scalable_hc.describe.kept_sample import RowStats
 from scalable_hc.errors import StoreError
-from scalable_hc.segments.panel import Panel
-from scalable_hc.segments.row_stats import RowStats
 from scalable_hc.sources import files
 from scalable_hc.store import format_1
 from scalable_hc.store.array_tables import Arrays, arrays_in, bytes_of, parquet_bytes, parquet_table
@@ -104,7 +104,7 @@ def _manifest(saved: Saved) -> Manifest:
         descriptions=saved.descriptions,
         suggestion=model.suggestion,
         panel_threshold=str(saved.panel.threshold) if saved.panel else None,
-        memory=saved.memory,
+        memory=saved.check_history,
         why_linkage=model.why_linkage,
         lineage=model.lineage,
         held_by=saved.held_by,
@@ -175,7 +175,7 @@ def _assembled(
         panel=panel,
         settings=manifest.settings,
         table=manifest.table,
-        memory=manifest.memory,
+        check_history=manifest.memory,
         descriptions=manifest.descriptions,
         held_by=manifest.held_by,
     )

@@ -4,12 +4,13 @@ from dataclasses import dataclass, field
 from typing import Any
 from unicodedata import normalize
 
+from scalable_hc.checks import Check
+from scalable_hc.checks.changes import CheckHistory
+from scalable_hc.checks.panel import Panel
 from scalable_hc.config.settings import Config
 from scalable_hc.core.input_shape import InputShape, StoredColumn
 from scalable_hc.core.model import Model
-from scalable_hc.segments.checks import Check, Memory
-from scalable_hc.segments.panel import Panel
-from scalable_hc.segments.row_stats import RowStats
+from scalable_hc.describe.kept_sample import RowStats
 from scalable_hc.sources.filters import Condition
 from scalable_hc.store.manifest import TableFacts
 
@@ -23,7 +24,7 @@ class Saved:
     panel: Panel | None  # none where rows have no id of their own
     settings: Config  # as given, with `auto` unresolved
     table: TableFacts
-    memory: Memory = field(default_factory=Memory)
+    check_history: CheckHistory = field(default_factory=CheckHistory)
     descriptions: dict[int, str] = field(default_factory=dict)  # by id, for the first level
     held_by: tuple[Check, ...] = ()  # the checks that held the run back when it was made
 

@@ -9,8 +9,7 @@ from scipy.cluster import hierarchy
 from sklearn.decomposition import PCA
 
 import scalable_hc as shc
-from scalable_hc.report import projection
-from scalable_hc.report.colours import PALETTE, UNCUT
+from scalable_hc.report.plots import PALETTE, UNCUT, project
 from tests.helpers import blobs
 
 
@@ -53,7 +52,7 @@ def test_two_features_are_drawn_as_they_are(fitted):
 
 def test_more_features_are_drawn_on_the_main_components():
     rows = blobs(500, 40, 6)[0]
-    view = projection.of_block(rows.T, [])
+    view = project(rows.T, [])
     found = np.column_stack([view.x.values, view.y.values])
     np.testing.assert_allclose(found, PCA(2, svd_solver="full").fit_transform(rows), atol=1e-6)
 

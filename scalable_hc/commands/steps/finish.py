@@ -8,22 +8,25 @@ from datetime import UTC, datetime
 from typing import Any
 
 from scalable_hc import identity
+from scalable_hc.checks import Check
+from scalable_hc.checks.changes import Baseline, Changes, CheckHistory, RunFacts, run_checks
+from scalable_hc.checks.drift import FeatureHistograms, rows_for_drift
 from scalable_hc.commands.steps import summary as parts
-from scalable_hc.commands.steps.accounts import Account, account_of
-from scalable_hc.commands.steps.changes import compare
-from scalable_hc.commands.steps.notes import notes, segments_under_min_share
 from scalable_hc.commands.steps.outcome import Outcome
 from scalable_hc.commands.steps.publishing import exports_of, publish_run
 from scalable_hc.config import yaml_text
 from scalable_hc.config.settings import Config
+from scalable_hc.describe.overview import Overview
+from scalable_hc.describe.tree_top import SegmentSizes, has_many_segments
 from scalable_hc.errors import HeldBack, shell_command
 from scalable_hc.passes.job import Job
+from scalable_hc.passes.members import pick_members
+from scalable_hc.report.html import render_report
 from scalable_hc.result import Run
-from scalable_hc.segments.checks import Changes, Check, Memory, run_checks
 from scalable_hc.sources import files
 from scalable_hc.store.model_folder import save_model
 from scalable_hc.store.saved import Saved
-from scalable_hc.store.segment_tables import write_segment_tables
+from scalable_hc.store.segment_tables import tables_of, write_segment_tables
 
 log = logging.getLogger(__name__)
 
@@ -41,22 +44,25 @@ def finish(job: Job, outcome: Outcome, publish: bool) -> Run:
     outcome = replace(outcome, saved=replace(outcome.saved, model=model))
     with files.syncing(f"{job.folder}/labels"):
         with job.engine.timing("profiles"):
-            changes, memory = None, Memory()
+            changes, check_history = None, CheckHistory()
             if job.previous is not None:
-                changes, memory = compare(job.previous, outcome)
+                changes, check_history = _compare(job.previous, outcome)
             checks = _checks(job, outcome, changes)
             holding = [check for check in checks if check.holds and not check.passed]
             status = "held" if holding else "published" if publish else "staged"
             if outcome.command == "update" and status != "published":
                 # Only a person can publish it now, which makes it the baseline.
-                memory = replace(memory, baseline=None)
-            account = account_of(job, outcome)
-            summary = _summary(job, outcome, account, changes, checks, status)
+                check_history = replace(check_history, baseline=None)
+            overview = _overview(job, outcome)
+            summary = _summary(job, outcome, overview, changes, checks, status)
         descriptions = {segment["id"]: segment["description"] for segment in summary["segments"]}
         saved = replace(
-            outcome.saved, memory=memory, descriptions=descriptions, held_by=tuple(holding)
+            outcome.saved,
+            check_history=check_history,
+            descriptions=descriptions,
+            held_by=tuple(holding),
         )
-        _write_files(job, saved, account, summary)
+        _write_files(job, saved, overview, summary)
     summary["timings"] = _timings(job)
     store.seal(summary)
 
@@ -78,17 +84,50 @@ def finish(job: Job, outcome: Outcome, publish: bool) -> Run:
     return run
 
 
-def _write_files(job: Job, saved: Saved, account: Account, summary: dict[str, Any]) -> None:
+def _compare(previous: Run, outcome: Outcome) -> tuple[Changes, CheckHistory]:
+    """Return what changed, and what the next run's checks will need if this one passes its own."""
+    before, now = (
+        RunFacts(
+            s.table.rows, s.table.as_of, s.ids, s.panel, s.model.segments_at(), s.check_history
+        )
+        for s in (previous.saved, outcome.saved)
+    )
+    if outcome.sample is None:  # The rows are an earlier run's own.
+        return Changes(before, now), now.history
+
+    kept = previous.saved.row_stats
+    histograms = FeatureHistograms.of(kept.encoder, kept.sample, kept.sample_weights)
+    today = outcome.sample.thinned(rows_for_drift(kept.encoder))
+    drift = histograms.drift(kept.encoder, today.rows, today.weights)
+    if outcome.command != "update":
+        return Changes(before, now, drift), CheckHistory()
+    baseline = before.history.baseline
+    since = baseline.spread.drift(kept.encoder, today.rows, today.weights) if baseline else None
+    changes = Changes(before, now, drift, baseline, since)
+    baseline = baseline or Baseline(previous.run_id, before.rows, histograms)
+    return changes, CheckHistory(baseline, changes.ids_found if changes.had_ids else 1.0)
+
+
+def _overview(job: Job, outcome: Outcome) -> Overview:
+    saved, first_rows = outcome.saved, None
+    if has_many_segments(saved.model):
+        sizes, labels = SegmentSizes.of(saved.model), f"{job.folder}/labels"
+        table = None if outcome.sample is None else outcome.sample.survey.table
+        first_rows = pick_members(sizes.ids[sizes.listed()], labels, saved, table, job.engine)
+    return Overview(saved.model, saved.row_stats, job.recipe, job.config.cut.stability, first_rows)
+
+
+def _write_files(job: Job, saved: Saved, overview: Overview, summary: dict[str, Any]) -> None:
     with job.engine.timing("save"), ThreadPoolExecutor(1) as background:
         settings = saved.resolved_settings()
         # Saving is mostly Arrow and waiting for the disk, so the page is made meanwhile.
         saving = [
             background.submit(save_model, job.folder, saved),
-            background.submit(write_segment_tables, job.folder, account.tables()),
+            background.submit(write_segment_tables, job.folder, tables_of(overview, saved.ids)),
             background.submit(files.write, f"{job.folder}/config.yaml", yaml_text.dump(settings)),
         ]
         with job.engine.timing("report"):
-            page = account.page(summary | {"timings": _timings(job)}, settings)
+            page = render_report(overview, summary | {"timings": _timings(job)}, settings)
             files.write(summary["report_path"], page)
         for step in saving:
             step.result()
@@ -97,10 +136,9 @@ def _write_files(job: Job, saved: Saved, account: Account, summary: dict[str, An
 def _checks(job: Job, outcome: Outcome, changes: Changes | None) -> list[Check]:
     if outcome.sample is None:  # These are an earlier run's rows, which were checked then.
         return list(outcome.saved.held_by)
-    panel = outcome.saved.panel
     return run_checks(
         job.config.checks,
-        panel.duplicate_share if panel else None,
+        outcome.saved.panel,
         changes,
         id_is_set=job.config.input.id != "auto",
         is_update=outcome.command == "update",
@@ -110,7 +148,7 @@ def _checks(job: Job, outcome: Outcome, changes: Changes | None) -> list[Check]:
 def _summary(
     job: Job,
     outcome: Outcome,
-    account: Account,
+    overview: Overview,
     changes: Changes | None,
     checks: list[Check],
     status: str,
@@ -127,7 +165,7 @@ def _summary(
         "finished_at": f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}",
         **job.store.places(job.run_id),
         **parts.about_table(saved),
-        **parts.about_segments(saved, account.described, job.recipe, is_update),
+        **parts.about_segments(overview, job.recipe, is_update),
         "next_id": saved.model.lineage.used.next_id,
         "changes": None,
         "checks": [check._asdict() for check in checks],
@@ -136,8 +174,10 @@ def _summary(
     if previous is not None and changes is not None:
         summary["changes"] = parts.about_changes(changes, previous.model, saved.model)
     reported = [f"{check}." for check in checks if not check.passed and not check.holds]
-    too_small = segments_under_min_share(saved.model, job.config.cut.min_share, job.store.path)
-    return summary | {"notes": [*outcome.notes, *too_small, *notes(summary), *reported]}
+    too_small = parts.segments_under_min_share(
+        saved.model, job.config.cut.min_share, job.store.path
+    )
+    return summary | {"notes": [*outcome.notes, *too_small, *parts.notes(summary), *reported]}
 
 
 def _timings(job: Job) -> dict[str, float]:

@@ -8,10 +8,10 @@ import pyarrow as pa
 
 from scalable_hc.config.settings import Config
 from scalable_hc.core.input_shape import StoredColumn
+from scalable_hc.describe.kept_sample import RowStats, SampledRows
 from scalable_hc.features.column_sums import MISSING_ROWS
 from scalable_hc.features.rules import Role
 from scalable_hc.passes.label import Labelled
-from scalable_hc.segments.row_stats import RowStats, SampledRows
 from scalable_hc.sources.schema import Schema, plain
 from scalable_hc.sources.selection import day_of
 from scalable_hc.sources.structs import nested_fields

@@ -1,16 +1,45 @@
 """The top of the tree, on which every cut that a run or its report shows can be worked out."""
 
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
+from scalable_hc import limits
 from scalable_hc.core.micro.sums import grouped
 from scalable_hc.core.model import Model
 from scalable_hc.core.segmentation import Segmentation
 from scalable_hc.core.tree import cut
+from scalable_hc.core.tree.merges import Merges, linkage_matrix
 
 DRAWN_BRANCHES = 100
 _SLIDER_K = 30
+_DESCRIBED_OF_MANY = 100
+
+
+class SegmentSizes(NamedTuple):
+    """The first level's segments, by position."""
+
+    ids: np.ndarray
+    rows: np.ndarray
+    shares: np.ndarray
+
+    @classmethod
+    def of(cls, model: Model) -> SegmentSizes:
+        level, leaves = model.levels[0], model.leaves
+        rows = np.bincount(level.position_of_leaf, leaves.rows).astype(np.int64)
+        shares = np.bincount(level.position_of_leaf, leaves.weights) / leaves.weights.sum()
+        return cls(level.ids, rows, shares)
+
+    def listed(self) -> np.ndarray:
+        """Return the positions that are described: all by id, or of too many the largest first."""
+        if len(self.ids) > limits.SEGMENTS:
+            return np.lexsort((self.ids, -self.shares))[:_DESCRIBED_OF_MANY]
+        return np.argsort(self.ids)
+
+
+def has_many_segments(model: Model) -> bool:
+    return model.finest.k > limits.SEGMENTS
 
 
 class TreeTop:
@@ -18,14 +47,28 @@ class TreeTop:
 
     A *node* is a branch or a merge, numbered as SciPy does: the branches first, and the root last.
     So in any array by node, such as `weights`, `rows` or `shares`, the last entry is the table's.
+
+    A threshold can give nearly as many segments as rows. Then only the largest are described:
+    `largest` has their positions, each is a branch, and one more branch holds all the rest. The
+    merges then serve only to add up the table, and the run's own cut is the only one.
     """
 
     def __init__(self, model: Model) -> None:
-        self.model = model
-        wanted = max(DRAWN_BRANCHES, *(level.k for level in model.levels))
-        self.n_branches = min(wanted, len(model.leaves))
-        self.matrix = cut.top(model.tree.matrix, self.n_branches)
-        self.branch_of_leaf = cut.segment_of_leaf(model.tree.matrix, self.n_branches)
+        self.model, level = model, model.levels[0]
+        self.largest = SegmentSizes.of(model).listed() if has_many_segments(model) else None
+        if self.largest is None:
+            wanted = max(DRAWN_BRANCHES, model.finest.k)
+            self.n_branches = min(wanted, len(model.leaves))
+            self.matrix = cut.top(model.tree.matrix, self.n_branches)
+            self.branch_of_leaf = cut.segment_of_leaf(model.tree.matrix, self.n_branches)
+        else:
+            rest = len(self.largest)
+            self.n_branches = rest + 1
+            one_by_one = np.column_stack([np.zeros(rest, int), 1 + np.arange(rest)])
+            self.matrix = linkage_matrix(Merges(one_by_one, np.ones(rest)))
+            branch_of_segment = np.full(level.k, rest, np.int32)
+            branch_of_segment[self.largest] = np.arange(rest)
+            self.branch_of_leaf = branch_of_segment[level.position_of_leaf]
         self.root = 2 * self.n_branches - 2
         self.weights = self.sums(model.leaves.weights)
         self.rows = self.sums(model.leaves.rows)
@@ -37,7 +80,7 @@ class TreeTop:
 
     def nodes(self, k: int) -> np.ndarray:
         """Return the nodes that are the segments of the cut at `k`, ascending."""
-        return cut.nodes_at(self.matrix, k)
+        return cut.nodes_at(self.matrix, min(k, self.n_branches))
 
     def nodes_of(self, level: Segmentation) -> np.ndarray:
         """Return the node of each of a level's segments, by position."""
@@ -45,12 +88,13 @@ class TreeTop:
         return self.nodes(level.k)[self.segment_of_branch(level.k)[branches]]
 
     def segment_of_branch(self, k: int) -> np.ndarray:
-        return cut.segment_of_leaf(self.matrix, k)
+        return cut.segment_of_leaf(self.matrix, min(k, self.n_branches))
 
     @cached_property
     def shown_k(self) -> list[int]:
         """The levels, and the cuts that the report's slider offers."""
-        return sorted({*self.slider_k, *(level.k for level in self.model.levels)})
+        offered = self.slider_k if self.largest is None else ()
+        return sorted({*offered, *(level.k for level in self.model.levels)})
 
     @cached_property
     def slider_k(self) -> range:
@@ -77,6 +121,8 @@ class TreeTop:
         return self.model.leaves.sq_error(np.zeros_like(self.branch_of_leaf))
 
     def sq_error(self, k: int) -> float:
+        if self.largest is not None:
+            return self.model.leaves.sq_error(self.model.levels[0].position_of_leaf)
         nodes = self.nodes(k)
         between = self.weights[nodes] @ (self.centroids[nodes] ** 2).sum(axis=1)
         return max(0.0, self.total_sq_error - float(between))

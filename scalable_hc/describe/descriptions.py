@@ -1,15 +1,18 @@
-"""A few words on each segment, from the features that set it apart from the whole table."""
+"""Who is in each segment: its portrait, and a few words on what sets it apart from the table."""
 
 from collections import defaultdict
-from collections.abc import Callable
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
-from scalable_hc.features.encoder import Encoder, Encoding
-from scalable_hc.segments.profiles import Profiles
-from scalable_hc.segments.tree_top import TreeTop
-from scalable_hc.segments.wording import amount, percent, shortened
+from scalable_hc.describe.kept_sample import Examples, RowStats
+from scalable_hc.describe.keywords import Keywords
+from scalable_hc.describe.profiles import Profiles
+from scalable_hc.describe.rules import Rule, Rules
+from scalable_hc.describe.tree_top import TreeTop
+from scalable_hc.features.encoder import Encoding
+from scalable_hc.wording import amount, percent, shortened
 
 _MOST_PHRASES = 3
 _KEYWORDS_IN_PHRASE = 5
@@ -19,21 +22,25 @@ _NOTABLE, _STRONG = 0.3, 1.5
 _NOTABLE_SHARE_GAP = 0.1
 
 
+class Portrait(NamedTuple):
+    """Who is below one node of the tree."""
+
+    rule: Rule | None
+    keywords: list[str]
+    examples: np.ndarray  # places in the kept sample, the most typical first
+
+
 class Describer:
-    """Words the segments of any cut. `keywords` gives a node's keywords, which may be none."""
+    """Words the segments of any cut. A node comes again in many cuts, and is worked out once."""
 
-    def __init__(
-        self,
-        tree_top: TreeTop,
-        profiles: Profiles,
-        encoder: Encoder,
-        keywords: Callable[[int], list[str]],
-    ) -> None:
-        self._tree_top, self._profiles, self._encoder = tree_top, profiles, encoder
-        self._keywords = keywords
-        self._alone = cache(self._by_itself)
+    def __init__(self, tree_top: TreeTop, row_stats: RowStats, profiles: Profiles) -> None:
+        self._tree_top, self._profiles, self._encoder = tree_top, profiles, row_stats.encoder
+        texts = row_stats.joined_texts
+        self._keywords = None if texts is None else Keywords(tree_top, row_stats, texts)
+        self._rules, self._examples = Rules(tree_top, row_stats), Examples(tree_top, row_stats)
+        self.portrait, self._alone = cache(self._portrait), cache(self._by_itself)
 
-    def descriptions(self, nodes: list[int]) -> list[str]:
+    def descriptions(self, nodes: list[int]) -> dict[int, str]:
         """Describe the nodes of one cut. Those with the same words get a figure that differs."""
         found = {node: self._alone(node) for node in nodes}
         for _ in range(_MOST_ADDED_FIGURES):
@@ -44,7 +51,14 @@ class Describer:
             for twins in (group for group in nodes_by_words.values() if len(group) > 1):
                 for node, figure in self._differing_figures(twins).items():
                     found[node] += f", {figure}"
-        return list(found.values())
+        return found
+
+    def _portrait(self, node: int) -> Portrait:
+        return Portrait(
+            rule=self._rules.of(node, self._profiles.strengths[node]),
+            keywords=self._keywords.of(node) if self._keywords else [],
+            examples=self._examples.of(node),
+        )
 
     def _by_itself(self, node: int) -> str:
         if not self._tree_top.weights[node]:
@@ -71,7 +85,7 @@ class Describer:
         if column.kind == "text":
             return self._text_phrase(column, node)
         if column.kind == "vector":
-            keywords = self._keywords(node)[:_KEYWORDS_IN_PHRASE]
+            keywords = self.portrait(node).keywords[:_KEYWORDS_IN_PHRASE]
             if keywords:
                 return ", ".join(keywords)
             return f"apart in {name}, by {strength:.3f} standard deviations"
@@ -107,7 +121,7 @@ class Describer:
         ranges = np.ptp(profiles.contrasts[twins], axis=0)
         column = max(encoder.features, key=lambda c: ranges[encoder.spans[c.name]].max())
         if column.kind == "vector":
-            further = {node: self._keywords(node)[_KEYWORDS_IN_PHRASE:] for node in twins}
+            further = {node: self.portrait(node).keywords[_KEYWORDS_IN_PHRASE:] for node in twins}
             words = {node: ", ".join(keywords) for node, keywords in further.items() if keywords}
             return words if len(set(words.values())) > 1 else {}
         if column.kind == "text":

@@ -3,13 +3,17 @@
 Each looks at the worst case of what it is named for, and one that can no longer be made has failed.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import date
+from functools import cached_property
 from typing import NamedTuple
 
+import numpy as np
+
+from scalable_hc.checks import Check
+from scalable_hc.checks.drift import FeatureHistograms
+from scalable_hc.checks.panel import Panel, PanelMoves, moves
 from scalable_hc.config.settings import ChecksConfig
-from scalable_hc.segments.drift import Spread
-from scalable_hc.segments.panel import Moves
 
 # Under this part of the usual share of ids found again, too few are left to judge by.
 _LEAST_PART_OF_USUAL_IDS = 0.5
@@ -23,41 +27,59 @@ class Baseline:
 
     run_id: str
     rows: int
-    spread: Spread
+    spread: FeatureHistograms
 
 
 @dataclass(frozen=True)
-class Memory:
+class CheckHistory:
     """What a run passes on to the checks of the next."""
 
     baseline: Baseline | None = None  # none where the run is itself the baseline
     ids_found: float = 1.0  # as in `Changes`
 
 
+class RunFacts(NamedTuple):
+    """What two runs are compared by."""
+
+    rows: int
+    as_of: date
+    ids: tuple[str, ...]  # the id's columns
+    panel: Panel | None
+    segment_of_leaf: np.ndarray
+    history: CheckHistory
+
+
 @dataclass(frozen=True)
 class Changes:
     """A run beside the published one."""
 
-    rows_before: int
-    rows: int
-    had_ids: bool  # whether the published run had ids to compare
-    moves: Moves | None
-    drift: dict[str, float]  # by feature
+    before: RunFacts
+    now: RunFacts
+    drift: dict[str, float] = field(default_factory=dict)  # by feature
     baseline: Baseline | None = None  # if that is older than the published run
     baseline_drift: dict[str, float] | None = None
-    usual_ids_found: float = 1.0
-    as_of: tuple[date, date] | None = None  # the published run's, then this one's
-    duplicates: tuple[float, float] | None = None  # likewise, if both have the same id columns
+
+    @property
+    def had_ids(self) -> bool:
+        return self.before.panel is not None and len(self.before.panel.hashes) > 0
+
+    @cached_property
+    def moves(self) -> PanelMoves | None:
+        """None unless both runs have the same id columns."""
+        before, now = self.before, self.now
+        if not (before.panel and now.panel and before.ids == now.ids):
+            return None
+        return moves(before.panel, before.segment_of_leaf, now.panel, now.segment_of_leaf)
 
     def ids_began_to_repeat(self, limit: float) -> bool:
-        if self.duplicates is None:
+        before, now = self.before.panel, self.now.panel
+        if not (before and now and self.before.ids == self.now.ids):
             return False
-        before, now = self.duplicates
-        return before <= limit < now
+        return before.own_duplicate_share <= limit < now.own_duplicate_share
 
     @property
     def row_change(self) -> float:
-        return abs(self.rows - self.rows_before) / self.rows_before
+        return abs(self.now.rows - self.before.rows) / self.before.rows
 
     @property
     def ids_found(self) -> float:
@@ -65,26 +87,7 @@ class Changes:
         if self.moves is None or self.moves.kept is None:
             return 0.0
         found = self.moves.ids.sum() / (self.moves.ids.sum() + self.moves.left)
-        return float(min(1, found * max(1, self.rows_before / self.rows)))
-
-
-class Check(NamedTuple):
-    """The result of one check. `subject` says in words what `value` measures."""
-
-    name: str
-    value: float
-    limit: float
-    passed: bool
-    holds: bool  # whether failing keeps the run from being published
-    subject: str
-    measured: bool = True  # if not, the value is the worst there is and the subject says why
-
-    def __str__(self) -> str:
-        if not self.measured:
-            return f"checks.{self.name}: {self.subject}"
-        side = "below" if self.name == "kept" else "above"
-        found = f"{self.subject} is {self.value:.4g}"
-        return f"checks.{self.name}: {found}, {side} the limit of {self.limit:g}"
+        return float(min(1, found * max(1, self.before.rows / self.now.rows)))
 
 
 class _Finding(NamedTuple):
@@ -96,7 +99,7 @@ class _Finding(NamedTuple):
 
 def run_checks(
     limits: ChecksConfig,
-    duplicate_share: float | None,
+    panel: Panel | None,
     changes: Changes | None,
     *,
     id_is_set: bool,
@@ -106,7 +109,7 @@ def run_checks(
 
     A fresh tree is expected to move rows, so only duplicate ids can hold back a `run`.
     """
-    findings = {"duplicate_ids": _duplicates(duplicate_share)}
+    findings = {"duplicate_ids": _duplicates(panel)}
     if changes is not None:
         findings["row_change"] = _row_change(changes)
         findings["drift"] = _drift(changes)
@@ -129,14 +132,15 @@ def run_checks(
     return checks
 
 
-def _duplicates(share: float | None) -> _Finding | None:
+def _duplicates(panel: Panel | None) -> _Finding | None:
+    share = panel.duplicate_share if panel else None
     return None if share is None else _Finding(share, "the share of rows whose id repeats")
 
 
 def _row_change(changes: Changes) -> _Finding:
     baseline = changes.baseline
     # Tables grow for good reasons, but one that keeps shrinking is losing rows.
-    lost = 0.0 if baseline is None else 1 - changes.rows / baseline.rows
+    lost = 0.0 if baseline is None else 1 - changes.now.rows / baseline.rows
     if baseline is not None and lost > changes.row_change:
         return _Finding(lost, f"the share of rows lost since run {baseline.run_id}")
     return _Finding(changes.row_change, "the relative change in rows")
@@ -153,9 +157,7 @@ def _drift(changes: Changes) -> _Finding | None:
 
 
 def _older_rows(changes: Changes) -> _Finding | None:
-    if changes.as_of is None:
-        return None
-    published, own = changes.as_of
+    published, own = changes.before.as_of, changes.now.as_of
     if own >= published:
         return None
     subject = f"the number of days from this run's as_of, {own}, to the published {published}"
@@ -163,7 +165,8 @@ def _older_rows(changes: Changes) -> _Finding | None:
 
 
 def _kept(changes: Changes) -> _Finding | None:
-    if changes.had_ids and changes.ids_found < _LEAST_PART_OF_USUAL_IDS * changes.usual_ids_found:
+    usual = changes.before.history.ids_found
+    if changes.had_ids and changes.ids_found < _LEAST_PART_OF_USUAL_IDS * usual:
         return _Finding(
             0.0,
             f"it cannot be measured, since only {changes.ids_found:.0%} of the published run's "

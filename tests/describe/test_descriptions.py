@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from scalable_hc.segments.wording import percent
+from scalable_hc.wording import percent
 from tests.helpers import blobs, columns_of
 
 pytestmark = pytest.mark.usefixtures("no_stability")

@@ -61,7 +61,7 @@ class Panel:
         if not len(hashes) and not len(self.rows):
             return None
         # Frequent ids are measured on the random rows, and all others on the panel.
-        shares, is_frequent = counts / max(1, counts.sum()), counts >= _FREQUENT_HITS
+        shares, is_frequent = counts / (counts.sum() or 1), counts >= _FREQUENT_HITS
         frequent_share = shares[is_frequent].sum()
         others = self.rows[~np.isin(self.hashes, hashes[is_frequent])]
         share_of_others = others[others > 1].sum() / max(1, others.sum())
@@ -94,7 +94,7 @@ class PanelPicker:
         return Panel.merged(self._parts)
 
 
-class Moves(NamedTuple):
+class PanelMoves(NamedTuple):
     """What became of the panel's ids between two runs."""
 
     pairs: np.ndarray  # (moves, 2): the segment before and now
@@ -109,14 +109,16 @@ class Moves(NamedTuple):
         return float(stayed / self.ids.sum()) if len(self.ids) else None
 
 
-def moves(before: Panel, segments_before: np.ndarray, now: Panel, segments: np.ndarray) -> Moves:
+def moves(
+    before: Panel, segments_before: np.ndarray, now: Panel, segments: np.ndarray
+) -> PanelMoves:
     """Compare two panels under the lower of their thresholds. The arrays map leaves to ids."""
     threshold = np.uint64(min(before.threshold, now.threshold))
     _, old, new = np.intersect1d(before.hashes, now.hashes, assume_unique=True, return_indices=True)
     sources, targets = segments_before[before.leaves[old]], segments[now.leaves[new]]
     # One number for each pair of segments, which is quicker to count than rows of two.
     keys, counts = np.unique(sources.astype(np.int64) << 32 | targets, return_counts=True)
-    return Moves(
+    return PanelMoves(
         pairs=np.column_stack(np.divmod(keys, 1 << 32)),
         ids=counts,
         arrived=int(np.count_nonzero(now.hashes <= threshold)) - len(old),

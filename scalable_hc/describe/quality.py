@@ -1,22 +1,25 @@
-"""How well segments hold up: on resampled rows, and against segments made today."""
+"""How good the segments are: each cut's scores, and how they hold up in a refit and with age."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from scalable_hc.core.choose_k import height_ratios
 from scalable_hc.core.fit import fit
 from scalable_hc.core.micro.sample import Sample
+from scalable_hc.core.micro.sums import grouped
 from scalable_hc.core.model import Model
 from scalable_hc.core.recipe import Recipe
 from scalable_hc.core.swaps import SwapSearch
 from scalable_hc.core.tree.build import build_tree
 from scalable_hc.core.tree.cut import segment_of_leaf
+from scalable_hc.describe.kept_sample import RowStats
+from scalable_hc.describe.tree_top import TreeTop
 from scalable_hc.errors import InputError
 from scalable_hc.identity.matching import overlap
 from scalable_hc.native.threads import on_threads
-from scalable_hc.segments.row_stats import RowStats
 
-MOST_LEAVES_BY_DEFAULT = 2_048
+_SILHOUETTE_ROWS = 1_000
 STALE_RATIO = 1.15
 _RESAMPLES = 6
 _RESAMPLED_ROWS = 4_096
@@ -25,6 +28,78 @@ _COMPARED_ROWS = 8_192
 # Micro-clusters only start the settling, so a few for each cell are enough.
 _FEWEST_ROUGH_LEAVES, _ROUGH_LEAVES_PER_CELL = 96, 6
 _STALENESS_SWAPS = 60
+
+
+@dataclass(frozen=True)
+class CutScores:
+    """How good the cut at `k` is. A score is None where it is undefined, or was not measured."""
+
+    k: int
+    height: float | None  # of the last merge undone
+    height_ratio: float | None
+    silhouette: float | None  # on a sample
+    variance_explained: float | None
+
+
+def score_cuts(tree_top: TreeTop, row_stats: RowStats) -> dict[int, CutScores]:
+    """Return the scores of the cuts that are shown, and of those that are suggested."""
+    matrix, suggestion = tree_top.model.tree.matrix, tree_top.model.suggestion
+    ks, ratios, silhouettes = tree_top.shown_k, {}, {}
+    if suggestion is not None and tree_top.largest is None:
+        wanted = {*ks, suggestion.k, *suggestion.runners_up}
+        ks = sorted(k for k in wanted if k <= tree_top.n_branches)
+        ratios, silhouettes = height_ratios(matrix, ks[-1]), _silhouettes(tree_top, row_stats, ks)
+    total = tree_top.total_sq_error
+    return {
+        k: CutScores(
+            k=k,
+            height=float(matrix[1 - k, 2]) if k > 1 else None,
+            height_ratio=ratios.get(k),
+            silhouette=silhouettes.get(k),
+            variance_explained=1 - tree_top.sq_error(k) / total if total else None,
+        )
+        for k in ks
+    }
+
+
+def _silhouettes(tree_top: TreeTop, row_stats: RowStats, ks: list[int]) -> dict[int, float | None]:
+    rows = slice(_SILHOUETTE_ROWS)
+    weights = row_stats.sample_weights[rows]
+    branches = tree_top.branch_of_leaf[row_stats.sample_leaves[rows]]
+    seen, branch_of_row = np.unique(branches, return_inverse=True)
+    to_branches = grouped(
+        _distances(row_stats.scaled.block[:, rows]) * weights[:, None], branch_of_row
+    )
+    found = {}
+    for k in ks:
+        segments = np.unique(tree_top.segment_of_branch(k)[seen], return_inverse=True)[1]
+        found[k] = _silhouette(grouped(to_branches, segments), segments[branch_of_row], weights)
+    return found
+
+
+def _distances(block: np.ndarray) -> np.ndarray:
+    centred = block - block.mean(axis=1, keepdims=True)
+    squares = centred.T @ centred
+    lengths = squares.diagonal().copy()
+    squares *= -2
+    squares += lengths
+    squares += lengths[:, None]
+    return np.sqrt(squares.clip(0, out=squares), out=squares)
+
+
+def _silhouette(to_segments: np.ndarray, segments: np.ndarray, weights: np.ndarray) -> float | None:
+    """Return the mean silhouette from each row's summed distances to each segment."""
+    if len(to_segments) < 2:
+        return None
+    rows, sizes = np.arange(len(segments)), np.bincount(segments, weights)
+    others_inside = sizes[segments] - weights
+    alone = others_inside <= 0
+    inside = to_segments[segments, rows] / np.where(alone, 1, others_inside)
+    means = to_segments / sizes[:, None]
+    means[segments, rows] = np.inf
+    outside = means.min(axis=0)
+    widths = (outside - inside) / np.maximum(inside, outside).clip(1e-300)
+    return float(np.average(np.where(alone, 0, widths), weights=weights))
 
 
 def stability(model: Model, row_stats: RowStats, recipe: Recipe) -> dict[int, np.ndarray]:

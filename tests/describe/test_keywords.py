@@ -4,7 +4,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import scalable_hc as shc
-from scalable_hc.segments.words import are_forms_of_one_word, is_english_filler
+from scalable_hc.describe.keywords import are_forms_of_one_word, is_english_filler
 from tests.helpers import blobs, segments
 
 pytestmark = pytest.mark.usefixtures("no_stability")

@@ -1,11 +1,12 @@
-"""The words that set a segment's texts apart."""
+"""The words that set a segment's texts apart, in any script that has spaces between words."""
+
+import re
+import unicodedata
 
 import numpy as np
 
-from scalable_hc.segments.node_rows import NodeRows
-from scalable_hc.segments.row_stats import RowStats
-from scalable_hc.segments.tree_top import TreeTop
-from scalable_hc.segments.words import are_forms_of_one_word, is_english_filler, words_of
+from scalable_hc.describe.kept_sample import NodeRows, RowStats
+from scalable_hc.describe.tree_top import TreeTop
 
 _MOST_KEYWORDS = 8
 _MOST_TEXTS = 10_000
@@ -18,6 +19,29 @@ _LIFT_OF_OWN_WORD = 10
 # These two are for `_is_spread_evenly`.
 _TEXTS_IN_GROUP, _CLUMPING_OF_TOPICAL_WORD = 50, 4
 
+_LONGEST_WORD = 40
+# Persian and Indic words hold these two invisible characters.
+_JOINERS = "\u200c\u200d"
+_APOSTROPHES = "'\u2019"
+
+_SHORTEST_STEM, _LONGEST_ENDING = 3, 3
+
+_ENGLISH_FILLER = """
+    the an this that these those some any each every all both other another such same own
+    me my mine myself we us our you your yours he him his she her it its itself they them their
+    something anything nothing someone anyone somebody one who whom whose what which there here
+    am is are was were be been being do does did done doing have has had having get gets got getting
+    can cannot could may might must shall should will would want need like let
+    dont doesnt didnt isnt wasnt arent cant wont hasnt havent im ive
+    about above after against along among around as at before below between by down during for from
+    in into of off on onto out over per since through to under until up upon via with within without
+    and but or nor so if then than because while although though whether when where why how
+    no not yes also just only very too still yet already again ever even now more most much many
+    please thanks thank hello hi
+"""
+_FILLER = frozenset(_ENGLISH_FILLER.split())
+_CONTRACTION = re.compile(rf"n[{_APOSTROPHES}]t$|[{_APOSTROPHES}](?:m|s|d|ll|re|ve)$")
+
 
 class Keywords:
     """Counts which of the sample's texts use which word, and finds any node's keywords from it.
@@ -27,7 +51,7 @@ class Keywords:
     """
 
     def __init__(self, tree_top: TreeTop, row_stats: RowStats, texts: list[str]) -> None:
-        self._ordered = NodeRows.of(tree_top, row_stats, np.arange(len(texts)), _MOST_TEXTS)
+        self._ordered = NodeRows(tree_top, row_stats, np.arange(len(texts)), _MOST_TEXTS)
         by_text = words_of([texts[row] for row in self._ordered.rows])
         self._words = sorted(set().union(*by_text))
         number_of = {word: number for number, word in enumerate(self._words)}
@@ -88,8 +112,7 @@ class Keywords:
 def _groups(tree_top: TreeTop, leaves: np.ndarray) -> np.ndarray:
     """Return each text's segment in a cut that has enough texts in a segment to count words in."""
     k = max(tree_top.model.finest.k, len(leaves) // _TEXTS_IN_GROUP)
-    group_of_branch = tree_top.segment_of_branch(min(k, tree_top.n_branches))
-    return group_of_branch[tree_top.branch_of_leaf[leaves]]
+    return tree_top.segment_of_branch(k)[tree_top.branch_of_leaf[leaves]]
 
 
 def _is_spread_evenly(
@@ -113,3 +136,44 @@ def _is_spread_evenly(
     in_table = n_texts / len(group_of_text)
     # A word that a third of all texts use cannot be four times as common anywhere, hence the root.
     return in_group < np.minimum(_CLUMPING_OF_TOPICAL_WORD * in_table, np.sqrt(in_table))
+
+
+def words_of(texts: list[str]) -> list[set[str]]:
+    """Return each text's words in lower case: two or more characters, the first a letter."""
+    plain = [unicodedata.normalize("NFC", text.lower()) for text in texts]
+    # Python's \w lacks combining marks, and so would tear apart words in Hindi or Tamil.
+    characters = sorted(set().union(*plain))
+    marks = "".join(c for c in characters if unicodedata.category(c).startswith("M"))
+    inner = rf"[\w{marks}{_JOINERS}]"
+    rest = rf"(?:{inner}|[{_APOSTROPHES}](?=\w)){{1,{_LONGEST_WORD - 1}}}"
+    word = re.compile(rf"(?<!{inner})[^\W\d_]{rest}(?!{inner})")
+    return [set(word.findall(text)) for text in plain]
+
+
+def is_english_filler(word: str) -> bool:
+    """Return whether the word is one such as "the" or "didn't", which says nothing of a topic."""
+    stem = _CONTRACTION.sub("", word)
+    # What "I'm", "can't" and "won't" leave is no word.
+    return stem in _FILLER or (stem != word and stem in ("i", "ca", "wo"))
+
+
+def are_forms_of_one_word(first: str, second: str) -> bool:
+    """Return whether two words differ only in short endings, as "charged" and "charging" do.
+
+    That needs no dictionary, and holds in most languages that inflect at the end of a word.
+    """
+    first, second = (re.sub(f"[{_APOSTROPHES}]", "", word) for word in (first, second))
+    shorter, longer = sorted((first, second), key=len)
+    # Up to two letters of the shorter word can be an ending too, unless too little would be left.
+    stems = [
+        shorter,
+        *(stem for stem in (shorter[:-1], shorter[:-2]) if len(stem) > _SHORTEST_STEM),
+    ]
+    stem = next((stem for stem in stems if longer.startswith(stem)), "")
+    if len(stem) < _SHORTEST_STEM:
+        return False
+    if any(map(str.isdigit, longer.removeprefix(stem))):  # "win10" is not "win11".
+        return False
+    # A stem's last letter may be doubled, as in "shipping".
+    ending = longer.removeprefix(stem).removeprefix(stem[-1])
+    return len(ending) <= _LONGEST_ENDING

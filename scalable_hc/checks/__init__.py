@@ -1,0 +1,22 @@
+"""Whether today's rows are enough like earlier ones for their labels to be published."""
+
+from typing import NamedTuple
+
+
+class Check(NamedTuple):
+    """The result of one check. `subject` says in words what `value` measures."""
+
+    name: str
+    value: float
+    limit: float
+    passed: bool
+    holds: bool  # whether failing keeps the run from being published
+    subject: str
+    measured: bool = True  # if not, the value is the worst there is and the subject says why
+
+    def __str__(self) -> str:
+        if not self.measured:
+            return f"checks.{self.name}: {self.subject}"
+        side = "below" if self.name == "kept" else "above"
+        found = f"{self.subject} is {self.value:.4g}"
+        return f"checks.{self.name}: {found}, {side} the limit of {self.limit:g}"

@@ -1,0 +1,179 @@
+"""What a run keeps of its rows, so that any cut can be described without the input."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from scalable_hc.arrays import to_arrow, to_numpy, to_strings
+from scalable_hc.core.micro.sample import Sample
+from scalable_hc.core.model import Model
+from scalable_hc.core.tree.cut import over_nodes
+from scalable_hc.describe.tree_top import TreeTop
+from scalable_hc.features.encoder import Encoder
+
+_FEWEST_KEPT_ROWS, _MOST_KEPT_ROWS = 4_096, 50_000
+_KEPT_VALUES = 2 << 20
+_FEWEST_KEPT_OF_BRANCH = 16
+EXAMPLES = 5
+_ROWS_SEARCHED_FOR_DISTINCT_TEXTS = 200
+
+
+class SampledRows(NamedTuple):
+    """A uniform sample of a table, of which `RowStats` keeps a part."""
+
+    values: pa.Table
+    weights: np.ndarray
+    ids: pa.Table
+    texts: pa.Table | None
+
+
+@dataclass(frozen=True, eq=False)
+class RowStats:
+    """Sums over all rows, and the *kept sample*, of which any first rows are a sample too."""
+
+    encoder: Encoder
+    column_sums: np.ndarray  # (leaves, encoder.numbers, 4), as `ColumnSums` gives them
+    sample: pa.Table  # the encoder's columns and no id, in random order
+    sample_weights: np.ndarray
+    sample_leaves: np.ndarray
+    sample_ids: pa.Table | None = None  # format 1 kept none
+    sample_texts: pa.Table | None = None  # the columns of features.text, if there are any
+
+    @classmethod
+    def keep(cls, model: Model, column_sums: np.ndarray, sampled: SampledRows, seed: int) -> Self:
+        encoder = model.table_encoder
+        width = encoder.width + len(encoder.columns) // 4
+        size = np.clip(_KEPT_VALUES // width, _FEWEST_KEPT_ROWS, _MOST_KEPT_ROWS)
+        rows = np.random.default_rng(seed).permutation(sampled.values.num_rows)[:size]
+        chosen = to_arrow(rows)
+        kept = sampled.values.select([column.name for column in encoder.columns]).take(chosen)
+        centres = model.leaves.centres.assign(encoder.unscaled(kept).features).centres
+        return cls(
+            encoder=encoder,
+            column_sums=column_sums,
+            sample=kept,
+            sample_weights=sampled.weights[rows],
+            sample_leaves=model.leaves.leaf_of_centre[centres],
+            sample_ids=sampled.ids.take(chosen),
+            sample_texts=None if sampled.texts is None else sampled.texts.take(chosen),
+        )
+
+    @property
+    def text_names(self) -> list[str]:
+        return [] if self.sample_texts is None else self.sample_texts.column_names
+
+    @cached_property
+    def joined_texts(self) -> list[str] | None:
+        """The text of each row of the kept sample, if the run has `features.text`."""
+        return None if self.sample_texts is None else one_text_each(self.sample_texts.columns)
+
+    @cached_property
+    def scaled(self) -> Sample:
+        """The kept sample's features, as the model sees them."""
+        return Sample(self.encoder.encode(self.sample).block, self.sample_weights)
+
+
+def one_text_each(text_columns: list[pa.ChunkedArray]) -> list[str]:
+    """Return each row's texts as one, which is empty if it has none."""
+    columns = [to_strings(column) for column in text_columns]
+    return ["\n".join(filter(None, parts)).strip() for parts in zip(*columns, strict=True)]
+
+
+class NodeRows:
+    """Rows of the kept sample, ordered so that those below any node lie side by side.
+
+    `rows` are places in the kept sample, and `span(node)` is a node's part of them.
+    """
+
+    def __init__(
+        self, tree_top: TreeTop, row_stats: RowStats, rows: np.ndarray, at_most: int | None = None
+    ) -> None:
+        """Order `rows`, which ascend.
+
+        To keep near `at_most`, the fullest branches are thinned, and their other rows weigh more.
+        So a small segment keeps all the rows that it has.
+        """
+        branches = tree_top.branch_of_leaf[row_stats.sample_leaves[rows]]
+        weights = row_stats.sample_weights[rows]
+        if at_most is not None and len(rows) > at_most:
+            whole, kept = np.bincount(branches, weights), _first_of_each(branches, at_most)
+            rows, branches, weights = rows[kept], branches[kept], weights[kept]
+            weights = weights * whole[branches] / np.bincount(branches, weights)[branches]
+
+        n_branches = tree_top.n_branches
+        self._counts = over_nodes(tree_top.matrix, np.bincount(branches, minlength=n_branches))
+        self._starts = np.zeros_like(self._counts)
+        for node in range(tree_top.root, n_branches - 1, -1):
+            left, right = tree_top.matrix[node - n_branches, :2].astype(int)
+            self._starts[left] = self._starts[node]
+            self._starts[right] = self._starts[node] + self._counts[left]
+        order = _stable_order(self._starts[branches])
+        self.rows, self.weights = rows[order], weights[order]
+
+    def span(self, node: int) -> slice:
+        start = int(self._starts[node])
+        return slice(start, start + int(self._counts[node]))
+
+
+def _first_of_each(groups: np.ndarray, at_most: int) -> np.ndarray:
+    """Return the places of each group's first items, as many of each as `at_most` allows."""
+    order, sizes = _stable_order(groups), np.bincount(groups)
+    rank_in_group = np.arange(len(groups)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
+    kept_by_quota = np.cumsum(np.bincount(rank_in_group))
+    quota = max(_FEWEST_KEPT_OF_BRANCH, int(np.searchsorted(kept_by_quota, at_most, "right")))
+    return order[rank_in_group < quota]
+
+
+def _stable_order(keys: np.ndarray) -> np.ndarray:
+    # NumPy sorts integers of up to 16 bits by radix, which is several times faster.
+    return np.argsort(keys.astype(np.min_scalar_type(keys.max(initial=0))), kind="stable")
+
+
+class Examples:
+    """Finds any node's typical rows: those of the kept sample that lie nearest to its mean."""
+
+    def __init__(self, tree_top: TreeTop, row_stats: RowStats) -> None:
+        self._tree_top, self._row_stats = tree_top, row_stats
+        self._ordered = NodeRows(tree_top, row_stats, np.arange(len(row_stats.sample_leaves)))
+        self._points = row_stats.scaled.block.take(self._ordered.rows, axis=1)
+        self._points -= tree_top.centre[:, None]
+        self._sq_lengths = np.einsum("ij,ij->j", self._points, self._points)
+        n_nulls = np.zeros(row_stats.sample.num_rows, np.int32)
+        for column in row_stats.encoder.features:
+            n_nulls += to_numpy(pc.is_null(row_stats.sample[column.name], nan_is_null=True), bool)
+        self._gaps = n_nulls[self._ordered.rows]
+
+    def of(self, node: int) -> np.ndarray:
+        """Return up to five places in the kept sample, the most typical first."""
+        span = self._ordered.span(node)
+        rows = self._ordered.rows[span]
+        if not len(rows):
+            return rows
+        # But for a constant, this is the squared distance to the mean.
+        remoteness = (
+            self._sq_lengths[span] - 2 * self._tree_top.centroids[node] @ self._points[:, span]
+        )
+        # A missing value counts as the median, which makes a row with many look typical.
+        gaps = self._gaps[span]
+        if gaps.any():
+            remoteness[gaps > np.ceil(gaps.mean() - 0.5)] += 1 + np.ptp(remoteness)
+
+        texts = self._row_stats.joined_texts
+        if texts is None:
+            return rows[_lowest(remoteness, EXAMPLES)]
+        row_of_text: dict[str, int] = {}
+        for row in rows[_lowest(remoteness, _ROWS_SEARCHED_FOR_DISTINCT_TEXTS)].tolist():
+            row_of_text.setdefault(texts[row], row)
+        blank_last = sorted(row_of_text, key=lambda text: not text)
+        return np.array([row_of_text[text] for text in blank_last[:EXAMPLES]])
+
+
+def _lowest(values: np.ndarray, count: int) -> np.ndarray:
+    """Return the places of the `count` lowest values, in order; of equal ones the first."""
+    highest_wanted = np.partition(values, count)[count] if len(values) > count else np.inf
+    places = np.flatnonzero(values <= highest_wanted)
+    return places[np.argsort(values[places], kind="stable")[:count]]

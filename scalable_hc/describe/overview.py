@@ -1,0 +1,167 @@
+"""All that is known of a run's segments, worked out once for the summary, tables and page."""
+
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from scalable_hc.core.model import Model
+from scalable_hc.core.recipe import Recipe
+from scalable_hc.core.segmentation import Segmentation
+from scalable_hc.describe.descriptions import Describer
+from scalable_hc.describe.kept_sample import RowStats, one_text_each
+from scalable_hc.describe.profiles import Profiles, profile
+from scalable_hc.describe.quality import CutScores, score_cuts, stability
+from scalable_hc.describe.tree_top import TreeTop
+from scalable_hc.wording import shortened
+
+_MEANS_IN_SUMMARY, _TEXT_IN_SUMMARY = 5, 200
+_MOST_LEAVES_FOR_STABILITY = 2_048
+
+
+@dataclass(frozen=True)
+class SegmentRecord:
+    """A segment as summary.json and segments.parquet list it. docs/store.md explains the keys."""
+
+    id: int
+    name: str | None
+    parent: int | None  # the segment of the next coarser level that holds it
+    rows: int
+    share: float
+    description: str
+    rule: str | None
+    rule_precision: float | None
+    rule_recall: float | None
+    keywords: list[str] | None  # none in a run without `features.text`
+    central_text: str | None
+    stability: float | None
+    means: dict[str, float | None]  # of the most telling columns
+
+    def as_json(self) -> dict[str, Any]:
+        left_out = ("keywords", "central_text") if self.keywords is None else ()
+        return {key: value for key, value in vars(self).items() if key not in left_out}
+
+
+class Overview:
+    """A model's segments, with their profiles and scores.
+
+    `segments` is by k, in the order of ids, or else it has only the largest, the largest first.
+    The kept sample would miss small ones of those, so `first_rows` brings some rows of each: their
+    segments, and their ids and texts. `stability` is by k, then by a segment's position.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        row_stats: RowStats,
+        recipe: Recipe,
+        with_stability: bool | None,
+        first_rows: tuple[np.ndarray, pa.Table] | None,
+    ) -> None:
+        self.model, self.row_stats, self.first_rows = model, row_stats, first_rows
+        self.tree_top = TreeTop(model)
+        if with_stability is None:
+            with_stability = len(model.leaves) <= _MOST_LEAVES_FOR_STABILITY
+        refits = with_stability and self.tree_top.largest is None
+        # Describing is mostly Python and the refits mostly kernels, so they run well together.
+        # The refits can take long, so they stay on the thread that a signal interrupts.
+        with ThreadPoolExecutor(1) as background:
+            described = background.submit(self._describe)
+            self.stability = stability(model, row_stats, recipe) if refits else {}
+        self.profiles, self.scores, self.describer = described.result()
+        self.segments = {level.k: self._records(level) for level in model.levels}
+
+    def _describe(self) -> tuple[Profiles, dict[int, CutScores], Describer]:
+        tree_top, row_stats = self.tree_top, self.row_stats
+        profiles = profile(tree_top, row_stats)
+        return profiles, score_cuts(tree_top, row_stats), Describer(tree_top, row_stats, profiles)
+
+    def by_id(self) -> list[tuple[int, int, int]]:
+        """Return the k, id and node of each of `segments`, level by level in the order of ids."""
+        found = []
+        for level in self.model.levels:
+            nodes = self.tree_top.nodes_of(level)
+            found += sorted((level.k, int(level.ids[at]), nodes[at]) for at in self._listed(level))
+        return found
+
+    def influence(self, k: int) -> np.ndarray:
+        """Return each feature column's share of the variance between the segments of a cut."""
+        nodes = self.tree_top.nodes(k)
+        between = self.tree_top.shares[nodes] @ self.tree_top.centroids[nodes] ** 2
+        starts = [span.start for span in self.row_stats.encoder.spans.values()]
+        by_column = np.add.reduceat(between, starts)
+        return by_column / by_column.sum() if k > 1 and by_column.any() else 0 * by_column
+
+    def telling_numbers(self, k: int) -> dict[str, int]:
+        """Return the numbers' places by name: features first, those that differ most leading."""
+        encoder, nodes = self.row_stats.encoder, self.tree_top.nodes(k)
+        between = self.tree_top.shares[nodes] @ self.profiles.strengths[nodes] ** 2
+        strength = dict(zip(encoder.spans, between.round(9), strict=True))
+        return dict(
+            sorted(encoder.place_of_number.items(), key=lambda item: -strength.get(item[0], -1))
+        )
+
+    @cached_property
+    def first_texts(self) -> dict[int, list[str]]:
+        """By segment, the texts of `first_rows`."""
+        texts: dict[int, list[str]] = {}
+        if self.first_rows is not None:
+            segments, tags = self.first_rows
+            names = [name for name in self.row_stats.text_names if name in tags.column_names]
+            for row, text in enumerate(one_text_each([tags[name] for name in names])):
+                if text:
+                    texts.setdefault(int(segments[row]), []).append(text)
+        return texts
+
+    def _listed(self, level: Segmentation) -> np.ndarray:
+        return np.argsort(level.ids) if self.tree_top.largest is None else self.tree_top.largest
+
+    def _records(self, level: Segmentation) -> list[SegmentRecord]:
+        tree_top, numbers = self.tree_top, self.row_stats.encoder.numbers
+        nodes, parents = tree_top.nodes_of(level), self._parents(level)
+        descriptions = self.describer.descriptions(tree_top.nodes(level.k).tolist())
+        stable = self.stability.get(level.k, np.full(level.k, np.nan))
+        # A vector's mean length says nothing about a segment.
+        places = self.telling_numbers(level.k).values()
+        telling = [at for at in places if numbers[at].kind != "vector"][:_MEANS_IN_SUMMARY]
+        records = []
+        for position in self._listed(level):
+            node, segment = int(nodes[position]), int(level.ids[position])
+            rule, keywords, examples = self.describer.portrait(node)
+            record = SegmentRecord(
+                id=segment,
+                name=level.names.get(segment),
+                parent=parents[position],
+                rows=int(tree_top.rows[node]),
+                share=float(tree_top.shares[node]),
+                description=descriptions[node],
+                rule=rule.text if rule else None,
+                rule_precision=rule.precision if rule else None,
+                rule_recall=rule.recall if rule else None,
+                keywords=keywords if self.row_stats.text_names else None,
+                central_text=self._central_text(segment, examples),
+                stability=_or_none(stable[position]),
+                means={numbers[at].name: _or_none(self.profiles.means[node, at]) for at in telling},
+            )
+            records.append(record)
+        return records
+
+    def _parents(self, level: Segmentation) -> list[int | None]:
+        coarser = [other for other in self.model.levels if other.k < level.k]
+        if not coarser:
+            return [None] * level.k
+        above = max(coarser, key=lambda other: other.k)
+        return above.id_of_leaf[level.first_leaves].tolist()
+
+    def _central_text(self, segment: int, examples: np.ndarray) -> str | None:
+        texts = self.row_stats.joined_texts
+        central = texts[examples[0]] if texts and len(examples) else ""
+        first = self.first_texts.get(segment, [""])[0]
+        return shortened(central or first, _TEXT_IN_SUMMARY) or None
+
+
+def _or_none(value: float) -> float | None:
+    return None if np.isnan(value) else float(value)
