@@ -10,6 +10,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from scalable_hc.errors import ConfigError
+
 CONFIG_BYTES = 1_000_000
 CONFIG_DEPTH = 20
 CONFIG_VALUES = 100_000
@@ -47,6 +49,16 @@ class MemoryLimit(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.source} is {self.size_bytes / 2**30:,.1f} GiB"
+
+
+def check_memory(needed_bytes: int, purpose: str, way_out: str) -> None:
+    """Refuse a step that cannot fit. `purpose` leads up to the size, as in "The tree takes"."""
+    budget = memory_budget_bytes()
+    if needed_bytes > budget:
+        raise ConfigError(
+            f"{purpose} {needed_bytes / 2**30:,.1f} GiB, and {budget / 2**30:,.1f} GiB can be used "
+            f"({memory_limit()}). {way_out}"
+        )
 
 
 def memory_budget_bytes() -> int:

@@ -19,7 +19,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from scalable_hc import ConfigError, HierarchicalClustering, InputError
-from scalable_hc.config.methods import LINKAGES
+from scalable_hc.core.options import LINKAGES
 from tests import reference
 from tests.helpers import blobs, canonical
 
@@ -129,7 +129,7 @@ def test_zero_weight_rows_are_labelled_but_shape_nothing(mode):
 
 @pytest.mark.parametrize("kind", ["array", "float32", "memory map", "pandas", "polars"])
 def test_large_inputs_are_not_copied(kind, tmp_path, monkeypatch):
-    monkeypatch.setattr("scalable_hc.estimator.options.CPU_COUNT", 2)
+    monkeypatch.setattr("scalable_hc.estimator.parameters.CPU_COUNT", 2)
     rows, truth = blobs(2_000_000, 16)
     np.save(tmp_path / "rows.npy", rows if kind == "memory map" else 0)
     X = {

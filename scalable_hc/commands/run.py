@@ -16,7 +16,7 @@ from scalable_hc.commands.steps.outcome import Outcome
 from scalable_hc.commands.steps.table_facts import to_save
 from scalable_hc.config.load import ConfigSource, Overrides, load_config, with_data
 from scalable_hc.core.min_share import with_min_share
-from scalable_hc.core.threshold import automatic_clusters
+from scalable_hc.core.recipe import automatic_clusters
 from scalable_hc.engine import Progress
 from scalable_hc.features.roles import Roles, first_roles
 from scalable_hc.features.topics import with_embedding_defaults

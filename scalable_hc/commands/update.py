@@ -11,10 +11,10 @@ from scalable_hc.commands.steps.outcome import Outcome
 from scalable_hc.commands.steps.publishing import stay_published
 from scalable_hc.commands.steps.table_facts import to_save
 from scalable_hc.config.load import ConfigSource, Overrides, load_config, with_data
-from scalable_hc.config.methods import USUAL_MICRO_CLUSTERS
 from scalable_hc.config.settings import Config
-from scalable_hc.core.follow import Followed, follow
+from scalable_hc.core.clustering import Followed, follow
 from scalable_hc.core.model import Model
+from scalable_hc.core.options import USUAL_MICRO_CLUSTERS
 from scalable_hc.engine import Progress
 from scalable_hc.errors import counted
 from scalable_hc.features.id_rules import checked_ids
@@ -94,7 +94,7 @@ def _survey(job: Job, table: Table, model: Model) -> Survey:
     return Survey.for_fitting(table, kinds, width, recipe, job.config.micro.sample)
 
 
-def _follow(job: Job, model: Model, sample: Drawn) -> Followed:
+def _follow(job: Job, model: Model, sample: Drawn) -> Followed[Model]:
     move = job.config.micro.clusters != "rows" or model.n_cells is not None
     with job.engine.timing("fit"):
         return follow(model, sample.encoded(model.table_encoder), move, job.engine.threads)

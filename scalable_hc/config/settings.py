@@ -5,16 +5,6 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from scalable_hc import limits
-from scalable_hc.config.k_range import most_segments
-from scalable_hc.config.methods import (
-    LINKAGES,
-    METRICS,
-    SEARCHES,
-    USUAL_GINI_THRESHOLD,
-    check_method,
-    check_smoothing,
-    usual_micro_clusters,
-)
 from scalable_hc.config.values import (
     ANY_CASE,
     AutoNames,
@@ -35,6 +25,16 @@ from scalable_hc.config.values import (
     Share,
     Whole,
     one_of,
+)
+from scalable_hc.core.options import (
+    LINKAGES,
+    METRICS,
+    SEARCHES,
+    USUAL_GINI_THRESHOLD,
+    Method,
+    checked_method,
+    most_segments,
+    usual_micro_clusters,
 )
 
 Importance = Annotated[Limit, Field(le=10**6)]
@@ -163,19 +163,15 @@ class Config(Section):
     engine: EngineConfig
     seed: Annotated[Whole, Field(ge=0, le=2**32 - 1)] = 0
 
+    def method(self) -> Method:
+        is_exact, refine = self.micro.clusters == "rows", self.cut.refine is True
+        return checked_method(**dict(self.tree), exact=is_exact, refine=refine)
+
     @model_validator(mode="after")
     def _method_has_meaning(self) -> Self:
         if self.tree.metric == "precomputed":
             raise ValueError("tree.metric: precomputed distances are for Python only.")
-        check_method(
-            self.tree.linkage,
-            self.tree.metric,
-            exact=self.micro.clusters == "rows",
-            graph=self.tree.neighbors is not None,
-            refine=self.cut.refine is True,
-        )
-        if self.tree.smoothing != "auto":
-            check_smoothing(self.tree.metric, self.tree.smoothing)
+        self.method()
         return self
 
     @model_validator(mode="after")

@@ -16,9 +16,9 @@ import numpy as np
 
 from scalable_hc.core.leaves import Leaves
 from scalable_hc.core.micro.centres import Centres
+from scalable_hc.core.tree.cut import Subtrees
 from scalable_hc.core.tree.distances import along_edges
 from scalable_hc.core.tree.merges import Merges, spanning
-from scalable_hc.core.tree.subtrees import Subtrees
 
 OUTSIDE = -1
 _AXIS_STEPS = 12

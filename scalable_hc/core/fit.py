@@ -1,4 +1,4 @@
-"""From a sample to a model: leaves, a tree, a cut, and the cells that settle it."""
+"""From a sample to a clustering: leaves, a tree, a cut, and the cells that settle it."""
 
 import operator
 from collections.abc import Callable
@@ -7,27 +7,23 @@ from typing import Any
 
 import numpy as np
 
-from scalable_hc.config.methods import USUAL_MICRO_CLUSTERS
-from scalable_hc.core.choose_k import suggest_by_errors, suggest_by_heights
-from scalable_hc.core.choose_linkage import best_of, rival_recipes, ward_recipe
-from scalable_hc.core.cuts import levels_at, wanted_ks
-from scalable_hc.core.first_leaves import filled_leaves, first_leaves, why_no_more_leaves
-from scalable_hc.core.leaves import Leaves
-from scalable_hc.core.links import Links
+from scalable_hc.core.choose_linkage import Links, best_of, rival_recipes, ward_recipe
+from scalable_hc.core.clustering import Clustering
+from scalable_hc.core.cuts import levels_at, suggest_by_errors, suggest_by_heights, wanted_ks
+from scalable_hc.core.equal_rows import distinct_in_place, in_sorted_order
+from scalable_hc.core.leaves import Leaves, filled_leaves, first_leaves, why_no_more_leaves
 from scalable_hc.core.micro.centres import Cells, Centres
-from scalable_hc.core.micro.equal_rows import distinct_in_place
-from scalable_hc.core.micro.sample import Sample, in_sorted_order
+from scalable_hc.core.micro.sample import Sample
 from scalable_hc.core.min_share import enough_cells, with_min_share
-from scalable_hc.core.model import Model
+from scalable_hc.core.options import USUAL_MICRO_CLUSTERS
 from scalable_hc.core.recipe import Recipe
 from scalable_hc.core.settle import centres_inside, settle
-from scalable_hc.core.tree.build import Tree, build_tree, build_trees
-from scalable_hc.core.tree.nested import build_nested_tree
+from scalable_hc.core.tree.build import Tree, build_nested_tree, build_tree, build_trees
 from scalable_hc.native.threads import on_threads
 
 
-def fit(sample: Sample, recipe: Recipe) -> Model:
-    """Return the model of a sample. Its segments have ids from 0, the largest first."""
+def fit(sample: Sample, recipe: Recipe) -> Clustering:
+    """Return the clustering of a sample. Its segments have ids from 0, the largest first."""
     if recipe.method.traits.is_choice:
         return _fit_best_linkage(sample, recipe)
     leaves = first_leaves(sample, recipe)
@@ -36,7 +32,7 @@ def fit(sample: Sample, recipe: Recipe) -> Model:
     return _fit_on(leaves, tree, sample, recipe)
 
 
-def _fit_best_linkage(sample: Sample, recipe: Recipe) -> Model:
+def _fit_best_linkage(sample: Sample, recipe: Recipe) -> Clustering:
     for_ward = ward_recipe(recipe)
 
     def build_rivals() -> tuple[Leaves, list[Recipe], list[Tree]]:
@@ -68,7 +64,7 @@ def _decided_for(leaves: Leaves, recipe: Recipe) -> Recipe:
     return recipe.with_search_for(leaves.centroids)
 
 
-def _fit_on(leaves: Leaves, tree: Tree, sample: Sample, recipe: Recipe) -> Model:
+def _fit_on(leaves: Leaves, tree: Tree, sample: Sample, recipe: Recipe) -> Clustering:
     leaves = _searched_like(tree, leaves)
     settles = recipe.settles(tree_is_exact=leaves.centres.exact)
     suggestion = None
@@ -77,19 +73,19 @@ def _fit_on(leaves: Leaves, tree: Tree, sample: Sample, recipe: Recipe) -> Model
         if settles and not suggestion.clear:
             suggestion = suggest_by_errors(sample, leaves, tree.matrix, suggestion, recipe)
     ks = wanted_ks(leaves, tree, suggestion, recipe, why_no_more_leaves(leaves, recipe))
-    plain = Model(leaves, recipe.method, tree, levels_at(leaves, tree, ks), suggestion)
+    plain = Clustering(leaves, recipe.method, tree, levels_at(leaves, tree, ks), suggestion)
     if not settles:
         return with_min_share(plain, recipe)
 
-    def with_large_cells(k: int) -> Model:
+    def with_large_cells(k: int) -> Clustering:
         return _settled(plain, sample, enough_cells(sample, leaves, tree.matrix, k, recipe), recipe)
 
     settled = _settled(plain, sample, settle(sample, leaves, tree.matrix, max(ks), recipe), recipe)
     return with_min_share(settled, recipe, with_large_cells)
 
 
-def fit_rows(points: np.ndarray, weights: np.ndarray, recipe: Recipe) -> Model:
-    """Return the model whose leaves are the distinct `points`, which it reorders and keeps."""
+def fit_rows(points: np.ndarray, weights: np.ndarray, recipe: Recipe) -> Clustering:
+    """Return the clustering whose leaves are the distinct `points`, which it reorders and keeps."""
     distinct, leaf_of_row = distinct_in_place(points)
     leaves = Leaves.of_rows(Centres(distinct, exact=True), leaf_of_row, weights)
     recipe = recipe.with_search_for(distinct)
@@ -97,12 +93,12 @@ def fit_rows(points: np.ndarray, weights: np.ndarray, recipe: Recipe) -> Model:
     return of_tree(_searched_like(tree, leaves), tree, recipe)
 
 
-def of_tree(leaves: Leaves, tree: Tree, recipe: Recipe) -> Model:
-    """Return the model of a plain tree that was built elsewhere."""
+def of_tree(leaves: Leaves, tree: Tree, recipe: Recipe) -> Clustering:
+    """Return the clustering of a plain tree that was built elsewhere."""
     suggestion = suggest_by_heights(tree.matrix, recipe.k_range)
     ks = wanted_ks(leaves, tree, suggestion, recipe, "there are no more rows")
-    model = Model(leaves, recipe.method, tree, levels_at(leaves, tree, ks), suggestion)
-    return with_min_share(model, recipe)
+    plain = Clustering(leaves, recipe.method, tree, levels_at(leaves, tree, ks), suggestion)
+    return with_min_share(plain, recipe)
 
 
 def _plain_trees(leaves: Leaves, recipes: list[Recipe]) -> list[Tree]:
@@ -124,8 +120,8 @@ def _searched_like(tree: Tree, leaves: Leaves) -> Leaves:
     return replace(leaves, centres=replace(leaves.centres, approximate=True))
 
 
-def _settled(plain: Model, sample: Sample, cells: np.ndarray, recipe: Recipe) -> Model:
-    """Return the model with leaves inside the cells, and a tree that joins those last."""
+def _settled(plain: Clustering, sample: Sample, cells: np.ndarray, recipe: Recipe) -> Clustering:
+    """Return the clustering with leaves inside the cells, and a tree that joins those last."""
     if recipe.cells_only:
         centres = Centres(cells, Cells(cells, np.arange(len(cells))))
     else:

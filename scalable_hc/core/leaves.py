@@ -1,15 +1,23 @@
-"""The leaves of a tree: the micro-clusters, or the distinct rows, with what is known of each."""
+"""The leaves of a tree, micro-clusters or distinct rows, and how a sample gives the first ones."""
 
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
-from scalable_hc.core.micro.centres import Centres
-from scalable_hc.core.micro.sample import Placement
-from scalable_hc.core.micro.sums import CentreSums, group_means, grouped
+from scalable_hc.core.groups import group_means, grouped
+from scalable_hc.core.micro.centres import Centres, CentreSums
+from scalable_hc.core.micro.kmeans import centres_by_density, fit_centres
+from scalable_hc.core.micro.sample import Sample
+from scalable_hc.core.options import USUAL_MICRO_CLUSTERS
+from scalable_hc.core.recipe import Recipe
+from scalable_hc.errors import counted
 
 _POINTS_PER_STEP = 1_024
+
+# Centres that only start the settling are moved again later, so fewer rows can place them.
+_ROUGH_ROWS_PER_CENTRE = 32
+_STRAY_SHARE_OF_MEAN = 1 / 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,12 +56,12 @@ class Leaves:
         )
 
     @classmethod
-    def of_placement(
-        cls, centres: Centres, leaf_of_centre: np.ndarray, placement: Placement
+    def around(
+        cls, centres: Centres, leaf_of_centre: np.ndarray, sums: CentreSums, means: np.ndarray
     ) -> Self:
-        """Return the leaves around a sample's rows."""
-        centroids = group_means(placement.centroids, placement.sums.weights, leaf_of_centre)
-        return cls.of_centres(centres, leaf_of_centre, centroids, placement.sums)
+        """Return the leaves around some rows, given their `sums` and `means` by centre."""
+        centroids = group_means(means, sums.weights, leaf_of_centre)
+        return cls.of_centres(centres, leaf_of_centre, centroids, sums)
 
     @classmethod
     def of_points(cls, points: np.ndarray, weights: np.ndarray) -> Self:
@@ -105,6 +113,58 @@ class Leaves:
         """Return the squared error of all rows around the centroids of their groups."""
         sq_distances = _sq_distances(self.centroids, self.means(group), group)
         return float(self.sq_errors.sum() + self.weights @ sq_distances)
+
+    def total_sq_error(self) -> float:
+        return self.sq_error(np.zeros(len(self), np.int64))
+
+
+def first_leaves(sample: Sample, recipe: Recipe) -> Leaves:
+    """Return the distinct rows if they are wanted or few, or else micro-clusters."""
+    rows = sample.distinct_rows(recipe.clusters) if sample.whole else None
+    if rows is not None:
+        centres = Centres(rows, exact=True)
+        return Leaves.of_rows(centres, centres.of_block(sample.block), sample.weights)
+    assert recipe.clusters is not None
+    if recipe.method.traits.evens_sizes:
+        points = centres_by_density(sample, recipe.clusters, recipe.seed, recipe.threads)
+        return filled_leaves(sample, Centres(points), recipe.threads)
+    fitted_on, rough = sample, recipe.settles(tree_is_exact=False)
+    if rough:
+        rng = np.random.default_rng(recipe.seed)
+        fitted_on = sample.at_most(
+            _ROUGH_ROWS_PER_CENTRE * max(recipe.clusters, USUAL_MICRO_CLUSTERS), rng
+        )
+    centres = Centres(fit_centres(fitted_on, recipe.clusters, recipe.seed, recipe.threads, rough))
+    if len(centres) < recipe.clusters and fitted_on is not sample:
+        centres = Centres(fit_centres(sample, recipe.clusters, recipe.seed, recipe.threads))
+    if recipe.method.neighbors is not None and len(centres) == recipe.clusters:
+        centres = _without_strays(sample, centres, recipe.threads)
+    return filled_leaves(sample, centres, recipe.threads)
+
+
+def filled_leaves(sample: Sample, centres: Centres, threads: int) -> Leaves:
+    """Return a leaf for each centre that wins a row. The others are dropped."""
+    placement = sample.placed(centres, threads)
+    while not placement.sums.rows.all():
+        centres = centres.only(placement.sums.rows > 0)
+        placement = sample.placed(centres, threads)
+    own_leaves = np.arange(len(centres), dtype=np.int32)
+    return Leaves.around(centres, own_leaves, placement.sums, placement.centroids)
+
+
+def _without_strays(sample: Sample, centres: Centres, threads: int) -> Centres:
+    """A centre on a few stray rows would bridge the gaps that a graph is there to respect."""
+    sums, least_share = sample.placed(centres, threads).sums, _STRAY_SHARE_OF_MEAN / len(centres)
+    enough_rows = sums.rows >= least_share * len(sample)
+    return centres.only(enough_rows | (sums.weights >= least_share * sample.weights.sum()))
+
+
+def why_no_more_leaves(leaves: Leaves, recipe: Recipe) -> str:
+    if leaves.centres.exact:
+        return f"the features have {counted(len(leaves), 'distinct row')}"
+    if not leaves.sq_errors.any():
+        return f"the sample has {counted(len(leaves), 'distinct row')}"
+    return f"of the {recipe.clusters:,} micro-clusters asked for, no more got rows"
 
 
 def _sq_distances(points: np.ndarray, targets: np.ndarray, own_target: np.ndarray) -> np.ndarray:

@@ -1,7 +1,8 @@
 """What a model records of its past. `identity/` reads and writes it, and explains *keys*."""
 
-from dataclasses import dataclass, field, replace
-from typing import Self
+from dataclasses import dataclass, field
+
+from scalable_hc.core.clustering import Reshaping
 
 type IdOfKey = dict[str, int]
 
@@ -19,7 +20,7 @@ class UsedIds:
 
 
 @dataclass(frozen=True)
-class Lineage:
+class Lineage(Reshaping):
     """The segments that a model has had since it was fitted.
 
     Each level numbers its own segments, so one id can mean two things in two columns of the labels.
@@ -34,13 +35,4 @@ class Lineage:
     # Likewise for the columns `segment_k4` and so on. Version 0.2.0 kept those in `levels` too,
     # and has None here.
     nested_levels: tuple[IdOfKey, ...] | None = None
-    # No fit repeats an edit or a regrouping for `min_share`. After one, stability and staleness
-    # compare with a fit of this many segments, of which the present ones are about unions.
-    natural_k: int | None = None
-    # Whether a least share has drawn borders inside cells. k-means would move them back.
-    keeps_borders: bool = False
     cuts_before_edits: tuple[str, ...] = ()  # settings that a scheduled job may still give
-
-    def reshaped(self, k: int, new_parts: int = 0) -> Self:
-        """Return the lineage after a change to `k` segments that divided `new_parts` of them."""
-        return replace(self, natural_k=max(self.natural_k or 0, k) + new_parts)

@@ -5,18 +5,19 @@ from dataclasses import replace
 
 import numpy as np
 
+from scalable_hc.core.clustering import Clustering
 from scalable_hc.core.divide import Divider
 from scalable_hc.core.leaves import Leaves
 from scalable_hc.core.micro.centres import Centres
 from scalable_hc.core.micro.sample import Sample
-from scalable_hc.core.model import Model
-from scalable_hc.core.neighbours.approximate import Workers
-from scalable_hc.core.neighbours.nearest import nearest_others
+from scalable_hc.core.neighbours import nearest_others
+from scalable_hc.core.neighbours.approximate import SearchWorkers
 from scalable_hc.core.recipe import Recipe
 from scalable_hc.core.segmentation import Segmentation
 from scalable_hc.core.settle import settle
-from scalable_hc.core.tree import distances, edges
-from scalable_hc.core.tree.measuring import as_measured, condensed_distances
+from scalable_hc.core.tree import distances
+from scalable_hc.core.tree.distances import as_measured, condensed_distances
+from scalable_hc.core.tree.graph import approximate_edges, edges_to, nearest_in
 from scalable_hc.core.tree.regroup import regrouped
 from scalable_hc.errors import ConfigError
 
@@ -39,12 +40,12 @@ def small_segments(level: Segmentation, weights: np.ndarray, share: float) -> di
     return dict(sorted(zip(level.ids[is_small].tolist(), shares.tolist(), strict=True)))
 
 
-def with_min_share(
-    model: Model,
+def with_min_share[C: Clustering](
+    model: C,
     recipe: Recipe,
-    settled_for: Callable[[int], Model] | None = None,
+    settled_for: Callable[[int], C] | None = None,
     earlier: Segmentation | None = None,
-) -> Model:
+) -> C:
     """Return the model itself if no segment is too small, or else a regrouped one, with ids from 0.
 
     Where the recipe leaves k open, small segments just join their neighbours. `settled_for` fits
@@ -107,7 +108,7 @@ def enough_cells(
     return plain
 
 
-def graph_of(model: Model, threads: int = 1) -> np.ndarray | None:
+def graph_of(model: Clustering, threads: int = 1) -> np.ndarray | None:
     """Return the edges that the model's segments are connected by; None if they follow no graph.
 
     No store holds a graph of neighbours, so it is found again.
@@ -118,16 +119,16 @@ def graph_of(model: Model, threads: int = 1) -> np.ndarray | None:
     count = min(model.method.neighbors, len(leaves) - 1)
     if tree.recall is not None:
         points = as_measured(leaves.centroids, model.method)[0]
-        return edges.approximate(points, count, Workers(threads, None))[0]
+        return approximate_edges(points, count, SearchWorkers(threads, None))[0]
     points, method = as_measured(leaves.centroids.astype(np.float64, copy=False), model.method)
     if method.metric in distances.NORMS:
         norm = distances.NORMS[method.metric]
-        return edges.of_neighbours(nearest_others(points, count, threads, norm))
+        return edges_to(nearest_others(points, count, threads, norm))
     condensed = condensed_distances(points, leaves.weights, method, threads)
-    return edges.of_neighbours(edges.nearest_in(condensed, len(leaves), count))
+    return edges_to(nearest_in(condensed, len(leaves), count))
 
 
-def _divider(model: Model, share: float, graph: np.ndarray | None = None) -> Divider:
+def _divider(model: Clustering, share: float, graph: np.ndarray | None = None) -> Divider:
     least = least_weight(model.leaves.weights, share)
     return Divider(model.leaves, model.tree.matrix, least, graph)
 
@@ -141,7 +142,7 @@ def _is_of_whole_cells(leaves: Leaves, group: np.ndarray) -> bool:
 
 
 def _grown_if_tighter(
-    model: Model, group: np.ndarray, share: float, earlier: Segmentation | None
+    model: Clustering, group: np.ndarray, share: float, earlier: Segmentation | None
 ) -> np.ndarray:
     """Dissolving a segment of 4.9% and splitting another is a poor way to 5%, where it can grow."""
     leaves, k = model.leaves, int(group.max()) + 1
@@ -190,7 +191,7 @@ def _lowest_k(recipe: Recipe) -> int:
 
 
 def _largest_k(
-    remade: Callable[[int], Model], share: float, graph: np.ndarray | None, failed: int
+    remade: Callable[[int], Clustering], share: float, graph: np.ndarray | None, failed: int
 ) -> int:
     """Return a k that works, while one more does not. It mostly lies just under 1 / share."""
     works, fails, step = 1, min(failed, int(1 / share / (1 - _ROUNDING)) + 1), 1
@@ -203,7 +204,7 @@ def _largest_k(
     return works
 
 
-def _with_suggestion(model: Model) -> Model:
+def _with_suggestion[C: Clustering](model: C) -> C:
     """Return the model, with the k that it has as the one that was chosen."""
     suggestion, k = model.suggestion, model.levels[0].k
     if suggestion is None or suggestion.k == k:

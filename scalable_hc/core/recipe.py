@@ -1,4 +1,4 @@
-"""How a model is to be fitted, for the commands and the estimator alike."""
+"""How a clustering is to be fitted, on how many rows, and whether those fit in memory."""
 
 from dataclasses import dataclass, replace
 from typing import Literal, Self
@@ -6,12 +6,12 @@ from typing import Literal, Self
 import numpy as np
 
 from scalable_hc import limits
-from scalable_hc.config.k_range import KRange
-from scalable_hc.core.micro.all_rows import point_type
-from scalable_hc.core.neighbours import choice
+from scalable_hc.core.micro.row_index import point_type
+from scalable_hc.core.neighbours import approximates, is_beyond_exact
 from scalable_hc.core.neighbours.approximate import Map
-from scalable_hc.core.tree.method import Method, check_tree_fits
-from scalable_hc.errors import ConfigError, counted
+from scalable_hc.core.options import USUAL_MICRO_CLUSTERS, KRange, Method, usual_micro_clusters
+from scalable_hc.core.tree.distances import check_tree_fits
+from scalable_hc.errors import counted
 
 # A micro-cluster is a mean of rows already, so it needs little.
 _SMOOTHING_OF_MICRO_CLUSTERS = 2
@@ -28,10 +28,13 @@ _COPIES_FOR_CENTRES = 6
 _EDGE_BYTES = 60
 _COPIES_OF_GATHERED_ROWS = 3
 
+# Up to here, the exact tree of a linkage on means takes seconds in any number of features.
+_MOST_ROWS_FOR_EXACT_MEANS = 50_000
+
 
 @dataclass(frozen=True)
 class Recipe:
-    """The settings of `core.fit.fit`."""
+    """The settings of `fit`."""
 
     method: Method
     clusters: int | None  # None makes every distinct row a leaf
@@ -75,7 +78,7 @@ class Recipe:
         Without a threshold or a graph, a spanning tree is SciPy's at any size.
         """
         is_open = self.method.search == "auto" and self.method.neighbors is None
-        if not (is_open and self._may_approximate and choice.approximates(points, "auto")):
+        if not (is_open and self._may_approximate and approximates(points, "auto")):
             return self
         return replace(self, method=replace(self.method, search="approximate"))
 
@@ -83,7 +86,7 @@ class Recipe:
         """Return whether the rows are leaves, but too many for a `Sample`: see `fit_rows`."""
         is_plain = self.clusters is None and self.refine is not True
         is_plain = is_plain and not self.method.traits.is_choice
-        return is_plain and self._may_approximate and choice.is_beyond_exact(n_rows, n_features)
+        return is_plain and self._may_approximate and is_beyond_exact(n_rows, n_features)
 
     def point_type(self, block: np.ndarray) -> type:
         """Return the type in which to gather the rows, judging by a block of some of them."""
@@ -131,10 +134,19 @@ class Recipe:
 
 
 def _check_fits(size: int, n_features: int, row_bytes: int, way_out: str) -> None:
-    needed, budget = size * row_bytes, limits.memory_budget_bytes()
-    if needed > budget:
-        raise ConfigError(
-            f"Holding {size:,} rows of {counted(n_features, 'feature')} takes about "
-            f"{needed / 2**30:,.1f} GiB, and {budget / 2**30:,.1f} GiB can be used "
-            f"({limits.memory_limit()}). {way_out}"
-        )
+    holding = f"Holding {size:,} rows of {counted(n_features, 'feature')} takes about"
+    limits.check_memory(size * row_bytes, holding, way_out)
+
+
+def automatic_clusters(
+    method: Method, height: float | None, n_rows: int, most_segments: int
+) -> int | None:
+    """Return the micro-clusters that `auto` stands for. None makes every distinct row a leaf.
+
+    A cut at a height must hold for the rows, so it gets their own tree where that is affordable.
+    """
+    if height is None:
+        return usual_micro_clusters(method.linkage, most_segments)
+    if method.traits.on_means and n_rows > _MOST_ROWS_FOR_EXACT_MEANS:
+        return USUAL_MICRO_CLUSTERS
+    return None

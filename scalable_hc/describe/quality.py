@@ -4,13 +4,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from scalable_hc.core.choose_k import height_ratios
+from scalable_hc.core.cuts import height_ratios
 from scalable_hc.core.fit import fit
+from scalable_hc.core.groups import grouped
 from scalable_hc.core.micro.sample import Sample
-from scalable_hc.core.micro.sums import grouped
 from scalable_hc.core.model import Model
 from scalable_hc.core.recipe import Recipe
-from scalable_hc.core.swaps import SwapSearch
+from scalable_hc.core.settle import SwapSearch
 from scalable_hc.core.tree.build import build_tree
 from scalable_hc.core.tree.cut import segment_of_leaf
 from scalable_hc.describe.kept_sample import RowStats

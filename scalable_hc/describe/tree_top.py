@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from scalable_hc import limits
-from scalable_hc.core.micro.sums import grouped
+from scalable_hc.core.groups import grouped
 from scalable_hc.core.model import Model
 from scalable_hc.core.segmentation import Segmentation
 from scalable_hc.core.tree import cut

@@ -1,4 +1,4 @@
-"""The scikit-learn face of the model that the commands fit."""
+"""The scikit-learn face of the clustering that the commands fit."""
 
 import os
 import warnings
@@ -12,16 +12,21 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from scalable_hc.config.methods import USUAL_GINI_THRESHOLD
 from scalable_hc.core import cuts
+from scalable_hc.core.clustering import Clustering
 from scalable_hc.core.min_share import with_min_share
-from scalable_hc.core.model import Model
+from scalable_hc.core.options import USUAL_GINI_THRESHOLD
 from scalable_hc.errors import ConfigError, InputError
 from scalable_hc.estimator import fitting
-from scalable_hc.estimator.options import recipe_of, threads_of, where_to_cut
-from scalable_hc.estimator.rows import ArrayRows, is_frame
-from scalable_hc.hierarchy.checks import check_unmasked, checked_weights, warn_of_parts
-from scalable_hc.hierarchy.given_distances import distances_by_function, warn_if_distances
+from scalable_hc.estimator.fitting import ArrayRows, is_frame
+from scalable_hc.estimator.parameters import recipe_of, threads_of, where_to_cut
+from scalable_hc.hierarchy import (
+    check_unmasked,
+    checked_weights,
+    distances_by_function,
+    warn_if_distances,
+    warn_of_parts,
+)
 from scalable_hc.report import plots
 from scalable_hc.sources.any_table import collected
 
@@ -218,7 +223,7 @@ class HierarchicalClustering(ClusterMixin, BaseEstimator):
         return plots.plot_segments(view, labels, np.arange(self.n_clusters_), ax)
 
     @property
-    def _model(self) -> Model:
+    def _model(self) -> Clustering:
         return self._fitted.model
 
     def _validated(self, X: Any, reset: bool) -> Any:
@@ -234,7 +239,7 @@ class HierarchicalClustering(ClusterMixin, BaseEstimator):
     def _rows(self, X: Any) -> ArrayRows:
         return ArrayRows(X, unit_rows=self._recipe.method.metric == "cosine")
 
-    def _fit_tree(self, X: Any, weights: np.ndarray | None) -> fitting.Fitted:
+    def _fit_tree(self, X: Any, weights: np.ndarray | None) -> fitting.FittedRows:
         recipe, rows = self._recipe, self._rows(X)
         graph = self.connectivity(X) if callable(self.connectivity) else self.connectivity
         if _takes_distances(self):
@@ -272,7 +277,7 @@ class HierarchicalClustering(ClusterMixin, BaseEstimator):
         cluster_of_centre = self._model.segments_at()[leaves.leaf_of_centre]
         return cluster_of_centre[rows.nearest(leaves.centres, threads_of(self.n_jobs))]
 
-    def _cut(self, k: Any, height: float | None) -> Model:
+    def _cut(self, k: Any, height: float | None) -> Clustering:
         n_rows, n_leaves = len(self._fitted.leaf_of_row), len(self._model.leaves)
         if isinstance(k, tuple) and k[0] > n_rows:
             raise InputError(f"n_samples={n_rows} should be >= n_clusters={k[0]}.")

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from scalable_hc.features.raw import RawColumns, stretch
 from scalable_hc.native.compiling import kernel
+from scalable_hc.native.raw_columns import RawColumns, stretch
 from scalable_hc.native.simd import aligned_zeros, bits, filled, load, packed, store, where
 
 TOTAL, SQUARES, MISSING_WEIGHT, MISSING_ROWS = range(4)

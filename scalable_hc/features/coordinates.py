@@ -5,7 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from scalable_hc.features.encoder import Encoding
-from scalable_hc.features.scaling import CAP, Scaling, Tame, median, tame
+from scalable_hc.features.scaling import CAP, Tame, median, tame
+from scalable_hc.native.scaler import Scaling
 
 COORDINATE = "coordinate, true to distance"
 

@@ -9,10 +9,9 @@ import pyarrow as pa
 
 from scalable_hc.arrays import texts, to_numpy, whole
 from scalable_hc.errors import InputError, listing, nearest_name
-from scalable_hc.features.raw import READABLE_TYPES, RawColumns
-from scalable_hc.features.scaler import MISSING, WILD, Encoded, RawRows, Tally, scaling_table
-from scalable_hc.features.scaling import Scaling
 from scalable_hc.features.vector_lengths import bounds_of, vector_lengths
+from scalable_hc.native.raw_columns import READABLE_TYPES, RawColumns
+from scalable_hc.native.scaler import MISSING, WILD, Encoded, RawRows, Scaling, Tally, scaling_table
 from scalable_hc.sources.schema import Kind, kind_of
 from scalable_hc.sources.values import (
     standardised,

@@ -20,8 +20,9 @@ from scalable_hc.features.placeholders import find_placeholders
 from scalable_hc.features.redundancy import alike_columns
 from scalable_hc.features.roles import Roles, check_width, no_features_error
 from scalable_hc.features.rules import Role
-from scalable_hc.features.scaling import Scaling, Tame, fit_scaling, tame
+from scalable_hc.features.scaling import Tame, fit_scaling, tame
 from scalable_hc.features.vector_lengths import bounds_of, vector_lengths
+from scalable_hc.native.scaler import Scaling
 from scalable_hc.native.threads import on_threads
 from scalable_hc.sources.number_text import UNREADABLE, parse_numbers
 from scalable_hc.sources.table import Table

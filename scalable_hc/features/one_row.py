@@ -16,8 +16,8 @@ import pyarrow as pa
 
 from scalable_hc.errors import InputError
 from scalable_hc.features.encoder import Encoder, Encoding
-from scalable_hc.features.raw import RawColumns
-from scalable_hc.features.scaler import RawRows
+from scalable_hc.native.raw_columns import RawColumns
+from scalable_hc.native.scaler import RawRows
 from scalable_hc.sources import number_text
 
 _PLAIN_NUMBERS = (float, int, Decimal, np.floating, np.bool_, np.int64, np.int32)

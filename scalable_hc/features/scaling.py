@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from scalable_hc.limits import MAGNITUDE
+from scalable_hc.native.scaler import Scaling
 
 CAP = 10.0
 _WILD_SPANS = 1000
@@ -13,31 +14,6 @@ _TAIL_SHARE = 0.001
 _SPAN_OF_CONSTANT = 1000.0
 _SKEWED = 2.0
 _FEW_VALUES = 10
-
-
-class Scaling(NamedTuple):
-    """A value outside [low, high] is missing and becomes `median`. Then, with y = x - origin:
-
-    importance * clip((asinh(y / knee) if knee else y) * factor - shift, -cap, cap)
-    """
-
-    low: float
-    high: float
-    median: float
-    origin: float = 0.0
-    knee: float = 0.0
-    factor: float = 1.0
-    shift: float = 0.0
-    cap: float = 10 * MAGNITUDE
-    importance: float = 1.0
-
-    def clean_range(self) -> tuple[float, float]:
-        """Return the range of values that need only a straight line: no knee, bound or cap."""
-        if self.knee:
-            return np.inf, -np.inf
-        # A little inside the cap, so that rounding cannot matter.
-        lowest, highest = ((self.shift + side * self.cap) / self.factor for side in (-0.999, 0.999))
-        return max(self.low, self.origin + lowest), min(self.high, self.origin + highest)
 
 
 class Tame(NamedTuple):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from scalable_hc.features.scaling import Scaling
+from scalable_hc.native.scaler import Scaling
 
 
 def bounds_of(scalings: tuple[Scaling, ...]) -> np.ndarray:

@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 
 from scalable_hc import limits
+from scalable_hc.core.equal_rows import RowFinder
 from scalable_hc.core.lineage import UsedIds
-from scalable_hc.core.micro.equal_rows import RowFinder
 from scalable_hc.core.micro.sample import Sample
 from scalable_hc.core.model import Model
 from scalable_hc.core.neighbours.products import NOBODY

@@ -11,8 +11,8 @@ from dataclasses import replace
 import numpy as np
 
 from scalable_hc import limits
+from scalable_hc.core.groups import grouped
 from scalable_hc.core.lineage import IdOfKey, Lineage, UsedIds
-from scalable_hc.core.micro.sums import grouped
 from scalable_hc.core.model import Model
 from scalable_hc.core.segmentation import Segmentation
 from scalable_hc.errors import StoreError, listing, shell_command

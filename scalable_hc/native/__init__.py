@@ -1,1 +1,1 @@
-"""What compiled code stands on: numba's set-up, SIMD vectors and threads."""
+"""What compiled code stands on: numba's set-up, SIMD vectors, threads, and columns as lanes."""

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from scalable_hc.core.micro.all_rows import as_points, concatenated
+from scalable_hc.core.micro.row_index import as_points, concatenated
 from scalable_hc.engine import Engine
 from scalable_hc.features.encoder import Encoder
 from scalable_hc.passes.draws import text_names

@@ -7,11 +7,10 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from scalable_hc.config.methods import usual_micro_clusters
 from scalable_hc.config.settings import Config
 from scalable_hc.core.lineage import UsedIds
+from scalable_hc.core.options import usual_micro_clusters
 from scalable_hc.core.recipe import Recipe
-from scalable_hc.core.tree.method import Method
 from scalable_hc.engine import Engine, Progress
 from scalable_hc.result import Run, load
 from scalable_hc.sources.table import Table, open_table
@@ -45,14 +44,7 @@ class Job:
         if clusters == "auto":  # A fresh run replaces this once it has counted the rows.
             clusters = usual_micro_clusters(tree.linkage, cut.most_segments)
         return Recipe(
-            method=Method(
-                tree.linkage,
-                tree.metric,
-                tree.neighbors,
-                tree.search,
-                gini_threshold=tree.gini_threshold,
-                smoothing=None if tree.smoothing == "auto" else tree.smoothing,
-            ),
+            method=self.config.method(),
             clusters=None if clusters == "rows" else clusters,
             k=None if isinstance(cut.k, str) else cut.k,
             height=cut.height,

@@ -6,12 +6,11 @@ import numpy as np
 import pyarrow as pa
 
 from scalable_hc.checks.panel import Panel, threshold_for
-from scalable_hc.core.micro.sums import grouped
+from scalable_hc.core.groups import grouped
 from scalable_hc.core.model import Model
 from scalable_hc.engine import Engine
 from scalable_hc.features.id_rules import POSITION
-from scalable_hc.features.scaler import Tally
-from scalable_hc.features.unit_rows import zero_rows_error
+from scalable_hc.native.scaler import Tally, zero_rows_error
 from scalable_hc.passes.draws import Draw
 from scalable_hc.passes.job import Job
 from scalable_hc.passes.labeller import Labeller, Totals

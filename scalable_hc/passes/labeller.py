@@ -7,12 +7,11 @@ import numpy as np
 import pyarrow as pa
 
 from scalable_hc.checks.panel import Panel, PanelPicker
-from scalable_hc.core.micro.centres import Assignment, Centres
-from scalable_hc.core.micro.lookup import looked_up
-from scalable_hc.core.micro.sums import CentreSums
+from scalable_hc.core.groups import looked_up
+from scalable_hc.core.micro.centres import Assignment, Centres, CentreSums
 from scalable_hc.features.column_sums import ColumnSums
 from scalable_hc.features.encoder import Encoder, Unscaled
-from scalable_hc.features.scaler import Tally
+from scalable_hc.native.scaler import Tally
 from scalable_hc.passes.draws import Collector, Draw, Kinds, joined, text_names
 from scalable_hc.passes.tags import TagColumns, TagPicker
 from scalable_hc.sources.pieces import FILE, ROW, Piece, Reader

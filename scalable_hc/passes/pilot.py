@@ -8,11 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from scalable_hc.core.micro.centres import Centres
-from scalable_hc.core.micro.sums import CentreSums
+from scalable_hc.core.micro.centres import Centres, CentreSums
 from scalable_hc.core.model import Model
 from scalable_hc.features.encoder import Encoder
-from scalable_hc.features.scaler import WILD
+from scalable_hc.native.scaler import WILD
 from scalable_hc.passes.sample import Drawn
 
 # This share of the pilot's own rows counts as far from their centres.

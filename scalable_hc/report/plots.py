@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from scalable_hc.core.micro.sums import grouped
+from scalable_hc.core.groups import grouped
 from scalable_hc.core.tree.cut import over_nodes
 from scalable_hc.errors import ConfigError
 

@@ -9,9 +9,9 @@ from pydantic import BaseModel, TypeAdapter
 from scalable_hc.checks import Check
 from scalable_hc.checks.changes import CheckHistory
 from scalable_hc.config.settings import Config
-from scalable_hc.core.choose_k import Suggestion
+from scalable_hc.core.clustering import Suggestion
 from scalable_hc.core.lineage import Lineage
-from scalable_hc.core.tree.method import Method
+from scalable_hc.core.options import Method
 from scalable_hc.features.encoder import Encoder
 
 FORMAT_VERSION = 2

@@ -6,8 +6,7 @@ import pytest
 from scipy.cluster.hierarchy import linkage
 
 import scalable_hc as shc
-from scalable_hc.core import recipe
-from scalable_hc.core.neighbours import choice
+from scalable_hc.core import neighbours, recipe
 from tests.core.neighbours.vectors import embeddings, sq_error
 from tests.helpers import segments
 
@@ -16,7 +15,7 @@ GRAPH = {"micro_clusters": "rows", "tree_neighbors": 10}
 
 @pytest.fixture(autouse=True)
 def small_tables_count_as_large(monkeypatch):
-    monkeypatch.setattr(choice, "_QUICK_TERMS", 1 << 26)
+    monkeypatch.setattr(neighbours, "_QUICK_TERMS", 1 << 26)
     monkeypatch.setattr(recipe, "_SAMPLE_VALUES", 1)
     monkeypatch.setattr(recipe, "_FEWEST_DESCRIBED_ROWS", 500)
 

@@ -11,7 +11,7 @@ from scipy.sparse.csgraph import connected_components
 
 import scalable_hc as shc
 from scalable_hc import terminal
-from scalable_hc.core.neighbours import choice
+from scalable_hc.core import neighbours
 from tests.core.neighbours.vectors import embeddings, with_near_duplicates
 from tests.helpers import canonical, segments
 
@@ -35,7 +35,7 @@ def read(run, name):
 
 @pytest.fixture
 def run(work, monkeypatch):
-    monkeypatch.setattr(choice, "_QUICK_TERMS", 1 << 26)
+    monkeypatch.setattr(neighbours, "_QUICK_TERMS", 1 << 26)
     work.shard(table_of(np.arange(len(ROWS))), 3)
     return work.run(**SETTINGS)
 

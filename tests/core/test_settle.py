@@ -11,13 +11,12 @@ from scipy.cluster import hierarchy
 from sklearn.cluster import KMeans
 from sklearn.metrics import adjusted_rand_score, pairwise_distances_argmin
 
-from scalable_hc.config.k_range import KRange
+from scalable_hc.core.clustering import follow
 from scalable_hc.core.fit import fit
-from scalable_hc.core.follow import follow
 from scalable_hc.core.micro.sample import Sample
+from scalable_hc.core.options import KRange, Method
 from scalable_hc.core.recipe import Recipe
 from scalable_hc.core.segmentation import Segmentation
-from scalable_hc.core.tree.method import Method
 from tests import reference
 from tests.helpers import blobs
 

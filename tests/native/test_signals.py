@@ -7,7 +7,7 @@ import scalable_hc as shc
 from scalable_hc.core.tree import contraction, divisive, means, pairwise, single
 from scalable_hc.core.tree.merges import Merges
 from scalable_hc.native.compiling import kernel
-from scalable_hc.native.signals import stop_if_signalled
+from scalable_hc.native.threads import stop_if_signalled
 
 
 @pytest.fixture
@@ -51,7 +51,7 @@ def test_a_signal_stops_a_tree_unfinished(module, name, method, shape, options, 
     # So that all the work falls to these kernels: no search by products, and no listed neighbours.
     for chooser in (means, single):
         monkeypatch.setattr(chooser, "tree_prunes", lambda _: True)
-    monkeypatch.setattr(means.small_ward, "MOST_POINTS", 0)
+    monkeypatch.setattr(means, "FEW_POINTS", 0)
     nothing_listed = (np.empty((shape[0], 0), np.int32), np.empty((shape[0], 0)))
     shc.linkage(rows[:50], method, **options)  # Compiling is not what the signal should stop.
     monkeypatch.setattr(single.kdtree, "neighbours_and_costs", lambda *_: nothing_listed)

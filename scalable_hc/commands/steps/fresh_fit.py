@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from scalable_hc import identity
+from scalable_hc.core.clustering import Clustering
 from scalable_hc.core.fit import fit, fit_rows
 from scalable_hc.core.micro.sample import Sample
 from scalable_hc.core.model import Model
@@ -42,12 +43,12 @@ def fit_on(job: Job, first: Roles, drawn: Drawn) -> Fitted:
     with job.engine.timing("fit"):
         encoder, roles = _encoder_of(job, first, drawn)
         sample = drawn.encoded(encoder)
-        model = replace(_model_of(job, drawn, encoder, sample), encoder=encoder)
+        model = Model.of(_clustering_of(job, drawn, encoder, sample), encoder)
         model = with_previous_ids(job, model, drawn, sample)
     return Fitted(model, roles, drawn)
 
 
-def _model_of(job: Job, drawn: Drawn, encoder: Encoder, sample: Sample) -> Model:
+def _clustering_of(job: Job, drawn: Drawn, encoder: Encoder, sample: Sample) -> Clustering:
     recipe = job.recipe
     if recipe.clusters is not None or sample.whole:
         return fit(sample, recipe)

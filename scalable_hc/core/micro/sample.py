@@ -7,9 +7,12 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from scalable_hc.core.micro.centres import Centres
-from scalable_hc.core.micro.sums import CentreSums, feature_totals
-from scalable_hc.features.scaler import RawRows
+from scalable_hc.core.equal_rows import distinct_by_sorting
+from scalable_hc.core.micro.centres import Centres, CentreSums
+from scalable_hc.native.compiling import kernel
+from scalable_hc.native.raw_columns import BAND
+from scalable_hc.native.scaler import RawRows
+from scalable_hc.native.simd import load, packed, store
 from scalable_hc.native.threads import on_threads
 
 # Below this much work, a second thread costs more than it saves.
@@ -50,11 +53,8 @@ class Sample:
         """Assign the rows. The parts do not depend on the threads, and so neither do the sums."""
         parts = on_threads(partial(self._placed_part, centres), self._parts, threads)
         centre_of_row, sq_distances, part_sums, part_totals = zip(*parts, strict=True)
-        sums = CentreSums.total(list(part_sums))
-        has_rows = sums.weights > 0
-        centroids = centres.points.copy()
-        totals = sum(part_totals[1:], part_totals[0])[has_rows]
-        centroids[has_rows] = self.block[:, 0] + totals / sums.weights[has_rows, None]
+        sums = CentreSums.total(part_sums)
+        centroids = sums.centroids(centres, self.block[:, 0], part_totals)
         return Placement(
             np.concatenate(centre_of_row), np.concatenate(sq_distances), sums, centroids
         )
@@ -76,30 +76,41 @@ class Sample:
         assignment, weights = centres.assign(rows), self.weights[span]
         sums = CentreSums.zeros(len(centres))
         sums.add(assignment, weights)
-        totals = feature_totals(self.block, span.start, assignment.centres, weights, len(centres))
+        totals = _feature_totals(self.block, span.start, assignment.centres, weights, len(centres))
         return assignment.centres, assignment.sq_distances, sums, totals
 
     def distinct_rows(self, most: int | None = None) -> np.ndarray | None:
         """Return the distinct rows (rows, features) as they first appear; None if over `most`."""
         # Most tables show that they have too many within their first rows.
-        if most is not None and len(_distinct(self.block[:, : 4 * most])) > most:
+        if most is not None and len(distinct_by_sorting(self.block[:, : 4 * most])) > most:
             return None
-        rows = _distinct(self.block)
+        rows = distinct_by_sorting(self.block)
         return None if most is not None and len(rows) > most else rows
 
 
-def in_sorted_order(block: np.ndarray) -> np.ndarray:
-    """Return the rows' numbers, sorted by the first feature, then the second, and so on."""
-    order = np.argsort(block[0])
-    equals_next = np.diff(block[0, order]) == 0
-    is_tied = np.append(equals_next, False) | np.append(False, equals_next)
-    tied = np.sort(order[is_tied])
-    order[is_tied] = tied[np.lexsort(block[::-1, tied])]
-    return order
+def _feature_totals(
+    block: np.ndarray, first_row: int, centres: np.ndarray, weights: np.ndarray, n_centres: int
+) -> np.ndarray:
+    """Return weighted sums (centres, features) of the block's rows from `first_row` on.
+
+    They count from the block's very first row, which keeps the digits of far values.
+    """
+    totals = np.zeros((n_centres, -(-len(block) // BAND) * BAND))
+    _add_features(np.ascontiguousarray(block), first_row, centres, weights, totals)
+    return totals[:, : len(block)]
 
 
-def _distinct(block: np.ndarray) -> np.ndarray:
-    order = in_sorted_order(block)
-    ascending = block[:, order]
-    is_new = np.append(True, (ascending[:, 1:] != ascending[:, :-1]).any(axis=0))
-    return np.ascontiguousarray(block.T[np.sort(order[is_new])])
+@kernel
+def _add_features(
+    block: np.ndarray, first_row: int, centres: np.ndarray, weights: np.ndarray, totals: np.ndarray
+) -> None:
+    last, width = len(block) - 1, totals.shape[1]
+    for first in range(0, width, BAND):
+        # The last feature repeats, to fill the last band.
+        a, b = block[first], block[min(first + 1, last)]
+        c, d = block[min(first + 2, last)], block[min(first + 3, last)]
+        origin = packed((a[0], b[0], c[0], d[0]))
+        for n in range(len(centres)):
+            row, at = np.uint64(first_row + n), centres[n] * width + first
+            weighted = (packed((a[row], b[row], c[row], d[row])) - origin) * weights[n]
+            store(totals, at, load(totals, at, BAND) + weighted)

@@ -1,31 +1,86 @@
 """The centre search: each row's nearest cell, then its nearest centre in that cell.
 
-Rows are scaled and searched a tile at a time, so scaled values never leave the processor's cache.
+One kernel does this for the commands, `Model.predict` and the estimator. It takes a *tile* of rows
+at a time: 16 with AVX2, or 32 with AVX-512.
+
+1. It reads the tile's values where Arrow or NumPy holds them, and scales them on the way, so scaled
+   values never leave the processor's cache. Rows are centred in float64 and compared in float32.
+2. It compares all the tile's rows with one cell after another. Rows lie in the SIMD lanes and
+   points are broadcast, so any number of features runs at full width.
+3. Each row joins the queue of its nearest cell. When a queue holds a whole tile, those rows are
+   compared with that cell's centres in the same way.
+
+With 512 centres in 12 cells that is about 55 comparisons a row. A plain tree has one cell, and so
+needs no queues.
+
+A row's result depends on that row alone, never on its neighbours in the tile: `predict` must
+repeat a run's labels however the rows are batched.
 """
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from scalable_hc.core.micro.queues import Queues, dequeue, empty_queues, enqueue
-from scalable_hc.core.micro.scan import nearest_in_list
-from scalable_hc.core.micro.search_index import SearchIndex, in_frame
-from scalable_hc.features.raw import BAND
-from scalable_hc.features.scaler import RawRows, Scaler, Tally, scaled_lanes
-from scalable_hc.features.unit_rows import unit_factors
-from scalable_hc.native.compiling import inlined, kernel
+from scalable_hc.native.compiling import inlined, inner_kernel, kernel
+from scalable_hc.native.raw_columns import BAND, band_as_lanes
+from scalable_hc.native.scaler import RawRows, Scaler, Tally, scaled_lanes, unit_factors
 from scalable_hc.native.simd import (
+    CACHE_LINE_BYTES,
     TILE,
     aligned_empty,
     aligned_zeros,
+    bits,
     filled,
+    larger,
     load,
     multiply_add,
+    narrowed,
     store,
+    store_fours,
+    transposed,
+    where,
 )
 
+# Two registers of rows against four centres: eight sums in flight keep the processor busy.
+_CENTRES_PER_STEP = 4
+# Centres are scaled to this size, which leaves float32 room for far rows and for fine gaps.
+_CENTRE_SIZE = 2.0**24
+# Rows are clamped to this size, so that no square leaves float32.
+_ROW_SIZE = 2.0**56
 
-class Nearest(NamedTuple):
+# The cheap score cancels digits. Rows this near a centre, for their length, get the direct one.
+_TOO_NEAR = 1e-3
+_ALWAYS_DIRECT_FEATURES = 3
+
+# A queue is a ring of two tiles, so a whole tile of rows can always join it.
+_RING = 2 * TILE
+
+
+class Assignment(NamedTuple):
+    """Where some rows belong, and what was met while they were scaled."""
+
+    centres: np.ndarray  # int32 (rows,)
+    sq_distances: np.ndarray  # to those centres
+    tally: Tally
+    is_zero: np.ndarray  # by row, whether it has no direction under cosine
+
+
+class SearchIndex(NamedTuple):
+    """Centres and cells as float32 `point * unit + offset`, and the lists in which to search.
+
+    List n is `listed[starts[n] : starts[n + 1]]`, in whole steps. There is one of centres for
+    each cell, and the last is of the cells themselves.
+    """
+
+    n_cells: int
+    unit: float  # a power of two, so that it rounds nothing
+    offset: np.ndarray
+    points: np.ndarray  # the cells, then the centres; each is followed by -|point|^2 / 2
+    listed: np.ndarray
+    starts: np.ndarray
+
+
+class _Results(NamedTuple):
     centre: np.ndarray  # int32 (rows,)
     sq_distance: np.ndarray  # float64 (rows,)
     is_zero: np.ndarray  # (rows,): whether a unit row has no direction
@@ -41,7 +96,49 @@ class _Tile(NamedTuple):
     sq_distances: np.ndarray
 
 
-def search(index: SearchIndex, rows: RawRows) -> tuple[Nearest, Tally]:
+class _Queues(NamedTuple):
+    """A *place* is a row of the first three arrays. Each cell has a ring of them."""
+
+    values: np.ndarray  # float32 (places, features with padding)
+    rows: np.ndarray  # the number of the row in each place
+    sq_lengths: np.ndarray
+    n_arrived: np.ndarray  # (cells,): how many rows have ever joined each queue
+    n_left: np.ndarray  # and how many have left it
+    full_cells: np.ndarray  # (TILE,): the cells that the last `_enqueue` gave a whole tile
+    # Working space, by lane.
+    new_cells: np.ndarray
+    new_sq_lengths: np.ndarray
+    new_starts: np.ndarray
+
+
+def build_index(centres: np.ndarray, cells: np.ndarray, cell_of_centre: np.ndarray) -> SearchIndex:
+    """Index `centres` (centres, features) under their `cells`, each of which has at least one."""
+    # Narrowing far from the origin would lose the digits that tell rows apart.
+    middle = len(centres) // 2
+    origin = np.partition(centres, middle, axis=0)[middle].copy()
+    extent = np.abs(centres - origin).max() or max(1.0, np.abs(origin).max())
+    unit = _CENTRE_SIZE * 2.0 ** -max(np.frexp(extent)[1], -400)
+    points = ((np.concatenate([cells, centres]) - origin) * unit).clip(-_ROW_SIZE, _ROW_SIZE)
+    points = points.astype(np.float32).astype(np.float64)
+    biases = (points**2).sum(axis=1) / -2
+
+    list_of_point = np.append(np.full(len(cells), len(cells)), cell_of_centre)
+    by_list, lengths = np.argsort(list_of_point, kind="stable"), np.bincount(list_of_point)
+    # The last of each list repeats, up to a whole number of steps.
+    padding = -lengths % _CENTRES_PER_STEP
+    repeats = np.ones(len(points), np.int64)
+    repeats[np.cumsum(lengths) - 1] += padding
+    return SearchIndex(
+        n_cells=len(cells),
+        unit=float(unit),
+        offset=-origin * unit,
+        points=np.column_stack([points, biases]).astype(np.float32, order="C"),
+        listed=by_list.repeat(repeats).astype(np.uint32),
+        starts=np.append(0, np.cumsum(lengths + padding)),
+    )
+
+
+def search(index: SearchIndex, rows: RawRows) -> Assignment:
     """Scale the rows, and return the nearest centre of each within its nearest cell."""
     n_features, n_rows = len(rows.columns), len(rows)
     if n_features != len(index.offset):
@@ -54,28 +151,50 @@ def search(index: SearchIndex, rows: RawRows) -> tuple[Nearest, Tally]:
         winners=np.zeros(TILE, np.int32),
         sq_distances=np.zeros(TILE, np.float32),
     )
-    found = Nearest(np.empty(n_rows, np.int32), np.empty(n_rows), np.zeros(n_rows, bool))
-    scaler, queues = rows.scaler(), empty_queues(len(index.starts) - 2, width)
+    found = _Results(np.empty(n_rows, np.int32), np.empty(n_rows), np.zeros(n_rows, bool))
+    scaler, queues = rows.scaler(), _empty_queues(index.n_cells, width)
     _search_rows(scaler, rows.unit_rows, index, tile, queues, found)
-    return found, scaler.tally(found.is_zero)
+    return Assignment(found.centre, found.sq_distance, scaler.tally(found.is_zero), found.is_zero)
+
+
+def _empty_queues(n_cells: int, width: int) -> _Queues:
+    """`width` is the features, padded to whole bands."""
+    if width % 128 == 0:  # Such rows would compete for a few places in the processor's cache.
+        width += CACHE_LINE_BYTES // 4
+    return _Queues(
+        values=aligned_empty((n_cells * _RING, width), np.float32),
+        rows=np.zeros(n_cells * _RING, np.uint32),
+        sq_lengths=np.zeros(n_cells * _RING, np.float32),
+        n_arrived=np.zeros(n_cells, np.int64),
+        n_left=np.zeros(n_cells, np.int64),
+        full_cells=np.zeros(TILE, np.int64),
+        new_cells=np.zeros(TILE, np.int32),
+        new_sq_lengths=np.zeros(TILE, np.float32),
+        new_starts=np.zeros(TILE, np.int64),
+    )
 
 
 @kernel
 def _search_rows(
-    scaler: Scaler, unit_rows: bool, index: SearchIndex, tile: _Tile, queues: Queues, found: Nearest
+    scaler: Scaler,
+    unit_rows: bool,
+    index: SearchIndex,
+    tile: _Tile,
+    queues: _Queues,
+    found: _Results,
 ) -> None:
-    n_rows, n_cells = len(found.centre), len(queues.n_arrived)
+    n_rows, n_cells = len(found.centre), index.n_cells
     for start in range(0, n_rows, TILE):
         count = min(TILE, n_rows - start)
         sq_lengths = _fill(tile, scaler, unit_rows, index, start, found.is_zero[start:][:count])
         first_list = n_cells if n_cells > 1 else 0  # One cell need not be searched for.
-        sq_distances, nearest = nearest_in_list(index, tile.values, sq_lengths, first_list, count)
+        sq_distances, nearest = _nearest_in_list(index, tile.values, sq_lengths, first_list, count)
         if n_cells == 1:
             for lane in range(TILE):
                 tile.rows[lane] = start + lane
             _record(index, tile, tile.rows[:count], sq_distances, nearest, found)
             continue
-        n_full = enqueue(queues, tile.values, sq_lengths, nearest, start, count)
+        n_full = _enqueue(queues, tile.values, sq_lengths, nearest, start, count)
         for cell in queues.full_cells[:n_full]:
             _search_queue(index, tile, queues, cell, found)
     for cell in range(n_cells):
@@ -102,12 +221,12 @@ def _fill(
             store(tile.scaled, feature * TILE, values)
             squares = squares + values * values
         else:
-            sq_lengths = _put(tile.values, feature, in_frame(index, feature, values), sq_lengths)
+            sq_lengths = _put(tile.values, feature, _in_frame(index, feature, values), sq_lengths)
     if unit_rows:
         factors = unit_factors(tile.scaled, squares, is_zero)
         for feature in range(len(tile.scaled)):
             values = load(tile.scaled, feature * TILE, TILE) * factors
-            sq_lengths = _put(tile.values, feature, in_frame(index, feature, values), sq_lengths)
+            sq_lengths = _put(tile.values, feature, _in_frame(index, feature, values), sq_lengths)
     return sq_lengths
 
 
@@ -118,12 +237,140 @@ def _put(tile: np.ndarray, feature: int, values: Any, sq_lengths: Any) -> Any:
 
 
 @inlined
+def _in_frame(index: SearchIndex, feature: int, values: Any) -> Any:
+    """Return lanes of one scaled feature in the index's terms."""
+    values = larger(narrowed(multiply_add(values, index.unit, index.offset[feature])), -_ROW_SIZE)
+    return where(values < _ROW_SIZE, values, _ROW_SIZE)
+
+
+@inner_kernel
+def _nearest_in_list(
+    index: SearchIndex, tile: np.ndarray, sq_lengths: Any, number: int, count: int
+) -> tuple[Any, Any]:
+    """Return the squared distance to a list's nearest point, and that point, by row of the tile.
+
+    `tile` is float32 (features, TILE), and only its first `count` rows matter.
+    """
+    listed = index.listed[index.starts[number] : index.starts[number + 1]]
+    sq_distances, winners = filled(np.float32(-np.inf), TILE), filled(np.int32(0), TILE)
+    if len(index.offset) > _ALWAYS_DIRECT_FEATURES:
+        scores, winners = _scan(index.points, tile, listed, False)
+        sq_distances = multiply_add(scores, 2, sq_lengths)
+    unsure = sq_distances < sq_lengths * _TOO_NEAR
+    if bits(unsure) & ((1 << count) - 1):
+        scores, sure_winners = _scan(index.points, tile, listed, True)
+        sq_distances = where(unsure, scores, sq_distances)
+        winners = where(unsure, sure_winners, winners)
+    return sq_distances, winners
+
+
+@inlined
+def _scan(
+    points: np.ndarray, tile: np.ndarray, listed: np.ndarray, direct: bool
+) -> tuple[Any, Any]:
+    """Return each row's lowest score among the listed points, and the first point to give it.
+
+    A score is |x - c|^2 if `direct`, or else the cheaper |c|^2 / 2 - x.c.
+    """
+    n_features = points.shape[1] - 1
+    scores, winners = filled(np.float32(np.inf), TILE), filled(np.int32(listed[0]), TILE)
+    for at in range(0, len(listed), _CENTRES_PER_STEP):
+        a, b = listed[np.uint64(at)], listed[np.uint64(at + 1)]
+        c, d = listed[np.uint64(at + 2)], listed[np.uint64(at + 3)]
+        to_a = to_b = to_c = to_d = filled(np.float32(0), TILE)
+        if not direct:
+            last = np.uint64(n_features)
+            to_a, to_b = filled(points[a, last], TILE), filled(points[b, last], TILE)
+            to_c, to_d = filled(points[c, last], TILE), filled(points[d, last], TILE)
+        for f in range(n_features):
+            x = load(tile, f * TILE, TILE)
+            to_a = _add_term(to_a, x, points[a, f], direct)
+            to_b = _add_term(to_b, x, points[b, f], direct)
+            to_c = _add_term(to_c, x, points[c, f], direct)
+            to_d = _add_term(to_d, x, points[d, f], direct)
+        scores, winners = _keep_lower(scores, winners, to_a, a, direct)
+        scores, winners = _keep_lower(scores, winners, to_b, b, direct)
+        scores, winners = _keep_lower(scores, winners, to_c, c, direct)
+        scores, winners = _keep_lower(scores, winners, to_d, d, direct)
+    return scores, winners
+
+
+@inlined
+def _add_term(total: Any, x: Any, coordinate: float, direct: bool) -> Any:
+    if direct:
+        return multiply_add(x - coordinate, x - coordinate, total)
+    return multiply_add(x, coordinate, total)
+
+
+@inlined
+def _keep_lower(scores: Any, winners: Any, total: Any, point: Any, direct: bool) -> tuple[Any, Any]:
+    score = total if direct else total * -1
+    lower = score < scores
+    return where(lower, score, scores), where(lower, np.int32(point), winners)
+
+
+@inlined
+def _enqueue(
+    queues: _Queues, tile: np.ndarray, sq_lengths: Any, cells: Any, start: int, count: int
+) -> int:
+    """Queue the tile's `count` rows, numbered from `start`. Return how many `full_cells` are set.
+
+    The lanes beyond them are copied too, but to a place that stays free.
+    """
+    store(queues.new_cells, 0, cells)
+    store(queues.new_sq_lengths, 0, sq_lengths)
+    values, starts, n_full = queues.values, queues.new_starts, 0
+    for lane in range(TILE):  # No branch here, since none could be predicted.
+        cell, is_row = np.uint32(queues.new_cells[lane]), lane < count
+        n_before = queues.n_arrived[cell]
+        place = np.uint32(cell * _RING + (n_before & (_RING - 1)))
+        starts[lane] = place * values.shape[1]
+        queues.rows[place] = start + lane
+        queues.sq_lengths[place] = queues.new_sq_lengths[lane]
+        queues.n_arrived[cell] = n_before + is_row
+        queues.full_cells[np.uint32(n_full)] = cell
+        n_full += is_row & ((n_before + 1) & (TILE - 1) == 0)
+    for feature in range(0, len(tile), BAND):
+        a, b, c, d = transposed(
+            load(tile, feature * TILE, TILE),
+            load(tile, (feature + 1) * TILE, TILE),
+            load(tile, (feature + 2) * TILE, TILE),
+            load(tile, (feature + 3) * TILE, TILE),
+        )
+        # `a` holds the band of rows 0, 4, 8..., `b` that of rows 1, 5, 9..., and so on.
+        store_fours(values, feature, starts, a)
+        store_fours(values, feature, starts[1:], b)
+        store_fours(values, feature, starts[2:], c)
+        store_fours(values, feature, starts[3:], d)
+    return n_full
+
+
+@inlined
+def _dequeue(queues: _Queues, cell: int, tile: np.ndarray) -> tuple[np.ndarray, Any]:
+    """Fill the tile from a cell's queue. Return the rows' numbers and squared lengths.
+
+    Only a queue's last tile may be taken before it is whole. Its other lanes then hold anything.
+    """
+    n_left = queues.n_left[cell]
+    count = min(TILE, queues.n_arrived[cell] - n_left)
+    queues.n_left[cell] += count
+    first, width = cell * _RING + (n_left & (_RING - 1)), queues.values.shape[1]
+    for feature in range(0, len(tile), BAND):
+        a, b, c, d = band_as_lanes(queues.values, first * width + feature, width)
+        store(tile, feature * TILE, a)
+        store(tile, (feature + 1) * TILE, b)
+        store(tile, (feature + 2) * TILE, c)
+        store(tile, (feature + 3) * TILE, d)
+    return queues.rows[first : first + count], load(queues.sq_lengths, first, TILE)
+
+
+@inlined
 def _search_queue(
-    index: SearchIndex, tile: _Tile, queues: Queues, cell: int, found: Nearest
+    index: SearchIndex, tile: _Tile, queues: _Queues, cell: int, found: _Results
 ) -> None:
     if queues.n_arrived[cell] > queues.n_left[cell]:
-        rows, sq_lengths = dequeue(queues, cell, tile.values)
-        sq_distances, nearest = nearest_in_list(index, tile.values, sq_lengths, cell, len(rows))
+        rows, sq_lengths = _dequeue(queues, cell, tile.values)
+        sq_distances, nearest = _nearest_in_list(index, tile.values, sq_lengths, cell, len(rows))
         _record(index, tile, rows, sq_distances, nearest, found)
 
 
@@ -134,11 +381,11 @@ def _record(
     rows: np.ndarray,
     sq_distances: Any,
     nearest: Any,
-    found: Nearest,
+    found: _Results,
 ) -> None:
     store(tile.sq_distances, 0, sq_distances)
     store(tile.winners, 0, nearest)
-    n_cells, per_sq_unit = len(index.starts) - 2, 1 / (index.unit * index.unit)
+    per_sq_unit = 1 / (index.unit * index.unit)
     for lane in range(len(rows)):
-        found.centre[rows[lane]] = tile.winners[lane] - n_cells
+        found.centre[rows[lane]] = tile.winners[lane] - index.n_cells
         found.sq_distance[rows[lane]] = tile.sq_distances[lane] * per_sq_unit

@@ -1,7 +1,14 @@
 """Approximate search: scan the nearest cells along the main axes, then measure the shortlist.
 
-How many axes and cells it takes depends on the data. So some points are first searched exactly,
-and the index takes the fewest axes and cells with which it would find nearly all their neighbours.
+1. Some points are searched exactly, as a trial.
+2. The points are projected onto their main `Axes`: the fewest that keep nearly all the trial's
+   neighbours on a shortlist.
+3. k-means divides them into cells, which serve only this search. A query scans its nearest cells,
+   as far out as it takes to reach nearly all the trial's neighbours.
+4. Each shortlist is measured on all features, so every distance that is returned is true.
+
+So the search adapts to the data and has nothing to tune. Only points with hardly any structure,
+such as random vectors, reach the limit on step 3 and get a low recall.
 """
 
 import math
@@ -12,15 +19,15 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from scalable_hc.core.groups import group_means
 from scalable_hc.core.neighbours import products
-from scalable_hc.core.neighbours.axes import Axes
-from scalable_hc.core.neighbours.cells import CellSearch
-from scalable_hc.core.neighbours.exact import ExactIndex, nothing_found
-from scalable_hc.core.neighbours.products import Found
+from scalable_hc.core.neighbours.exact import ExactIndex, nothing_found, search_lists
+from scalable_hc.core.neighbours.products import NOBODY, Lists, Neighbours, Screened
+from scalable_hc.native.simd import TILE, aligned_zeros
 from scalable_hc.native.threads import on_threads
 
 # Gives `task(item)` for each item, in order, on any workers. Tasks and items can be pickled.
-Map = Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[Any]]
+type Map = Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[Any]]
 
 _TRIAL_ROWS, _TRIAL_PARTS = 512, 16
 _WIDTHS = (32, 48, 64, 96, 128, 192, 256, 384, 512, 768)
@@ -30,8 +37,23 @@ _TERMS_PER_TASK = 1 << 35
 _FEWEST_TASKS = 8
 _ROWS_PER_MEASURING = 4_096
 
+_ROWS_FOR_AXES = 4_096
+_PROJECTED_ROWS_PER_TASK = 2_048
+# The share of a point's squared remainder that counts in a distance. The remainders of neighbours
+# are alike in real data and unrelated in random data; a half is near the best for both.
+_REMAINDER_SHARE = 0.5
 
-class Workers(NamedTuple):
+# More cells would save scanning points, but cost as much in comparing centres.
+_CELLS_PER_ROOT_OF_POINTS = 1.5
+_FITTED_ROWS_PER_CELL = 48
+_K_MEANS_STEPS = 6
+_FEWEST_PROBES = 6
+# Points with no structure would need nearly every cell, and quadratic time.
+_MOST_SCANNED_POINTS = 32_768
+_MIXED = -2
+
+
+class SearchWorkers(NamedTuple):
     """Where a search runs: on this process's `threads`, and its scans through `map`, if any."""
 
     threads: int = 1
@@ -79,7 +101,7 @@ class ApproximateIndex:
         """Return an index in which points of one group are not each other's neighbours."""
         return replace(self, cells=self.cells.regrouped(groups))
 
-    def neighbours(self, rows: np.ndarray, count: int, workers: Workers) -> Found:
+    def neighbours(self, rows: np.ndarray, count: int, workers: SearchWorkers) -> Neighbours:
         """Return `count` near points of other groups for each of the points `rows`."""
         points, found = self.exact.screened.points, nothing_found(len(rows), count)
         # The queries of one cell scan much the same cells, so they share a task.
@@ -97,7 +119,7 @@ class ApproximateIndex:
         on_threads(measure, range(0, len(rows), _ROWS_PER_MEASURING), workers.threads)
         return found
 
-    def nearest(self, queries: np.ndarray, count: int = 1) -> Found:
+    def nearest(self, queries: np.ndarray, count: int = 1) -> Neighbours:
         """Return `count` near points for each of `queries` (rows, features)."""
         in_full = scanned = self.exact.strangers(queries)
         if self.axes is not None:
@@ -106,7 +128,7 @@ class ApproximateIndex:
         shortlists = self.cells.search(scanned, self._n_kept(count)).points
         return self._measured(in_full.points, np.arange(len(queries)), shortlists, count)
 
-    def recall(self, found: Found, threads: int) -> float:
+    def recall(self, found: Neighbours, threads: int) -> float:
         """Return the share of the true neighbours in `found`, which has a row for every point.
 
         It is measured on another sample than the trial's. A point as near as a true one counts.
@@ -127,7 +149,7 @@ class ApproximateIndex:
 
     def _measured(
         self, queries: np.ndarray, rows: np.ndarray, shortlists: np.ndarray, count: int
-    ) -> Found:
+    ) -> Neighbours:
         """Return the truly nearest on the shortlist of each of `queries[rows]`."""
         found = nothing_found(len(rows), count)
         products.measure_shortlists(queries, rows, self.exact.screened.points, shortlists, found)
@@ -188,3 +210,135 @@ def _fewest_axes(
         else:
             return axes
     return None
+
+
+class Axes(NamedTuple):
+    """Directions at right angles through `centre`, in falling order of variance."""
+
+    centre: np.ndarray  # float32 (features,)
+    directions: np.ndarray  # float32 (features, axes)
+
+    @classmethod
+    def of(cls, rough: np.ndarray, rng: np.random.Generator) -> Self:
+        from threadpoolctl import threadpool_limits
+
+        some = rough[rng.choice(len(rough), min(len(rough), _ROWS_FOR_AXES), replace=False)]
+        centre = some.mean(axis=0, dtype=np.float64)
+        centred = some - centre
+        with threadpool_limits(1):  # The last digits would depend on the number of threads.
+            ascending = np.linalg.eigh(centred.T @ centred)[1]
+        return cls(centre.astype(np.float32), ascending[:, ::-1].astype(np.float32))
+
+    def for_width(self, width: int) -> Self:
+        """Return the first axes, as many as give projected rows of this width."""
+        return self._replace(directions=self.directions[:, : width - 1].copy())
+
+    def project(self, rough: np.ndarray, threads: int = 1) -> np.ndarray:
+        """Return each row's place along the axes, and last its *remainder*: how far it is off them.
+
+        A row's result does not depend on the other rows.
+        """
+        n_features, n_axes = self.directions.shape
+        padded = np.pad(self.directions, ((0, 0), (0, -n_axes % TILE)))
+        tiles = aligned_zeros((padded.shape[1] // TILE, n_features, TILE), np.float32)
+        tiles[:] = padded.reshape(n_features, -1, TILE).transpose(1, 0, 2)
+        projected = aligned_zeros((len(rough), n_axes + 1), np.float32)
+
+        def fill(start: int) -> None:
+            part = slice(start, start + _PROJECTED_ROWS_PER_TASK)
+            centred, out = rough[part] - self.centre, projected[part]
+            room = np.empty((products.ROWS_PER_STEP, TILE), np.float32)
+            products.project(centred, tiles, room, out)
+            sq_remainders = (centred * centred).sum(axis=1) - (out * out).sum(axis=1)
+            out[:, -1] = np.sqrt(_REMAINDER_SHARE * sq_remainders.clip(0))
+
+        on_threads(fill, range(0, len(rough), _PROJECTED_ROWS_PER_TASK), threads)
+        return projected
+
+
+@dataclass(frozen=True, eq=False)
+class CellSearch:
+    """A search that is exact among the points of a query's nearest cells.
+
+    A query *probes* a few cells, and any other whose centre is within `reach` times the squared
+    distance of the last of those. So it probes more in a large topic than in a small one. This
+    object holds all that a worker needs.
+    """
+
+    index: ExactIndex
+    centres: ExactIndex
+    cell_of_point: np.ndarray
+    members: Lists  # of each cell; none is empty
+    most_scanned: int = _MOST_SCANNED_POINTS  # about; by one query
+    reach: float = 1.0
+    mean_probes: float = 1.0  # in the trial that set the reach
+
+    @classmethod
+    def of(cls, index: ExactIndex, rng: np.random.Generator, threads: int) -> Self:
+        points = index.screened.points
+        centres = _k_means(points, rng, threads)
+        nearest = ExactIndex.of(centres).nearest(points, threads=threads).points[:, 0]
+        in_use, cell_of_point = np.unique(nearest, return_inverse=True)
+        members = _by_key(cell_of_point[:, None], len(in_use))
+        return cls(index, ExactIndex.of(centres[in_use]), cell_of_point, members)
+
+    def regrouped(self, groups: np.ndarray) -> Self:
+        return replace(self, index=self.index.regrouped(groups))
+
+    def reaching(self, queries: np.ndarray, neighbours: np.ndarray, share: float) -> Self:
+        """Return the search with the least reach that finds this share of the `neighbours`."""
+        cells, sq_distances = self.centres.nearest(queries, self._most_probes)
+        reaches = sq_distances / sq_distances[:, self._fewest_probes - 1, None].clip(1e-100)
+        by_cell = np.full((len(queries), len(self.centres)), reaches.max())
+        np.put_along_axis(by_cell, cells, reaches, axis=1)
+        needed = np.take_along_axis(by_cell, self.cell_of_point[neighbours], axis=1)
+        reach = max(1.0, float(np.quantile(needed, share, method="higher")))
+        return replace(self, reach=reach, mean_probes=(reaches <= reach).sum() / len(queries))
+
+    def search(self, queries: Screened, count: int) -> Neighbours:
+        last_of_fewest = self.centres.nearest(queries.points, self._fewest_probes).costs[:, -1]
+        probed = self.centres.within(queries.points, self.reach * last_of_fewest, self._most_probes)
+        probed[self._group_of_cell()[probed] == queries.groups[:, None]] = NOBODY
+        found = nothing_found(len(probed), count)
+        # The nearest cells go first: what they hold rules out most of the others' points.
+        for cells in np.split(probed, [1, 4], axis=1):
+            askers = _by_key(cells, len(self.centres))
+            search_lists(queries, askers, self.index.screened, self.members, found)
+        return found
+
+    @property
+    def _fewest_probes(self) -> int:
+        return min(_FEWEST_PROBES, len(self.centres))
+
+    @property
+    def _most_probes(self) -> int:
+        n_cells = len(self.centres)
+        return min(n_cells, max(_FEWEST_PROBES, self.most_scanned * n_cells // len(self.index)))
+
+    def _group_of_cell(self) -> np.ndarray:
+        """Return the one group in each cell, where there is only one."""
+        groups, starts = self.index.screened.groups[self.members.items], self.members.starts[:-1]
+        lowest, highest = np.minimum.reduceat(groups, starts), np.maximum.reduceat(groups, starts)
+        return np.where(lowest == highest, lowest, _MIXED)
+
+
+def _k_means(points: np.ndarray, rng: np.random.Generator, threads: int) -> np.ndarray:
+    """Return centres that start on random rows, so that cells are of about equal size.
+
+    The seeding of micro-clusters favours far rows, which would leave large cells where rows crowd.
+    """
+    n_cells = math.ceil(_CELLS_PER_ROOT_OF_POINTS * math.sqrt(len(points)))
+    some = points[rng.permutation(len(points))[: _FITTED_ROWS_PER_CELL * n_cells]]
+    centres = some[:n_cells]
+    for _ in range(_K_MEANS_STEPS):
+        nearest = ExactIndex.of(centres).nearest(some, threads=threads).points[:, 0]
+        cells = np.unique(nearest, return_inverse=True)[1]
+        centres = group_means(some, np.ones(len(some)), cells)
+    return centres
+
+
+def _by_key(keys: np.ndarray, n_keys: int) -> Lists:
+    """Return for each key the rows of `keys` (rows, count) that hold it."""
+    lists = Lists(np.empty(keys.size, np.int32), np.zeros(n_keys + 1, np.int64))
+    products.list_by_key(np.ascontiguousarray(keys, np.int32), lists)
+    return lists

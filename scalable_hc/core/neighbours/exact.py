@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from scalable_hc.core.neighbours import products
-from scalable_hc.core.neighbours.products import NOBODY, Found, Lists, Screened
+from scalable_hc.core.neighbours.products import NOBODY, Lists, Neighbours, Screened
 from scalable_hc.native.simd import TILE, aligned_zeros
 from scalable_hc.native.threads import on_threads
 
@@ -90,19 +90,19 @@ class ExactIndex:
 
     def neighbours(
         self, rows: np.ndarray, count: int, threads: int = 1, among: np.ndarray | None = None
-    ) -> Found:
+    ) -> Neighbours:
         """Return the `count` cheapest points of other groups for each of the points `rows`."""
         among = np.arange(len(self)) if among is None else among
 
-        def search(part: slice) -> Found:
+        def search(part: slice) -> Neighbours:
             return self._search(_rows_of(self.screened, rows[part]), count, among)
 
         return _joined(on_threads(search, self._parts(len(rows), len(among), threads), threads))
 
-    def nearest(self, queries: np.ndarray, count: int = 1, threads: int = 1) -> Found:
+    def nearest(self, queries: np.ndarray, count: int = 1, threads: int = 1) -> Neighbours:
         """Return the `count` nearest points to each of `queries` (rows, features)."""
 
-        def search(part: slice) -> Found:
+        def search(part: slice) -> Neighbours:
             return self._search(self.strangers(queries[part]), count, np.arange(len(self)))
 
         return _joined(on_threads(search, self._parts(len(queries), len(self), threads), threads))
@@ -119,7 +119,7 @@ class ExactIndex:
 
     def _search(
         self, queries: Screened, count: int, among: np.ndarray, below: np.ndarray | float = np.inf
-    ) -> Found:
+    ) -> Neighbours:
         found = nothing_found(len(queries.points), count)
         found.costs[:] = below
         everyone = _one_list(np.arange(len(queries.points)))
@@ -146,16 +146,18 @@ def _rows_of(screened: Screened, rows: np.ndarray) -> Screened:
     )
 
 
-def nothing_found(n_queries: int, count: int) -> Found:
-    return Found(np.full((n_queries, count), NOBODY, np.int32), np.full((n_queries, count), np.inf))
+def nothing_found(n_queries: int, count: int) -> Neighbours:
+    return Neighbours(
+        np.full((n_queries, count), NOBODY, np.int32), np.full((n_queries, count), np.inf)
+    )
 
 
-def _joined(parts: list[Found]) -> Found:
-    return Found(*(np.concatenate(arrays) for arrays in zip(*parts, strict=True)))
+def _joined(parts: list[Neighbours]) -> Neighbours:
+    return Neighbours(*(np.concatenate(arrays) for arrays in zip(*parts, strict=True)))
 
 
 def search_lists(
-    queries: Screened, askers: Lists, candidates: Screened, lists: Lists, found: Found
+    queries: Screened, askers: Lists, candidates: Screened, lists: Lists, found: Neighbours
 ) -> None:
     """Run the kernel of that name, in a workspace of its own."""
     n_features = queries.rough.shape[1]

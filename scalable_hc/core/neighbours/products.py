@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from scalable_hc.native.compiling import inlined, inner_kernel, kernel
-from scalable_hc.native.signals import stop_if_signalled
 from scalable_hc.native.simd import (
+    CACHE_LINE_BYTES,
     TILE,
     bits,
     filled,
@@ -25,12 +25,12 @@ from scalable_hc.native.simd import (
     trailing_zeros,
     unpacked,
 )
+from scalable_hc.native.threads import stop_if_signalled
 
 # Two registers of queries against six rows: twelve sums in flight fill sixteen registers.
 ROWS_PER_STEP = 6
 NOBODY = -1
 ROWS_AHEAD = 2
-_CACHE_LINE_BYTES = 64
 _DIRECT_LANES = 8
 # The screen's limits are kept above these, where float32 would round them to zero.
 _LEAST_COST, _LEAST_LIGHTNESS = 1e-20, 1e-10
@@ -59,7 +59,7 @@ class Lists(NamedTuple):
     starts: np.ndarray
 
 
-class Found(NamedTuple):
+class Neighbours(NamedTuple):
     """Each query's cheapest points, ascending. `NOBODY` at an infinite cost fills a short row."""
 
     points: np.ndarray  # int32 (queries, count)
@@ -84,7 +84,7 @@ def search_lists(
     candidates: Screened,
     lists: Lists,
     space: Workspace,
-    found: Found,
+    found: Neighbours,
 ) -> None:
     """Improve `found` by comparing the queries of each list of `askers` with that of `lists`.
 
@@ -118,7 +118,7 @@ def _fill_block(candidates: Screened, block: np.ndarray, space: Workspace) -> No
 
 
 @inlined
-def _fill_tile(queries: Screened, in_tile: np.ndarray, found: Found, space: Workspace) -> bool:
+def _fill_tile(queries: Screened, in_tile: np.ndarray, found: Neighbours, space: Workspace) -> bool:
     """Put queries in the lanes. Return whether any of them can still find something cheaper."""
     can_improve = False
     for lane in range(len(in_tile)):
@@ -144,7 +144,7 @@ def _scan(
     candidates: Screened,
     block: np.ndarray,
     space: Workspace,
-    found: Found,
+    found: Neighbours,
 ) -> None:
     in_use = ~(-2 << (len(in_tile) - 1))
     for at in range(0, len(block), ROWS_PER_STEP):
@@ -192,7 +192,7 @@ def _multiply(tile: np.ndarray, rough: np.ndarray, at: int, products: np.ndarray
 
 
 @inlined
-def offer(found: Found, query: Any, point: Any, cost: float) -> None:
+def offer(found: Neighbours, query: Any, point: Any, cost: float) -> None:
     """Put `point` in the query's row of `found`, if it is cheaper than the last one there."""
     points, costs = found.points[query], found.costs[query]
     rank = np.uint64(len(costs) - 1)
@@ -227,13 +227,17 @@ def sq_distance(a: np.ndarray, b: np.ndarray) -> float:
 @inlined
 def fetch_ahead(row: np.ndarray) -> None:
     """Ask for a row that will be measured soon. Waiting for memory takes longer than measuring."""
-    for at in range(0, len(row), _CACHE_LINE_BYTES // row.itemsize):
+    for at in range(0, len(row), CACHE_LINE_BYTES // row.itemsize):
         prefetch(row, at)
 
 
 @kernel
 def measure_shortlists(
-    queries: np.ndarray, rows: np.ndarray, points: np.ndarray, shortlists: np.ndarray, found: Found
+    queries: np.ndarray,
+    rows: np.ndarray,
+    points: np.ndarray,
+    shortlists: np.ndarray,
+    found: Neighbours,
 ) -> None:
     """Fill `found` with the nearest points on the shortlist of each of `queries[rows]`."""
     for at in range(len(rows)):

@@ -7,8 +7,8 @@ from scalable_hc.core.sql import reading
 from scalable_hc.core.sql.syntax import Sql, Step, filled, number, total
 from scalable_hc.errors import ConfigError
 from scalable_hc.features.encoder import Encoder, Encoding
-from scalable_hc.features.scaling import Scaling
 from scalable_hc.limits import MAGNITUDE
+from scalable_hc.native.scaler import Scaling
 
 
 def feature_steps(encoder: Encoder, shape: InputShape, dialect: str) -> dict[str, Step]:

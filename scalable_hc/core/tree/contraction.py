@@ -6,21 +6,15 @@ most of the time. So an edge gets only a lower bound, and is measured once it ma
 
 import heapq
 import math
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from scalable_hc.core.neighbours.products import ROWS_AHEAD
-from scalable_hc.core.tree.cluster_means import (
-    ClusterMeans,
-    fetch_mean,
-    join_means,
-    sq_distance_between,
-)
+from scalable_hc.core.neighbours.products import ROWS_AHEAD, fetch_ahead, sq_distance
+from scalable_hc.core.tree.distances import WARD, combined, sq_distance_to_mean
 from scalable_hc.core.tree.merges import Merges
-from scalable_hc.core.tree.rules import WARD, combined, sq_distance_to_mean
 from scalable_hc.native.compiling import allocating_kernel, inlined, inner_kernel, kernel
-from scalable_hc.native.signals import stop_if_signalled
+from scalable_hc.native.threads import stop_if_signalled
 
 _NONE = -1
 # Rounding must not lift a bound above the distance.
@@ -41,6 +35,27 @@ class _Graph(NamedTuple):
     edge_to: np.ndarray  # during a merge: the edge from the cluster that goes to each neighbour
     spare: np.ndarray  # working space, as long as all stretches together
     weights: np.ndarray
+
+
+class _ClusterMeans(NamedTuple):
+    """A leaf's mean is its point, so only merged clusters take room: at most half of the leaves."""
+
+    points: np.ndarray  # (leaves, features); never written to
+    merged: np.ndarray  # (leaves / 2, features), of the same type
+    place: np.ndarray  # by cluster, its row in `merged`, if it has one
+    free: np.ndarray  # the unused rows of `merged`, as a stack
+    n_free: np.ndarray  # (1,)
+
+    @classmethod
+    def of(cls, points: np.ndarray) -> Self:
+        most_merged = len(points) // 2
+        return cls(
+            points=points,
+            merged=np.empty((most_merged, points.shape[1]), points.dtype),
+            place=np.full(len(points), _NONE, np.int32),
+            free=np.arange(most_merged, dtype=np.int32)[::-1].copy(),
+            n_free=np.array([most_merged]),
+        )
 
 
 def contract(
@@ -65,7 +80,7 @@ def contract(
     )
     _list_edges(graph, edges)
     merges = Merges.blank(n_leaves - 1)
-    count = _merge_cheapest(graph, ClusterMeans.of(points), rule, merges)
+    count = _merge_cheapest(graph, _ClusterMeans.of(points), rule, merges)
     return merges.take(slice(count))
 
 
@@ -79,7 +94,7 @@ def _list_edges(graph: _Graph, edges: np.ndarray) -> None:
 
 
 @allocating_kernel
-def _merge_cheapest(graph: _Graph, means: ClusterMeans, rule: int, merges: Merges) -> int:
+def _merge_cheapest(graph: _Graph, means: _ClusterMeans, rule: int, merges: Merges) -> int:
     """Contract the cheapest edge until none is left; return the number of merges.
 
     A cluster's key is its cheapest edge when it last looked. An edge changes only when one end
@@ -106,7 +121,7 @@ def _merge_cheapest(graph: _Graph, means: ClusterMeans, rule: int, merges: Merge
             pull = graph.weights[gone] / (graph.weights[kept] + graph.weights[gone])
             used = _join_lists(graph, kept, gone, used, rule, graph.lengths[edge])
             graph.weights[kept] += graph.weights[gone]
-            join_means(means, kept, gone, pull)
+            _join_means(means, kept, gone, pull)
             cost = _cheapest(graph, means, kept, rule)[0]
         heapq.heappush(heap, (cost, kept))
     return step
@@ -171,7 +186,7 @@ def _after_move(sq_length: float, moved: float) -> float:
 
 
 @inner_kernel
-def _cheapest(graph: _Graph, means: ClusterMeans, cluster: int, rule: int) -> tuple[float, int]:
+def _cheapest(graph: _Graph, means: _ClusterMeans, cluster: int, rule: int) -> tuple[float, int]:
     """Return a cluster's cheapest live edge, dropping the dead ones from its list."""
     ends, listed, starts, counts = graph.ends, graph.listed, graph.starts, graph.counts
     lowest, cheapest, live = np.inf, _NONE, starts[cluster]
@@ -191,11 +206,11 @@ def _cheapest(graph: _Graph, means: ClusterMeans, cluster: int, rule: int) -> tu
 
 @inlined
 def _cheapest_measured(
-    graph: _Graph, means: ClusterMeans, cluster: int, likeliest: int
+    graph: _Graph, means: _ClusterMeans, cluster: int, likeliest: int
 ) -> tuple[float, int]:
     """Measure the edge with the lowest bound, then all whose bounds it leaves in the running."""
     ends, lengths, hopeful = graph.ends, graph.lengths, graph.spare
-    lengths[likeliest] = sq_distance_between(means, cluster, ends[likeliest] ^ cluster)
+    lengths[likeliest] = _sq_distance_between(means, cluster, ends[likeliest] ^ cluster)
     first_cost, n_hopeful = _ward_cost(graph, cluster, likeliest), 0
     for at in range(graph.starts[cluster], graph.starts[cluster] + graph.counts[cluster]):
         hopeful[n_hopeful] = graph.listed[at]
@@ -205,10 +220,10 @@ def _cheapest_measured(
     for at in range(n_hopeful):
         coming = hopeful[min(at + ROWS_AHEAD, n_hopeful - 1)]
         if lengths[coming] <= 0 and _ward_cost(graph, cluster, coming) < lowest:
-            fetch_mean(means, ends[coming] ^ cluster)
+            _fetch_mean(means, ends[coming] ^ cluster)
         edge = hopeful[at]
         if lengths[edge] <= 0 and _ward_cost(graph, cluster, edge) < lowest:
-            lengths[edge] = sq_distance_between(means, cluster, ends[edge] ^ cluster)
+            lengths[edge] = _sq_distance_between(means, cluster, ends[edge] ^ cluster)
         cost = _ward_cost(graph, cluster, edge)
         if cost < lowest:
             lowest, cheapest = cost, edge
@@ -235,3 +250,35 @@ def _compact(graph: _Graph) -> int:
     for at in range(used):
         listed[at] = spare[at]
     return used
+
+
+@inlined
+def _sq_distance_between(means: _ClusterMeans, a: int, b: int) -> float:
+    points, merged, place = means.points, means.merged, means.place
+    of_a = points[a] if place[a] == _NONE else merged[place[a]]
+    of_b = points[b] if place[b] == _NONE else merged[place[b]]
+    return sq_distance(of_a, of_b)
+
+
+@inlined
+def _fetch_mean(means: _ClusterMeans, cluster: int) -> None:
+    """Start to bring a mean from memory, which will be measured soon."""
+    place = means.place[cluster]
+    fetch_ahead(means.points[cluster] if place == _NONE else means.merged[place])
+
+
+@inlined
+def _join_means(means: _ClusterMeans, kept: int, gone: int, pull: float) -> None:
+    """Move the mean of `kept` by `pull` of the way to that of `gone`, and free the room of that."""
+    points, merged, place, free, n_free = means
+    of_kept = points[kept] if place[kept] == _NONE else merged[place[kept]]
+    of_gone = points[gone] if place[gone] == _NONE else merged[place[gone]]
+    if place[gone] != _NONE:
+        free[n_free[0]] = place[gone]
+        n_free[0] += 1
+    if place[kept] == _NONE:
+        n_free[0] -= 1
+        place[kept] = free[n_free[0]]
+    joint = merged[place[kept]]
+    for feature in range(len(joint)):
+        joint[feature] = of_kept[feature] + pull * (of_gone[feature] - of_kept[feature])

@@ -1,4 +1,7 @@
-"""Cuts by merge order, so that ties and inversions cannot change the number of segments."""
+"""Reads a finished tree: its cuts, its top, and the leaves below each node.
+
+Cuts go by merge order, so that ties and inversions cannot change the number of segments.
+"""
 
 import numpy as np
 
@@ -64,3 +67,33 @@ def count_inversions(matrix: np.ndarray) -> int:
     heights = np.append(np.zeros(len(matrix) + 1), matrix[:, 2])
     inside = heights[matrix[:, :2].astype(np.int64)].max(axis=1, initial=0)
     return int(np.count_nonzero(matrix[:, 2] < inside * (1 - 1e-9)))
+
+
+class Subtrees:
+    """Nodes are numbered as in SciPy: first the leaves, then one for each merge."""
+
+    def __init__(self, matrix: np.ndarray, leaf_weights: np.ndarray) -> None:
+        self.n_leaves = n_leaves = len(leaf_weights)
+        self.root = 2 * n_leaves - 2
+        self.children: list[list[int]] = matrix[:, :2].astype(np.int64).tolist()  # by merge
+        self.weights: list[float] = leaf_weights.tolist()
+        # The leaf that is reached by always taking the heavier child.
+        self.main_leaf = list(range(n_leaves))
+        self._sizes = [1] * n_leaves
+        for left, right in self.children:
+            heavier = left if self.weights[left] >= self.weights[right] else right
+            self.weights.append(self.weights[left] + self.weights[right])
+            self.main_leaf.append(self.main_leaf[heavier])
+            self._sizes.append(self._sizes[left] + self._sizes[right])
+
+        # In the order of a dendrogram, the leaves of a node lie side by side.
+        self._starts = [0] * (self.root + 1)
+        for node in range(self.root, n_leaves - 1, -1):
+            left, right = self.children[node - n_leaves]
+            self._starts[left] = self._starts[node]
+            self._starts[right] = self._starts[node] + self._sizes[left]
+        self._in_order = np.argsort(self._starts[:n_leaves])
+
+    def leaves(self, node: int) -> np.ndarray:
+        start = self._starts[node]
+        return self._in_order[start : start + self._sizes[node]]

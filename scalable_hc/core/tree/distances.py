@@ -1,11 +1,19 @@
-"""Distances between leaves under each metric: for all pairs, or along given edges."""
+"""Distances between leaves under each metric, and from a merged cluster under each linkage.
+
+Leaves are measured along given edges, or in all pairs. Those are *condensed*, as in SciPy: the
+square's upper triangle, row by row.
+"""
+
+from dataclasses import replace
 
 import numpy as np
 
+from scalable_hc import limits
 from scalable_hc.core.neighbours.kdtree import CHEBYSHEV, CITYBLOCK, SQUARED
-from scalable_hc.core.tree.pairwise import row_offsets
-from scalable_hc.core.tree.rules import LARGEST, MEAN, SMALLEST
+from scalable_hc.core.options import Method
 from scalable_hc.errors import InputError
+from scalable_hc.native.compiling import inlined
+from scalable_hc.native.scaler import normalise
 from scalable_hc.native.threads import on_threads
 
 # The metrics that a k-d tree can search. For cosine the points have length 1.
@@ -18,6 +26,38 @@ NORMS = {
 }
 _VALUES_PER_STEP = 1 << 18
 _ROWS_PER_TASK = 256
+
+MEAN, LARGEST, SMALLEST, WARD, CENTROID = range(5)
+_RULES = {
+    "mean": MEAN,
+    "largest": LARGEST,
+    "smallest": SMALLEST,
+    "ward": WARD,
+    "centroid": CENTROID,
+}
+
+
+def as_measured(points: np.ndarray, method: Method) -> tuple[np.ndarray, Method]:
+    """Return the points and the metric that the linkage really works on.
+
+    Only cosine changes them. A linkage on means takes Euclidean distances, and any other needs
+    points of length 1, which the mean of several unit rows is not.
+    """
+    if method.metric != "cosine":
+        return points, method
+    if method.traits.on_means:
+        return points, replace(method, metric="euclidean")
+    if points.dtype == np.float32:  # These are unit rows already, and too many to copy.
+        return points, method
+    block = np.array(points.T, order="C")
+    zero_leaves = normalise(block)
+    if len(zero_leaves):
+        raise InputError(
+            f"The rows of leaf {zero_leaves[0]} point in opposite directions, so their mean is "
+            "zero and has no cosine distance. Use more micro-clusters or neighbors, or ward "
+            "linkage."
+        )
+    return np.ascontiguousarray(block.T), method
 
 
 def from_norm(values: np.ndarray, metric: str) -> np.ndarray:
@@ -34,6 +74,16 @@ def near_origin(points: np.ndarray) -> np.ndarray:
     """
     low, high = points.min(axis=0), points.max(axis=0)
     return points - np.where(np.abs(low) > 2 * (high - low), low, 0)
+
+
+def condensed_distances(
+    points: np.ndarray, weights: np.ndarray, method: Method, threads: int
+) -> np.ndarray:
+    """Return every pair's distance in SciPy's layout. Precomputed ones are not copied."""
+    if method.metric == "precomputed":
+        return points
+    check_tree_fits(replace(method, neighbors=None), len(weights))
+    return all_pairs(points, weights, method.metric, threads)
 
 
 def all_pairs(points: np.ndarray, weights: np.ndarray, metric: str, threads: int) -> np.ndarray:
@@ -100,6 +150,12 @@ def along_edges(points: np.ndarray, edges: np.ndarray, metric: str) -> np.ndarra
     return from_norm(lengths, metric)
 
 
+def row_offsets(n_leaves: int) -> np.ndarray:
+    """Return offsets such that pair (i, j), i < j, is at `offsets[i] + j` when condensed."""
+    leaves = np.arange(n_leaves)
+    return leaves * (2 * n_leaves - leaves - 3) // 2 - 1
+
+
 def row_of(condensed: np.ndarray, offsets: np.ndarray, leaf: int) -> np.ndarray:
     """Return one leaf's distances to all leaves, with infinity for itself."""
     later = condensed[offsets[leaf] + leaf + 1 : offsets[leaf] + len(offsets)]
@@ -120,3 +176,58 @@ def between_parts(
             row *= shares * shares[leaf]
         combine.at(square[part[leaf]], part, row)
     return square[np.triu_indices(n_parts, 1)]
+
+
+def check_tree_fits(method: Method, n_leaves: int) -> None:
+    """Refuse a tree that needs every pair's distance, where those do not fit in memory."""
+    is_free = method.neighbors is None
+    if method.metric not in NORMS or (is_free and method.traits.builder == "all pairs"):
+        check_pairs_fit(n_leaves, f"{method.linkage} linkage with the {method.metric} metric")
+
+
+def check_pairs_fit(n_leaves: int, purpose: str) -> None:
+    limits.check_memory(
+        4 * n_leaves * (n_leaves - 1),
+        f"{purpose} on {n_leaves:,} leaves needs every pair's distance:",
+        "Use micro-clusters (micro.clusters: 512, or n_micro_clusters=512) and a number of "
+        "clusters in place of any height; or else a graph of neighbors, or Euclidean ward or "
+        "single linkage, which need linear memory.",
+    )
+
+
+def rule_of(method: Method) -> int:
+    """Return how far a merged cluster is from a third one, as the kernels take it."""
+    assert method.traits.rule is not None  # `checked_method` refuses the linkages without one.
+    return _RULES[method.traits.rule]
+
+
+@inlined
+def combined(rule: int, to_kept: float, to_gone: float, pull: float) -> float:
+    """Return the mean, largest or smallest of two distances. `pull` is the second one's share."""
+    if rule == MEAN:
+        # Rounding must not bring the merged cluster nearer than both of its parts.
+        return max(to_kept + pull * (to_gone - to_kept), min(to_kept, to_gone))
+    return max(to_kept, to_gone) if rule == LARGEST else min(to_kept, to_gone)
+
+
+@inlined
+def sq_distance_to_mean(to_kept: float, to_gone: float, between: float, pull: float) -> float:
+    """Return the squared distance to the point `pull` of the way from one mean to the other.
+
+    This is Stewart's theorem, and all three distances are squared.
+    """
+    return max(0.0, (1 - pull) * to_kept + pull * to_gone - pull * (1 - pull) * between)
+
+
+@inlined
+def sq_ward_height(
+    to_kept: float, to_gone: float, between: float, weights: tuple[float, float, float]
+) -> float:
+    """Return the squared Ward height to the merged cluster, from the three squared heights.
+
+    `weights` are those of the kept, the gone and the third cluster (Lance and Williams, 1967).
+    """
+    kept, gone, third = weights
+    total = kept + gone + third
+    height = (kept + third) / total * to_kept + (gone + third) / total * to_gone
+    return max(height - third / total * between, min(to_kept, to_gone))

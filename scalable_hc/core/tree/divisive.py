@@ -6,13 +6,13 @@ import numpy as np
 
 from scalable_hc.core.tree.merges import Merges
 from scalable_hc.native.compiling import allocating_kernel, inlined
-from scalable_hc.native.signals import stop_if_signalled
+from scalable_hc.native.threads import stop_if_signalled
 
 _POWER_STEPS = 12
 _MOST_STEPS = 100
 
 
-class _Rows(NamedTuple):
+class _OrderedLeaves(NamedTuple):
     """The leaves, kept in such an order that each cluster is a stretch of them."""
 
     points: np.ndarray
@@ -26,7 +26,7 @@ def split_down(points: np.ndarray, weights: np.ndarray) -> Merges:
     No choice is random, so a leaf of weight w acts as w equal leaves.
     """
     n_leaves = len(points)
-    rows = _Rows(np.array(points, order="C"), weights.copy(), np.arange(n_leaves))
+    rows = _OrderedLeaves(np.array(points, order="C"), weights.copy(), np.arange(n_leaves))
     merges = Merges.blank(n_leaves - 1)
     sq_errors = np.full(n_leaves - 1, np.inf)
     _split_all(rows, merges, sq_errors)
@@ -34,7 +34,7 @@ def split_down(points: np.ndarray, weights: np.ndarray) -> Merges:
 
 
 @allocating_kernel
-def _split_all(rows: _Rows, merges: Merges, sq_errors: np.ndarray) -> None:
+def _split_all(rows: _OrderedLeaves, merges: Merges, sq_errors: np.ndarray) -> None:
     """Split each stretch of the leaves in place, and queue its halves."""
     n_features = rows.points.shape[1]
     # Working space for the steps below.
@@ -65,7 +65,7 @@ def _split_all(rows: _Rows, merges: Merges, sq_errors: np.ndarray) -> None:
 
 
 @inlined
-def _swap(rows: _Rows, a: int, b: int) -> None:
+def _swap(rows: _OrderedLeaves, a: int, b: int) -> None:
     points, weights, leaves = rows
     for feature in range(points.shape[1]):
         points[a, feature], points[b, feature] = points[b, feature], points[a, feature]

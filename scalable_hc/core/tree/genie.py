@@ -3,21 +3,34 @@
 It merges along the edges of a spanning tree, the shortest first. But while the Gini index of the
 clusters' weights is above a limit, it takes the shortest edge that leaves a lightest cluster.
 Time is n log n for any weights.
+
+The spanning tree can first be `smoothed`, so that noise is no bridge between dense shapes. A leaf's
+*reach* is how far it must look to find the weight of `smoothing` average leaves besides one of its
+own. An edge is then as long as the reach of either end, if that is more than its own length. With
+equal weights this is the mutual reachability distance of Campello, Moulavi and Sander (2013).
 """
 
 from typing import NamedTuple, Self
 
 import numpy as np
 
-from scalable_hc.core.tree.merges import Merges, root_of
+from scalable_hc.core.neighbours import nearest_others
+from scalable_hc.core.options import Method
+from scalable_hc.core.tree import distances
+from scalable_hc.core.tree.graph import edges_to
+from scalable_hc.core.tree.merges import Merges, root_of, spanning
 from scalable_hc.native.compiling import inner_kernel, kernel
+
+# Light leaves have light neighbours, so more of those are needed.
+_SEARCHED_PER_NEEDED = 3
+_ROUNDED_DOWN = 1 - 1e-9
 
 _NONE = -1
 # Weights that agree in their first 13 bits share a bin, and count as equal in the Gini index.
 _DROPPED_BITS = 40
 
 
-class _Clusters(NamedTuple):
+class _Forest(NamedTuple):
     """The clusters so far, each kept at its root leaf.
 
     Edge e has the two *ends* 2e and 2e + 1. A cluster holds its ends in a skew heap, so that its
@@ -56,7 +69,7 @@ def merge_genie(edges: Merges, weights: np.ndarray, gini_limit: float) -> Merges
     A merge that was taken early is lowered to the height of later ones, so heights never fall.
     """
     n_leaves, n_edges = len(weights), len(edges.heights)
-    clusters = _Clusters(
+    clusters = _Forest(
         parents=np.arange(n_leaves),
         weights=np.array(weights, np.float64),
         top_end=np.full(n_leaves, _NONE),
@@ -71,9 +84,46 @@ def merge_genie(edges: Merges, weights: np.ndarray, gini_limit: float) -> Merges
     return Merges(pairs[order], heights)
 
 
+def smoothed(
+    tree: Merges,
+    graph: np.ndarray | None,
+    points: np.ndarray,
+    weights: np.ndarray,
+    method: Method,
+    threads: int,
+) -> Merges:
+    """Return the shortest spanning tree under the longer edges, shortest edge first.
+
+    It chooses among the edges of `graph`, or of the graph of `method.neighbors`. With neither,
+    it chooses among the edges of `tree`, the plain spanning tree, and those between near leaves.
+    """
+    assert method.smoothing
+    n_leaves, metric, smoothing = len(weights), method.metric, method.smoothing
+    norm = distances.NORMS[metric]
+    count = min(_SEARCHED_PER_NEEDED * smoothing, n_leaves - 1)
+    near = nearest_others(points, count, threads, norm)
+    held = weights[:, None] + np.cumsum(weights[near], axis=1)
+    needed = (smoothing + 1) * weights.mean() * _ROUNDED_DOWN
+    furthest_rank = np.count_nonzero(held < needed, axis=1).clip(max=count - 1)
+    leaves = np.arange(n_leaves)
+    to_furthest = np.column_stack([leaves, near[leaves, furthest_rank]])
+    reach = distances.along_edges(points, to_furthest, metric)
+
+    if graph is None and method.neighbors is not None:
+        n_neighbours = min(method.neighbors, n_leaves - 1)
+        graph = edges_to(nearest_others(points, n_neighbours, threads, norm))
+    elif graph is None:
+        graph = np.concatenate([tree.pairs, edges_to(near)])
+    lengths = distances.along_edges(points, graph, metric)
+    heights = np.maximum(lengths, reach[graph].max(axis=1))
+    # All edges within a leaf's reach tie, and the truly shortest of them comes first.
+    order = np.lexsort([lengths, heights])
+    return spanning(Merges(graph[order], heights[order]), n_leaves)[0]
+
+
 @kernel
 def _order_edges(
-    pairs: np.ndarray, clusters: _Clusters, census: _Census, gini_limit: float, order: np.ndarray
+    pairs: np.ndarray, clusters: _Forest, census: _Census, gini_limit: float, order: np.ndarray
 ) -> None:
     weights, n_leaves = clusters.weights, len(clusters.weights)
     for end in range(2 * len(pairs) - 1, -1, -1):
@@ -102,7 +152,7 @@ def _order_edges(
 
 
 @inner_kernel
-def _merge(clusters: _Clusters, kept: int, gone: int, edge: int) -> None:
+def _merge(clusters: _Forest, kept: int, gone: int, edge: int) -> None:
     clusters.is_used[edge] = True
     clusters.parents[gone] = kept
     clusters.weights[kept] += clusters.weights[gone]
@@ -136,7 +186,7 @@ def _melded(below: np.ndarray, one: int, other: int) -> int:
 
 
 @inner_kernel
-def _play(clusters: _Clusters, match: int) -> None:
+def _play(clusters: _Forest, match: int) -> None:
     """The lighter cluster wins, or else that with the shorter edge. One without an edge loses."""
     one, other = clusters.winners[2 * match], clusters.winners[2 * match + 1]
     one_end, other_end = clusters.top_end[one], clusters.top_end[other]

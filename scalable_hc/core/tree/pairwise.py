@@ -4,21 +4,22 @@ from typing import NamedTuple
 
 import numpy as np
 
-from scalable_hc.core.tree.merges import Merges
-from scalable_hc.core.tree.rules import (
+from scalable_hc.core.tree.distances import (
     CENTROID,
     WARD,
     combined,
+    row_offsets,
     sq_distance_to_mean,
     sq_ward_height,
 )
+from scalable_hc.core.tree.merges import Merges
 from scalable_hc.native.compiling import inlined, inner_kernel, kernel
-from scalable_hc.native.signals import stop_if_signalled
+from scalable_hc.native.threads import stop_if_signalled
 
 _NONE = -1
 
 
-class _Clusters(NamedTuple):
+class _PairwiseClusters(NamedTuple):
     """A cluster goes by its lowest leaf, which has most of its distances in one quick row."""
 
     condensed: np.ndarray  # squared for Ward and centroid
@@ -29,12 +30,6 @@ class _Clusters(NamedTuple):
     ignore_weights: bool
 
 
-def row_offsets(n_leaves: int) -> np.ndarray:
-    """Return offsets such that pair (i, j), i < j, is at `offsets[i] + j` when condensed."""
-    leaves = np.arange(n_leaves)
-    return leaves * (2 * n_leaves - leaves - 3) // 2 - 1
-
-
 def merge_pairwise(
     condensed: np.ndarray, weights: np.ndarray, rule: int, ignore_weights: bool
 ) -> Merges:
@@ -43,7 +38,7 @@ def merge_pairwise(
     Ward and centroid take the distances to be Euclidean.
     """
     n_leaves = len(weights)
-    clusters = _Clusters(
+    clusters = _PairwiseClusters(
         condensed=condensed,
         offsets=row_offsets(n_leaves),
         weights=np.ones(n_leaves) if ignore_weights else weights.copy(),
@@ -70,7 +65,7 @@ def _place(offsets: np.ndarray, a: int, b: int) -> np.uint64:
 
 
 @kernel
-def _square(clusters: _Clusters) -> None:
+def _square(clusters: _PairwiseClusters) -> None:
     """Square the distances, and for Ward turn them into squared heights."""
     condensed, offsets, weights = clusters.condensed, clusters.offsets, clusters.weights
     for a in range(len(weights)):
@@ -81,7 +76,7 @@ def _square(clusters: _Clusters) -> None:
 
 
 @kernel
-def _follow_chains(clusters: _Clusters, merges: Merges, chain: np.ndarray) -> None:
+def _follow_chains(clusters: _PairwiseClusters, merges: Merges, chain: np.ndarray) -> None:
     """Merge reciprocal nearest neighbours, found by following nearest neighbours.
 
     Under these rules a merge never brings a cluster nearer to a third, so order does not matter.
@@ -118,7 +113,7 @@ def _follow_chains(clusters: _Clusters, merges: Merges, chain: np.ndarray) -> No
 
 @kernel
 def _merge_closest(
-    clusters: _Clusters, merges: Merges, partners: np.ndarray, floors: np.ndarray
+    clusters: _PairwiseClusters, merges: Merges, partners: np.ndarray, floors: np.ndarray
 ) -> None:
     """Merge the closest two clusters, again and again.
 
@@ -154,7 +149,7 @@ def _merge_closest(
 
 
 @inner_kernel
-def _merge(clusters: _Clusters, n_alive: int, kept: int, gone: int) -> None:
+def _merge(clusters: _PairwiseClusters, n_alive: int, kept: int, gone: int) -> None:
     """Give `kept` the distances and the weight of both clusters, and drop `gone`."""
     condensed, offsets, weights, alive, rule, ignore_weights = clusters
     between = condensed[_place(offsets, kept, gone)]

@@ -3,8 +3,8 @@
 import numpy as np
 
 from scalable_hc.core.tree.build import Tree
+from scalable_hc.core.tree.cut import Subtrees
 from scalable_hc.core.tree.merges import Merges, linkage_matrix, spanning
-from scalable_hc.core.tree.subtrees import Subtrees
 
 # Merges that were moved lie this far apart, so that a cut by height can tell them apart too.
 _HEIGHT_STEP = 1e-6

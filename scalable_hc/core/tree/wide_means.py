@@ -11,17 +11,17 @@ from typing import NamedTuple
 import numpy as np
 
 from scalable_hc.core.neighbours.exact import ExactIndex
-from scalable_hc.core.neighbours.products import NOBODY, Found, offer, sq_distance
+from scalable_hc.core.neighbours.products import NOBODY, Neighbours, offer, sq_distance
 from scalable_hc.core.tree.merges import Merges
 from scalable_hc.native.compiling import allocating_kernel, inlined, kernel
-from scalable_hc.native.signals import stop_if_signalled
+from scalable_hc.native.threads import stop_if_signalled
 
 _LISTED = 12
 # Rounding must not lift a bound above the distance.
 _ROUNDED_DOWN = 1 - 1e-10
 
 
-class _Clusters(NamedTuple):
+class _Means(NamedTuple):
     """A cluster goes by one of its leaves, whose row of each array it takes."""
 
     means: np.ndarray
@@ -29,7 +29,7 @@ class _Clusters(NamedTuple):
     parents: np.ndarray  # the cluster that it was merged into, or itself
     changed_at: np.ndarray  # the time of its last merge
     looked_at: np.ndarray  # the time when its list was last true
-    lists: Found
+    lists: Neighbours
 
 
 class _LastLook(NamedTuple):
@@ -42,10 +42,10 @@ class _LastLook(NamedTuple):
     at_least: np.ndarray
 
 
-def _unmerged(index: ExactIndex, weights: np.ndarray, threads: int) -> _Clusters:
+def _unmerged(index: ExactIndex, weights: np.ndarray, threads: int) -> _Means:
     """Return each point as a cluster, with its list. The means are the index's own points."""
     everyone = np.arange(len(index))
-    return _Clusters(
+    return _Means(
         means=index.screened.points,
         weights=weights.copy(),
         parents=everyone.copy(),
@@ -105,7 +105,7 @@ def merge_closest(
 
 
 @kernel
-def _merge_mutual(clusters: _Clusters, alive: np.ndarray, now: int, merges: Merges) -> int:
+def _merge_mutual(clusters: _Means, alive: np.ndarray, now: int, merges: Merges) -> int:
     """Merge each cluster with its cheapest, unless that has a cheaper one; return how many."""
     nearest, costs = clusters.lists
     count = 0
@@ -121,7 +121,7 @@ def _merge_mutual(clusters: _Clusters, alive: np.ndarray, now: int, merges: Merg
 
 
 @kernel
-def _update_lists(clusters: _Clusters, alive: np.ndarray, now: int) -> None:
+def _update_lists(clusters: _Means, alive: np.ndarray, now: int) -> None:
     """Where a cluster's cheapest neighbour has merged, bring the cheapest now to the front."""
     means, weights, parents, changed_at, looked_at, (listed, costs) = clusters
     for cluster in alive:
@@ -147,7 +147,7 @@ def _update_lists(clusters: _Clusters, alive: np.ndarray, now: int) -> None:
 
 @allocating_kernel
 def _merge_closest(
-    clusters: _Clusters, last_look: _LastLook, ignore_weights: bool, merges: Merges
+    clusters: _Means, last_look: _LastLook, ignore_weights: bool, merges: Merges
 ) -> None:
     """Fill `merges` with the closest two clusters, again and again.
 
@@ -183,7 +183,7 @@ def _merge_closest(
 
 
 @inlined
-def _first_unchanged(clusters: _Clusters, cluster: int) -> int:
+def _first_unchanged(clusters: _Means, cluster: int) -> int:
     for rank, other in enumerate(clusters.lists.points[cluster]):
         if other != NOBODY and clusters.changed_at[other] <= clusters.looked_at[cluster]:
             return rank
@@ -191,7 +191,7 @@ def _first_unchanged(clusters: _Clusters, cluster: int) -> int:
 
 
 @inlined
-def _look(clusters: _Clusters, last_look: _LastLook, cluster: int, now: int) -> None:
+def _look(clusters: _Means, last_look: _LastLook, cluster: int, now: int) -> None:
     """List one cluster's nearest anew. For a single query, products would gain nothing."""
     means, lists = clusters.means, clusters.lists
     for rank in range(lists.points.shape[1]):
@@ -213,7 +213,7 @@ def _look(clusters: _Clusters, last_look: _LastLook, cluster: int, now: int) -> 
 
 
 @inlined
-def _absorb(clusters: _Clusters, kept: int, gone: int, now: int) -> None:
+def _absorb(clusters: _Means, kept: int, gone: int, now: int) -> None:
     means, weights = clusters.means, clusters.weights
     pull = weights[gone] / (weights[kept] + weights[gone])
     for feature in range(means.shape[1]):

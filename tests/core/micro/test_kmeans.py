@@ -3,9 +3,8 @@ import pytest
 from scipy.spatial.distance import cdist
 from sklearn.cluster import MiniBatchKMeans
 
-from scalable_hc.core.micro.kmeans import fit_centres
+from scalable_hc.core.micro.kmeans import fit_centres, seed_centres
 from scalable_hc.core.micro.sample import Sample
-from scalable_hc.core.micro.seeding import seed_centres
 from tests.helpers import blobs
 
 

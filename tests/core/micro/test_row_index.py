@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.spatial.distance import cdist
 
-from scalable_hc.core.micro.equal_rows import distinct_in_place
+from scalable_hc.core.equal_rows import distinct_in_place
 from scalable_hc.core.micro.row_index import RowIndex
 from tests.core.neighbours.vectors import embeddings
 

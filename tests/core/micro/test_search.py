@@ -11,8 +11,8 @@ from sklearn.preprocessing import normalize
 
 from scalable_hc.core.micro.centres import Cells, Centres
 from scalable_hc.core.micro.sample import Sample
-from scalable_hc.features.raw import RawColumns
-from scalable_hc.features.scaler import MISSING, RawRows
+from scalable_hc.native.raw_columns import RawColumns
+from scalable_hc.native.scaler import MISSING, RawRows
 from scalable_hc.native.simd import REGISTER_BYTES
 from tests.helpers import ROOT, blobs
 
@@ -64,8 +64,8 @@ def test_agrees_with_registers_of_other_widths(register_bytes, tmp_path):
         settings["NUMBA_CPU_NAME"] = "generic"
     features = {16: [], 32: ["+avx"], 64: ["+avx512f"]}[register_bytes]
     script = f"""
-from scalable_hc.native import numba_internals
-numba_internals.processor_features = lambda: {features}
+from scalable_hc.native import compiling
+compiling.processor_features = lambda: {features}
 import tests.conftest, tests.core.micro.test_search as t
 t.test_agrees_with_brute_force()
 for dtype, order in [("f4", "C"), ("f8", "C"), ("f4", "F")]:

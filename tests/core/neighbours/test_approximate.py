@@ -1,10 +1,10 @@
 import pickle
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
-from scalable_hc.core.neighbours import cells
-from scalable_hc.core.neighbours.approximate import ApproximateIndex, Workers
+from scalable_hc.core.neighbours.approximate import ApproximateIndex, SearchWorkers
 from tests.core.neighbours.vectors import embeddings, sq_distances_to_others
 
 
@@ -32,16 +32,17 @@ def noise():
     ],
 )
 def test_nearly_all_neighbours_are_found_at_their_true_distances(points, uses_axes):
-    index, found = searched(points, 10, Workers())
+    index, found = searched(points, 10, SearchWorkers())
     assert (index.axes is not None) == uses_axes
     assert true_recall(points, found) > 0.95
     gaps = points[found.points] - points[:, None]
     np.testing.assert_allclose(found.costs, (gaps * gaps).sum(axis=2), rtol=1e-5)
 
 
-def test_a_poor_recall_is_reported_as_it_is(monkeypatch):
-    monkeypatch.setattr(cells, "_MOST_SCANNED_POINTS", 300)
-    index, found = searched(noise(), 10, Workers())
+def test_a_poor_recall_is_reported_as_it_is():
+    index = ApproximateIndex.of(noise(), 10)
+    index = replace(index, cells=replace(index.cells, most_scanned=300))
+    found = index.neighbours(np.arange(len(noise())), 10, SearchWorkers())
     assert true_recall(noise(), found) < 0.7
     assert index.recall(found, 1) == pytest.approx(true_recall(noise(), found), abs=0.03)
 
@@ -51,8 +52,8 @@ def test_neither_workers_nor_batches_change_a_result():
         return [pickle.loads(pickle.dumps(task))(item) for item in items]
 
     points, queries = np.split(embeddings(9_100, 96), [9_000])
-    index, alone = searched(points, 5, Workers())
-    assert (searched(points, 5, Workers(3, elsewhere))[1].points == alone.points).all()
+    index, alone = searched(points, 5, SearchWorkers())
+    assert (searched(points, 5, SearchWorkers(3, elsewhere))[1].points == alone.points).all()
     one_by_one = [index.nearest(query[None]).points[0] for query in queries]
     assert (index.nearest(queries).points == one_by_one).all()
 
@@ -60,4 +61,4 @@ def test_neither_workers_nor_batches_change_a_result():
 @pytest.mark.parametrize("n_points", [2, 3, 40])
 def test_a_handful_of_points_can_be_searched(n_points):
     points = embeddings(n_points, 70)
-    assert true_recall(points, searched(points, n_points - 1, Workers())[1]) == 1
+    assert true_recall(points, searched(points, n_points - 1, SearchWorkers())[1]) == 1

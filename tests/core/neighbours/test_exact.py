@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.spatial.distance import cdist
 
-from scalable_hc.core.neighbours.choice import approximates, tree_prunes
+from scalable_hc.core.neighbours import approximates, tree_prunes
 from scalable_hc.core.neighbours.exact import ExactIndex
 from tests.core.neighbours.vectors import sq_distances_to_others
 

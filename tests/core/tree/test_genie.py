@@ -8,8 +8,8 @@ from sklearn.neighbors import kneighbors_graph
 
 import scalable_hc as shc
 from benchmarks.shapes import ari_on_shapes, shapes_in_noise
+from scalable_hc.core.options import Method
 from scalable_hc.core.tree.build import build_tree, build_trees
-from scalable_hc.core.tree.method import Method
 from tests import reference
 from tests.helpers import canonical
 

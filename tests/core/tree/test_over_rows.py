@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 from scipy.cluster import hierarchy
 
 import scalable_hc as shc
-from scalable_hc.core.tree.over_rows import over_rows
+from scalable_hc.core.tree.merges import over_rows
 
 
 @given(seed=st.integers(0, 999), n_leaves=st.integers(2, 30), n_repeats=st.integers(0, 60))

@@ -8,14 +8,14 @@ from scipy.cluster.hierarchy import linkage
 
 import scalable_hc as shc
 from scalable_hc.core.neighbours import kdtree
-from scalable_hc.core.tree import small_ward
+from scalable_hc.core.tree import means
 from tests import reference
 from tests.helpers import blobs
 
 
 def on_kd_tree(rows, weights=None):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(small_ward, "MOST_POINTS", 0)
+        patch.setattr(means, "FEW_POINTS", 0)
         return shc.linkage(rows, "ward", weights=weights)
 
 

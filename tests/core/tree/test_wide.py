@@ -11,11 +11,11 @@ from sklearn.cluster import ward_tree
 from sklearn.metrics import adjusted_rand_score
 from sklearn.neighbors import kneighbors_graph
 
-from scalable_hc.core.neighbours import choice
-from scalable_hc.core.tree import small_ward
+from scalable_hc.core import neighbours
+from scalable_hc.core.options import Method
+from scalable_hc.core.tree import means
 from scalable_hc.core.tree.build import build_tree
 from scalable_hc.core.tree.cut import segment_of_leaf
-from scalable_hc.core.tree.method import Method
 from tests.core.neighbours.vectors import embeddings, sq_error, with_near_duplicates
 
 LINKAGES = ["ward", "centroid", "median", "single"]
@@ -23,16 +23,16 @@ LINKAGES = ["ward", "centroid", "median", "single"]
 
 def by_products(points, weights, method):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(small_ward, "MOST_POINTS", 0)
-        patch.setattr(choice, "_FEWEST_FOR_PRODUCTS", 0)
-        patch.setattr(choice, "_MOST_SCANNED_SHARE", 0)
+        patch.setattr(means, "FEW_POINTS", 0)
+        patch.setattr(neighbours, "_FEWEST_FOR_PRODUCTS", 0)
+        patch.setattr(neighbours, "_MOST_SCANNED_SHARE", 0)
         return build_tree(points, weights, method).matrix
 
 
 @pytest.mark.parametrize("name", LINKAGES)
 def test_exact_trees_are_scipys(name):
     points = embeddings(2_100, 70).astype(float)
-    assert not choice.tree_prunes(points)
+    assert not neighbours.tree_prunes(points)
     matrix = build_tree(points, np.ones(len(points)), Method(name), threads=2).matrix
     np.testing.assert_allclose(matrix, linkage(points, name), rtol=1e-9)
 
@@ -104,7 +104,7 @@ def test_parts_are_bridged_by_cosine_distance_whatever_the_lengths_of_their_mean
 
 @pytest.mark.parametrize(("name", "neighbors"), [("ward", 2), ("single", None)])
 def test_very_many_parts_are_joined_by_another_approximate_search(monkeypatch, name, neighbors):
-    monkeypatch.setattr(choice, "_QUICK_TERMS", 20 * 20 * 80)
+    monkeypatch.setattr(neighbours, "_QUICK_TERMS", 20 * 20 * 80)
     rng = np.random.default_rng(0)
     truth = rng.permutation(3_000) % 60
     points = 50 * rng.normal(size=(60, 80))[truth] + rng.normal(size=(3_000, 80))

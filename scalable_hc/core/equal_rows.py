@@ -1,4 +1,8 @@
-"""Finds equal rows by their hashes, in time that does not grow with the number of rows."""
+"""Finds equal rows, by sorting or by hashing.
+
+Sorting suits a sample: it gives a default run no kernel to compile. Hashing suits a whole table
+of wide rows, and finds a new row among them in time that does not grow with their number.
+"""
 
 from typing import NamedTuple, Self
 
@@ -9,6 +13,24 @@ from scalable_hc.native.compiling import inlined, kernel
 
 _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)  # 2**64 divided by the golden ratio
 _HALF_WORD = np.uint64(32)
+
+
+def in_sorted_order(block: np.ndarray) -> np.ndarray:
+    """Return the rows' numbers, sorted by the first feature, then the second, and so on."""
+    order = np.argsort(block[0])
+    equals_next = np.diff(block[0, order]) == 0
+    is_tied = np.append(equals_next, False) | np.append(False, equals_next)
+    tied = np.sort(order[is_tied])
+    order[is_tied] = tied[np.lexsort(block[::-1, tied])]
+    return order
+
+
+def distinct_by_sorting(block: np.ndarray) -> np.ndarray:
+    """Return a block's distinct rows (rows, features), as they first appear."""
+    order = in_sorted_order(block)
+    ascending = block[:, order]
+    is_new = np.append(True, (ascending[:, 1:] != ascending[:, :-1]).any(axis=0))
+    return np.ascontiguousarray(block.T[np.sort(order[is_new])])
 
 
 class RowFinder(NamedTuple):

@@ -12,15 +12,7 @@ from numba import types
 from numba.extending import intrinsic
 
 from scalable_hc.native.compiling import inlined, inner_kernel
-from scalable_hc.native.simd import (
-    TILE,
-    load,
-    load_fours,
-    prefetch,
-    store,
-    transposed,
-    widened,
-)
+from scalable_hc.native.simd import TILE, load, load_fours, prefetch, store, transposed, widened
 
 # Values that lie row by row are turned into lanes, and back, so many features at a time.
 BAND = 4

@@ -1,6 +1,5 @@
 """Checks the estimator's parameters, and turns them into a recipe."""
 
-from dataclasses import replace
 from numbers import Integral, Real
 from typing import Any
 
@@ -8,14 +7,16 @@ import numpy as np
 from sklearn.utils import check_random_state
 
 from scalable_hc import limits
-from scalable_hc.config.k_range import KRange, most_segments
-from scalable_hc.config.methods import GEOMETRIC_METRICS, SEARCHES, choice
-from scalable_hc.core.recipe import Recipe
-from scalable_hc.core.threshold import automatic_clusters
-from scalable_hc.core.tree.method import Method
+from scalable_hc.core.options import (
+    GEOMETRIC_METRICS,
+    KRange,
+    Method,
+    checked_method,
+    most_segments,
+)
+from scalable_hc.core.recipe import Recipe, automatic_clusters
 from scalable_hc.engine import CPU_COUNT
 from scalable_hc.errors import ConfigError
-from scalable_hc.hierarchy.options import checked_method, with_genie_options
 
 
 def recipe_of(options: dict[str, Any], n_rows: int) -> Recipe:
@@ -29,12 +30,13 @@ def recipe_of(options: dict[str, Any], n_rows: int) -> Recipe:
         options["linkage"],
         options["metric"],
         options["n_neighbors"],
-        options["connectivity"],
+        options["search"],
+        options["gini_threshold"],
+        options["smoothing"],
         exact=wanted is None or _is_auto(wanted),
         refine=refine is True,
+        has_connectivity=options["connectivity"] is not None,
     )
-    method = replace(method, search=choice(options["search"], SEARCHES))
-    method = with_genie_options(method, options["gini_threshold"], options["smoothing"])
     if method.traits.is_choice and options["connectivity"] is not None:
         raise ConfigError(
             "The linkage auto judges by the rows' own neighbours, and cannot follow connectivity. "

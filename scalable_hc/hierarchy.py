@@ -1,0 +1,269 @@
+"""`shc.linkage`: SciPy's function, with weights, graphs and less memory.
+
+Below it are the checks on what a caller passes, which the estimator shares: rows, weights, or
+distances that are square, condensed or given by a function.
+"""
+
+import inspect
+import math
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from scalable_hc import limits
+from scalable_hc.core.options import (
+    USUAL_GINI_THRESHOLD,
+    Method,
+    checked_method,
+)
+from scalable_hc.core.tree import distances
+from scalable_hc.core.tree.build import build_tree
+from scalable_hc.core.tree.distances import check_pairs_fit
+from scalable_hc.core.tree.graph import edges_of_connectivity
+from scalable_hc.engine import CPU_COUNT
+from scalable_hc.errors import ConfigError, InputError
+from scalable_hc.native.scaler import normalise, zero_rows_error
+from scalable_hc.sources.any_table import collected
+
+# Distances worked out in float32 miss zero by this much: absolutely, as in one minus a
+# similarity, or as a share of a typical distance, as in the root of a difference of squares.
+_ROUNDING = 1e-5
+_ROUNDING_SHARE = 1e-3
+
+
+def linkage(
+    y: Any = None,
+    method: str = "ward",
+    metric: str | Callable[..., float] = "euclidean",
+    optimal_ordering: bool = False,
+    *,
+    weights: Any = None,
+    connectivity: Any = None,
+    n_neighbors: int | None = None,
+    search: str = "auto",
+    gini_threshold: float = USUAL_GINI_THRESHOLD,
+    smoothing: int = 0,
+    X: Any = None,
+) -> np.ndarray:
+    """Return the exact tree over the rows of `y`, as a SciPy linkage matrix.
+
+    The first four arguments are SciPy's, but the default method is Ward. `y`, also named `X`, is
+    (rows, features), or else distances: condensed, or square with `metric="precomputed"`.
+
+    A row of weight w acts as w equal rows, and the fourth column counts rows of `y`. With a
+    sparse `connectivity` or `n_neighbors`, only adjacent clusters merge. `search` is "auto",
+    "exact" or "approximate"; "auto" approximates only a large graph of `n_neighbors`.
+    `gini_threshold` and `smoothing` are for the method "genie".
+    """
+    if (y is None) == (X is None):
+        raise ConfigError("Pass the rows or their distances once, as the first argument.")
+    if np.ndim(optimal_ordering) != 0:
+        raise ConfigError("The fourth argument is optimal_ordering. Name the others: weights=...")
+    values = _as_numbers(X if y is None else y)
+    metric = "precomputed" if values.ndim == 1 else metric
+    chosen = checked_method(
+        method,
+        metric,
+        n_neighbors,
+        search,
+        gini_threshold,
+        smoothing,
+        exact=True,
+        has_connectivity=connectivity is not None,
+        trust_distances=not callable(metric),
+    )
+    if chosen.traits.is_choice:
+        raise ConfigError(
+            "The linkage auto is chosen for a number of clusters, which a tree alone has not. Use "
+            'HierarchicalClustering(n_clusters, linkage="auto"), or name a linkage.'
+        )
+    points, n_rows = _points_or_distances(values, metric, chosen)
+    weights = np.ones(n_rows) if weights is None else checked_weights(weights, n_rows)
+    if not weights.all():
+        raise InputError(f"Row {weights.argmin()} has weight 0, but each leaf needs a weight.")
+    graph = None if connectivity is None else edges_of_connectivity(connectivity, n_rows)
+    condensed = _distances_to_order_by(points, weights, chosen) if optimal_ordering else None
+
+    tree = build_tree(points, weights, chosen, graph, CPU_COUNT)
+    if connectivity is not None:
+        warn_of_parts(tree.parts)
+    if condensed is None or n_rows == 1:
+        return tree.matrix
+    from scipy.cluster.hierarchy import optimal_leaf_ordering
+
+    return optimal_leaf_ordering(tree.matrix, condensed)
+
+
+def _as_numbers(values: Any) -> np.ndarray:
+    values = collected(values)
+    check_unmasked(values)
+    try:
+        return np.asarray(values).astype(np.float64, copy=False)
+    except (TypeError, ValueError) as error:
+        raise InputError(
+            f"linkage takes a dense array of numbers, and this {type(values).__name__} is not "
+            f"one: {error}"
+        ) from None
+
+
+def _points_or_distances(values: np.ndarray, metric: Any, method: Method) -> tuple[np.ndarray, int]:
+    """Return a checked copy of the input, as `build_tree` takes it, and the number of rows."""
+    if values.ndim not in (1, 2) or not values.size:
+        raise InputError(f"X must hold rows or distances, but its shape is {values.shape}.")
+    if callable(metric):
+        return condensed_copy(distances_by_function(values, metric))
+    if method.metric == "precomputed":
+        return condensed_copy(values)
+    warn_if_distances(values)
+    return np.ascontiguousarray(_checked_block(values.T, method.metric).T), len(values)
+
+
+def _checked_block(block: np.ndarray, metric: str) -> np.ndarray:
+    """Return a copy of a block (features, rows) that is finite, and of unit rows under cosine."""
+    block = np.array(block, np.float64, order="C")
+    _check_finite(block)
+    if metric == "cosine":
+        zero_rows = normalise(block)
+        if len(zero_rows):
+            raise zero_rows_error(len(zero_rows), f"row {zero_rows[0]}")
+    return block
+
+
+def _distances_to_order_by(points: np.ndarray, weights: np.ndarray, method: Method) -> np.ndarray:
+    if method.metric == "precomputed":
+        return points.copy()
+    check_pairs_fit(len(points), "optimal_ordering")
+    return distances.all_pairs(points, weights, method.metric, CPU_COUNT)
+
+
+def check_unmasked(values: Any) -> None:
+    """Turning a masked array into a plain one would uncover the values behind the mask."""
+    if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
+        raise InputError("X has masked values. Fill them in or drop their rows first.")
+
+
+def _check_finite(values: np.ndarray) -> None:
+    # As Python floats, since the limit overflows narrower types.
+    lowest, highest = float(values.min(initial=0)), float(values.max(initial=0))
+    if not -limits.MAGNITUDE <= lowest <= highest <= limits.MAGNITUDE:
+        raise not_finite_error()
+
+
+def not_finite_error() -> InputError:
+    return InputError(
+        f"X contains NaN, infinity or a value beyond {limits.MAGNITUDE:g}. Fill in or drop "
+        "such values first."
+    )
+
+
+def checked_weights(weights: Any, n_rows: int) -> np.ndarray:
+    weights = np.array(collected(weights), np.float64)
+    if weights.shape != (n_rows,):
+        raise InputError(f"Expected {n_rows:,} weights, one a row, not shape {weights.shape}.")
+    if not 0 <= weights.min() <= weights.max() <= limits.MAGNITUDE:
+        raise InputError("Weights must be finite and at least 0.")
+    if not weights.any():
+        raise InputError("Every weight is zero, so there is nothing to cluster.")
+    return weights
+
+
+def warn_of_parts(n_parts: int) -> None:
+    if n_parts > 1:
+        warnings.warn(
+            f"the number of connected components of the connectivity matrix is {n_parts} > 1. "
+            "Each is finished first, and they are joined last.",
+            stacklevel=3,
+        )
+
+
+def condensed_copy(given: np.ndarray) -> tuple[np.ndarray, int]:
+    """Return square or condensed distances as a new condensed array, and the number of rows."""
+    _check_finite(given)
+    if given.ndim == 1:
+        n_rows = (1 + math.isqrt(1 + 8 * len(given))) // 2
+        if n_rows * (n_rows - 1) != 2 * len(given):
+            raise InputError(
+                f"A one-dimensional X holds condensed distances, but no number of rows has "
+                f"{len(given):,} pairs. For one feature, pass X.reshape(-1, 1)."
+            )
+        rounding = _rounding(given[:n_rows])
+        condensed = np.array(given, np.float64)
+    else:
+        n_rows = len(given)
+        if given.shape != (n_rows, n_rows) or not n_rows:
+            raise InputError(f"Precomputed distances must be square, not of shape {given.shape}.")
+        rounding = _rounding(given[0])
+        uneven_row = _first_uneven_row(given, rounding)
+        if uneven_row is not None:
+            raise InputError(
+                "Precomputed distances must be symmetric with a zero diagonal, and row "
+                f"{uneven_row} is not. For similarities, pass one minus them."
+            )
+        above_diagonal = [row[number + 1 :] for number, row in enumerate(given)]
+        condensed = np.concatenate(above_diagonal, dtype=np.float64)
+    lowest = condensed.min(initial=0)
+    if lowest < -rounding:
+        raise InputError(
+            f"Negative values in data: a distance is {lowest:.3g}, and the least is 0."
+        )
+    if lowest < 0:
+        np.maximum(condensed, 0, out=condensed)
+    return condensed, n_rows
+
+
+def distances_by_function(rows: np.ndarray, metric: Callable[..., float]) -> np.ndarray:
+    """Return the distances that a function gives, condensed or square.
+
+    SciPy's functions take two rows, and scikit-learn's take all rows at once.
+    """
+    from scipy.spatial.distance import pdist
+
+    check_pairs_fit(len(rows), "A function as the metric")
+    found = np.asarray(metric(rows)) if _takes_all_rows(metric) else pdist(rows, metric)
+    if not np.isfinite(found).all():
+        raise InputError("The metric function returned NaN or infinity for some pairs of rows.")
+    return found
+
+
+def warn_if_distances(rows: np.ndarray) -> None:
+    """Give SciPy's warning where the rows are square, symmetric and zero on the diagonal."""
+    if rows.shape[0] != rows.shape[1] or len(rows) < 2:
+        return
+    rounding = _rounding(rows[0])
+    if rows.min() >= -rounding and _first_uneven_row(rows, rounding) is None:
+        from scipy.cluster.hierarchy import ClusterWarning
+
+        warnings.warn(
+            "The input looks like an uncondensed distance matrix, but its rows are taken as "
+            'coordinates. If they are distances, pass metric="precomputed".',
+            ClusterWarning,
+            stacklevel=4,
+        )
+
+
+def _takes_all_rows(metric: Callable[..., Any]) -> bool:
+    try:
+        inspect.signature(metric).bind("rows")
+    except TypeError, ValueError:  # It needs two, or is built in and does not say.
+        return False
+    parameters = inspect.signature(metric).parameters.values()
+    return all(parameter.kind != parameter.VAR_POSITIONAL for parameter in parameters)
+
+
+def _rounding(some_distances: np.ndarray) -> float:
+    """Return how far such distances may be off through rounding alone."""
+    sizes = np.abs(some_distances.astype(np.float64))
+    typical = np.median(sizes) if len(sizes) else 0.0
+    return max(_ROUNDING, _ROUNDING_SHARE * typical)
+
+
+def _first_uneven_row(square: np.ndarray, rounding: float) -> int | None:
+    """Return the first row that differs from its column or has no zero on the diagonal."""
+    for number, row in enumerate(square):
+        later = row[number:].astype(np.float64)
+        gaps = np.abs(later - square[number:, number])
+        if not (abs(later[0]) <= rounding and (gaps <= rounding + _ROUNDING * np.abs(later)).all()):
+            return number
+    return None
