@@ -36,17 +36,23 @@ def cut[C: Clustering](model: C, recipe: Recipe, some_rows: Callable[[], Sample]
     """
     recipe, suggestion = replace(recipe, method=model.method), model.suggestion
     if recipe.chooses_k and (suggestion is None or suggestion.among != recipe.k_range):
-        suggestion = _suggested_anew(model, recipe, some_rows)
-    ks = wanted_ks(model.leaves, model.tree, suggestion, recipe, "the run made no more")
-    return replace(model, levels=levels_at(model.leaves, model.tree, ks), suggestion=suggestion)
+        if model.n_cells is None:
+            suggestion = suggest(model.leaves, model.tree, recipe)
+        else:  # A settled tree has a jump at its own cells, so the leaves get a plain one.
+            leaves = model.leaves.with_weight()
+            plain = build_tree(leaves.centroids, leaves.weights, model.method)
+            suggestion = suggest(leaves, plain, recipe, some_rows)
+    levels = wanted_levels(model.leaves, model.tree, suggestion, recipe, "the run made no more")
+    return replace(model, levels=levels, suggestion=suggestion)
 
 
-def wanted_ks(
+def wanted_levels(
     leaves: Leaves, tree: Tree, suggestion: Suggestion | None, recipe: Recipe, why_no_more: str
-) -> list[int]:
-    """Return each level's k, or refuse one that the tree has too few leaves for."""
+) -> tuple[Segmentation, ...]:
+    """Return the recipe's cuts, or refuse one that the tree has too few leaves for."""
     if recipe.height is not None:
-        return [_k_at_threshold(leaves, tree.matrix, recipe.method, recipe.height)]
+        k = _k_at_threshold(leaves, tree.matrix, recipe.method, recipe.height)
+        return levels_at(leaves, tree, [k])
     n_leaves = len(tree.matrix) + 1
     if isinstance(recipe.k, tuple):
         ks, needed = list(recipe.k), max(recipe.k)
@@ -59,7 +65,7 @@ def wanted_ks(
             f"{'leaf' if n_leaves == 1 else 'leaves'}: {why_no_more}. "
             f"Lower cut.k to {n_leaves:,} or fewer."
         )
-    return [min(k, n_leaves) for k in ks]
+    return levels_at(leaves, tree, ks)
 
 
 def levels_at(leaves: Leaves, tree: Tree, ks: list[int]) -> tuple[Segmentation, ...]:
@@ -105,6 +111,20 @@ def _inner_heights(leaves: Leaves, method: Method) -> np.ndarray:
     return 2 * np.sqrt(leaves.sq_errors / weights)
 
 
+def suggest(
+    leaves: Leaves, plain: Tree, recipe: Recipe, settled_on: Callable[[], Sample] | None = None
+) -> Suggestion:
+    """Return the k that `auto` takes: a clear jump in the merge heights decides, if there is one.
+
+    Real tables seldom have one, and which small jump is the largest depends on the seed. So if the
+    cut is to be `settled_on` some rows, the squared error decides then.
+    """
+    by_heights = _by_heights(plain.matrix, recipe.k_range)
+    if by_heights.clear or settled_on is None:
+        return by_heights
+    return _by_errors(settled_on(), leaves, plain.matrix, recipe) or by_heights
+
+
 def height_ratios(matrix: np.ndarray, largest_k: int) -> dict[int, float]:
     """Return by k the height of the first merge undone over that of the last one made."""
     heights = np.maximum.accumulate(matrix[matrix[:, 2] > 0, 2])
@@ -112,12 +132,8 @@ def height_ratios(matrix: np.ndarray, largest_k: int) -> dict[int, float]:
     return {k: float(heights[1 - k] / heights[-k]) for k in ks}
 
 
-def suggest_by_heights(matrix: np.ndarray, among: KRange | None = None) -> Suggestion:
-    """Return the k with the largest jump in heights. The tree has at least `among.low` leaves.
-
-    Real tables seldom have a clear jump, and which small one is the largest depends on the seed.
-    For settled segments, `suggest_by_errors` then decides.
-    """
+def _by_heights(matrix: np.ndarray, among: KRange | None) -> Suggestion:
+    """Return the k with the largest jump in heights. The tree has at least `among.low` leaves."""
     # Among the lowest merges large ratios are chance, hence the bound of half the leaves.
     ratios = height_ratios(matrix, among.high if among else min(_ANY_K.high, len(matrix) // 2))
     lowest = (among or _ANY_K).low
@@ -140,20 +156,19 @@ def suggest_by_heights(matrix: np.ndarray, among: KRange | None = None) -> Sugge
     return Suggestion(k, clear, runners_up, reason, among)
 
 
-def suggest_by_errors(
-    sample: Sample, leaves: Leaves, matrix: np.ndarray, by_heights: Suggestion, recipe: Recipe
-) -> Suggestion:
+def _by_errors(
+    sample: Sample, leaves: Leaves, matrix: np.ndarray, recipe: Recipe
+) -> Suggestion | None:
     """Return the k whose settled segments lie furthest below the trend of the squared error.
 
-    On rows with no structure that error falls as a power of k. `matrix` is the plain tree of the
-    leaves. With too few of them, `by_heights` stands.
+    On rows with no structure that error falls as a power of k. None if the leaves are too few.
     """
     among, seed = recipe.k_range, recipe.seed
     usual = among or _USUAL_K
     # One more k on each side holds the trend in place, so that an end of the range can win too.
     ks = np.arange(usual.low - 1, usual.high + 2)
     if ks[-1] >= len(leaves):
-        return by_heights
+        return None
     search = SwapSearch(leaves, matrix)
     n_rows = max(_FEWEST_ROWS, _MOST_VALUES // len(sample.block))
     some_rows = sample.at_most(n_rows, np.random.default_rng(seed))
@@ -172,17 +187,3 @@ def suggest_by_errors(
         "for their number."
     )
     return Suggestion(k, False, tuple(others[:_RUNNERS_UP]), reason, among)
-
-
-def _suggested_anew(
-    model: Clustering, recipe: Recipe, some_rows: Callable[[], Sample]
-) -> Suggestion:
-    if model.n_cells is None:
-        return suggest_by_heights(model.tree.matrix, recipe.k_range)
-    # A settled tree has a jump at its own cells, so the leaves get a plain one.
-    leaves = model.leaves.with_weight()
-    matrix = build_tree(leaves.centroids, leaves.weights, model.method).matrix
-    suggestion = suggest_by_heights(matrix, recipe.k_range)
-    if suggestion.clear:
-        return suggestion
-    return suggest_by_errors(some_rows(), leaves, matrix, suggestion, recipe)

@@ -9,7 +9,11 @@ import numpy as np
 
 from scalable_hc.core.choose_linkage import Links, best_of, rival_recipes, ward_recipe
 from scalable_hc.core.clustering import Clustering
-from scalable_hc.core.cuts import levels_at, suggest_by_errors, suggest_by_heights, wanted_ks
+from scalable_hc.core.cuts import (
+    levels_at,
+    suggest,
+    wanted_levels,
+)
 from scalable_hc.core.equal_rows import distinct_in_place, in_sorted_order
 from scalable_hc.core.leaves import Leaves, filled_leaves, first_leaves, why_no_more_leaves
 from scalable_hc.core.micro.centres import Cells, Centres
@@ -69,19 +73,17 @@ def _fit_on(leaves: Leaves, tree: Tree, sample: Sample, recipe: Recipe) -> Clust
     settles = recipe.settles(tree_is_exact=leaves.centres.exact)
     suggestion = None
     if recipe.chooses_k or recipe.always_suggests:
-        suggestion = suggest_by_heights(tree.matrix, recipe.k_range)
-        if settles and not suggestion.clear:
-            suggestion = suggest_by_errors(sample, leaves, tree.matrix, suggestion, recipe)
-    ks = wanted_ks(leaves, tree, suggestion, recipe, why_no_more_leaves(leaves, recipe))
-    plain = Clustering(leaves, recipe.method, tree, levels_at(leaves, tree, ks), suggestion)
+        suggestion = suggest(leaves, tree, recipe, (lambda: sample) if settles else None)
+    levels = wanted_levels(leaves, tree, suggestion, recipe, why_no_more_leaves(leaves, recipe))
+    plain = Clustering(leaves, recipe.method, tree, levels, suggestion)
     if not settles:
         return with_min_share(plain, recipe)
 
     def with_large_cells(k: int) -> Clustering:
         return _settled(plain, sample, enough_cells(sample, leaves, tree.matrix, k, recipe), recipe)
 
-    settled = _settled(plain, sample, settle(sample, leaves, tree.matrix, max(ks), recipe), recipe)
-    return with_min_share(settled, recipe, with_large_cells)
+    cells = settle(sample, leaves, tree.matrix, plain.finest.k, recipe)
+    return with_min_share(_settled(plain, sample, cells, recipe), recipe, with_large_cells)
 
 
 def fit_rows(points: np.ndarray, weights: np.ndarray, recipe: Recipe) -> Clustering:
@@ -95,10 +97,9 @@ def fit_rows(points: np.ndarray, weights: np.ndarray, recipe: Recipe) -> Cluster
 
 def of_tree(leaves: Leaves, tree: Tree, recipe: Recipe) -> Clustering:
     """Return the clustering of a plain tree that was built elsewhere."""
-    suggestion = suggest_by_heights(tree.matrix, recipe.k_range)
-    ks = wanted_ks(leaves, tree, suggestion, recipe, "there are no more rows")
-    plain = Clustering(leaves, recipe.method, tree, levels_at(leaves, tree, ks), suggestion)
-    return with_min_share(plain, recipe)
+    suggestion = suggest(leaves, tree, recipe)
+    levels = wanted_levels(leaves, tree, suggestion, recipe, "there are no more rows")
+    return with_min_share(Clustering(leaves, recipe.method, tree, levels, suggestion), recipe)
 
 
 def _plain_trees(leaves: Leaves, recipes: list[Recipe]) -> list[Tree]:

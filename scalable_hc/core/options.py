@@ -21,8 +21,8 @@ SEARCHES = ("auto", "exact", "approximate")
 class Linkage(NamedTuple):
     """What sets one linkage apart. Code asks this table, and never tests a linkage's name."""
 
-    # The algorithm on coordinates, as `tree/build.py` names it. "all pairs" holds every
-    # pair's distance; the others need linear memory.
+    # The algorithm on coordinates, as `tree/build.py` names it. "all pairs" holds every pair's
+    # distance; the others need linear memory.
     builder: str
     # How far a merged cluster is from a third one, as `tree/distances.py` names it. Without a rule,
     # the linkage cannot be built from distances alone.

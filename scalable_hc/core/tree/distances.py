@@ -27,6 +27,7 @@ NORMS = {
 _VALUES_PER_STEP = 1 << 18
 _ROWS_PER_TASK = 256
 
+# The rules by which a linkage measures from a merged cluster.
 MEAN, LARGEST, SMALLEST, WARD, CENTROID = range(5)
 _RULES = {
     "mean": MEAN,

@@ -36,7 +36,7 @@ _NONE = -1
 def merge_ward(points: np.ndarray, weights: np.ndarray, threads: int = 1) -> Merges:
     """Return Ward's merges of `points` (leaves, features) of positive weight, in order."""
     if len(points) <= FEW_POINTS:
-        pairs, costs = _merge_few(points, weights)
+        pairs, costs = _ward_on_few(points, weights)
     elif tree_prunes(points):
         pairs, costs = _in_rounds(points, weights, _ward_round, weighted_costs=True)
     else:
@@ -75,7 +75,10 @@ def _without_equals(
 
 
 def _equal_pairs(points: np.ndarray) -> Merges:
-    """Return pairs of equal points, which lie side by side when sorted along a skew direction."""
+    """Return pairs of equal points, which lie side by side when sorted along a skew direction.
+
+    That order is the order of the tree's first merges, so `equal_rows.py` would give other trees.
+    """
     direction = np.random.default_rng(0).normal(size=points.shape[1])
     positions = np.einsum("ij,j->i", points, direction)
     order = np.argsort(positions, kind="stable")
@@ -202,7 +205,7 @@ class _FewClusters(NamedTuple):
     is_chained: np.ndarray
 
 
-def _merge_few(points: np.ndarray, weights: np.ndarray) -> Merges:
+def _ward_on_few(points: np.ndarray, weights: np.ndarray) -> Merges:
     """Return Ward's merges, unsorted, with the growth in squared error as their heights."""
     n_points = len(points)
     clusters = _FewClusters(

@@ -13,7 +13,7 @@ from sklearn.neighbors import kneighbors_graph
 
 from scalable_hc.core import neighbours
 from scalable_hc.core.options import Method
-from scalable_hc.core.tree import means
+from scalable_hc.core.tree import means, single
 from scalable_hc.core.tree.build import build_tree
 from scalable_hc.core.tree.cut import segment_of_leaf
 from tests.core.neighbours.vectors import embeddings, sq_error, with_near_duplicates
@@ -24,8 +24,8 @@ LINKAGES = ["ward", "centroid", "median", "single"]
 def by_products(points, weights, method):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(means, "FEW_POINTS", 0)
-        patch.setattr(neighbours, "_FEWEST_FOR_PRODUCTS", 0)
-        patch.setattr(neighbours, "_MOST_SCANNED_SHARE", 0)
+        for module in (means, single):
+            patch.setattr(module, "tree_prunes", lambda _: False)
         return build_tree(points, weights, method).matrix
 
 
@@ -54,9 +54,9 @@ def test_weights_and_equal_rows_act_as_in_scipy(name, seed, n_points, gap):
 
 def test_ties_leave_the_sums_of_the_heights_right():
     flags = np.random.default_rng(0).integers(2, size=(600, 12)).astype(float)
-    ward, single = (by_products(flags, np.ones(600), Method(name)) for name in ("ward", "single"))
+    ward, chained = (by_products(flags, np.ones(600), Method(name)) for name in ("ward", "single"))
     assert (ward[:, 2] ** 2).sum() / 2 == pytest.approx(((flags - flags.mean(axis=0)) ** 2).sum())
-    np.testing.assert_allclose(single[:, 2], linkage(flags, "single")[:, 2])
+    np.testing.assert_allclose(chained[:, 2], linkage(flags, "single")[:, 2])
 
 
 def test_ward_on_the_exact_graph_is_scikit_learns():
@@ -97,8 +97,8 @@ def test_an_approximate_threshold_joins_only_chains_of_close_pairs(neighbors, th
 def test_parts_are_bridged_by_cosine_distance_whatever_the_lengths_of_their_means():
     rng = np.random.default_rng(0)
     directions = np.eye(80)[np.arange(60) % 2] + rng.normal(0, 0.001, (60, 80))
-    means = directions * rng.uniform(0.2, 0.5, (60, 1))
-    matrix = build_tree(means, np.ones(60), Method("single", "cosine", 5, "approximate")).matrix
+    points = directions * rng.uniform(0.2, 0.5, (60, 1))
+    matrix = build_tree(points, np.ones(60), Method("single", "cosine", 5, "approximate")).matrix
     assert matrix[-1, 2] == pytest.approx(1, abs=0.01)
 
 
