@@ -15,7 +15,7 @@ from scalable_hc.features.fitting import fit_encoder
 from scalable_hc.features.id_rules import POSITION
 from scalable_hc.features.roles import Roles, first_roles
 from scalable_hc.features.topics import with_embedding_defaults
-from scalable_hc.passes.sample import Survey, draw_sample
+from scalable_hc.passes.sample import SamplePlan, draw_uniform
 from scalable_hc.sources.pieces import Piece
 from scalable_hc.sources.table import OPENING_KEYS, Table, open_table
 from scalable_hc.wording import percent
@@ -39,8 +39,8 @@ def init(paths: list[str], store: str = "store", overrides: Overrides | None = N
         roles = first_roles(table, config, engine)
         config = with_embedding_defaults(config, roles.by_column)
         recipe = Recipe(Method(), USUAL_MICRO_CLUSTERS, seed=config.seed)
-        survey = Survey.for_fitting(table, roles.kinds, roles.width, recipe)
-        sample = draw_sample(survey, engine).rows
+        plan = SamplePlan.for_fitting(table, roles.kinds, roles.width, recipe)
+        sample = draw_uniform(plan, engine).rows
         encoder, roles = fit_encoder(table, sample, roles, config, engine.threads)
         repeats = None if roles.ids == POSITION else _repeated_share(table, roles.ids, engine)
     lines = [f"# {table.stored_rows:,} rows. Run with: scalable-hc run THIS_FILE"]

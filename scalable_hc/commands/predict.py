@@ -13,9 +13,8 @@ from scalable_hc.engine import Engine, Progress
 from scalable_hc.errors import ConfigError, HeldBack, counted
 from scalable_hc.features.id_rules import POSITION, checked_ids
 from scalable_hc.native.scaler import WILD
-from scalable_hc.passes.draws import uniform_draws
-from scalable_hc.passes.label import label_format, label_pieces
-from scalable_hc.passes.labeller import Labeller, Totals
+from scalable_hc.passes.label import Labeller, Totals, label_format, label_pieces
+from scalable_hc.passes.sample import uniform_draws
 from scalable_hc.result import Path, Run, load
 from scalable_hc.sources.table import OPENING_KEYS, Table, open_table
 from scalable_hc.store.export import ResultFolder

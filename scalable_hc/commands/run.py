@@ -1,28 +1,33 @@
 """`run`: build a fresh tree and label every row."""
 
 import logging
-from dataclasses import replace
-from typing import Any
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, override
+
+import pyarrow as pa
 
 from scalable_hc import identity
 from scalable_hc.commands.steps.finish import check_export, finish
-from scalable_hc.commands.steps.fresh_fit import (
-    fit_on,
-    fit_on_pilot,
-    label_and_verify,
-    with_previous_ids,
-)
 from scalable_hc.commands.steps.outcome import Outcome
 from scalable_hc.commands.steps.table_facts import to_save
 from scalable_hc.config.load import ConfigSource, Overrides, load_config, with_data
+from scalable_hc.core.clustering import Clustering
+from scalable_hc.core.fit import fit, fit_rows
+from scalable_hc.core.micro.sample import Sample
 from scalable_hc.core.min_share import with_min_share
+from scalable_hc.core.model import Model
 from scalable_hc.core.recipe import automatic_clusters
 from scalable_hc.engine import Progress
+from scalable_hc.features.encoder import Encoder
+from scalable_hc.features.fitting import fit_encoder
 from scalable_hc.features.roles import Roles, first_roles
 from scalable_hc.features.topics import with_embedding_defaults
 from scalable_hc.passes.job import Job, started
-from scalable_hc.passes.label import Labelled, label_table
-from scalable_hc.passes.sample import Survey, draw_sample
+from scalable_hc.passes.label import Fit, Labelled, label_table
+from scalable_hc.passes.pilot import fit_and_label
+from scalable_hc.passes.sample import SamplePlan, TableSample, gather_rows
 from scalable_hc.result import Run
 from scalable_hc.sources.schema import Kind
 from scalable_hc.sources.table import Table
@@ -58,19 +63,14 @@ def fresh_run(job: Job, publish: bool) -> Run:
     roles = first_roles(table, config, job.engine)
     job = replace(job, config=with_embedding_defaults(job.config, roles.by_column))
     kinds = _previous_features(job, table) | roles.kinds
-    survey = Survey.for_fitting(table, kinds, roles.width, job.recipe, config.micro.sample)
+    plan = SamplePlan.for_fitting(table, kinds, roles.width, job.recipe, config.micro.sample)
 
-    fitted = fit_on_pilot(job, roles, survey)
-    if fitted is None:
-        fitted = fit_on(job, roles, draw_sample(survey, job.engine))
-    labelled = label_and_verify(job, roles, fitted)
-    if not labelled.stands:
-        log.info("The pilot was unlike the whole table, so the model is fitted again.")
-        fitted = fit_on(job, roles, labelled.sample)
-        labelled = label_and_verify(job, roles, fitted)
-    labelled = _with_min_share_of_all_rows(job, roles, labelled)
+    # A pilot's bounds could make a real value wild, which `missing: error` would then refuse.
+    may_pilot = config.features.missing != "error" and job.recipe.clusters is not None
+    fresh, labelled = fit_and_label(job, plan, partial(_fit_on, job, roles), may_pilot)
+    labelled = _with_min_share_of_all_rows(job, plan, fresh, labelled)
 
-    saved = to_save(labelled, fitted.roles.by_column, job.config)
+    saved = to_save(table, labelled, fresh.roles.by_column, job.config)
     notes = _filter_notes(job)
     if job.previous is not None:
         notes += identity.notes_after_fit(job.previous.model, saved.model)
@@ -90,17 +90,72 @@ def _with_micro_clusters(job: Job, table: Table) -> Job:
     return replace(job, config=config.model_copy(update={"micro": micro}))
 
 
-def _with_min_share_of_all_rows(job: Job, roles: Roles, labelled: Labelled) -> Labelled:
+@dataclass(frozen=True)
+class _FreshFit(Fit):
+    """A new model, with the roles that its sample gave the columns."""
+
+    roles: Roles
+    fit_columns: Callable[[pa.Table], tuple[Encoder, Roles]]
+
+    @override
+    def encoder_for(self, uniform: TableSample) -> Encoder | None:
+        own, (better, roles) = self.model.table_encoder, self.fit_columns(uniform.rows)
+        if roles.by_column != self.roles.by_column or _outline(better) != _outline(own):
+            return None
+        # The pass has used the features and numbers. Profiled text can still take the better's.
+        used = {column.name: column for column in (*own.features, *own.numbers)}
+        return replace(better, columns=tuple(used.get(c.name, c) for c in better.columns))
+
+
+def _outline(encoder: Encoder) -> list[object]:
+    return [
+        (c.name, c.transform, set(c.categories), c.placeholders, c.eastward)
+        for c in encoder.features
+    ]
+
+
+def _fit_on(job: Job, first: Roles, sample: TableSample) -> _FreshFit:
+    """`first` holds the roles that the schema and the first rows suggested."""
+    fit_columns = partial(
+        fit_encoder, sample.table, roles=first, config=job.config, threads=job.engine.threads
+    )
+    with job.engine.timing("fit"):
+        encoder, roles = fit_columns(sample.rows)
+        scaled = sample.encoded(encoder)
+        model = Model.of(_clustering_of(job, sample.table, encoder, scaled), encoder)
+        model = _with_previous_ids(job, model, sample, scaled)
+    return _FreshFit(model, roles.ids, first.texts, roles, fit_columns)
+
+
+def _clustering_of(job: Job, table: Table, encoder: Encoder, scaled: Sample) -> Clustering:
+    recipe = job.recipe
+    if recipe.clusters is not None or scaled.whole:
+        return fit(scaled, recipe)
+    dtype = recipe.point_type(scaled.block)
+    points, weights = gather_rows(table, encoder, dtype, job.engine)
+    return fit_rows(points, weights, recipe)
+
+
+def _with_previous_ids(job: Job, model: Model, sample: TableSample, scaled: Sample) -> Model:
+    """Return the model with the published segments' ids and names, where they continue."""
+    if job.previous is None:
+        return model
+    return identity.after_fit(model, job.previous.model, sample.rows, scaled, job.used_ids)
+
+
+def _with_min_share_of_all_rows(
+    job: Job, plan: SamplePlan, fresh: Fit, labelled: Labelled
+) -> Labelled:
     """A segment can be just large enough in the sample, and just too small in the table."""
-    drawn = labelled.sample
+    sample = labelled.sample
     with job.engine.timing("fit"):
         model = with_min_share(labelled.model, job.recipe)
         if model is labelled.model:
             return labelled
-        model = with_previous_ids(job, model, drawn, drawn.encoded(model.table_encoder))
+        model = _with_previous_ids(job, model, sample, sample.encoded(model.table_encoder))
     log.info("In the whole table a segment is under cut.min_share, so the leaves are regrouped.")
     # The leaves are the same, and so is all that the first pass summed up.
-    label_table(job, model, labelled.ids, roles.texts, drawn)
+    label_table(job, plan, replace(fresh, model=model), sample)
     return replace(labelled, model=model)
 
 

@@ -1,7 +1,8 @@
 """`update`: label today's rows with the published model, nudged to follow them."""
 
 import logging
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from scalable_hc.commands.run import fresh_run
@@ -12,7 +13,7 @@ from scalable_hc.commands.steps.publishing import stay_published
 from scalable_hc.commands.steps.table_facts import to_save
 from scalable_hc.config.load import ConfigSource, Overrides, load_config, with_data
 from scalable_hc.config.settings import Config
-from scalable_hc.core.clustering import Followed, follow
+from scalable_hc.core.clustering import follow
 from scalable_hc.core.model import Model
 from scalable_hc.core.options import USUAL_MICRO_CLUSTERS
 from scalable_hc.engine import Progress
@@ -20,8 +21,9 @@ from scalable_hc.errors import counted
 from scalable_hc.features.id_rules import checked_ids
 from scalable_hc.features.rules import Role
 from scalable_hc.passes.job import Job, started
-from scalable_hc.passes.label import label_table
-from scalable_hc.passes.sample import Drawn, Survey, draw_sample
+from scalable_hc.passes.label import Fit
+from scalable_hc.passes.pilot import fit_and_label
+from scalable_hc.passes.sample import SamplePlan, TableSample
 from scalable_hc.result import Run
 from scalable_hc.sources.table import Table
 from scalable_hc.store.saved import Saved
@@ -64,17 +66,11 @@ def _update(job: Job, previous: Run, notes: list[str], publish: bool) -> Run:
         return Run(job.store, previous.summary | {"status": "unchanged"})
     check_export(config)
 
-    survey = _survey(job, table, before.model)
-    sample = draw_sample(survey, job.engine, pilot=survey.pilot_pays)
-    followed = _follow(job, before.model, sample)
     texts = tuple(name for name in before.row_stats.text_names if name not in ids)
-    labelled = label_table(job, followed.model, ids, texts, sample)
-    if not labelled.stands:
-        log.info("The pilot was unlike the whole table, so the centres are moved again.")
-        followed = _follow(job, before.model, labelled.sample)
-        labelled = label_table(job, followed.model, ids, texts, labelled.sample)
+    follow_sample = partial(_follow, job, Fit(before.model, ids, texts))
+    followed, labelled = fit_and_label(job, _sample_plan(job, table, before.model), follow_sample)
 
-    saved = to_save(labelled, _roles(before, table, ids), config)
+    saved = to_save(table, labelled, _roles(before, table, ids), config)
     if followed.straightened_share is not None:
         moved = round(followed.straightened_share * saved.table.rows)
         notes = [
@@ -85,19 +81,28 @@ def _update(job: Job, previous: Run, notes: list[str], publish: bool) -> Run:
     return finish(job, Outcome("update", saved, labelled.sample, notes), publish)
 
 
-def _survey(job: Job, table: Table, model: Model) -> Survey:
+def _sample_plan(job: Job, table: Table, model: Model) -> SamplePlan:
     encoder = model.table_encoder
     kinds = {column.name: column.kind for column in encoder.columns}
     # No tree is built on today's rows, so a bounded sample serves exact mode too.
     recipe = replace(job.recipe, clusters=job.recipe.clusters or USUAL_MICRO_CLUSTERS)
     width = max(encoder.width, len(kinds))
-    return Survey.for_fitting(table, kinds, width, recipe, job.config.micro.sample)
+    return SamplePlan.for_fitting(table, kinds, width, recipe, job.config.micro.sample)
 
 
-def _follow(job: Job, model: Model, sample: Drawn) -> Followed[Model]:
+@dataclass(frozen=True)
+class _FollowedFit(Fit):
+    """The published model, moved to follow a sample."""
+
+    straightened_share: float | None  # as `follow` gives it
+
+
+def _follow(job: Job, published: Fit, sample: TableSample) -> _FollowedFit:
+    model = published.model
     move = job.config.micro.clusters != "rows" or model.n_cells is not None
     with job.engine.timing("fit"):
-        return follow(model, sample.encoded(model.table_encoder), move, job.engine.threads)
+        model, share = follow(model, sample.encoded(model.table_encoder), move, job.engine.threads)
+    return _FollowedFit(model, published.ids, published.texts, share)
 
 
 def _is_unchanged(before: Saved, table: Table, ids: tuple[str, ...], now: Config) -> bool:

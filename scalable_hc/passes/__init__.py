@@ -1,1 +1,1 @@
-"""The passes over a table: one draws a sample, and one labels every row."""
+"""The passes over a table: one draws a sample, one labels every row, and a pilot can save one."""

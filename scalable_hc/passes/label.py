@@ -1,50 +1,78 @@
 """The one pass over all rows: each is assigned, written to the labels and summed up."""
 
 from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from scalable_hc.checks.panel import Panel, threshold_for
-from scalable_hc.core.groups import grouped
+from scalable_hc.arrays import texts, to_strings, undictionary, without_views
+from scalable_hc.checks.panel import Panel, PanelPicker, threshold_for
+from scalable_hc.core.groups import grouped, looked_up
+from scalable_hc.core.micro.centres import Assignment, Centres, CentreSums
 from scalable_hc.core.model import Model
 from scalable_hc.engine import Engine
+from scalable_hc.features.column_sums import ColumnSums
+from scalable_hc.features.encoder import Encoder, Unscaled
 from scalable_hc.features.id_rules import POSITION
 from scalable_hc.native.scaler import Tally, zero_rows_error
-from scalable_hc.passes.draws import Draw
 from scalable_hc.passes.job import Job
-from scalable_hc.passes.labeller import Labeller, Totals
-from scalable_hc.passes.pilot import pilot_stands
-from scalable_hc.passes.sample import Drawn
-from scalable_hc.sources.pieces import FILE, ROW
+from scalable_hc.passes.sample import (
+    Collector,
+    Draw,
+    Kinds,
+    SamplePlan,
+    TableSample,
+    joined,
+    text_names,
+    uniform_draws,
+)
+from scalable_hc.sources.pieces import FILE, ROW, Piece, Reader
 from scalable_hc.sources.table import Table
-from scalable_hc.store.labels import LabelFormat, SegmentColumns
+from scalable_hc.sources.values import standardised
+from scalable_hc.store.labels import LabelFormat, SegmentColumns, part_name
 
 _POSITION_TYPES = {FILE: pa.dictionary(pa.int32(), pa.string()), ROW: pa.int64()}
+_MOST_CHARACTERS = 1_000
+
+
+@dataclass(frozen=True)
+class Fit:
+    """What a command has made of a sample: all that it takes to label the table."""
+
+    model: Model
+    ids: tuple[str, ...]  # the columns that name a row
+    texts: tuple[str, ...]  # the columns of free text
+
+    def encoder_for(self, uniform: TableSample) -> Encoder | None:
+        """After a pilot, return the encoder to keep; None if `uniform` picks other columns."""
+        return self.model.table_encoder
 
 
 @dataclass(frozen=True)
 class Labelled:
-    """A table whose labels are written, and what was learnt on the way."""
+    """What was learnt of a table while its labels were written."""
 
     model: Model  # with the whole table's rows in its leaves
     ids: tuple[str, ...]
+    centre_sums: CentreSums
     column_sums: np.ndarray  # by leaf
     tally: Tally
     panel: Panel | None  # none where rows have no id of their own
-    sample: Drawn  # uniform, also where the model came from a pilot
+    sample: TableSample  # uniform, also where the model came from a pilot
     tags: pa.Table  # the ids and texts of the sample's rows
     from_pilot: bool
-    stands: bool  # false if the model came from a pilot that proved unlike the table
 
 
-def label_table(
-    job: Job, model: Model, ids: tuple[str, ...], texts: tuple[str, ...], fitted_on: Drawn
-) -> Labelled:
-    """Write the job's labels, over any that an earlier pass wrote."""
-    survey, encoder, leaves = fitted_on.survey, model.table_encoder, model.leaves
-    table, kinds = survey.table, survey.kinds
-    if not fitted_on.is_pilot:
+def label_table(job: Job, plan: SamplePlan, fit: Fit, uniform: TableSample | None) -> Labelled:
+    """Write the job's labels, over any that an earlier pass wrote.
+
+    A fit on a pilot has no `uniform` sample yet. It is then drawn on the way, at no extra cost.
+    """
+    model, table, kinds = fit.model, plan.table, plan.kinds
+    encoder, leaves, from_pilot = model.table_encoder, model.leaves, uniform is None
+    if not from_pilot:
         summed = [column.name for column in (*encoder.features, *encoder.numbers)]
         kinds = {name: kinds[name] for name in (*summed, *table.reader.weight_columns)}
     labeller = Labeller(
@@ -52,33 +80,30 @@ def label_table(
         encoder=encoder,
         centres=leaves.centres,
         leaf_of_centre=leaves.leaf_of_centre,
-        labels=label_format(table, ids, model, job.config.output.distance),
+        labels=label_format(table, fit.ids, model, job.config.output.distance),
         folder=f"{job.folder}/labels",
         kinds=kinds,
         profiles=True,
-        panel_threshold=None if ids == POSITION else threshold_for(int(table.rows.sum())),
-        texts=texts,
-        keeps_drawn_rows=fitted_on.is_pilot,
+        panel_threshold=None if fit.ids == POSITION else threshold_for(int(table.rows.sum())),
+        texts=fit.texts,
+        keeps_drawn_rows=from_pilot,
     )
-    totals = label_pieces(labeller, survey.uniform_draws(), job.engine, "label")
+    draws = uniform_draws(table, plan.size, plan.seed)
+    totals = label_pieces(labeller, draws, job.engine, "label")
     assert totals.column_sums is not None and totals.tags is not None
-
-    sample, stands = fitted_on, True
-    if fitted_on.is_pilot:
+    if uniform is None:
         assert totals.drawn_rows is not None
-        sample = Drawn(survey, totals.drawn_rows.combine_chunks())
-        with job.engine.timing("fit"):
-            stands = pilot_stands(model, fitted_on, sample, totals.sums)
+        uniform = TableSample(table, totals.drawn_rows.combine_chunks(), plan.seed)
     return Labelled(
         model=replace(model, leaves=leaves.recounted(totals.sums)),
-        ids=ids,
+        ids=fit.ids,
+        centre_sums=totals.sums,
         column_sums=grouped(totals.column_sums, leaves.leaf_of_centre),
         tally=totals.tally,
         panel=totals.panel,
-        sample=sample,
+        sample=uniform,
         tags=totals.tags.combine_chunks(),
-        from_pilot=fitted_on.is_pilot,
-        stands=stands,
+        from_pilot=from_pilot,
     )
 
 
@@ -95,3 +120,143 @@ def label_format(table: Table, ids: tuple[str, ...], model: Model, distance: boo
     schema = table.schema
     types = [schema[n].lossless_type if n in schema else _POSITION_TYPES[n] for n in ids]
     return LabelFormat(tuple(zip(ids, types, strict=True)), SegmentColumns.of(model), distance)
+
+
+@dataclass(frozen=True)
+class Totals:
+    """What the pass found in some pieces. Its size does not grow with their number."""
+
+    sums: CentreSums
+    tally: Tally
+    column_sums: np.ndarray | None  # by centre, as `ColumnSums.by_group` gives them
+    panel: Panel | None
+    drawn_rows: pa.Table | None
+    tags: pa.Table | None  # the ids and texts of the drawn rows
+    first_zero_row: str  # where the first row with no direction is, under cosine
+
+    @classmethod
+    def combined(cls, parts: list[Self]) -> Self:
+        column_sums = [part.column_sums for part in parts if part.column_sums is not None]
+        panels = [part.panel for part in parts if part.panel is not None]
+        return cls(
+            sums=CentreSums.total([part.sums for part in parts]),
+            tally=Tally.total([part.tally for part in parts]),
+            column_sums=np.sum(column_sums, axis=0) if column_sums else None,
+            panel=Panel.merged(panels) if panels else None,
+            drawn_rows=joined(part.drawn_rows for part in parts),
+            tags=joined(part.tags for part in parts),
+            first_zero_row=next((p.first_zero_row for p in parts if p.first_zero_row), ""),
+        )
+
+
+@dataclass(frozen=True)
+class Labeller:
+    """The task that labels one piece. `run`, `update` and `predict` share it, so they agree."""
+
+    reader: Reader
+    encoder: Encoder
+    centres: Centres
+    leaf_of_centre: np.ndarray
+    labels: LabelFormat
+    folder: str
+    kinds: Kinds  # the columns to read besides the ids, and to keep of the drawn rows
+    profiles: bool = False  # whether to sum up the columns
+    panel_threshold: int | None = None
+    texts: tuple[str, ...] = ()  # the columns of free text
+    keeps_drawn_rows: bool = True  # if not, only their ids and texts are kept
+
+    def __call__(self, draw: Draw) -> Totals:
+        reader, encoder, id_names = self.reader, self.encoder, self.labels.id_names
+        sums, tallies = CentreSums.zeros(len(self.centres)), []
+        kept_positions = draw.positions if self.keeps_drawn_rows else draw.positions[:0]
+        collector = Collector(kept_positions, self.kinds)
+        tags = TagPicker(self.labels.ids, self.texts, draw.positions)
+        column_sums = picker = first_zero = None
+        if self.profiles:
+            column_sums = ColumnSums(encoder.number_scalings[:, :3], len(self.centres))
+        if self.panel_threshold is not None:
+            picker = PanelPicker(self.panel_threshold, draw.piece.number)
+
+        few_values = text_names(self.kinds) - set(id_names)
+        names = [*self.kinds, *id_names, *self.texts]
+        batches = reader.batches(draw.piece, names, encoder.width, few_values)
+        with self.labels.writer(f"{self.folder}/{part_name(draw.piece.number)}") as writer:
+            for where, batch in batches:
+                unscaled, weights = encoder.unscaled(batch), reader.weights(batch, where)
+                assignment = self.centres.assign(unscaled.features)
+                encoder.check_missing(assignment.tally, where)
+                ids = [batch[name] for name in id_names]
+                leaves = looked_up(self.leaf_of_centre, assignment.centres)
+                writer.write(ids, leaves, self._distances(unscaled, assignment))
+
+                if first_zero is None and assignment.tally.zero_rows:
+                    first_zero = int(sums.rows.sum() + assignment.is_zero.argmax())
+                sums.add(assignment, weights)
+                tallies.append(assignment.tally)
+                collector.add(batch, None if reader.weight is None else weights)
+                tags.add(batch, None if reader.weight is None else weights)
+                if column_sums is not None:
+                    column_sums.add(encoder.summed(batch, unscaled), assignment.centres, weights)
+                if picker is not None:
+                    picker.add(ids, leaves)
+        return Totals(
+            sums=sums,
+            tally=Tally.total(tallies),
+            column_sums=None if column_sums is None else column_sums.by_group(),
+            panel=None if picker is None else picker.panel(),
+            drawn_rows=collector.table(),
+            tags=tags.table(),
+            first_zero_row="" if first_zero is None else self._place_of(draw.piece, first_zero),
+        )
+
+    def _distances(self, unscaled: Unscaled, assignment: Assignment) -> np.ndarray | None:
+        """The search's own distances lack the last digits, so they are measured again."""
+        if not self.labels.with_distance:
+            return None
+        gaps = unscaled.features.encoded().block - self.centres.points[assignment.centres].T
+        lengths = np.sqrt(np.einsum("ij,ij->j", gaps, gaps))
+        return lengths.clip(max=np.finfo(np.float32).max).astype(np.float32)
+
+    def _place_of(self, piece: Piece, position: int) -> str:
+        batches = [batch for _, batch in self.reader.batches(piece, [FILE, ROW])]
+        row = pa.Table.from_batches(batches).slice(position, 1).to_pylist()[0]
+        return f"row {row[ROW]} of {row[FILE]}"
+
+
+class TagPicker:
+    """Picks the ids and texts of a draw's rows out of a piece's batches, for examples and keywords.
+
+    The sample cannot hold them, since the id is not always known before the sample is.
+    """
+
+    def __init__(
+        self,
+        ids: tuple[tuple[str, pa.DataType], ...],
+        texts: tuple[str, ...],
+        positions: np.ndarray,
+    ) -> None:
+        self._ids, self._texts = ids, texts
+        self._names = [*dict(ids), *texts]
+        self._collector = Collector(positions, kinds={})
+
+    def add(self, batch: pa.RecordBatch, weights: np.ndarray | None) -> None:
+        self._collector.add(batch.select(self._names), weights)
+
+    def table(self) -> pa.Table | None:
+        """Return the ids, then the start of each text."""
+        return joined(map(self._standardised, self._collector.as_they_are()))
+
+    def _standardised(self, rows: pa.Table) -> pa.Table:
+        id_fields = without_views(pa.schema(self._ids))
+        ids = [undictionary(rows[field.name].cast(field.type)) for field in id_fields]
+        starts = [_starts(standardised(rows[name], name, "text")) for name in self._texts]
+        return pa.Table.from_arrays([*ids, *starts], self._names)
+
+
+def _starts(column: pa.Array) -> pa.Array:
+    try:
+        column.validate(full=True)
+    except pa.ArrowInvalid:  # Some bytes are not UTF-8, which must not cost a run its labels.
+        mended = (text and text[:_MOST_CHARACTERS] for text in to_strings(column))
+        return texts(mended).cast(column.type)
+    return pc.utf8_slice_codeunits(column, 0, _MOST_CHARACTERS)

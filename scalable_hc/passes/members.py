@@ -9,7 +9,7 @@ import pyarrow as pa
 from scalable_hc.arrays import to_arrow, to_numpy, undictionary, without_views
 from scalable_hc.describe.kept_sample import EXAMPLES
 from scalable_hc.engine import Engine
-from scalable_hc.passes.tags import TagColumns, TagPicker
+from scalable_hc.passes.label import TagPicker
 from scalable_hc.sources import files
 from scalable_hc.sources.pieces import Piece, Reader
 from scalable_hc.sources.table import Table
@@ -61,7 +61,7 @@ def _of_piece(
 
     if texts and len(rows):
         assert reader is not None and piece is not None
-        picker = TagPicker(TagColumns((), texts), rows)
+        picker = TagPicker((), texts, rows)
         for _, batch in reader.batches(piece, texts):
             picker.add(batch, None)
         picked = picker.table()

@@ -1,21 +1,47 @@
-"""The verdict on a pilot: would a uniform sample have led to a different model?
+"""Fits a large table's model on a pilot, and fits again if the table proves unlike it.
 
 A uniform sample reads the whole table. A pilot reads only the starts of some pieces, and the
-labelling pass then draws the uniform sample on its way, at no cost. The two are compared here.
+labelling pass then draws the uniform sample on its way, at no cost. The pilot stands unless that
+sample would have led to a different model.
 """
 
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from scalable_hc.core.micro.centres import Centres, CentreSums
+from scalable_hc.arrays import to_arrow, to_numpy, whole
+from scalable_hc.core.micro.centres import CentreSums
 from scalable_hc.core.model import Model
-from scalable_hc.features.encoder import Encoder
+from scalable_hc.engine import Engine
+from scalable_hc.errors import ConfigError, InputError
 from scalable_hc.native.scaler import WILD
-from scalable_hc.passes.sample import Drawn
+from scalable_hc.passes.job import Job
+from scalable_hc.passes.label import Fit, Labelled, label_table
+from scalable_hc.passes.sample import Draw, Kinds, SamplePlan, TableSample, draw_uniform, read_draws
+from scalable_hc.sources.table import Table
+from scalable_hc.sources.values import vector_block, vector_size
 
-# This share of the pilot's own rows counts as far from their centres.
-_FAR_SHARE = 0.002
+# Drawing a pilot.
+_FEWEST_PIECES = 16
+_FEWEST_SAMPLES = 16
+# Opening a piece costs a page of each column, so a few serve as the pilot if they are alike.
+_SCOUTED_PIECES, _MOST_PIECES = 4, 128
+_TAKEN_ONE_IN = 2  # of the rows at the start of a piece
+_HELD_OUT_ONE_IN = 5
+
+# Comparing its pieces.
+_MOST_DEVIATIONS = 5
+_COMPONENTS = 16
+_ROWS_FOR_QUANTILES = 1_000
+
+# Judging it.
+_FAR_SHARE = 0.002  # of the pilot's own rows, which count as far from their centres
 # Rows that a pilot missed are a group's, if they crowd into a stretch of the table.
 _STRETCH_ROWS = 256
 _MOST_FAR_IN_STRETCH = 12
@@ -31,6 +57,118 @@ _ERROR_MARGIN = 1.25
 _BEYOND_CHANCE = 10
 _MOST_COUNTED_ERRORS = 2_048
 
+log = logging.getLogger(__name__)
+
+
+def fit_and_label[F: Fit](
+    job: Job, plan: SamplePlan, fit_on: Callable[[TableSample], F], may_pilot: bool = True
+) -> tuple[F, Labelled]:
+    """Fit on a pilot where that pays, or else on a uniform sample, and label the table."""
+    piloted = _fit_on_pilot(job, plan, fit_on) if may_pilot and _pilot_pays(plan) else None
+    if piloted is None:
+        uniform = draw_uniform(plan, job.engine)
+    else:
+        fit, forecast = piloted
+        labelled = label_table(job, plan, fit, uniform=None)
+        uniform = labelled.sample
+        with job.engine.timing("fit"):
+            if _stands(fit.model, forecast, labelled) and (encoder := fit.encoder_for(uniform)):
+                return fit, replace(labelled, model=replace(labelled.model, encoder=encoder))
+        log.info("The pilot was unlike the whole table, so the model is fitted again.")
+    fit = fit_on(uniform)
+    return fit, label_table(job, plan, fit, uniform)
+
+
+def _pilot_pays(plan: SamplePlan) -> bool:
+    """Return whether the table is so large that reading all of it for a sample is a waste."""
+    rows = plan.table.weighted_rows
+    return len(rows) >= _FEWEST_PIECES and bool(rows.sum() >= _FEWEST_SAMPLES * plan.size)
+
+
+def _fit_on_pilot[F: Fit](
+    job: Job, plan: SamplePlan, fit_on: Callable[[TableSample], F]
+) -> tuple[F, _Forecast] | None:
+    """Return None where no pilot can be had, or none that gives a model."""
+    # What a pilot lacks, such as a column that varies, the table may have.
+    with suppress(ConfigError, InputError):
+        if pilot := draw_pilot(plan, job.engine):
+            fit = fit_on(pilot.fitted_on)
+            with job.engine.timing("fit"):
+                return fit, _Forecast(*(_placed(fit.model, rows) for rows in pilot))
+    return None
+
+
+class Pilot(NamedTuple):
+    """Rows from the starts of some pieces: most to fit on, and the rest to judge the fit by."""
+
+    fitted_on: TableSample
+    held_out: TableSample
+
+
+def draw_pilot(plan: SamplePlan, engine: Engine, most_pieces: int = _MOST_PIECES) -> Pilot | None:
+    """Return None where pieces have too few rows for a pilot, as under a narrow filter."""
+    size = plan.size * _HELD_OUT_ONE_IN // (_HELD_OUT_ONE_IN - 1)
+    for n_pieces in (_SCOUTED_PIECES, most_pieces):
+        draws = _pilot_draws(plan.table, size, n_pieces, plan.seed)
+        counts = [len(draw.positions) for draw in draws]
+        if 2 * sum(counts) < size:
+            continue
+        rows = read_draws(plan, draws, engine)
+        if n_pieces == most_pieces or are_alike(rows, counts, plan.kinds):
+            is_held_out = np.arange(rows.num_rows) % _HELD_OUT_ONE_IN == 0
+            return Pilot(
+                fitted_on=TableSample(plan.table, rows.filter(to_arrow(~is_held_out)), plan.seed),
+                held_out=TableSample(plan.table, rows.filter(to_arrow(is_held_out)), plan.seed),
+            )
+    return None
+
+
+def _pilot_draws(table: Table, size: int, n_pieces: int, seed: int) -> list[Draw]:
+    """Choose about `size` rows from the starts of `n_pieces` pieces, first to last in the table."""
+    rows = table.weighted_rows
+    shares = rows / rows.sum()
+    if len(rows) > n_pieces:
+        marked = np.searchsorted(np.cumsum(rows), np.linspace(1, rows.sum(), n_pieces))
+        shares = np.bincount(marked, minlength=len(rows)) / n_pieces
+    counts = np.minimum(rows, np.round(shares * size).astype(np.int64))
+    rng, draws = np.random.default_rng(seed), []
+    for n in np.flatnonzero(counts):
+        head = min(rows[n], _TAKEN_ONE_IN * counts[n])
+        draws.append(Draw(table.pieces[n], np.sort(rng.choice(head, counts[n], replace=False))))
+    return draws
+
+
+def are_alike(rows: pa.Table, counts: list[int], kinds: Kinds) -> bool:
+    """Return whether the stretches of `rows` that `counts` gives could be from one population."""
+    starts = np.cumsum([0, *counts[:-1]])
+    for trait in _traits(rows, kinds):
+        overall = trait.mean()
+        shares = np.add.reduceat(trait, starts, dtype=np.int64) / counts
+        # A trait that is all but absent would otherwise differ by a single row.
+        deviations = np.sqrt((overall * (1 - overall) + 10 / len(trait)) / counts)
+        if (np.abs(shares - overall) > _MOST_DEVIATIONS * deviations).any():
+            return False
+    return True
+
+
+def _traits(rows: pa.Table, kinds: Kinds) -> Iterator[np.ndarray]:
+    """Yield for each of some questions, such as "is the age low?", the answer of each row."""
+    for name, kind in kinds.items():
+        values = whole(rows[name])
+        if kind == "number":
+            yield from _low_and_high(to_numpy(values, np.float64, np.nan))
+        elif kind == "text":
+            yield to_numpy(pc.is_in(values, values[:1]), bool)
+        elif vector_size(values):
+            for component in vector_block(values, name, vector_size(values))[:_COMPONENTS]:
+                yield from _low_and_high(component)
+
+
+def _low_and_high(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    some = np.sort(values[:: max(1, len(values) // _ROWS_FOR_QUANTILES)])
+    some = some[: max(1, np.count_nonzero(~np.isnan(some)))]
+    return values <= some[len(some) // 3], values >= some[2 * len(some) // 3]
+
 
 class _Placed(NamedTuple):
     """A sample's rows at the pilot's centres."""
@@ -41,28 +179,34 @@ class _Placed(NamedTuple):
     wild_shares: np.ndarray  # by feature
 
 
-def pilot_stands(model: Model, pilot: Drawn, uniform: Drawn, all_rows: CentreSums) -> bool:
+class _Forecast(NamedTuple):
+    """What a pilot says of the table. Its rows are let go, as the pass needs the memory."""
+
+    fitted_on: _Placed
+    held_out: _Placed
+
+
+def _stands(model: Model, forecast: _Forecast, labelled: Labelled) -> bool:
     """Return whether the centres cover every part of the table, and the pilot had its mix."""
-    centres, encoder = model.leaves.centres, model.table_encoder
     # The rows that centres were fitted on lie nearer to them than others can, so they are no guide.
-    expected = _placed(centres, encoder, pilot.only_held_out())
-    found = _placed(centres, encoder, uniform)
+    expected, found = forecast.held_out, _placed(model, labelled.sample)
     # A wild value is taken as the median, where it would look covered.
     new_wild_share = (found.wild_shares - 2 * expected.wild_shares).max()
-    if new_wild_share > _MOST_NEW_WILD_VALUES / uniform.rows.num_rows:
+    if new_wild_share > _MOST_NEW_WILD_VALUES / labelled.sample.rows.num_rows:
         return False
     if not (_is_covered(expected, found) and _has_same_mix(expected, found)):
         return False
-    if centres.exact:  # These are an earlier run's rows, which no sample moves to a new group.
+    if model.leaves.centres.exact:  # These are an earlier run's rows, which stay where they are.
         return True
-    return not _misses_a_group(model, _placed(centres, encoder, pilot), found, all_rows)
+    return not _misses_a_group(model, forecast.fitted_on, found, labelled.centre_sums)
 
 
-def _placed(centres: Centres, encoder: Encoder, drawn: Drawn) -> _Placed:
-    assignment = centres.assign(encoder.unscaled(drawn.rows).features)
+def _placed(model: Model, sample: TableSample) -> _Placed:
+    centres, encoder = model.leaves.centres, model.table_encoder
+    assignment = centres.assign(encoder.unscaled(sample.rows).features)
     sums = CentreSums.zeros(len(centres))
-    sums.add(assignment, drawn.weights)
-    wild_shares = assignment.tally.counts[:, WILD] / drawn.rows.num_rows
+    sums.add(assignment, sample.weights)
+    wild_shares = assignment.tally.counts[:, WILD] / sample.rows.num_rows
     return _Placed(assignment.centres, assignment.sq_distances, sums, wild_shares)
 
 

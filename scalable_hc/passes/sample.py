@@ -1,39 +1,35 @@
-"""The first pass: the sample that a model is fitted on."""
+"""The first pass: reads the rows that a model is fitted on.
 
+Rows are chosen by their numbers, and picked out of the batches as those go by.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Self
+from itertools import groupby
+from typing import NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
 
 from scalable_hc.arrays import to_arrow
+from scalable_hc.core.micro.row_index import as_points, concatenated
 from scalable_hc.core.micro.sample import Sample
 from scalable_hc.core.recipe import Recipe
 from scalable_hc.engine import Engine
 from scalable_hc.features.encoder import Encoder
-from scalable_hc.passes.alike import are_alike
-from scalable_hc.passes.draws import (
-    Collector,
-    Draw,
-    Kinds,
-    joined,
-    pilot_draws,
-    text_names,
-    uniform_draws,
-)
-from scalable_hc.sources.pieces import Reader
+from scalable_hc.sources.pieces import Piece, Reader
+from scalable_hc.sources.schema import Kind
 from scalable_hc.sources.table import Table
+from scalable_hc.sources.values import standardised
 
-_FEWEST_PIECES_FOR_PILOT = 16
-_FEWEST_SAMPLES_FOR_PILOT = 16
-_HELD_OUT_ONE_IN = 5
-# Opening a piece costs a page of each column, so a few serve as the pilot if they are alike.
-_SCOUTED_PIECES, _PILOT_PIECES = 4, 128
+type Kinds = Mapping[str, Kind]
+
+_MOST_CHUNKS = 32
 
 
 @dataclass(frozen=True)
-class Survey:
+class SamplePlan:
     """Which sample of a table is wanted."""
 
     table: Table
@@ -51,76 +47,57 @@ class Survey:
         with_weight: Kinds = {**kinds, **dict.fromkeys(table.reader.weight_columns, "number")}
         return cls(table, with_weight, width, size, recipe.seed)
 
-    @property
-    def pilot_pays(self) -> bool:
-        """Whether the table is so large that reading all of it only for the sample is a waste."""
-        rows = self.table.weighted_rows
-        has_many_samples = rows.sum() >= _FEWEST_SAMPLES_FOR_PILOT * self.size
-        return len(rows) >= _FEWEST_PIECES_FOR_PILOT and bool(has_many_samples)
-
-    def uniform_draws(self) -> list[Draw]:
-        return uniform_draws(self.table, self.size, self.seed)
-
 
 @dataclass(frozen=True)
-class Drawn:
-    """A sample of a table, in table order, with standardised columns."""
+class TableSample:
+    """Some rows of a table, in the table's order, with standardised columns."""
 
-    survey: Survey
+    table: Table
     rows: pa.Table
-    # For a pilot, which is from the starts of some pieces: more such rows, to judge it by.
-    held_out: pa.Table | None = None
-
-    @property
-    def is_pilot(self) -> bool:
-        return self.held_out is not None
+    seed: int
 
     @property
     def weights(self) -> np.ndarray:
-        return self.survey.table.reader.weights(self.rows)
-
-    def only_held_out(self) -> Self:
-        """Return a pilot without the rows that were fitted on. A uniform sample keeps them."""
-        return replace(self, rows=self.held_out) if self.is_pilot else self
+        return self.table.reader.weights(self.rows)
 
     def thinned(self, size: int) -> Self:
         """Return at most `size` of the rows, chosen at random."""
-        chosen = np.random.default_rng(self.survey.seed).permutation(self.rows.num_rows)[:size]
+        chosen = np.random.default_rng(self.seed).permutation(self.rows.num_rows)[:size]
         return replace(self, rows=self.rows.take(to_arrow(np.sort(chosen))))
 
     def encoded(self, encoder: Encoder) -> Sample:
         """Return the rows scaled, and weighted to stand for all: Ward's heights go by weight."""
-        n_rows = self.survey.table.weighted_rows.sum()
+        n_rows = self.table.weighted_rows.sum()
         block = encoder.encode(self.rows).block_to_fit_on()
         weights = self.weights * (n_rows / self.rows.num_rows)
         return Sample(block, weights, whole=bool(self.rows.num_rows == n_rows))
 
 
-def draw_sample(survey: Survey, engine: Engine, pilot: bool = False) -> Drawn:
-    """Return a uniform sample or, if that is wanted and can be had, a pilot."""
-    rows = _pilot_rows(survey, engine) if pilot else None
-    if rows is None:
-        return Drawn(survey, _read(survey, survey.uniform_draws(), engine))
-    is_held_out = np.arange(rows.num_rows) % _HELD_OUT_ONE_IN == 0
-    return Drawn(survey, rows.filter(to_arrow(~is_held_out)), rows.filter(to_arrow(is_held_out)))
+class Draw(NamedTuple):
+    """The rows wanted from a piece, counted among those that pass the filter and have weight."""
+
+    piece: Piece
+    positions: np.ndarray  # ascending
 
 
-def _pilot_rows(survey: Survey, engine: Engine) -> pa.Table | None:
-    """Return None where pieces have too few rows for a pilot, as under a narrow filter."""
-    size = survey.size * _HELD_OUT_ONE_IN // (_HELD_OUT_ONE_IN - 1)
-    for n_pieces in (_SCOUTED_PIECES, _PILOT_PIECES):
-        draws = pilot_draws(survey.table, size, n_pieces, survey.seed)
-        counts = [len(draw.positions) for draw in draws]
-        if 2 * sum(counts) < size:
-            continue
-        rows = _read(survey, draws, engine)
-        if n_pieces == _PILOT_PIECES or are_alike(rows, counts, survey.kinds):
-            return rows
-    return None
+def draw_uniform(plan: SamplePlan, engine: Engine) -> TableSample:
+    """Return a sample in which every row has the same chance. This reads the whole table."""
+    rows = read_draws(plan, uniform_draws(plan.table, plan.size, plan.seed), engine)
+    return TableSample(plan.table, rows, plan.seed)
 
 
-def _read(survey: Survey, draws: list[Draw], engine: Engine) -> pa.Table:
-    task = partial(_sample_piece, survey.table.reader, survey.kinds, survey.width)
+def uniform_draws(table: Table, size: int, seed: int) -> list[Draw]:
+    """Choose up to `size` rows of the table. How it is sharded makes no difference."""
+    starts = np.append(0, np.cumsum(table.weighted_rows))
+    positions = np.arange(min(size, starts[-1]))
+    if 0 < size < starts[-1]:
+        positions = np.sort(np.random.default_rng(seed).choice(starts[-1], size, replace=False))
+    by_piece = np.split(positions, np.searchsorted(positions, starts[1:-1]))
+    return [Draw(piece, by_piece[n] - starts[n]) for n, piece in enumerate(table.pieces)]
+
+
+def read_draws(plan: SamplePlan, draws: list[Draw], engine: Engine) -> pa.Table:
+    task = partial(_sample_piece, plan.table.reader, plan.kinds, plan.width)
     with_rows = [draw for draw in draws if len(draw.positions)]
     rows: pa.Table = engine.reduce("survey", task, with_rows, joined)
     return rows.combine_chunks()
@@ -134,3 +111,84 @@ def _sample_piece(reader: Reader, kinds: Kinds, width: int, draw: Draw) -> pa.Ta
         if collector.has_all:
             break
     return collector.table()
+
+
+def gather_rows(
+    table: Table, encoder: Encoder, dtype: type, engine: Engine
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the scaled rows that have weight (rows, features), and their weights.
+
+    This is for a tree with every row as a leaf, where they are too many to keep as a sample too.
+    """
+    task = partial(_rows_of_piece, table.reader, encoder, dtype)
+    all_weights = []
+
+    def parts() -> Iterator[np.ndarray]:
+        for batches in engine.map("gather", task, table.pieces):
+            for points, weights in batches:
+                all_weights.append(weights)
+                yield points
+
+    points = concatenated(parts(), (int(table.weighted_rows.sum()), encoder.width), dtype)
+    return points, np.concatenate(all_weights)
+
+
+def _rows_of_piece(
+    reader: Reader, encoder: Encoder, dtype: type, piece: Piece
+) -> list[tuple[np.ndarray, np.ndarray]]:
+    kinds = {column.name: column.kind for column in encoder.features}
+    names, batches = list(dict.fromkeys([*kinds, *reader.weight_columns])), []
+    for where, batch in reader.batches(piece, names, encoder.width, text_names(kinds)):
+        block = encoder.encode(batch, where).block_to_fit_on()
+        weights = reader.weights(batch, where)
+        batches.append((as_points(block.T, dtype)[weights > 0], weights[weights > 0]))
+    return batches
+
+
+class Collector:
+    """Picks a draw's rows out of a piece's batches."""
+
+    def __init__(self, positions: np.ndarray, kinds: Kinds) -> None:
+        self._positions, self._kinds = positions, kinds
+        self._seen = 0
+        self._taken: list[pa.RecordBatch] = []
+
+    @property
+    def has_all(self) -> bool:
+        return not len(self._positions) or self._seen > self._positions[-1]
+
+    def add(self, batch: pa.RecordBatch, weights: np.ndarray | None) -> None:
+        weighted = None if weights is None else np.flatnonzero(weights)
+        count = batch.num_rows if weighted is None else len(weighted)
+        first, last = self._positions.searchsorted([self._seen, self._seen + count])
+        if first < last:
+            rows = self._positions[first:last] - self._seen
+            self._taken.append(batch.take(to_arrow(rows if weighted is None else weighted[rows])))
+        self._seen += count
+
+    def as_they_are(self) -> list[pa.Table]:
+        """Return the rows as they were read: a table for each stretch with one schema."""
+        stretches = groupby(self._taken, key=lambda batch: batch.schema)
+        return [pa.Table.from_batches(list(alike)) for _, alike in stretches]
+
+    def table(self) -> pa.Table | None:
+        """Return the rows with each column in the standard type of its kind."""
+        parts = []
+        for rows in self.as_they_are():
+            columns = [standardised(rows[name], name, kind) for name, kind in self._kinds.items()]
+            parts.append(pa.Table.from_arrays(columns, list(self._kinds)))
+        return joined(parts)
+
+
+def joined(parts: Iterable[pa.Table | None]) -> pa.Table | None:
+    tables = [part for part in parts if part is not None]
+    if not tables:
+        return None
+    # A vector can be float32 in one shard and float64 in another.
+    table = pa.concat_tables(tables, promote_options="permissive")
+    # Copying is put off, since it would come at the peak of a pass's memory.
+    return table.combine_chunks() if len(table.to_batches()) > _MOST_CHUNKS else table
+
+
+def text_names(kinds: Kinds) -> frozenset[str]:
+    return frozenset(name for name, kind in kinds.items() if kind == "text")

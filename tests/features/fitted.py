@@ -4,7 +4,7 @@ from scalable_hc.config.load import load_config
 from scalable_hc.engine import Engine
 from scalable_hc.features.fitting import fit_encoder
 from scalable_hc.features.roles import first_roles
-from scalable_hc.passes.sample import Survey, draw_sample
+from scalable_hc.passes.sample import SamplePlan, draw_uniform
 from scalable_hc.sources.table import open_table
 
 
@@ -13,5 +13,5 @@ def fitted(work, size=100_000, **settings):
     with Engine() as engine:
         table = open_table(config.input, engine)
         roles = first_roles(table, config, engine)
-        sample = draw_sample(Survey(table, roles.kinds, roles.width, size, 0), engine).rows
+        sample = draw_uniform(SamplePlan(table, roles.kinds, roles.width, size, 0), engine).rows
         return fit_encoder(table, sample, roles, config, 1)

@@ -5,7 +5,11 @@ import pyarrow as pa
 import pytest
 from sklearn.metrics import adjusted_rand_score
 
-from scalable_hc.passes import sample
+from scalable_hc.config.load import load_config
+from scalable_hc.engine import Engine
+from scalable_hc.passes.pilot import are_alike, draw_pilot
+from scalable_hc.passes.sample import SamplePlan
+from scalable_hc.sources.table import open_table
 from tests.helpers import blobs, column_of, columns_of, labels, segments
 
 SHARDS, SHARD_ROWS = 40, 33_000
@@ -143,15 +147,44 @@ def test_a_pilot_stands_on_vectors_with_few_rows_to_a_centre(work):
     assert run.saved.row_stats.sample["vector"].type.value_type == pa.float32()
 
 
-@pytest.mark.parametrize(("rows_in_a_piece", "expected"), [(500, "pilot"), (20, "all shards")])
-def test_a_narrow_filter_never_leaves_a_model_with_few_rows(
-    work, monkeypatch, rows_in_a_piece, expected
-):
-    monkeypatch.setattr(sample, "_FEWEST_SAMPLES_FOR_PILOT", 1)
-    monkeypatch.setattr(sample, "_PILOT_PIECES", 12)
-    rows = blobs(SHARDS * SHARD_ROWS, 2)[0]
-    work.shard(columns_of(rows) | {"slot": np.arange(len(rows)) % SHARD_ROWS}, SHARDS)
-    size = 10 * rows_in_a_piece if expected == "pilot" else 30 * rows_in_a_piece
-    settings = {"input_filter": ["slot", "<", rows_in_a_piece], "features_exclude": "slot"}
-    run = work.run(4, micro_clusters=8, micro_sample=size, **settings)
-    assert centres_from(run) == expected
+@pytest.mark.parametrize(("samples_in_12_pieces", "has_pilot"), [(1.2, True), (0.4, False)])
+def test_a_narrow_filter_never_leaves_a_pilot_with_few_rows(work, samples_in_12_pieces, has_pilot):
+    work.shard({"slot": np.arange(SHARDS * SHARD_ROWS) % SHARD_ROWS}, SHARDS)
+    config = load_config(None, work.overrides(None, {"input_filter": ["slot", "<", 500]}))
+    size = int(12 * 500 / samples_in_12_pieces)
+    with Engine() as engine:
+        plan = SamplePlan(open_table(config.input, engine), {"slot": "number"}, 1, size, seed=0)
+        pilot = draw_pilot(plan, engine, most_pieces=12)
+    assert pilot.fitted_on.rows.num_rows > 0.9 * size if has_pilot else pilot is None
+
+
+N, RNG = 5000, np.random.default_rng(0)
+SAME = {
+    "number": lambda: RNG.lognormal(size=N),
+    "text": lambda: RNG.choice(["a", "b"], N),
+    "vector": lambda: RNG.normal(size=(N, 4)).tolist(),
+}
+
+
+def verdict(kind, *pieces):
+    rows = pa.table({"x": pa.chunked_array([pa.array(piece) for piece in pieces])})
+    return are_alike(rows, [N] * len(pieces), {"x": kind})
+
+
+@pytest.mark.parametrize("kind", SAME)
+def test_pieces_of_one_population_are_alike(kind):
+    assert verdict(kind, *(SAME[kind]() for _ in range(4)))
+
+
+@pytest.mark.parametrize(
+    ("kind", "odd"),
+    [
+        ("number", RNG.lognormal(0.2, size=N)),
+        ("number", RNG.lognormal(0, 2, size=N)),
+        ("number", np.where(RNG.random(N) < 0.3, np.nan, RNG.lognormal(size=N))),
+        ("text", RNG.choice(["a", "b", "c"], N)),
+        ("vector", RNG.normal([0, 0, 0.3, 0], size=(N, 4)).tolist()),
+    ],
+)
+def test_one_odd_piece_shows(kind, odd):
+    assert not verdict(kind, SAME[kind](), SAME[kind](), SAME[kind](), odd)

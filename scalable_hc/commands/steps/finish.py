@@ -112,7 +112,7 @@ def _overview(job: Job, outcome: Outcome) -> Overview:
     saved, first_rows = outcome.saved, None
     if has_many_segments(saved.model):
         sizes, labels = SegmentSizes.of(saved.model), f"{job.folder}/labels"
-        table = None if outcome.sample is None else outcome.sample.survey.table
+        table = None if outcome.sample is None else outcome.sample.table
         first_rows = pick_members(sizes.ids[sizes.listed()], labels, saved, table, job.engine)
     return Overview(saved.model, saved.row_stats, job.recipe, job.config.cut.stability, first_rows)
 

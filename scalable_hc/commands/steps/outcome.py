@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from scalable_hc.passes.sample import Drawn
+from scalable_hc.passes.sample import TableSample
 from scalable_hc.store.saved import Saved
 
 
@@ -13,7 +13,7 @@ class Outcome:
 
     command: str
     saved: Saved
-    sample: Drawn | None  # of today's table; none where the input was not read
+    sample: TableSample | None  # of today's table; none where the input was not read
     notes: Sequence[str] = ()
     source_run: str | None = None  # the run whose labels `cut` or `edit` started from
     arguments: Sequence[str] = ()  # the options by which they would do the same to another run

@@ -15,6 +15,7 @@ from scalable_hc.passes.label import Labelled
 from scalable_hc.sources.schema import Schema, plain
 from scalable_hc.sources.selection import day_of
 from scalable_hc.sources.structs import nested_fields
+from scalable_hc.sources.table import Table
 from scalable_hc.store.labels import part_name
 from scalable_hc.store.manifest import ColumnFacts, InputFacts, TableFacts
 from scalable_hc.store.saved import Saved
@@ -22,16 +23,17 @@ from scalable_hc.store.saved import Saved
 _MOST_PATHS = 20
 
 
-def to_save(labelled: Labelled, roles: Mapping[str, Role], config: Config) -> Saved:
+def to_save(table: Table, labelled: Labelled, roles: Mapping[str, Role], config: Config) -> Saved:
     model, sample = labelled.model, labelled.sample
     ids, texts = labelled.tags.select(labelled.ids), labelled.tags.drop_columns(list(labelled.ids))
     rows = SampledRows(sample.rows, sample.weights, ids, texts if texts.num_columns else None)
     stats = RowStats.keep(model, labelled.column_sums, rows, config.seed)
-    return Saved(model, stats, labelled.panel, config, _table_facts(labelled, roles, config))
+    return Saved(model, stats, labelled.panel, config, _table_facts(table, labelled, roles, config))
 
 
-def _table_facts(labelled: Labelled, roles: Mapping[str, Role], config: Config) -> TableFacts:
-    table = labelled.sample.survey.table
+def _table_facts(
+    table: Table, labelled: Labelled, roles: Mapping[str, Role], config: Config
+) -> TableFacts:
     rows = int(table.rows.sum())
     about_input = InputFacts(
         path=config.input.path,
@@ -52,11 +54,14 @@ def _table_facts(labelled: Labelled, roles: Mapping[str, Role], config: Config) 
     )
     label_files = tuple(part_name(piece.number) for piece in table.pieces)
     as_of = config.input.as_of or day_of(table.latest) or datetime.now(UTC).date()
-    return TableFacts(about_input, rows, _column_facts(labelled, roles), label_files, as_of)
+    columns = _column_facts(table.schema, labelled, roles)
+    return TableFacts(about_input, rows, columns, label_files, as_of)
 
 
-def _column_facts(labelled: Labelled, roles: Mapping[str, Role]) -> tuple[ColumnFacts, ...]:
-    encoder, schema = labelled.model.table_encoder, labelled.sample.survey.table.schema
+def _column_facts(
+    schema: Schema, labelled: Labelled, roles: Mapping[str, Role]
+) -> tuple[ColumnFacts, ...]:
+    encoder = labelled.model.table_encoder
     facts = {name: ColumnFacts(name, role.use, role.reason) for name, role in roles.items()}
     missing_rows = labelled.column_sums[..., MISSING_ROWS].sum(axis=0)
     for column, rows in zip(encoder.numbers, missing_rows, strict=True):
