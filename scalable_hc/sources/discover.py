@@ -10,7 +10,7 @@ from pyarrow.fs import FileInfo, FileType
 
 from scalable_hc.errors import InputError, TryAgain, listing
 from scalable_hc.sources import files
-from scalable_hc.sources.globs import expand, is_hidden
+from scalable_hc.sources.files import expand, is_hidden
 from scalable_hc.sources.own_output import EXPORT_MARKER, store_prefixes
 from scalable_hc.sources.unsupported import conversion_advice, refuse_table_formats
 

@@ -6,8 +6,10 @@ and nothing to sync, so there those functions do nothing.
 """
 
 import errno
+import fnmatch
 import os
 import posixpath
+import re
 import shutil
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -108,6 +110,49 @@ def entries(folder: str, recursive: bool = False) -> dict[str, fs.FileInfo]:
     found.sort(key=lambda entry: entry.path)
     start = len(name.rstrip("/")) + 1
     return {entry.path[start:].rstrip("/"): entry for entry in found}
+
+
+def expand(path: str) -> tuple[str, dict[str, fs.FileInfo]]:
+    """Return the folder before a path's wildcards, and the files or folders that it names."""
+    entry = _folder_if_placeholder(path, info(path))
+    if entry.type != fs.FileType.NotFound:
+        return (posixpath.dirname(path) if entry.is_file else path), {path: entry}
+    root, patterns = path, list[str]()
+    while re.search(r"[*?[]", root) and not exists(root):
+        root, pattern = posixpath.split(root)
+        patterns.insert(0, pattern)
+    if patterns and _folder_if_placeholder(root, info(root)).type == fs.FileType.Directory:
+        return root, dict(_glob(root, patterns))
+    return root, {}
+
+
+def _folder_if_placeholder(path: str, entry: fs.FileInfo) -> fs.FileInfo:
+    """Return a folder in place of an empty object `u` beside `u/...`, as some writers leave."""
+    if entry.is_file and not entry.size and is_remote(path) and entries(path):
+        return fs.FileInfo(entry.path, fs.FileType.Directory)
+    return entry
+
+
+def _glob(folder: str, patterns: list[str]) -> Iterator[tuple[str, fs.FileInfo]]:
+    pattern, *rest = patterns
+    if pattern == "**" and rest:
+        yield from _glob(folder, rest)
+    for name, entry in entries(folder).items():
+        path = posixpath.join(folder, name)
+        if not fnmatch.fnmatchcase(name, pattern):
+            continue
+        if is_hidden(name) and pattern[0] != name[0]:  # As in a shell, * passes over it.
+            continue
+        entry = _folder_if_placeholder(path, entry)
+        if not rest:
+            yield path, entry
+        elif entry.type == fs.FileType.Directory:
+            yield from _glob(path, patterns if pattern == "**" else rest)
+
+
+def is_hidden(name: str) -> bool:
+    """Return whether readers skip this name, as they do _temporary, but not the folder _k=1."""
+    return name.startswith(".") or (name.startswith("_") and "=" not in name)
 
 
 def parent(path: str) -> str | None:
