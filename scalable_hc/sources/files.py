@@ -1,6 +1,6 @@
 """One way to list, read and write files, on a local disk or in an object store.
 
-A path is a plain string: absolute, or scheme://bucket/key with a scheme of `_OBJECT_STORES`. What
+A path is a plain string: absolute, or scheme://bucket/key with a scheme of `clouds.BY_SCHEME`. What
 only one of the two needs is in `disk` and in `clouds`. An object store has no folders or links,
 and nothing to sync, so there those functions do nothing.
 """
@@ -20,23 +20,18 @@ import pyarrow as pa
 from pyarrow import fs
 
 from scalable_hc.errors import ScalableHCError, StoreError, TryAgain
-from scalable_hc.sources import disk
-from scalable_hc.sources.clouds.azure import AzureStorage
-from scalable_hc.sources.clouds.base import PASSING_IN_RUST, ObjectStore
-from scalable_hc.sources.clouds.gcs import GoogleStorage
-from scalable_hc.sources.clouds.s3 import S3
+from scalable_hc.sources import clouds, disk
 
 _PASSING_ERRNOS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.ESTALE)
 _COPY_BYTES = 8 << 20
 REQUESTS_AT_ONCE = 16
-_OBJECT_STORES = {store.scheme: store for store in (S3(), GoogleStorage(), AzureStorage())}
 
 
-def _look_up(path: str) -> tuple[ObjectStore | None, str]:
+def _look_up(path: str) -> tuple[clouds.ObjectStore | None, str]:
     """Return the object store that holds `path`, or None for the local disk, and its name there."""
     scheme, separator, name = path.partition("://")
-    if separator and scheme in _OBJECT_STORES:
-        return _OBJECT_STORES[scheme], name
+    if separator and scheme in clouds.BY_SCHEME:
+        return clouds.BY_SCHEME[scheme], name
     return None, path
 
 
@@ -55,13 +50,12 @@ def storage_address(path: str) -> tuple[str, dict[str, str]]:
     remote, name = _look_up(path)
     if remote is None:
         return path, {}
-    options = remote.storage_options(name.partition("/")[0])
-    return remote.address(name), options | {"max_retries": str(remote.attempts() - 1)}
+    return remote.address(name), remote.options_for_delta(name.partition("/")[0])
 
 
 def is_from_a_server(error: BaseException) -> bool:
     """Return whether an object store, or the way to it, has failed, and not a file's content."""
-    return any(remote.failure.search(str(error)) for remote in _OBJECT_STORES.values())
+    return bool(clouds.FROM_A_SERVER.search(str(error)))
 
 
 @contextmanager
@@ -73,14 +67,9 @@ def explained(action: str, lasting: type[ScalableHCError] = StoreError) -> Itera
         cause = str(error).strip()
         if error.errno and not is_from_a_server(error):
             cause = os.strerror(error.errno)
-        can_pass = error.errno in _PASSING_ERRNOS or _says_try_again(cause)
+        can_pass = error.errno in _PASSING_ERRNOS or clouds.CAN_PASS.search(cause)
         kind = TryAgain if can_pass else lasting
         raise kind(f"Cannot {action}: {cause}") from None
-
-
-def _says_try_again(cause: str) -> bool:
-    patterns = [PASSING_IN_RUST, *(store.passing_failure for store in _OBJECT_STORES.values())]
-    return any(pattern.search(cause) for pattern in patterns)
 
 
 def info(path: str) -> fs.FileInfo:
@@ -190,7 +179,6 @@ def writing(path: str, durable: bool = True) -> Iterator[Any]:
     remote, name = _look_up(path)
     with explained(f"write {path}"):
         if remote:
-            # Arrow completes an upload even after an error, so upload finished bytes only.
             with pa.BufferOutputStream() as buffer:
                 yield buffer
                 data = buffer.getvalue()

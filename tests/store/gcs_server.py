@@ -14,7 +14,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, urlsplit
 from xml.sax.saxutils import escape
 
-from gcp_storage_emulator.server import create_server
+from gcp_storage_emulator import server as emulator
 
 
 class _XmlApi(BaseHTTPRequestHandler):
@@ -80,7 +80,10 @@ class _XmlApi(BaseHTTPRequestHandler):
 
 if __name__ == "__main__":
     port, upstream_port = map(int, sys.argv[1:])
-    create_server("127.0.0.1", upstream_port, in_memory=True).start()
+    # The emulator takes an empty body for none, and then fails to store an empty object.
+    read_data = emulator._read_data
+    emulator._read_data = lambda request, query: read_data(request, query) or b""
+    emulator.create_server("127.0.0.1", upstream_port, in_memory=True).start()
     proxy = ThreadingHTTPServer(("127.0.0.1", port), _XmlApi)
     proxy.upstream_port, proxy.one_at_a_time = upstream_port, threading.Lock()
     proxy.serve_forever()

@@ -3,6 +3,9 @@
 import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from functools import partial
+from urllib.parse import urlsplit
 
 import pytest
 from deltalake import write_deltalake
@@ -10,9 +13,8 @@ from distributed import Client
 from obstore.store import AzureStore, GCSStore, S3Store
 
 import scalable_hc as shc
-from scalable_hc.sources import files
-from scalable_hc.sources.clouds import gcs
-from tests.helpers import customers, free_port, labels, read_anywhere
+from scalable_hc.sources import clouds, files
+from tests.helpers import ROOT, customers, free_port, labels, read_anywhere, serving
 from tests.sources.alike import mixed_rows, rows_read
 
 CLOUDS = ["bucket", "google", "azure"]
@@ -189,11 +191,42 @@ def test_the_conditional_write_uses_the_credentials_of_a_profile(work, monkeypat
     assert files.storage_address("s3://bucket/t")[1]["aws_access_key_id"] == "dummy-shop"
 
 
+def test_six_seconds_of_silence_are_waited_out(work, bucket, google, azure, monkeypatch):
+    def read_a_part(path):
+        with files.open_file(path) as file:
+            return file.read_at(4, 0)
+
+    paths = [f"{cloud}/slow" for cloud in (bucket, google, azure)]
+    for path in paths:
+        files.write(path, "rows")
+    with ExitStack() as proxies:
+        for variable in ("AWS_ENDPOINT_URL", "STORAGE_EMULATOR_HOST", "AZURE_STORAGE_ENDPOINT"):
+            server, port = urlsplit(os.environ[variable]), free_port()
+            line = [ROOT / "tests/store/slow_proxy.py", port, server.port, 6, work.folder / "held"]
+            proxies.enter_context(serving(*line, port=port))
+            monkeypatch.setenv(variable, f"http://127.0.0.1:{port}{server.path}")
+        calls = [partial(read, path) for path in paths for read in (read_a_part, files.read)]
+        assert at_once(*calls) == [b"rows"] * 6
+    # A repeated request is held again, so only patience gets an answer.
+    assert len((work.folder / "held").read_text().splitlines()) >= len(calls)
+
+
+@pytest.mark.parametrize("cloud", CLOUDS, indirect=True)
+def test_what_is_written_is_listed_and_read_under_its_name(cloud):
+    name = "a b=é+1"
+    files.write(f"{cloud}/odd/{name}", "rows")
+    files.write(f"{cloud}/odd/empty", "")
+    assert list(files.entries(f"{cloud}/odd")) == [name, "empty"]
+    assert (files.read(f"{cloud}/odd/{name}"), files.read(f"{cloud}/odd/empty")) == (b"rows", b"")
+    with pytest.raises(FileNotFoundError):
+        files.read(f"{cloud}/odd/absent")
+
+
 def test_a_server_that_is_down_says_try_again(monkeypatch):
     nobody = f"http://127.0.0.1:{free_port()}"
     monkeypatch.setenv("STORAGE_EMULATOR_HOST", nobody)
     monkeypatch.setenv("AZURE_STORAGE_ENDPOINT", f"{nobody}/dummy")
-    monkeypatch.setattr(gcs, "_RETRY_SECONDS", 0.1)
+    monkeypatch.setattr(clouds, "_GOOGLE_RETRY_SECONDS", 0.1)
     calls = [lambda p=path: rows_read(p) for path in ("gs://bucket/t", "abfs://container/t")]
     assert at_once(*calls) == [75, 75]
 

@@ -110,7 +110,9 @@ def test_only_a_refusal_that_can_pass_says_try_again(
     files.write(f"{bucket}/CURRENT", run_id)
     files.write(f"{bucket}/runs/{run_id}/summary.json", "{}")
     faults[request_pattern] = status
-    with pytest.raises(shc.ScalableHCError, match=r"Cannot read .*AWS Error") as refusal:
+    with pytest.raises(
+        shc.ScalableHCError, match=f"Cannot read .*(AWS Error|status code: {status})"
+    ) as refusal:
         shc.load(bucket)
     assert refusal.value.exit_code == exit_code
 
