@@ -9,17 +9,19 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from itertools import count
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import dask
 from dask.system import CPU_COUNT
 
 from scalable_hc.engine.pool import Pool
-from scalable_hc.engine.workers import Workers
 from scalable_hc.errors import ConfigError
 
+if TYPE_CHECKING:
+    from scalable_hc.engine.cluster import Cluster
+
 # Told the name of a pass, the tasks done and the tasks in all.
-Progress = Callable[[str, int, int], None]
+type Progress = Callable[[str, int, int], None]
 
 DASK_VERSION = dask.__version__
 
@@ -30,8 +32,8 @@ class Engine:
     `scheduler` is "threads", "processes" or a cluster's address. A `distributed.Client` takes its
     place, and is left open. `threads` is how many threads this process may use.
 
-    A task may run more than once, and must not change its arguments.
-    Leaving the `with` block waits for tasks that still run.
+    A task may run more than once, and must not change its arguments. When a pass ends, even by an
+    error, none of its tasks is still running; leaving the `with` block ends an abandoned one.
     """
 
     def __init__(
@@ -121,7 +123,7 @@ class Engine:
             return self._workers.reduce(name, task, items, combine, item_done)
 
 
-def _workers_of_client(client: Any) -> Workers:
+def _workers_of_client(client: Any) -> Cluster:
     if not hasattr(client, "scheduler_info") or getattr(client, "asynchronous", False):
         raise ConfigError(
             f"client must be a synchronous distributed.Client, not {type(client).__name__}. "
@@ -132,7 +134,7 @@ def _workers_of_client(client: Any) -> Workers:
     return Cluster(client, is_lent=True)
 
 
-def _own_workers(scheduler: str, threads: int) -> Workers:
+def _own_workers(scheduler: str, threads: int) -> Pool | Cluster:
     if scheduler == "threads":
         return Pool.of_threads(threads)
     if scheduler == "processes":

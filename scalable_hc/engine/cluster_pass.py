@@ -1,11 +1,14 @@
 """The tasks of one pass on a cluster: sending them, waiting for them, and stopping them."""
 
 import asyncio
+import pickle
+import threading
 import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
-from functools import partial
+from functools import lru_cache, partial
 from queue import Empty, SimpleQueue
 from typing import Any
 
@@ -14,7 +17,6 @@ import pyarrow
 from distributed import Client, Future
 
 from scalable_hc import __version__
-from scalable_hc.engine import on_worker
 from scalable_hc.errors import TryAgain
 
 _WORKER_WAIT_SECONDS = 300  # An adaptive cluster may have to start a machine.
@@ -43,7 +45,7 @@ class ClusterPass:
     """The futures of one `map` or `reduce`, from when they are made until they are released.
 
     Each Dask task of the pass is a call `run(pickled_function, argument)`, which on its worker
-    goes through `on_worker.run`.
+    goes through `run_task`.
     """
 
     def __init__(self, client: Client, name: str) -> None:
@@ -52,7 +54,7 @@ class ClusterPass:
         self._wanted: set[Future] = set()
         self._finished: SimpleQueue[Future] = SimpleQueue()
         self._on_worker = _worker_entry(_VERSIONS)
-        self.run = partial(self._on_worker, "run", self.id)
+        self.run = partial(self._on_worker, "run_task", self.id)
 
     def check_workers(self) -> None:
         """Refuse unsuitable workers before any work. Those who join later refuse their tasks."""
@@ -72,7 +74,7 @@ class ClusterPass:
 
     def send(self, task: Callable[[Any], Any], n_items: int) -> Future | InlineTask:
         """Return the task as the first argument of `run`: its bytes, or a future of them."""
-        pickled = cloudpickle.dumps(partial(on_worker.on_pickled_item, task))
+        pickled = cloudpickle.dumps(partial(_on_pickled_item, task))
         # Dask would pile so few tasks onto the one worker that holds a result they share.
         if n_items <= 2 * self.cluster_threads():
             return InlineTask(pickled, self.id)
@@ -143,7 +145,7 @@ class ClusterPass:
                 time.sleep(_LOOK_SECONDS / 5)
 
     def _any_running(self) -> bool:
-        answers = self._client.run(self._on_worker, "stop", self.id, on_error="return")
+        answers = self._client.run(self._on_worker, "stop_pass", self.id, on_error="return")
         return any(answer is True for answer in answers.values())
 
 
@@ -156,7 +158,7 @@ def _asking_scheduler() -> Iterator[None]:
 
 
 def _worker_entry(versions: dict[str, str]) -> Callable[..., Any]:
-    """Return a function that checks a worker's versions, then calls one of `on_worker` by name.
+    """Return a function that checks a worker's versions, then calls one of this module's by name.
 
     A nested function is sent as code, and all that it is given is sent as bytes. So nothing of
     ours is unpickled before the check, and the scheduler need not have this package at all.
@@ -169,7 +171,43 @@ def _worker_entry(versions: dict[str, str]) -> Callable[..., Any]:
             found = import_module(package).__version__
             if found != wanted:
                 raise ImportError(f"it has {package} {found}, and this process has {wanted}")
-        module = import_module("scalable_hc.engine.on_worker")
+        module = import_module("scalable_hc.engine.cluster_pass")
         return getattr(module, name)(*arguments) if name else None
 
     return checked_call
+
+
+# The rest runs on the workers. Dask can forget a running task, but can neither stop it nor say when
+# it has ended. So each worker counts the running tasks of each pass, and refuses new ones once the
+# pass is stopped.
+_lock = threading.Lock()
+_running: list[str] = []  # a pass's id for each of its running tasks
+_stopped: set[str] = set()
+
+
+def run_task(pass_id: str, pickled_function: bytes, argument: Any) -> Any:
+    with _lock:
+        if pass_id in _stopped:
+            raise CancelledError
+        _running.append(pass_id)
+    try:
+        return _unpickled(pickled_function)(argument)
+    finally:
+        with _lock:
+            _running.remove(pass_id)
+
+
+def stop_pass(pass_id: str) -> bool:
+    """Let no more tasks of this pass start here. Return whether any is still running."""
+    with _lock:
+        _stopped.add(pass_id)
+        return pass_id in _running
+
+
+def _on_pickled_item(task: Callable[[Any], Any], pickled_item: bytes) -> Any:
+    return task(pickle.loads(pickled_item))
+
+
+@lru_cache(maxsize=2)  # a pass's task, which holds the model, and its `combine`
+def _unpickled(pickled_function: bytes) -> Callable[[Any], Any]:
+    return pickle.loads(pickled_function)
