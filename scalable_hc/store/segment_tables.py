@@ -1,11 +1,9 @@
 """`segments.parquet`, `profiles.parquet` and `examples.parquet`: the tables that users read."""
 
-import json
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.json as pa_json
 
 from scalable_hc.arrays import null_where, texts, to_arrow
 from scalable_hc.describe.overview import Overview
@@ -56,9 +54,8 @@ def _segments(overview: Overview) -> pa.Table:
     if overview.tree_top.largest is None:
         return described
     # The other segments have only their sizes.
-    ids, rows, shares = (
-        np.delete(of, overview.tree_top.largest) for of in SegmentSizes.of(overview.model)
-    )
+    sizes = SegmentSizes.of(overview.model)
+    ids, rows, shares = (np.delete(values, overview.tree_top.largest) for values in sizes)
     k = np.full(len(ids), overview.model.levels[0].k, np.int32)
     columns = {"k": k, "segment": ids, "rows": rows, "share": shares}
     others = pa.table({name: to_arrow(values) for name, values in columns.items()})
@@ -106,11 +103,10 @@ def _profiles(overview: Overview) -> pa.Table:
     def by_column(values: list[str]) -> pa.Array:
         return texts(values).take(to_arrow(np.tile(np.arange(len(columns)), len(nodes))))
 
-    def of_numbers(values: np.ndarray, dtype: type = np.float64) -> pa.Array:
+    def of_numbers(values: np.ndarray) -> pa.Array:
         grid = np.full((len(nodes), len(columns)), np.nan)
         grid[:, ~is_text] = values
-        cells = grid.ravel()
-        return null_where(to_arrow(np.nan_to_num(cells).astype(dtype)), np.isnan(cells))
+        return _array(grid.ravel(), pa.float64())
 
     # The first of the text records is the empty one that every number gets.
     text_records: list[dict[str, Any]] = [{"shares": []}]
@@ -119,9 +115,8 @@ def _profiles(overview: Overview) -> pa.Table:
             shares = profiles.text_shares[columns[at].name][node]
             text_records.append(_text_record(columns[at].categories, shares))
     is_text_row = np.tile(is_text, len(nodes))
-    of_texts = _table(text_records, _TEXT_PROFILE).take(
-        to_arrow(is_text_row.cumsum() * is_text_row)
-    )
+    record_of_row = to_arrow(np.cumsum(is_text_row) * is_text_row)
+    of_texts = _table(text_records, _TEXT_PROFILE).take(record_of_row)
 
     fields = {
         "k": by_segment(ks, np.int32),
@@ -130,7 +125,7 @@ def _profiles(overview: Overview) -> pa.Table:
         "kind": by_column([column.kind for column in columns]),
         "role": by_column(["feature" if column.scalings else "profile" for column in columns]),
         "rows": by_segment(overview.tree_top.rows[nodes], np.int64),
-        "missing": of_numbers(profiles.missing[nodes], np.int64),
+        "missing": of_numbers(profiles.missing[nodes]).cast(pa.int64()),
         "mean": of_numbers(profiles.means[nodes]),
         "std": of_numbers(profiles.deviations[nodes]),
         "median": of_numbers(profiles.medians[nodes]),
@@ -152,11 +147,19 @@ def _text_record(categories: tuple[str, ...], shares: np.ndarray) -> dict[str, A
 
 
 def _table(records: list[dict[str, Any]], types: dict[str, pa.DataType]) -> pa.Table:
-    """Go through JSON, since `Table.from_pylist` imports pandas, which slows a short run."""
-    lines = "\n".join(json.dumps(record, ensure_ascii=False) for record in records)
-    content = lines.encode(errors="replace")
-    return pa_json.read_json(
-        pa.BufferReader(content),
-        pa_json.ReadOptions(use_threads=False, block_size=len(content)),
-        pa_json.ParseOptions(pa.schema(types), unexpected_field_behavior="ignore"),
-    )
+    return pa.Table.from_struct_array(_array(records, pa.struct(types)))
+
+
+def _array(values: Any, kind: pa.DataType) -> pa.Array:
+    """Do as `pa.array` does, but without importing pandas. NaN is null."""
+    if pa.types.is_string(kind):
+        return texts(values)
+    if pa.types.is_struct(kind):
+        columns = [_array([record.get(f.name) for record in values], f.type) for f in kind]
+        return pa.StructArray.from_arrays(columns, fields=list(kind))
+    if pa.types.is_list(kind):
+        offsets = to_arrow(np.cumsum([0, *map(len, values)], dtype=np.int32))
+        items = [item for of_row in values for item in of_row]
+        return pa.ListArray.from_arrays(offsets, _array(items, kind.value_type))
+    numbers = np.asarray(values, np.float64)
+    return null_where(to_arrow(np.nan_to_num(numbers)), np.isnan(numbers)).cast(kind)

@@ -77,3 +77,11 @@ def test_stability_is_off_by_default_on_many_leaves(work):
     for wanted, expected in ((None, None), (True, 1)):
         run = work.cluster(blobs(2049, 6)[0], 4, micro_clusters="rows", cut_stability=wanted)
         assert run.summary["segments"][0]["stability"] == expected
+
+
+def test_a_text_value_of_any_length_is_stored_whole(work):
+    values = ["é" * 1_200_000, "short"]
+    work.write({"x": np.repeat([0.0, 9.0], 10) + np.arange(20) / 99, "kind": np.repeat(values, 10)})
+    run = work.run(2, features_columns=["x"], features_describe=["kind"])
+    profiles = pq.read_table(f"{run.path}/profiles.parquet").to_pylist()
+    assert {row["top_value"] for row in profiles if row["column"] == "kind"} == set(values)
