@@ -1,6 +1,7 @@
 """Makes a written run the one that readers get, in the store and in its exports."""
 
 import logging
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -9,7 +10,6 @@ from scalable_hc import identity
 from scalable_hc.config.settings import OutputConfig
 from scalable_hc.core.lineage import UsedIds
 from scalable_hc.engine import Engine
-from scalable_hc.report.status import mark_published
 from scalable_hc.result import Run
 from scalable_hc.sources import files
 from scalable_hc.store import fixed_export, integrity
@@ -20,6 +20,11 @@ from scalable_hc.store.history import History
 from scalable_hc.store.old_exports import unrecorded_export
 
 log = logging.getLogger(__name__)
+
+# Users' text is escaped, so it can neither begin nor end a match. The second form is format 1's.
+_PAGE_NOTICE = re.compile(
+    rb'<aside id="status">.*?</aside>|<p class="note">This run was (held|staged).*?</p>', re.DOTALL
+)
 
 
 def publish_run(run: Run, instead_of: str | None, output: OutputConfig, engine: Engine) -> None:
@@ -35,7 +40,9 @@ def publish_run(run: Run, instead_of: str | None, output: OutputConfig, engine: 
     if run.status != "published":
         run.status = run.summary["status"] = "published"
         store.write_summary(run.summary)
-        mark_published(run.report_path)
+        if files.exists(run.report_path):  # It still says that the run is not published.
+            page = files.read(run.report_path)
+            files.write(run.report_path, _PAGE_NOTICE.sub(b"", page, count=1))
     store.prune(output.keep)
 
 
