@@ -87,6 +87,8 @@ class ResultFolder:
         If the block ends well, they take the place of the earlier result, which otherwise stays.
         """
         self.check_free()  # before the lock leaves a trace in it
+        with files.explained(f"make {self.path}"):
+            files.make_folder(self.path)  # Unlike one that the lock makes, it outlasts a failure.
         with locked(self.path), files.explained(f"write in {self.path}"):
             self.check_free()
             self._clear_leftovers()

@@ -99,7 +99,10 @@ def test_a_refused_predict_claims_no_file_that_comes_later(work, export):
     cents = work.write(rows | {"x0": 100 * rows["x0"]}, "../cents.parquet")
     with pytest.raises(shc.HeldBack):
         shc.predict(work.store, cents, folder)
-    assert not folder.exists()
+    (folder / "part-000000.parquet").write_text("mine")
+    with pytest.raises(shc.ConfigError, match="did not write"):
+        shc.predict(work.store, work.table, folder)
+    assert work.snapshot(folder) == {folder / "part-000000.parquet": b"mine"}
 
 
 def test_a_file_that_takes_a_part_s_name_during_the_job_is_not_overwritten(work, export):
