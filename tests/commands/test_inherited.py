@@ -71,3 +71,12 @@ def test_keep_takes_effect_on_the_same_files(work):
     runs = [work.run(k) for k in (3, 4)]
     assert work.update(output_keep=1).status == "unchanged"
     assert [run["run_id"] for run in shc.runs(work.store)] == [runs[1].run_id]
+
+
+def test_naming_an_id_that_repeats_takes_effect_on_the_same_files(work):
+    work.write(customers(1000))
+    work.write(customers(100), "again.parquet")
+    work.run(4)
+    assert work.update().status == "unchanged"
+    with pytest.raises(shc.HeldBack, match="duplicate_ids"):
+        work.update(input_id="id")

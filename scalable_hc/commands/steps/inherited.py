@@ -70,11 +70,13 @@ def inherit(config: Config, published: Saved) -> Inherited:
 def has_same_settings(config: Config, published: Saved) -> bool:
     """Return whether a run with this config would record what the published one does.
 
-    A setting that is the job's own is never recorded for later ones. The id is left to the
-    caller, since `auto` and the columns that it chose are the same id.
+    Naming the id that `auto` chose changes nothing, unless it repeats: only a named one must not.
+    The caller compares the id's columns.
     """
     now, then = (_flat(one.model_dump(mode="json")) for one in (config, published.settings))
-    return all(now[key] == then[key] for key in now.keys() - {*_OWN, "input.id"})
+    id_repeats = published.panel is not None and published.panel.own_duplicate_share > 0
+    ignored = _OWN if id_repeats else (*_OWN, "input.id")
+    return all(now[key] == then[key] for key in now if key not in ignored)
 
 
 def _as_chosen(saved: Saved) -> dict[str, Any]:
