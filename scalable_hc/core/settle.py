@@ -131,7 +131,7 @@ class _Optima(NamedTuple):
     costs: np.ndarray
 
 
-class _Points(NamedTuple):
+class _DotProducts(NamedTuple):
     products: np.ndarray  # (points, points): their dot products
     shares: np.ndarray  # of the weight
     total_error: float  # of all rows around the origin, per unit of weight
@@ -193,7 +193,9 @@ class SwapSearch:
         return [cells[self._point_of_leaf] for cells in chosen] or [cut]
 
     def _optima(self, start: np.ndarray, entropy_factor: float, draws: np.ndarray) -> _Optima:
-        points = _Points(self._products, self._shares, float(self._total_error), entropy_factor)
+        points = _DotProducts(
+            self._products, self._shares, float(self._total_error), entropy_factor
+        )
         members = (start == np.arange(start.max() + 1)[:, None]) * self._shares
         products = members @ self._products
         best = _Arrangement(
@@ -217,7 +219,7 @@ class SwapSearch:
 
 @kernel
 def _run_trials(
-    points: _Points,
+    points: _DotProducts,
     best: _Arrangement,
     trial: _Arrangement,
     step: _Step,
@@ -256,7 +258,7 @@ def _copy(source: _Arrangement, target: _Arrangement) -> None:
 
 
 @inlined
-def _error_of(points: _Points, cells: _Arrangement, point: int) -> float:
+def _error_of(points: _DotProducts, cells: _Arrangement, point: int) -> float:
     cell = cells.of_point[point]
     share = cells.shares[cell]
     to_mean = cells.sq_sums[cell] / share / share - 2 * cells.products[cell, point] / share
@@ -264,7 +266,7 @@ def _error_of(points: _Points, cells: _Arrangement, point: int) -> float:
 
 
 @inner_kernel
-def _badly_served(points: _Points, cells: _Arrangement, draw: float) -> int:
+def _badly_served(points: _DotProducts, cells: _Arrangement, draw: float) -> int:
     """Return a point, with odds of its squared error. `draw` is uniform in [0, 1)."""
     n_points, total = len(points.shares), 0.0
     for point in range(n_points):
@@ -279,7 +281,7 @@ def _badly_served(points: _Points, cells: _Arrangement, draw: float) -> int:
 
 @inner_kernel
 def _find_nearest(
-    points: _Points, cells: _Arrangement, moved_cell: int, target: int, step: _Step
+    points: _DotProducts, cells: _Arrangement, moved_cell: int, target: int, step: _Step
 ) -> None:
     """Find each point's nearest mean, as if that of `moved_cell` lay on the point `target`."""
     nearest, scores = step
@@ -300,7 +302,7 @@ def _find_nearest(
 
 
 @inner_kernel
-def _move_points(points: _Points, cells: _Arrangement, nearest: np.ndarray) -> bool:
+def _move_points(points: _DotProducts, cells: _Arrangement, nearest: np.ndarray) -> bool:
     """Put each point in its nearest cell; return whether any moved."""
     any_moved = False
     for point in range(len(nearest)):
@@ -311,7 +313,7 @@ def _move_points(points: _Points, cells: _Arrangement, nearest: np.ndarray) -> b
 
 
 @inlined
-def _move_point(points: _Points, cells: _Arrangement, point: int, target: int) -> None:
+def _move_point(points: _DotProducts, cells: _Arrangement, point: int, target: int) -> None:
     source, share, own = cells.of_point[point], points.shares[point], points.products[point]
     of_source, of_target = cells.products[source], cells.products[target]
     cells.sq_sums[source] += share * (share * own[point] - 2 * of_source[point])
@@ -328,7 +330,7 @@ def _move_point(points: _Points, cells: _Arrangement, point: int, target: int) -
 
 
 @inner_kernel
-def _cost_of(points: _Points, cells: _Arrangement) -> float:
+def _cost_of(points: _DotProducts, cells: _Arrangement) -> float:
     sq_error = points.total_error
     for cell in range(len(cells.shares)):
         if not cells.counts[cell] or cells.shares[cell] <= 0:
