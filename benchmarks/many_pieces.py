@@ -11,20 +11,20 @@ import sys
 from collections import Counter
 
 import scalable_hc as shc
-from scalable_hc.engine.cluster_pass import ClusterPass
+from scalable_hc.engine.dask_pass import DaskPass
 from scalable_hc.sources import source
 
 
 def main(table, store, address):
     source._MOST_PIECE_ROWS = 1
-    fetch, fetched_bytes = ClusterPass.fetch, Counter()
+    fetch, fetched_bytes = DaskPass.fetch, Counter()
 
     def counting_fetch(this, futures):
         results = fetch(this, futures)
         fetched_bytes[this.id.partition("-")[0]] += len(pickle.dumps(results))
         return results
 
-    ClusterPass.fetch = counting_fetch
+    DaskPass.fetch = counting_fetch
     settings = {"input.path": table, "output.path": store, "engine.scheduler": address}
     summary = shc.run(None, settings | {"cut.k": 12, "features.exclude": "truth"}).summary
     print(json.dumps({"pieces": summary["input"]["pieces"], "fetched": fetched_bytes}))

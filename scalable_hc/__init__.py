@@ -13,7 +13,7 @@ _HOMES = {
     "HeldBack": "errors",
     "HierarchicalClustering": "estimator",
     "InputError": "errors",
-    "Model": "core.model",
+    "Model": "model",
     "Run": "result",
     "ScalableHCError": "errors",
     "StoreError": "errors",
@@ -41,7 +41,6 @@ if TYPE_CHECKING:
     from scalable_hc.commands.publish import publish as publish
     from scalable_hc.commands.run import run as run
     from scalable_hc.commands.update import update as update
-    from scalable_hc.core.model import Model as Model
     from scalable_hc.errors import ConfigError as ConfigError
     from scalable_hc.errors import HeldBack as HeldBack
     from scalable_hc.errors import InputError as InputError
@@ -50,6 +49,7 @@ if TYPE_CHECKING:
     from scalable_hc.errors import TryAgain as TryAgain
     from scalable_hc.estimator import HierarchicalClustering as HierarchicalClustering
     from scalable_hc.hierarchy import linkage as linkage
+    from scalable_hc.model import Model as Model
     from scalable_hc.result import Run as Run
     from scalable_hc.result import load as load
     from scalable_hc.result import runs as runs

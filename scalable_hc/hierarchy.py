@@ -13,15 +13,11 @@ from typing import Any
 import numpy as np
 
 from scalable_hc import limits
-from scalable_hc.core.options import (
-    USUAL_GINI_THRESHOLD,
-    Method,
-    checked_method,
-)
-from scalable_hc.core.tree import distances
-from scalable_hc.core.tree.build import build_tree
-from scalable_hc.core.tree.distances import check_pairs_fit
-from scalable_hc.core.tree.graph import edges_of_connectivity
+from scalable_hc.cluster.options import USUAL_GINI_THRESHOLD, Method, checked_method
+from scalable_hc.cluster.tree import distances
+from scalable_hc.cluster.tree.build import build_tree
+from scalable_hc.cluster.tree.distances import check_pairs_fit
+from scalable_hc.cluster.tree.graph import edges_of_connectivity
 from scalable_hc.engine import CPU_COUNT
 from scalable_hc.errors import ConfigError, InputError
 from scalable_hc.native.scaler import normalise, zero_rows_error

@@ -10,7 +10,7 @@ from scalable_hc.errors import ConfigError
 from scalable_hc.store.folders import Store
 
 if TYPE_CHECKING:
-    from scalable_hc.core.model import Model
+    from scalable_hc.model import Model
     from scalable_hc.store.saved import Saved
 
 Path = str | os.PathLike[str]

@@ -15,7 +15,7 @@ import pytest
 from distributed import Client, LocalCluster
 
 import scalable_hc as shc
-from scalable_hc.engine import Engine, cluster, cluster_pass
+from scalable_hc.engine import Engine, dask_cluster, dask_pass
 from scalable_hc.sources.discover import find_shards
 from scalable_hc.sources.parquet.folder import all_footers
 from scalable_hc.sources.parquet.shards import read_footers
@@ -83,7 +83,7 @@ def in_this_process(**options):
 def test_a_large_task_is_not_turned_into_text_to_name_its_graph():
     model = bytes(4 << 20)
     with in_this_process(n_workers=1) as running, Client(running) as client:
-        on_cluster = cluster.Cluster(client, is_lent=True)
+        on_cluster = dask_cluster.DaskCluster(client, is_lent=True)
         tracemalloc.start()
         total = on_cluster.reduce("", lambda _: len(model), [0, 1], sum, lambda: None)
         peak = tracemalloc.get_traced_memory()[1]
@@ -212,7 +212,7 @@ def test_a_worker_process_that_dies(total):
 
 @pytest.mark.parametrize("moment", [0, 3])
 def test_the_last_worker_leaves(empty, total, monkeypatch, moment):
-    monkeypatch.setattr(cluster_pass, "_WORKER_WAIT_SECONDS", 1)
+    monkeypatch.setattr(dask_pass, "_WORKER_WAIT_SECONDS", 1)
     [worker] = empty.add_workers(1)
 
     def kill(name, done, total):
@@ -227,7 +227,7 @@ def test_the_last_worker_leaves(empty, total, monkeypatch, moment):
 
 
 def test_the_scheduler_leaves(empty, total, monkeypatch):
-    monkeypatch.setattr(cluster, "_CONNECT_SECONDS", 1)
+    monkeypatch.setattr(dask_cluster, "_CONNECT_SECONDS", 1)
     empty.add_workers(1)
 
     def kill(name, done, total):
@@ -270,7 +270,7 @@ def test_a_worker_of_another_version_is_refused_whenever_it_joins(empty, change,
 
 
 def test_a_scheduler_that_does_not_answer(monkeypatch):
-    monkeypatch.setattr(cluster, "_CONNECT_SECONDS", 0.5)
+    monkeypatch.setattr(dask_cluster, "_CONNECT_SECONDS", 0.5)
     with pytest.raises(shc.TryAgain, match="No Dask scheduler"):
         Engine(f"tcp://127.0.0.1:{free_port()}")
 

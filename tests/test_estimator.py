@@ -19,7 +19,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from scalable_hc import ConfigError, HierarchicalClustering, InputError
-from scalable_hc.core.options import LINKAGES
+from scalable_hc.cluster.options import LINKAGES
 from tests import reference
 from tests.helpers import blobs, canonical
 

@@ -9,7 +9,7 @@ from scipy.spatial.distance import pdist, squareform
 from sklearn.metrics.pairwise import cosine_similarity
 
 import scalable_hc as shc
-from scalable_hc.core.options import GEOMETRIC_METRICS, LINKAGES, SCIPY_METRICS
+from scalable_hc.cluster.options import GEOMETRIC_METRICS, LINKAGES, SCIPY_METRICS
 from tests import reference
 from tests.helpers import blobs
 

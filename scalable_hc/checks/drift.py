@@ -12,8 +12,8 @@ import numpy as np
 import pyarrow as pa
 
 from scalable_hc.checks import Check
-from scalable_hc.core.model import Model
 from scalable_hc.features.encoder import Encoder, Encoding
+from scalable_hc.model import Model
 
 _DECILES = np.linspace(0.1, 0.9, 9)
 _DOMINANT_SHARE = 0.1
@@ -155,7 +155,7 @@ def check_inside(
     BinShares alone cannot tell, since any subset of the run's own table is fair input. So rows of a
     kind count only if they are both far more common and far more numerous than they were there.
     """
-    kinds = [odd for c in model.table_encoder.features for odd in _by_column(c, kept, sample)]
+    kinds = [odd for c in model.encoder.features for odd in _by_column(c, kept, sample)]
     # A column's own finding names the cause, so it comes first.
     kinds.append(_far_from_centres(model, kept, sample))
     n_seen = int(model.leaves.rows.sum())
@@ -204,7 +204,7 @@ def _by_column(column: Encoding, kept: pa.Table, sample: pa.Table) -> Iterator[_
 
 
 def _far_from_centres(model: Model, kept: pa.Table, sample: pa.Table) -> _OddRows:
-    leaves, encoder = model.leaves, model.table_encoder
+    leaves, encoder = model.leaves, model.encoder
     seen = leaves.centres.assign(encoder.unscaled(kept).features).sq_distances
     new = leaves.centres.assign(encoder.unscaled(sample).features).sq_distances
     variance = leaves.sq_error(np.zeros(len(leaves), np.int64)) / leaves.weights.sum()

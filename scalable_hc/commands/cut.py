@@ -3,15 +3,15 @@
 from collections.abc import Sequence
 
 from scalable_hc import identity
+from scalable_hc.cluster import cuts
+from scalable_hc.cluster.min_share import with_min_share
+from scalable_hc.cluster.segmentation import Segmentation
 from scalable_hc.commands.steps.rework import SETTABLE, reworking
 from scalable_hc.config.load import Overrides, check_overrides
 from scalable_hc.config.settings import CutConfig
-from scalable_hc.core import cuts
-from scalable_hc.core.min_share import with_min_share
-from scalable_hc.core.model import Model
-from scalable_hc.core.segmentation import Segmentation
 from scalable_hc.engine import Progress
 from scalable_hc.errors import ConfigError, shell_command
+from scalable_hc.model import Model
 from scalable_hc.result import Path, Run
 
 

@@ -8,8 +8,8 @@ from scalable_hc.commands.steps.inherited import ways_to_say_the_cut
 from scalable_hc.commands.steps.rework import SETTABLE, Rework, reworking
 from scalable_hc.config.edits import Edits
 from scalable_hc.config.load import Overrides, check_overrides
-from scalable_hc.core.model import Model
 from scalable_hc.engine import Progress
+from scalable_hc.model import Model
 from scalable_hc.result import Path, Run
 
 

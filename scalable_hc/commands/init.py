@@ -5,10 +5,10 @@ import json
 import numpy as np
 
 from scalable_hc.checks.panel import Panel, PanelPicker, threshold_for
+from scalable_hc.cluster.options import USUAL_MICRO_CLUSTERS, Method
+from scalable_hc.cluster.recipe import Recipe
 from scalable_hc.config.load import Overrides, check_overrides, load_config
 from scalable_hc.config.settings import Config
-from scalable_hc.core.options import USUAL_MICRO_CLUSTERS, Method
-from scalable_hc.core.recipe import Recipe
 from scalable_hc.engine import Engine
 from scalable_hc.features.encoder import Encoder
 from scalable_hc.features.fitting import fit_encoder

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from scalable_hc.checks.drift import check_inside
+from scalable_hc.cluster.groups import grouped
 from scalable_hc.config.load import Overrides, check_overrides, load_config, with_data
 from scalable_hc.config.settings import Config
-from scalable_hc.core.groups import grouped
 from scalable_hc.describe.tree_top import SegmentSizes
 from scalable_hc.engine import Engine, Progress
 from scalable_hc.errors import ConfigError, HeldBack, counted
@@ -105,7 +105,7 @@ def _ids(run: Run, table: Table, config: Config) -> tuple[str, ...]:
 
 
 def _labeller(run: Run, table: Table, config: Config, folder: str) -> Labeller:
-    model, encoder = run.model, run.model.table_encoder
+    model, encoder = run.model, run.model.encoder
     encoder.check_present(table.schema, "the input")
     return Labeller(
         reader=table.reader,

@@ -9,21 +9,21 @@ from typing import Any, override
 import pyarrow as pa
 
 from scalable_hc import identity
+from scalable_hc.cluster.clustering import Clustering
+from scalable_hc.cluster.fit import fit, fit_rows
+from scalable_hc.cluster.micro.sample import Sample
+from scalable_hc.cluster.min_share import with_min_share
+from scalable_hc.cluster.recipe import automatic_clusters
 from scalable_hc.commands.steps.finish import check_export, finish
 from scalable_hc.commands.steps.outcome import Outcome
 from scalable_hc.commands.steps.table_facts import to_save
 from scalable_hc.config.load import ConfigSource, Overrides, load_config, with_data
-from scalable_hc.core.clustering import Clustering
-from scalable_hc.core.fit import fit, fit_rows
-from scalable_hc.core.micro.sample import Sample
-from scalable_hc.core.min_share import with_min_share
-from scalable_hc.core.model import Model
-from scalable_hc.core.recipe import automatic_clusters
 from scalable_hc.engine import Progress
 from scalable_hc.features.encoder import Encoder
 from scalable_hc.features.fitting import fit_encoder
 from scalable_hc.features.roles import Roles, first_roles
 from scalable_hc.features.topics import with_embedding_defaults
+from scalable_hc.model import Model
 from scalable_hc.passes.job import Job, started
 from scalable_hc.passes.label import Fit, Labelled, label_table
 from scalable_hc.passes.pilot import fit_and_label
@@ -99,7 +99,7 @@ class _FreshFit(Fit):
 
     @override
     def encoder_for(self, uniform: TableSample) -> Encoder | None:
-        own, (better, roles) = self.model.table_encoder, self.fit_columns(uniform.rows)
+        own, (better, roles) = self.model.encoder, self.fit_columns(uniform.rows)
         if roles.by_column != self.roles.by_column or _outline(better) != _outline(own):
             return None
         # The pass has used the features and numbers. Profiled text can still take the better's.
@@ -152,7 +152,7 @@ def _with_min_share_of_all_rows(
         model = with_min_share(labelled.model, job.recipe)
         if model is labelled.model:
             return labelled
-        model = _with_previous_ids(job, model, sample, sample.encoded(model.table_encoder))
+        model = _with_previous_ids(job, model, sample, sample.encoded(model.encoder))
     log.info("In the whole table a segment is under cut.min_share, so the leaves are regrouped.")
     # The leaves are the same, and so is all that the first pass summed up.
     label_table(job, plan, replace(fresh, model=model), sample)
@@ -161,7 +161,7 @@ def _with_min_share_of_all_rows(
 
 def _previous_features(job: Job, table: Table) -> dict[str, Kind]:
     """Return the published model's features that the table has, to place the sample in it."""
-    features = job.previous.model.table_encoder.features if job.previous else []
+    features = job.previous.model.encoder.features if job.previous else []
     schema = table.schema
     return {c.name: c.kind for c in features if c.name in schema and schema[c.name].kind == c.kind}
 

@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+from scalable_hc.cluster.clustering import follow
+from scalable_hc.cluster.options import USUAL_MICRO_CLUSTERS
 from scalable_hc.commands.run import fresh_run
 from scalable_hc.commands.steps.finish import check_export, finish
 from scalable_hc.commands.steps.inherited import has_same_settings, inherit
@@ -13,13 +15,11 @@ from scalable_hc.commands.steps.publishing import stay_published
 from scalable_hc.commands.steps.table_facts import to_save
 from scalable_hc.config.load import ConfigSource, Overrides, load_config, with_data
 from scalable_hc.config.settings import Config
-from scalable_hc.core.clustering import follow
-from scalable_hc.core.model import Model
-from scalable_hc.core.options import USUAL_MICRO_CLUSTERS
 from scalable_hc.engine import Progress
 from scalable_hc.errors import counted
 from scalable_hc.features.id_rules import checked_ids
 from scalable_hc.features.rules import Role
+from scalable_hc.model import Model
 from scalable_hc.passes.job import Job, started
 from scalable_hc.passes.label import Fit
 from scalable_hc.passes.pilot import fit_and_label
@@ -55,7 +55,7 @@ def update(
 def _update(job: Job, previous: Run, notes: list[str], publish: bool) -> Run:
     config, before = job.config, previous.saved
     table = job.open_table()
-    before.model.table_encoder.check_present(table.schema, "today's table")
+    before.model.encoder.check_present(table.schema, "today's table")
     ids = checked_ids(table.schema, before.ids if config.input.id == "auto" else config.input.id)
     if _is_unchanged(before, table, ids, config):
         for note in notes:
@@ -82,7 +82,7 @@ def _update(job: Job, previous: Run, notes: list[str], publish: bool) -> Run:
 
 
 def _sample_plan(job: Job, table: Table, model: Model) -> SamplePlan:
-    encoder = model.table_encoder
+    encoder = model.encoder
     kinds = {column.name: column.kind for column in encoder.columns}
     # No tree is built on today's rows, so a bounded sample serves exact mode too.
     recipe = replace(job.recipe, clusters=job.recipe.clusters or USUAL_MICRO_CLUSTERS)
@@ -101,7 +101,7 @@ def _follow(job: Job, published: Fit, sample: TableSample) -> _FollowedFit:
     model = published.model
     move = job.config.micro.clusters != "rows" or model.n_cells is not None
     with job.engine.timing("fit"):
-        model, share = follow(model, sample.encoded(model.table_encoder), move, job.engine.threads)
+        model, share = follow(model, sample.encoded(model.encoder), move, job.engine.threads)
     return _FollowedFit(model, published.ids, published.texts, share)
 
 

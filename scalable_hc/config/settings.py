@@ -5,6 +5,16 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from scalable_hc import limits
+from scalable_hc.cluster.options import (
+    LINKAGES,
+    METRICS,
+    SEARCHES,
+    USUAL_GINI_THRESHOLD,
+    Method,
+    checked_method,
+    most_segments,
+    usual_micro_clusters,
+)
 from scalable_hc.config.values import (
     ANY_CASE,
     AutoNames,
@@ -25,16 +35,6 @@ from scalable_hc.config.values import (
     Share,
     Whole,
     one_of,
-)
-from scalable_hc.core.options import (
-    LINKAGES,
-    METRICS,
-    SEARCHES,
-    USUAL_GINI_THRESHOLD,
-    Method,
-    checked_method,
-    most_segments,
-    usual_micro_clusters,
 )
 
 Importance = Annotated[Limit, Field(le=10**6)]

@@ -13,7 +13,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BeforeValidator, Field, InstanceOf, PlainSerializer
 
 from scalable_hc import limits
-from scalable_hc.core.options import KRange, choice
+from scalable_hc.cluster.options import KRange, choice
 
 OPERATORS = ("==", "!=", "<", "<=", ">", ">=", "in", "not in")
 # What input.path says when a program has passed the table itself.

@@ -9,11 +9,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from scalable_hc.arrays import to_arrow, to_numpy, to_strings
-from scalable_hc.core.micro.sample import Sample
-from scalable_hc.core.model import Model
-from scalable_hc.core.tree.cut import over_nodes
+from scalable_hc.cluster.micro.sample import Sample
+from scalable_hc.cluster.tree.cut import over_nodes
 from scalable_hc.describe.tree_top import TreeTop
 from scalable_hc.features.encoder import Encoder
+from scalable_hc.model import Model
 
 _FEWEST_KEPT_ROWS, _MOST_KEPT_ROWS = 4_096, 50_000
 _KEPT_VALUES = 2 << 20
@@ -45,7 +45,7 @@ class RowStats:
 
     @classmethod
     def keep(cls, model: Model, column_sums: np.ndarray, sampled: SampledRows, seed: int) -> Self:
-        encoder = model.table_encoder
+        encoder = model.encoder
         width = encoder.width + len(encoder.columns) // 4
         size = np.clip(_KEPT_VALUES // width, _FEWEST_KEPT_ROWS, _MOST_KEPT_ROWS)
         rows = np.random.default_rng(seed).permutation(sampled.values.num_rows)[:size]

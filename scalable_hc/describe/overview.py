@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from scalable_hc.core.model import Model
-from scalable_hc.core.recipe import Recipe
-from scalable_hc.core.segmentation import Segmentation
+from scalable_hc.cluster.recipe import Recipe
+from scalable_hc.cluster.segmentation import Segmentation
 from scalable_hc.describe.descriptions import Describer
 from scalable_hc.describe.kept_sample import RowStats, one_text_each
 from scalable_hc.describe.profiles import Profiles, profile
 from scalable_hc.describe.quality import CutScores, score_cuts, stability
 from scalable_hc.describe.tree_top import TreeTop
+from scalable_hc.model import Model
 from scalable_hc.wording import shortened
 
 _MEANS_IN_SUMMARY, _TEXT_IN_SUMMARY = 5, 200

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from scalable_hc.core.tree.cut import over_nodes
+from scalable_hc.cluster.tree.cut import over_nodes
 from scalable_hc.describe.kept_sample import RowStats
 from scalable_hc.describe.tree_top import TreeTop
 from scalable_hc.features.column_sums import MISSING_ROWS, MISSING_WEIGHT, SQUARES, TOTAL

@@ -4,19 +4,19 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from scalable_hc.core.cuts import height_ratios
-from scalable_hc.core.fit import fit
-from scalable_hc.core.groups import grouped
-from scalable_hc.core.micro.sample import Sample
-from scalable_hc.core.model import Model
-from scalable_hc.core.recipe import Recipe
-from scalable_hc.core.settle import SwapSearch
-from scalable_hc.core.tree.build import build_tree
-from scalable_hc.core.tree.cut import segment_of_leaf
+from scalable_hc.cluster.cuts import height_ratios
+from scalable_hc.cluster.fit import fit
+from scalable_hc.cluster.groups import grouped
+from scalable_hc.cluster.micro.sample import Sample
+from scalable_hc.cluster.recipe import Recipe
+from scalable_hc.cluster.settle import SwapSearch
+from scalable_hc.cluster.tree.build import build_tree
+from scalable_hc.cluster.tree.cut import segment_of_leaf
 from scalable_hc.describe.kept_sample import RowStats
 from scalable_hc.describe.tree_top import TreeTop
 from scalable_hc.errors import InputError
 from scalable_hc.identity.matching import overlap
+from scalable_hc.model import Model
 from scalable_hc.native.threads import on_threads
 
 _SILHOUETTE_ROWS = 1_000

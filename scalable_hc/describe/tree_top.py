@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from scalable_hc import limits
-from scalable_hc.core.groups import grouped
-from scalable_hc.core.model import Model
-from scalable_hc.core.segmentation import Segmentation
-from scalable_hc.core.tree import cut
-from scalable_hc.core.tree.merges import Merges, linkage_matrix
+from scalable_hc.cluster.groups import grouped
+from scalable_hc.cluster.segmentation import Segmentation
+from scalable_hc.cluster.tree import cut
+from scalable_hc.cluster.tree.merges import Merges, linkage_matrix
+from scalable_hc.model import Model
 
 DRAWN_BRANCHES = 100
 _SLIDER_K = 30

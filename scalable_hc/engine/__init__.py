@@ -18,7 +18,7 @@ from scalable_hc.engine.pool import Pool
 from scalable_hc.errors import ConfigError
 
 if TYPE_CHECKING:
-    from scalable_hc.engine.cluster import Cluster
+    from scalable_hc.engine.dask_cluster import DaskCluster
 
 # Told the name of a pass, the tasks done and the tasks in all.
 type Progress = Callable[[str, int, int], None]
@@ -123,27 +123,27 @@ class Engine:
             return self._workers.reduce(name, task, items, combine, item_done)
 
 
-def _workers_of_client(client: Any) -> Cluster:
+def _workers_of_client(client: Any) -> DaskCluster:
     if not hasattr(client, "scheduler_info") or getattr(client, "asynchronous", False):
         raise ConfigError(
             f"client must be a synchronous distributed.Client, not {type(client).__name__}. "
             "An address goes in engine.scheduler."
         )
-    from scalable_hc.engine.cluster import Cluster
+    from scalable_hc.engine.dask_cluster import DaskCluster
 
-    return Cluster(client, is_lent=True)
+    return DaskCluster(client, is_lent=True)
 
 
-def _own_workers(scheduler: str, threads: int) -> Pool | Cluster:
+def _own_workers(scheduler: str, threads: int) -> Pool | DaskCluster:
     if scheduler == "threads":
         return Pool.of_threads(threads)
     if scheduler == "processes":
         return Pool.of_processes(threads)
     try:
-        from scalable_hc.engine.cluster import Cluster
+        from scalable_hc.engine.dask_cluster import DaskCluster
     except ImportError:
         raise ConfigError(
             "engine.scheduler is an address, which needs dask.distributed. "
             "Install it with: pip install distributed"
         ) from None
-    return Cluster.at(scheduler)
+    return DaskCluster.at(scheduler)

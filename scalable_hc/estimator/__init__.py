@@ -12,10 +12,10 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from scalable_hc.core import cuts
-from scalable_hc.core.clustering import Clustering
-from scalable_hc.core.min_share import with_min_share
-from scalable_hc.core.options import USUAL_GINI_THRESHOLD
+from scalable_hc.cluster import cuts
+from scalable_hc.cluster.clustering import Clustering
+from scalable_hc.cluster.min_share import with_min_share
+from scalable_hc.cluster.options import USUAL_GINI_THRESHOLD
 from scalable_hc.errors import ConfigError, InputError
 from scalable_hc.estimator import fitting
 from scalable_hc.estimator.fitting import ArrayRows, is_frame

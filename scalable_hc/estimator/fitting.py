@@ -14,16 +14,16 @@ import pyarrow as pa
 from scipy.spatial.distance import squareform
 
 from scalable_hc.arrays import to_arrow, to_numpy
-from scalable_hc.core import fit
-from scalable_hc.core.clustering import Clustering
-from scalable_hc.core.leaves import Leaves
-from scalable_hc.core.micro.centres import BatchAssigner, Centres, CentreSums
-from scalable_hc.core.micro.row_index import as_points
-from scalable_hc.core.micro.sample import Sample
-from scalable_hc.core.recipe import Recipe
-from scalable_hc.core.tree.build import build_tree
-from scalable_hc.core.tree.graph import edges_of_connectivity, edges_to, nearest_in
-from scalable_hc.core.tree.merges import over_rows
+from scalable_hc.cluster import fit
+from scalable_hc.cluster.clustering import Clustering
+from scalable_hc.cluster.leaves import Leaves
+from scalable_hc.cluster.micro.centres import BatchAssigner, Centres, CentreSums
+from scalable_hc.cluster.micro.row_index import as_points
+from scalable_hc.cluster.micro.sample import Sample
+from scalable_hc.cluster.recipe import Recipe
+from scalable_hc.cluster.tree.build import build_tree
+from scalable_hc.cluster.tree.graph import edges_of_connectivity, edges_to, nearest_in
+from scalable_hc.cluster.tree.merges import over_rows
 from scalable_hc.errors import InputError
 from scalable_hc.features.column_sums import TOTAL, ColumnSums
 from scalable_hc.hierarchy import condensed_copy, not_finite_error

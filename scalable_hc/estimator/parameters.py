@@ -7,14 +7,14 @@ import numpy as np
 from sklearn.utils import check_random_state
 
 from scalable_hc import limits
-from scalable_hc.core.options import (
+from scalable_hc.cluster.options import (
     GEOMETRIC_METRICS,
     KRange,
     Method,
     checked_method,
     most_segments,
 )
-from scalable_hc.core.recipe import Recipe, automatic_clusters
+from scalable_hc.cluster.recipe import Recipe, automatic_clusters
 from scalable_hc.engine import CPU_COUNT
 from scalable_hc.errors import ConfigError
 

@@ -6,16 +6,16 @@ from dataclasses import replace
 import numpy as np
 
 from scalable_hc import limits
+from scalable_hc.cluster.divide import Divider
+from scalable_hc.cluster.min_share import graph_of, least_weight
+from scalable_hc.cluster.segmentation import Segmentation
+from scalable_hc.cluster.tree.cut import nodes_at, segment_of_leaf
+from scalable_hc.cluster.tree.regroup import regrouped
 from scalable_hc.config.edits import Edits
-from scalable_hc.core.divide import Divider
-from scalable_hc.core.min_share import graph_of, least_weight
-from scalable_hc.core.model import Model
-from scalable_hc.core.segmentation import Segmentation
-from scalable_hc.core.tree.cut import nodes_at, segment_of_leaf
-from scalable_hc.core.tree.regroup import regrouped
 from scalable_hc.errors import ConfigError, listing
 from scalable_hc.identity.memory import remembered
 from scalable_hc.identity.numbering import names_left_behind, renumbered
+from scalable_hc.model import Model
 
 
 def after_edit(before: Model, edits: Edits, min_share: float) -> tuple[Model, list[str]]:

@@ -7,14 +7,13 @@ import numpy as np
 import pyarrow as pa
 
 from scalable_hc import limits
-from scalable_hc.core.equal_rows import RowFinder
-from scalable_hc.core.lineage import UsedIds
-from scalable_hc.core.micro.sample import Sample
-from scalable_hc.core.model import Model
-from scalable_hc.core.neighbours.products import NOBODY
-from scalable_hc.core.segmentation import Segmentation
+from scalable_hc.cluster.equal_rows import RowFinder
+from scalable_hc.cluster.micro.sample import Sample
+from scalable_hc.cluster.neighbours.products import NOBODY
+from scalable_hc.cluster.segmentation import Segmentation
 from scalable_hc.errors import listing
 from scalable_hc.identity.memory import ids_by_key, including, with_origin
+from scalable_hc.model import Model, UsedIds
 
 # A name lasts where the rows in common are this much of both the old segment and the new.
 _MOSTLY = 2 / 3
@@ -162,7 +161,7 @@ def _in_both_models(
     leaves: np.ndarray, previous: Model, sample: pa.Table, weights: np.ndarray
 ) -> SharedRows:
     """Place a sample, whose `leaves` in a new model are known, in the previous model too."""
-    encoder = replace(previous.table_encoder, missing="median")
+    encoder = replace(previous.encoder, missing="median")
     absent = [c.name for c in encoder.features if not c.can_read(sample)]
     if len(absent) == len(encoder.features):  # Nothing overlaps, and every segment is new.
         return SharedRows(leaves, np.zeros_like(leaves), np.zeros_like(weights))

@@ -11,11 +11,10 @@ from dataclasses import replace
 import numpy as np
 
 from scalable_hc import limits
-from scalable_hc.core.groups import grouped
-from scalable_hc.core.lineage import IdOfKey, Lineage, UsedIds
-from scalable_hc.core.model import Model
-from scalable_hc.core.segmentation import Segmentation
+from scalable_hc.cluster.groups import grouped
+from scalable_hc.cluster.segmentation import Segmentation
 from scalable_hc.errors import StoreError, listing, shell_command
+from scalable_hc.model import IdOfKey, Lineage, Model, UsedIds
 
 _KEPT_LEVELS = 20
 # Numbers of 40 bits hardly ever add up to the same key, and 16 million of them fit in 64 bits.

@@ -11,13 +11,12 @@ from typing import NamedTuple
 import numpy as np
 
 from scalable_hc import limits
-from scalable_hc.core.groups import grouped
-from scalable_hc.core.lineage import IdOfKey, Lineage
-from scalable_hc.core.model import Model
-from scalable_hc.core.segmentation import Segmentation
-from scalable_hc.core.tree import cut
+from scalable_hc.cluster.groups import grouped
+from scalable_hc.cluster.segmentation import Segmentation
+from scalable_hc.cluster.tree import cut
 from scalable_hc.identity import matching
 from scalable_hc.identity.memory import IdSupply, as_keys, ids_by_key, leaf_numbers, remembered
+from scalable_hc.model import IdOfKey, Lineage, Model
 
 
 class _Numbered(NamedTuple):

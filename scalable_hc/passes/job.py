@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
+from scalable_hc.cluster.options import usual_micro_clusters
+from scalable_hc.cluster.recipe import Recipe
 from scalable_hc.config.settings import Config
-from scalable_hc.core.lineage import UsedIds
-from scalable_hc.core.options import usual_micro_clusters
-from scalable_hc.core.recipe import Recipe
 from scalable_hc.engine import Engine, Progress
+from scalable_hc.model import UsedIds
 from scalable_hc.result import Run, load
 from scalable_hc.sources.table import Table, open_table
 from scalable_hc.store.folders import Store

@@ -9,13 +9,13 @@ import pyarrow.compute as pc
 
 from scalable_hc.arrays import texts, to_strings, undictionary, without_views
 from scalable_hc.checks.panel import Panel, PanelPicker, threshold_for
-from scalable_hc.core.groups import grouped, looked_up
-from scalable_hc.core.micro.centres import Assignment, Centres, CentreSums
-from scalable_hc.core.model import Model
+from scalable_hc.cluster.groups import grouped, looked_up
+from scalable_hc.cluster.micro.centres import Assignment, Centres, CentreSums
 from scalable_hc.engine import Engine
 from scalable_hc.features.column_sums import ColumnSums
 from scalable_hc.features.encoder import Encoder, Unscaled
 from scalable_hc.features.id_rules import POSITION
+from scalable_hc.model import Model
 from scalable_hc.native.scaler import Tally, zero_rows_error
 from scalable_hc.passes.job import Job
 from scalable_hc.passes.sample import (
@@ -47,7 +47,7 @@ class Fit:
 
     def encoder_for(self, uniform: TableSample) -> Encoder | None:
         """After a pilot, return the encoder to keep; None if `uniform` picks other columns."""
-        return self.model.table_encoder
+        return self.model.encoder
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ def label_table(job: Job, plan: SamplePlan, fit: Fit, uniform: TableSample | Non
     A fit on a pilot has no `uniform` sample yet. It is then drawn on the way, at no extra cost.
     """
     model, table, kinds = fit.model, plan.table, plan.kinds
-    encoder, leaves, from_pilot = model.table_encoder, model.leaves, uniform is None
+    encoder, leaves, from_pilot = model.encoder, model.leaves, uniform is None
     if not from_pilot:
         summed = [column.name for column in (*encoder.features, *encoder.numbers)]
         kinds = {name: kinds[name] for name in (*summed, *table.reader.weight_columns)}

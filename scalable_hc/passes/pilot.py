@@ -16,10 +16,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from scalable_hc.arrays import to_arrow, to_numpy, whole
-from scalable_hc.core.micro.centres import CentreSums
-from scalable_hc.core.model import Model
+from scalable_hc.cluster.micro.centres import CentreSums
 from scalable_hc.engine import Engine
 from scalable_hc.errors import ConfigError, InputError
+from scalable_hc.model import Model
 from scalable_hc.native.scaler import WILD
 from scalable_hc.passes.job import Job
 from scalable_hc.passes.label import Fit, Labelled, label_table
@@ -202,7 +202,7 @@ def _stands(model: Model, forecast: _Forecast, labelled: Labelled) -> bool:
 
 
 def _placed(model: Model, sample: TableSample) -> _Placed:
-    centres, encoder = model.leaves.centres, model.table_encoder
+    centres, encoder = model.leaves.centres, model.encoder
     assignment = centres.assign(encoder.unscaled(sample.rows).features)
     sums = CentreSums.zeros(len(centres))
     sums.add(assignment, sample.weights)

@@ -13,9 +13,9 @@ import numpy as np
 import pyarrow as pa
 
 from scalable_hc.arrays import to_arrow
-from scalable_hc.core.micro.row_index import as_points, concatenated
-from scalable_hc.core.micro.sample import Sample
-from scalable_hc.core.recipe import Recipe
+from scalable_hc.cluster.micro.row_index import as_points, concatenated
+from scalable_hc.cluster.micro.sample import Sample
+from scalable_hc.cluster.recipe import Recipe
 from scalable_hc.engine import Engine
 from scalable_hc.features.encoder import Encoder
 from scalable_hc.sources.pieces import Piece, Reader

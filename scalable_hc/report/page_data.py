@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from scalable_hc import identity
 from scalable_hc.arrays import to_arrow, to_strings
-from scalable_hc.core.tree import cut
+from scalable_hc.cluster.tree import cut
 from scalable_hc.describe.overview import Overview
 from scalable_hc.describe.tree_top import DRAWN_BRANCHES
 from scalable_hc.report.plots import colours_of, project_kept_sample

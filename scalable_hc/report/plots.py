@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from scalable_hc.core.groups import grouped
-from scalable_hc.core.tree.cut import over_nodes
+from scalable_hc.cluster.groups import grouped
+from scalable_hc.cluster.tree.cut import over_nodes
 from scalable_hc.errors import ConfigError
 
 if TYPE_CHECKING:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from scalable_hc.core.tree.cut import segment_of_leaf
+from scalable_hc.cluster.tree.cut import segment_of_leaf
 from scalable_hc.store.array_tables import Arrays
 from scalable_hc.store.folders import day_begun
 

@@ -13,7 +13,7 @@ _NAME = "history.json"
 class History:
     """The past of a store, written each time that CURRENT moves. It outlasts the runs.
 
-    `next_id` and `births` are the fields of `core.lineage.UsedIds`. They cover the run that is
+    `next_id` and `births` are the fields of `model.UsedIds`. They cover the run that is
     about to be published, which `published` does not.
     """
 

@@ -12,8 +12,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from scalable_hc.arrays import null_where, texts, to_arrow, to_numpy
-from scalable_hc.core.groups import looked_up
-from scalable_hc.core.model import Model
+from scalable_hc.cluster.groups import looked_up
+from scalable_hc.model import Model
 from scalable_hc.sources import files
 from scalable_hc.sources.pieces import FILE
 from scalable_hc.store.integrity import opened_table

@@ -8,11 +8,11 @@ from pydantic import BaseModel, TypeAdapter
 
 from scalable_hc.checks import Check
 from scalable_hc.checks.changes import CheckHistory
+from scalable_hc.cluster.clustering import Suggestion
+from scalable_hc.cluster.options import Method
 from scalable_hc.config.settings import Config
-from scalable_hc.core.clustering import Suggestion
-from scalable_hc.core.lineage import Lineage
-from scalable_hc.core.options import Method
 from scalable_hc.features.encoder import Encoder
+from scalable_hc.model import Lineage
 
 FORMAT_VERSION = 2
 

@@ -9,13 +9,13 @@ import pyarrow as pa
 
 from scalable_hc import __version__
 from scalable_hc.checks.panel import Panel
-from scalable_hc.core.leaves import Leaves
-from scalable_hc.core.micro.centres import Cells, Centres
-from scalable_hc.core.model import Model
-from scalable_hc.core.segmentation import Segmentation
-from scalable_hc.core.tree.build import Tree
+from scalable_hc.cluster.leaves import Leaves
+from scalable_hc.cluster.micro.centres import Cells, Centres
+from scalable_hc.cluster.segmentation import Segmentation
+from scalable_hc.cluster.tree.build import Tree
 from scalable_hc.describe.kept_sample import RowStats
 from scalable_hc.errors import StoreError
+from scalable_hc.model import Model
 from scalable_hc.sources import files
 from scalable_hc.store import format_1
 from scalable_hc.store.array_tables import Arrays, arrays_in, bytes_of, parquet_bytes, parquet_table

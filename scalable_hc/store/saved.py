@@ -8,9 +8,8 @@ from scalable_hc.checks import Check
 from scalable_hc.checks.changes import CheckHistory
 from scalable_hc.checks.panel import Panel
 from scalable_hc.config.settings import Config
-from scalable_hc.core.input_shape import InputShape, StoredColumn
-from scalable_hc.core.model import Model
 from scalable_hc.describe.kept_sample import RowStats
+from scalable_hc.model import InputShape, Model, StoredColumn
 from scalable_hc.sources.filters import Condition
 from scalable_hc.store.manifest import TableFacts
 

@@ -6,8 +6,8 @@ import pytest
 from scipy.cluster.hierarchy import linkage
 
 import scalable_hc as shc
-from scalable_hc.core import neighbours, recipe
-from tests.core.neighbours.vectors import embeddings, sq_error
+from scalable_hc.cluster import neighbours, recipe
+from tests.cluster.neighbours.vectors import embeddings, sq_error
 from tests.helpers import segments
 
 GRAPH = {"micro_clusters": "rows", "tree_neighbors": 10}

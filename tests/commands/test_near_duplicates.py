@@ -11,8 +11,8 @@ from scipy.sparse.csgraph import connected_components
 
 import scalable_hc as shc
 from scalable_hc import terminal
-from scalable_hc.core import neighbours
-from tests.core.neighbours.vectors import embeddings, with_near_duplicates
+from scalable_hc.cluster import neighbours
+from tests.cluster.neighbours.vectors import embeddings, with_near_duplicates
 from tests.helpers import canonical, segments
 
 ROWS = with_near_duplicates(embeddings(5_600, 80), 1_000)

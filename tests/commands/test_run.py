@@ -14,7 +14,7 @@ from sklearn.datasets import make_moons
 from sklearn.metrics import adjusted_rand_score
 
 import scalable_hc as shc
-from scalable_hc.core.options import LINKAGES
+from scalable_hc.cluster.options import LINKAGES
 from tests import reference
 from tests.helpers import blobs, canonical, columns_of, customers, labels, new_workspace, segments
 

@@ -7,10 +7,10 @@ import pandas as pd
 import pytest
 
 from scalable_hc import ConfigError
+from scalable_hc.cluster.options import KRange
 from scalable_hc.config import yaml_text
 from scalable_hc.config.load import load_config, parse_assignments
 from scalable_hc.config.settings import Config
-from scalable_hc.core.options import KRange
 
 PATHS = "input:\n  path: data\noutput:\n  path: store\n"
 

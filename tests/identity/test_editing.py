@@ -9,7 +9,7 @@ from scipy.cluster.hierarchy import fcluster, is_valid_linkage
 
 import scalable_hc as shc
 from scalable_hc import identity
-from scalable_hc.core.tree.cut import segment_of_leaf
+from scalable_hc.cluster.tree.cut import segment_of_leaf
 from scalable_hc.identity.memory import remembered
 from tests.helpers import ROOT, blobs, canonical, columns_of, labels, segments
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.optimize import linear_sum_assignment
 
-from scalable_hc.core.segmentation import Segmentation
+from scalable_hc.cluster.segmentation import Segmentation
 from scalable_hc.identity.matching import SharedRows, _matched
 
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import scalable_hc as shc
-from scalable_hc.core.tree import contraction, divisive, means, pairwise, single
-from scalable_hc.core.tree.merges import Merges
+from scalable_hc.cluster.tree import contraction, divisive, means, pairwise, single
+from scalable_hc.cluster.tree.merges import Merges
 from scalable_hc.native.compiling import kernel
 from scalable_hc.native.threads import stop_if_signalled
 

@@ -3,9 +3,9 @@
 import json
 from typing import Any, NamedTuple
 
+from scalable_hc.cluster.options import KRange
 from scalable_hc.config.load import load_config
 from scalable_hc.config.settings import SECTIONS, Config
-from scalable_hc.core.options import KRange
 from scalable_hc.errors import ConfigError, shell_command
 from scalable_hc.store.saved import Saved
 

@@ -8,8 +8,8 @@ from functools import partial
 
 from scalable_hc import identity
 from scalable_hc.config.settings import OutputConfig
-from scalable_hc.core.lineage import UsedIds
 from scalable_hc.engine import Engine
+from scalable_hc.model import UsedIds
 from scalable_hc.result import Run
 from scalable_hc.sources import files
 from scalable_hc.store import fixed_export, integrity

@@ -9,9 +9,9 @@ from scalable_hc import identity
 from scalable_hc.commands.steps.finish import check_export, finish
 from scalable_hc.commands.steps.outcome import Outcome
 from scalable_hc.config.load import Overrides, load_config
-from scalable_hc.core.model import Model
 from scalable_hc.engine import Progress
 from scalable_hc.errors import StoreError
+from scalable_hc.model import Model
 from scalable_hc.passes.job import Job, started
 from scalable_hc.result import Path, Run, load
 from scalable_hc.store.labels import SegmentColumns, relabel

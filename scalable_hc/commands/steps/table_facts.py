@@ -7,10 +7,10 @@ from datetime import UTC, datetime
 import pyarrow as pa
 
 from scalable_hc.config.settings import Config
-from scalable_hc.core.input_shape import StoredColumn
 from scalable_hc.describe.kept_sample import RowStats, SampledRows
 from scalable_hc.features.column_sums import MISSING_ROWS
 from scalable_hc.features.rules import Role
+from scalable_hc.model import StoredColumn
 from scalable_hc.passes.label import Labelled
 from scalable_hc.sources.schema import Schema, plain
 from scalable_hc.sources.selection import day_of
@@ -61,7 +61,7 @@ def _table_facts(
 def _column_facts(
     schema: Schema, labelled: Labelled, roles: Mapping[str, Role]
 ) -> tuple[ColumnFacts, ...]:
-    encoder = labelled.model.table_encoder
+    encoder = labelled.model.encoder
     facts = {name: ColumnFacts(name, role.use, role.reason) for name, role in roles.items()}
     missing_rows = labelled.column_sums[..., MISSING_ROWS].sum(axis=0)
     for column, rows in zip(encoder.numbers, missing_rows, strict=True):

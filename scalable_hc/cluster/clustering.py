@@ -1,0 +1,130 @@
+"""What a fit gives, and how that follows the rows of a later day."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from scalable_hc.cluster.leaves import Leaves
+from scalable_hc.cluster.micro.centres import Cells, Centres
+from scalable_hc.cluster.micro.sample import Sample
+from scalable_hc.cluster.options import KRange, Method
+from scalable_hc.cluster.segmentation import Segmentation
+from scalable_hc.cluster.tree.build import Tree
+from scalable_hc.errors import ConfigError
+
+
+class Suggestion(NamedTuple):
+    k: int
+    clear: bool
+    runners_up: tuple[int, ...]
+    reason: str
+    among: KRange | None = None  # the range that was asked for
+
+
+@dataclass(frozen=True)
+class Reshaping:
+    """What edits and a least share have done to the segments since they were fitted."""
+
+    # No fit repeats an edit or a regrouping for `min_share`. After one, stability and staleness
+    # compare with a fit of this many segments, of which the present ones are about unions.
+    natural_k: int | None = None
+    # Whether a least share has drawn borders inside cells. k-means would move them back.
+    keeps_borders: bool = False
+
+    def reshaped(self, k: int, new_parts: int = 0) -> Self:
+        """Return the record after a change to `k` segments that divided `new_parts` of them."""
+        return replace(self, natural_k=max(self.natural_k or 0, k) + new_parts)
+
+
+@dataclass(frozen=True, eq=False)
+class Clustering:
+    """All that it takes to give a scaled row its segment.
+
+    The `leaves` find a row's micro-cluster, and each of the `levels` says which segment that
+    belongs to. Every level is a cut of `tree`, which `method` built. The first level is the one
+    that labels call `segment`.
+    """
+
+    leaves: Leaves
+    method: Method
+    tree: Tree
+    levels: tuple[Segmentation, ...]
+    suggestion: Suggestion | None  # the k that `auto` would take, if that was worked out
+    why_linkage: str | None = None  # where `linkage: auto` chose the method
+    lineage: Reshaping = field(default_factory=Reshaping)
+
+    @property
+    def linkage_matrix(self) -> np.ndarray:
+        """The tree over the leaves, as SciPy's `dendrogram` and `fcluster` take it."""
+        return self.tree.matrix
+
+    @property
+    def finest(self) -> Segmentation:
+        return max(self.levels, key=lambda level: level.k)
+
+    @property
+    def n_cells(self) -> int | None:
+        """The number of cells that the cut was settled into; None for a plain tree."""
+        cells = self.leaves.centres.cells
+        return None if cells is None else len(cells.points)
+
+    @cached_property
+    def segments(self) -> dict[int, np.ndarray]:
+        """By k, each leaf's segment id. The first level comes first."""
+        return {level.k: level.id_of_leaf for level in self.levels}
+
+    def segments_at(self, k: int | None = None) -> np.ndarray:
+        if k is not None and k not in self.segments:
+            raise ConfigError(f"k is {k}, but the model is cut at {list(self.segments)}.")
+        return self.segments[self.levels[0].k if k is None else k]
+
+
+class Followed[C: Clustering](NamedTuple):
+    model: C
+    # Where a finer cut had divided cells: the share of rows that straightening its borders moved.
+    straightened_share: float | None
+
+
+def follow[C: Clustering](model: C, sample: Sample, move: bool, threads: int) -> Followed[C]:
+    """Move a model a little, to follow today's rows. Its tree and its segments stay.
+
+    The cells take a step, then the centres inside them, if those may `move`.
+    """
+    leaves, centres, straightened_share = model.leaves, model.leaves.centres, None
+    if centres.approximate:  # These leaves are too many for sums of every feature.
+        return Followed(model, None)
+    divided = _cells_of_finest_level(model)
+    cells = divided or centres.cells
+    if cells is not None:
+        # One step only: more would carry the borders far from the segments that people know.
+        points = sample.placed(Centres(cells.points), threads).centroids
+        centres = replace(centres, cells=cells._replace(points=points))
+    if divided is not None:
+        straightened_share = _moved_share(model, centres, sample)
+    if move:
+        centres = replace(centres, points=sample.placed(centres, threads).centroids)
+    placement = sample.placed(centres, threads)
+    leaves = Leaves.around(centres, leaves.leaf_of_centre, placement.sums, placement.centroids)
+    return Followed(replace(model, leaves=leaves), straightened_share)
+
+
+def _cells_of_finest_level(model: Clustering) -> Cells | None:
+    """Return a cell for each part of a cell that has its own segment; None if none is divided."""
+    leaves, cells = model.leaves, model.leaves.centres.cells
+    if cells is None or model.lineage.keeps_borders:
+        return None
+    finest = model.finest
+    pairs = cells.of_centre * np.int64(finest.k) + finest.position_of_leaf[leaves.leaf_of_centre]
+    parts, part_of_centre = np.unique(pairs, return_inverse=True)
+    if len(parts) == len(cells.points):
+        return None
+    return Cells(leaves.means(leaves.of_any_centre(part_of_centre)), part_of_centre)
+
+
+def _moved_share(model: Clustering, centres: Centres, sample: Sample) -> float:
+    leaves = model.leaves
+    segment_of_centre = model.finest.position_of_leaf[leaves.leaf_of_centre]
+    before = segment_of_centre[leaves.centres.of_block(sample.block)]
+    return float(np.mean(before != segment_of_centre[centres.of_block(sample.block)]))

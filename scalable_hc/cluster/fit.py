@@ -1,0 +1,134 @@
+"""From a sample to a clustering: leaves, a tree, a cut, and the cells that settle it."""
+
+import operator
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from scalable_hc.cluster.choose_linkage import Links, best_of, rival_recipes, ward_recipe
+from scalable_hc.cluster.clustering import Clustering
+from scalable_hc.cluster.cuts import levels_at, suggest, wanted_levels
+from scalable_hc.cluster.equal_rows import distinct_in_place, in_sorted_order
+from scalable_hc.cluster.leaves import Leaves, filled_leaves, first_leaves, why_no_more_leaves
+from scalable_hc.cluster.micro.centres import Cells, Centres
+from scalable_hc.cluster.micro.sample import Sample
+from scalable_hc.cluster.min_share import enough_cells, with_min_share
+from scalable_hc.cluster.options import USUAL_MICRO_CLUSTERS
+from scalable_hc.cluster.recipe import Recipe
+from scalable_hc.cluster.settle import centres_inside, settle
+from scalable_hc.cluster.tree.build import Tree, build_nested_tree, build_tree, build_trees
+from scalable_hc.native.threads import on_threads
+
+
+def fit(sample: Sample, recipe: Recipe) -> Clustering:
+    """Return the clustering of a sample. Its segments have ids from 0, the largest first."""
+    if recipe.method.traits.is_choice:
+        return _fit_best_linkage(sample, recipe)
+    leaves = first_leaves(sample, recipe)
+    recipe = _decided_for(leaves, recipe)
+    (tree,) = _plain_trees(leaves, [recipe])
+    return _fit_on(leaves, tree, sample, recipe)
+
+
+def _fit_best_linkage(sample: Sample, recipe: Recipe) -> Clustering:
+    for_ward = ward_recipe(recipe)
+
+    def build_rivals() -> tuple[Leaves, list[Recipe], list[Tree]]:
+        leaves = first_leaves(sample, recipe)
+        recipes = rival_recipes(recipe, tree_is_exact=leaves.centres.exact)
+        recipes = [_decided_for(leaves, own) for own in recipes]
+        return leaves, recipes, _plain_trees(leaves, recipes)
+
+    tasks: list[Callable[[], Any]] = [
+        lambda: (fit(sample, for_ward), Links(sample, recipe.seed, recipe.threads)),
+        build_rivals,
+    ]
+    # A signal waits for the other thread, and an exact tree can take long.
+    threads = 1 if recipe.clusters is None else recipe.threads
+    (ward, links), (leaves, recipes, trees) = on_threads(operator.call, tasks, threads)
+    rivals = []
+    for own_recipe, tree in zip(recipes, trees, strict=True):
+        rival = _fit_on(leaves, tree, sample, own_recipe)
+        if recipe.chooses_k and not (rival.suggestion and rival.suggestion.clear):
+            # With no clear k of its own, it competes at Ward's.
+            rival = _fit_on(leaves, tree, sample, replace(own_recipe, k=(ward.levels[0].k,)))
+            rival = replace(rival, suggestion=ward.suggestion)
+        rivals.append(rival)
+    return best_of(ward, rivals, links)
+
+
+def _decided_for(leaves: Leaves, recipe: Recipe) -> Recipe:
+    recipe = recipe.with_smoothing(tree_is_exact=leaves.centres.exact)
+    return recipe.with_search_for(leaves.centroids)
+
+
+def _fit_on(leaves: Leaves, tree: Tree, sample: Sample, recipe: Recipe) -> Clustering:
+    leaves = _searched_like(tree, leaves)
+    settles = recipe.settles(tree_is_exact=leaves.centres.exact)
+    suggestion = None
+    if recipe.chooses_k or recipe.always_suggests:
+        suggestion = suggest(leaves, tree, recipe, (lambda: sample) if settles else None)
+    levels = wanted_levels(leaves, tree, suggestion, recipe, why_no_more_leaves(leaves, recipe))
+    plain = Clustering(leaves, recipe.method, tree, levels, suggestion)
+    if not settles:
+        return with_min_share(plain, recipe)
+
+    def with_large_cells(k: int) -> Clustering:
+        return _settled(plain, sample, enough_cells(sample, leaves, tree.matrix, k, recipe), recipe)
+
+    cells = settle(sample, leaves, tree.matrix, plain.finest.k, recipe)
+    return with_min_share(_settled(plain, sample, cells, recipe), recipe, with_large_cells)
+
+
+def fit_rows(points: np.ndarray, weights: np.ndarray, recipe: Recipe) -> Clustering:
+    """Return the clustering whose leaves are the distinct `points`, which it reorders and keeps."""
+    distinct, leaf_of_row = distinct_in_place(points)
+    leaves = Leaves.of_rows(Centres(distinct, exact=True), leaf_of_row, weights)
+    recipe = recipe.with_search_for(distinct)
+    tree = build_tree(distinct, leaves.weights, recipe.method, None, recipe.threads, recipe.spread)
+    return of_tree(_searched_like(tree, leaves), tree, recipe)
+
+
+def of_tree(leaves: Leaves, tree: Tree, recipe: Recipe) -> Clustering:
+    """Return the clustering of a plain tree that was built elsewhere."""
+    suggestion = suggest(leaves, tree, recipe)
+    levels = wanted_levels(leaves, tree, suggestion, recipe, "there are no more rows")
+    return with_min_share(Clustering(leaves, recipe.method, tree, levels, suggestion), recipe)
+
+
+def _plain_trees(leaves: Leaves, recipes: list[Recipe]) -> list[Tree]:
+    """The leaves go in sorted, so that the order of the table decides no tie."""
+    order = in_sorted_order(leaves.centroids.T)
+    points, weights = leaves.centroids[order], leaves.weights[order]
+    methods = [recipe.method for recipe in recipes]
+    trees = build_trees(points, weights, methods, None, recipes[0].threads, recipes[0].spread)
+    nodes = np.append(order, np.arange(len(order), 2 * len(order) - 1))
+    for tree in trees:
+        tree.matrix[:, :2] = np.sort(nodes[tree.matrix[:, :2].astype(np.int64)], axis=1)
+    return trees
+
+
+def _searched_like(tree: Tree, leaves: Leaves) -> Leaves:
+    """Where the rows were too many for an exact search, they are for `predict` too."""
+    if tree.recall is None or not leaves.centres.exact:
+        return leaves
+    return replace(leaves, centres=replace(leaves.centres, approximate=True))
+
+
+def _settled(plain: Clustering, sample: Sample, cells: np.ndarray, recipe: Recipe) -> Clustering:
+    """Return the clustering with leaves inside the cells, and a tree that joins those last."""
+    if recipe.cells_only:
+        centres = Centres(cells, Cells(cells, np.arange(len(cells))))
+    else:
+        n_centres = max(len(cells), recipe.clusters or USUAL_MICRO_CLUSTERS)
+        centres = centres_inside(cells, sample, n_centres, recipe)
+    leaves = filled_leaves(sample, centres, recipe.threads)
+    assert leaves.centres.cells is not None
+    cell_of_leaf = leaves.centres.cells.of_centre
+    tree = build_nested_tree(
+        leaves.centroids, leaves.weights, cell_of_leaf, recipe.method, recipe.threads
+    )
+    levels = levels_at(leaves, tree, [level.k for level in plain.levels])
+    return replace(plain, leaves=leaves, tree=tree, levels=levels)

@@ -1,0 +1,116 @@
+"""An encoder in SQL: from the user's columns to the scaled features `z0`, `z1` and so on."""
+
+from sqlglot import exp
+
+from scalable_hc.errors import ConfigError
+from scalable_hc.features.encoder import Encoder, Encoding
+from scalable_hc.limits import MAGNITUDE
+from scalable_hc.model import InputShape, StoredColumn
+from scalable_hc.model.sql import reading
+from scalable_hc.model.sql.syntax import Sql, Step, filled, number, total
+from scalable_hc.native.scaler import Scaling
+
+
+def feature_steps(encoder: Encoder, shape: InputShape, dialect: str) -> dict[str, Step]:
+    """Return the steps by name. A feature is null in a row that `predict` would refuse."""
+    read: Step = {}
+    cleaned: Step = {}
+    scaled: list[Sql] = []
+    numbers_as_text = []
+    fills_in = encoder.missing != "error"
+    for column in encoder.features:
+        source = shape.column(column.name)
+        for part, value in enumerate(_values(column, source, dialect)):
+            name = f"shc_x{len(read)}"
+            read[name] = value
+            if column.from_text:
+                numbers_as_text.append(name)
+            if column.kind == "text":
+                cleaned[name] = exp.column(name)
+                scaled += _flags(exp.column(name), column, source, fills_in)
+            else:
+                cleaned[name] = _cleaned(exp.column(name), column, column.scalings[part], fills_in)
+                scaled.append(_scaled(exp.column(name), column.scalings[part], fills_in))
+
+    steps = {"read": read}
+    if numbers_as_text:
+        signed = {name: reading.sign_first(exp.column(name)) for name in numbers_as_text}
+        parsed = {name: reading.parsed(exp.column(name)) for name in numbers_as_text}
+        steps["signed"] = _unchanged(read) | signed
+        steps["parsed"] = _unchanged(read) | parsed
+    steps["cleaned"] = cleaned
+    features = steps["scaled"] = {f"z{n}": value for n, value in enumerate(scaled)}
+    if encoder.unit_rows:
+        length = filled("NULLIF(SQRT($x), 0)", x=total([f"{name} * {name}" for name in features]))
+        steps["measured"] = _unchanged(features) | {"row_length": length}
+        steps["unit"] = {name: exp.var(f"{name} / row_length") for name in features}
+    return steps
+
+
+def _unchanged(step: Step) -> Step:
+    return {name: exp.column(name) for name in step}
+
+
+def _values(column: Encoding, source: StoredColumn, dialect: str) -> list[Sql]:
+    """Return a column's text, its number or each number of its vector."""
+    if column.kind == "text":
+        return [reading.as_category(source)]
+    if column.from_text:
+        return [reading.undecorated(source, dialect)]
+    if column.kind == "number":
+        may_be_boolean = column.scalings[0].median in (0, 0.5, 1)
+        return [reading.as_number(source, dialect, may_be_boolean)]
+    if (source.type or "").startswith("struct"):
+        raise ConfigError(
+            f"SQL cannot read the Spark ML vectors in {column.name!r}. Store them as arrays, "
+            "or use `scalable-hc predict`."
+        )
+    return [reading.component(source, place, dialect) for place in range(len(column.scalings))]
+
+
+def _cleaned(value: Sql, column: Encoding, scaling: Scaling, fills_in: bool) -> Sql:
+    """Return a number as `Encoding.cleaned` does, with the median for a missing or wild one."""
+    stored_value = value
+    if column.eastward:
+        value = filled("CASE WHEN $x < 0 AND $x >= -180 THEN $x + 360 ELSE $x END", x=value)
+    # NaN fails this too, whether a database sorts it above every number or with none.
+    is_usable = filled("$x BETWEEN $low AND $high", x=value, low=scaling.low, high=scaling.high)
+    if column.placeholders:
+        placeholders = map(number, map(float, column.missing_numbers))
+        is_usable = is_usable.and_(stored_value.isin(*placeholders).not_())
+    cleaned = exp.case().when(is_usable, value)
+    return cleaned.else_(number(scaling.median)) if fills_in else cleaned
+
+
+def _scaled(value: Sql, scaling: Scaling, fills_in: bool) -> Sql:
+    """Return the formula of `Scaling`, without the steps that change nothing."""
+    y = value
+    if scaling.origin:
+        y = filled("$y - $origin", y=y, origin=scaling.origin)
+    if scaling.knee:
+        y = filled("$y * $per_knee", y=y, per_knee=1 / scaling.knee)
+        y = filled("SIGN($y) * LN(ABS($y) + SQRT(POWER($y, 2) + 1))", y=y)  # Few have ASINH.
+    if scaling.factor != 1:
+        y = filled("$y * $factor", y=y, factor=scaling.factor)
+    if scaling.shift:
+        y = filled("$y - $shift", y=y, shift=scaling.shift)
+    if scaling.cap < MAGNITUDE:
+        y = filled("LEAST(GREATEST($y, -$cap), $cap)", y=y, cap=scaling.cap)
+    if scaling.importance != 1:
+        y = filled("$y * $importance", y=y, importance=scaling.importance)
+    # In some databases LEAST passes over a null.
+    return y if fills_in else filled("CASE WHEN $x IS NOT NULL THEN $y END", x=value, y=y)
+
+
+def _flags(text: Sql, column: Encoding, source: StoredColumn, fills_in: bool) -> list[Sql]:
+    """Return a feature for each category: its scaled flag, or 0."""
+    is_present = text.is_(exp.null()).not_()
+    if column.placeholders:
+        placeholders = [reading.category(str(one), source) for one in column.placeholders]
+        is_present = text.isin(*placeholders).not_()
+    flags = []
+    for category, scaling in zip(column.categories, column.scalings, strict=True):
+        size = number(scaling.factor * scaling.importance)
+        flag = exp.case().when(text.eq(reading.category(category, source)), size)
+        flags.append(flag.else_(number(0)) if fills_in else flag.when(is_present, number(0)))
+    return flags
