@@ -79,11 +79,12 @@ class _Rows(NamedTuple):
     def batches(self, request: Request) -> Iterator[pa.RecordBatch]:
         columns = Columns(request.names, self.schema, self.implied)
         names = columns.whole_columns
+        has_odd_types = self.schema != self.frame.schema
         for start in range(self.start, self.stop, request.batch_rows):
             stop = min(start + request.batch_rows, self.stop)
             arrays = [self.frame.read(name, start, stop) for name in names]
             read = pa.RecordBatch.from_arrays(arrays, names) if names else blank_batch(stop - start)
-            yield columns.complete(readable(read), start)
+            yield columns.complete(readable(read) if has_odd_types else read, start)
 
 
 class _InMemory(Source):
