@@ -125,7 +125,7 @@ class LiveRows(NamedTuple):
     def _default(self, field: pa.Field, n_rows: int) -> pa.Array:
         """Return the values of a field that the file lacks."""
         field_id = _id_of(field)
-        if field_id in self.defaults:
+        if field_id is not None and field_id in self.defaults:
             return _repeated(self.defaults[field_id], n_rows)
         return pa.nulls(n_rows, field.type)
 

@@ -147,9 +147,8 @@ def _implied(shard: Shard) -> dict[str, str | Counter | None]:
 
 def _with_durations(batch: pa.RecordBatch, intervals: list[str]) -> pa.RecordBatch:
     for name in intervals:
-        batch = batch.set_column(
-            batch.schema.get_field_index(name), name, _as_duration(batch[name])
-        )
+        at = batch.schema.get_field_index(name)
+        batch = batch.set_column(at, name, _as_duration(batch[name]))
     return batch
 
 
