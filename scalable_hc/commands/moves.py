@@ -110,6 +110,9 @@ def _common_ids(before: pa.Schema, after: pa.Schema) -> pa.Schema:
     types = {}
     for old, new in zip(before, after, strict=True):
         both = Column(new.name, {old.type: "the earlier run", new.type: "the later run"})
+        if {old.type, new.type} in ({pa.int64(), pa.string()}, {pa.date32(), pa.string()}):
+            types[new.name] = pa.string()  # Ids in a CSV file turn to text with their first A12.
+            continue
         if both.lossless_type is None:
             raise StoreError(
                 f"The id {new.name!r} is {both.types_in_words()}, so the rows cannot be matched."
@@ -122,7 +125,12 @@ def _write_moves(
     join: LabelJoin, before: RunLabels, after: RunLabels, writer: _Writer, engine: Engine
 ) -> Counts:
     portioner = Portioner(join.read)
-    portions = portioner.portions([before, after], engine)
+    runs = [before, after]
+    if pa.types.is_integer(before.ids[0].type) != pa.types.is_integer(after.ids[0].type):
+        # Numbers and text are in different orders, so the bounds of their ids say nothing.
+        unbounded = ([group._replace(low=None, high=None) for group in run.groups] for run in runs)
+        runs = [RunLabels(join.ids, groups) for groups in unbounded]
+    portions = portioner.portions(runs, engine)
     parts = list(gathered(portions, lambda portion: portion.rows, _ROWS_READ_PER_PART))
 
     def write_part(number: int) -> Counts:

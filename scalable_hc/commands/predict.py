@@ -10,7 +10,7 @@ from scalable_hc.config.load import Overrides, check_overrides, load_config, wit
 from scalable_hc.config.settings import Config
 from scalable_hc.describe.tree_top import SegmentSizes
 from scalable_hc.engine import Engine, Progress
-from scalable_hc.errors import ConfigError, HeldBack, counted
+from scalable_hc.errors import ConfigError, HeldBack, counted, listing
 from scalable_hc.features.id_rules import POSITION, checked_ids
 from scalable_hc.native.scaler import WILD
 from scalable_hc.passes.label import Labeller, Totals, label_format, label_pieces
@@ -71,7 +71,8 @@ def predict(
         ResultFolder(folder, "prediction", config.output.replace).writing(source.run_id) as waiting,
         Engine(config.engine.scheduler, config.engine.workers, progress, client) as engine,
     ):
-        table = _opened(config, data, engine, f"{waiting}/{WORK}" if engine.is_cluster else None)
+        scratch = f"{waiting}/{WORK}" if engine.is_cluster else None
+        table = _opened(source, config, data, engine, scratch)
         labeller = _labeller(source, table, config, waiting)
         draws = uniform_draws(table, _CHECKED_ROWS, config.seed)
         totals = label_pieces(labeller, draws, engine, "predict")
@@ -82,14 +83,16 @@ def predict(
     return Prediction(folder, _summary(source, folder, totals))
 
 
-def _opened(config: Config, data: Any, engine: Engine, scratch: str | None) -> Table:
+def _opened(run: Run, config: Config, data: Any, engine: Engine, scratch: str | None) -> Table:
     way_out = "--set 'input.filter=[]' labels all rows"
     try:
-        table = open_table(config.input, engine, scratch, data)
+        table = open_table(config.input, engine, scratch, data, run.saved.table.known)
     except ConfigError as error:
         if "input.filter" not in str(error):
             raise
         raise ConfigError(f"{error} predict applies the run's filter; {way_out}.") from None
+    if table.source.skipped:
+        log.warning(f"Skipped: {listing(table.source.skipped, 3)}.")
     if config.input.filter:
         log.warning(
             f"Only rows that pass input.filter {list(config.input.filter)} count; {way_out}."

@@ -58,7 +58,7 @@ def fresh_run(job: Job, publish: bool) -> Run:
     """Sample, fit, label, finish."""
     config = job.config
     check_export(config)
-    table = job.open_table()
+    table = job.open_table(job.previous.saved.table.text_ids if job.previous else None)
     job = _with_micro_clusters(job, table)
     roles = first_roles(table, config, job.engine)
     job = replace(job, config=with_embedding_defaults(job.config, roles.by_column))

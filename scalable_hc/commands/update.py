@@ -54,7 +54,7 @@ def update(
 
 def _update(job: Job, previous: Run, notes: list[str], publish: bool) -> Run:
     config, before = job.config, previous.saved
-    table = job.open_table()
+    table = job.open_table(before.table.known)
     before.model.encoder.check_present(table.schema, "today's table")
     ids = checked_ids(table.schema, before.ids if config.input.id == "auto" else config.input.id)
     if _is_unchanged(before, table, ids, config):

@@ -8,9 +8,9 @@ import datetime
 import math
 import os
 import re
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypedDict
 
-from pydantic import AfterValidator, BeforeValidator, Field, InstanceOf, PlainSerializer
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, InstanceOf, PlainSerializer
 
 from scalable_hc import limits
 from scalable_hc.cluster.options import KRange, choice
@@ -99,8 +99,19 @@ Day = Annotated[datetime.date, BeforeValidator(_day)]
 _CSV_WORDS = {"comma": ",", "point": ".", "semicolon": ";", "tab": "\t", "\\t": "\t", "space": " "}
 
 
-def _csv_options(given: dict[str, str]) -> dict[str, str]:
-    options = {key: _CSV_WORDS.get(value.lower(), value) for key, value in given.items()}
+class _CsvOptions(TypedDict, total=False):
+    __pydantic_config__ = ConfigDict(extra="forbid")  # type: ignore[misc]
+
+    delimiter: Name
+    decimal: Name
+    encoding: Name
+    skip: Several[Whole]
+
+
+def _csv_options(given: dict[str, Any]) -> dict[str, Any]:
+    options = {key: _CSV_WORDS.get(str(value).lower(), value) for key, value in given.items()}
+    if 0 in options.get("skip", ()):
+        raise ValueError("skip counts lines from 1, and from -1 at the end.")
     if options.get("decimal", ".") not in (".", ","):
         raise ValueError(f"decimal is point or comma, not {given['decimal']!r}.")
     if len(options.get("delimiter", ",")) != 1:
@@ -113,7 +124,7 @@ def _csv_options(given: dict[str, str]) -> dict[str, str]:
 
 
 CsvOptions = Annotated[
-    dict[Literal["delimiter", "decimal", "encoding"], Name],
+    _CsvOptions,
     BeforeValidator(lambda value: value or {}),
     AfterValidator(_csv_options),
 ]

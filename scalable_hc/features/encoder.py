@@ -13,6 +13,7 @@ from scalable_hc.features.vector_lengths import bounds_of, vector_lengths
 from scalable_hc.native.raw_columns import READABLE_TYPES, RawColumns
 from scalable_hc.native.scaler import MISSING, WILD, Encoded, RawRows, Scaling, Tally, scaling_table
 from scalable_hc.sources.schema import Kind, kind_of
+from scalable_hc.sources.text_format import TextFormat
 from scalable_hc.sources.values import (
     standardised,
     text_codes,
@@ -42,8 +43,9 @@ class Encoding:
     categories: tuple[str, ...] = ()
     profile: Scaling | None = None  # for the profiled number, where it is not a feature itself
     placeholders: tuple[float | str, ...] = ()  # values that count as missing
-    from_text: bool = False  # whether the number was stored as text, and so may be again
+    from_text: bool = False  # whether a database would hold its values as text
     eastward: bool = False  # whether it is a longitude that counts from 0 to 360
+    text_format: TextFormat | None = None  # how it was read from text, and so may be again
 
     @cached_property
     def _categories(self) -> pa.Array:
@@ -83,7 +85,7 @@ class Encoding:
             flags = codes == np.arange(len(self.scalings))[:, None]
             return flags + np.where(codes < 0, np.float32("nan"), np.float32(0))
         if self.kind == "vector":
-            vectors = standardised(rows[self.name], self.name, "vector")
+            vectors = standardised(self._read(rows[self.name]), self.name, "vector")
             return vector_block(vectors, self.name, len(self.scalings))
         return self.cleaned(self._numbers(rows[self.name]))[None]
 
@@ -103,11 +105,17 @@ class Encoding:
         if values.type.id in _READ_AS_THEY_LIE and not values.null_count and len(values):
             return np.from_dlpack(whole(values))
         if values.type != pa.float64():
-            has_text = kind_of(values.type) == "text" and values.null_count < len(values)
-            if has_text and not self.from_text:  # Its notation was never checked.
-                raise wrong_type_error(values, self.name, "number")
-            values = standardised(values, self.name, "number")
+            values = standardised(self._read(values), self.name, "number")
         return to_numpy(values, np.float64, np.nan)
+
+    def _read(self, values: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
+        """Return text as what it spells, and any other values as they are."""
+        if kind_of(values.type) != "text" or values.null_count == len(values):
+            return values
+        if self.text_format is None and not self.from_text:  # Its notation was never checked.
+            raise wrong_type_error(values, self.name, self.kind)
+        format_ = (self.text_format or TextFormat("number")).widened
+        return format_.read(standardised(values, self.name, "text"))
 
 
 class Unscaled(NamedTuple):

@@ -11,7 +11,7 @@ from scalable_hc import limits
 from scalable_hc.arrays import texts, to_numpy, whole
 from scalable_hc.config.settings import Config
 from scalable_hc.errors import ConfigError, InputError
-from scalable_hc.features import id_rules, names, rules
+from scalable_hc.features import id_rules, rules
 from scalable_hc.features.coordinates import are_degrees, share_scale
 from scalable_hc.features.distinctness import Copies
 from scalable_hc.features.encoder import Encoder, Encoding
@@ -24,12 +24,15 @@ from scalable_hc.features.scaling import Tame, fit_scaling, tame
 from scalable_hc.features.vector_lengths import bounds_of, vector_lengths
 from scalable_hc.native.scaler import Scaling
 from scalable_hc.native.threads import on_threads
+from scalable_hc.sources import names
 from scalable_hc.sources.number_text import UNREADABLE, parse_numbers
 from scalable_hc.sources.table import Table
+from scalable_hc.sources.text_rules import FEW_VALUES
 from scalable_hc.sources.values import vector_block, vector_size
 
 # Two values of a text then lie 3 apart, as a rare value of a number does under `auto`.
 _LARGEST_FLAG = 3 / 2**0.5
+_FEWEST_NAMES = 10  # Fewer different texts can be categories, even if most rows have their own.
 # So many of a vector's numbers share a line of the processor's cache.
 _COMPONENTS_AT_ONCE = 16
 
@@ -124,7 +127,11 @@ class _Fitter:
         role, column = self._roles.by_column[name], self._table.schema[name]
         given = self._roles.missing_values.get(name)
         encoding = Encoding(
-            name, "number", placeholders=_as_numbers(given or ()), from_text=column.kind == "text"
+            name,
+            "number",
+            placeholders=_as_numbers(given or ()),
+            from_text=column.is_stored_as_text or column.spells in ("amount", "duration"),
+            text_format=column.format,
         )
         values = self._usable(encoding)
         if given is None:
@@ -147,7 +154,7 @@ class _Fitter:
         values = self._numbers(name)
         # pandas stores integers as floats where some are missing.
         has_gaps = not column.is_duration and bool(np.isnan(values).any())
-        if not (column.is_integer or column.kind == "text" or has_gaps):
+        if not (column.is_integer or column.is_stored_as_text or has_gaps):
             return False
         values = values[(np.abs(values) < UNREADABLE) & self._copies.originals(name, values)]
         if (values != np.floor(values)).any():
@@ -169,6 +176,12 @@ class _Fitter:
                 f"more values; the limit is {limits.CATEGORIES:,}. Group them, or if they are "
                 "numbers, store them as numbers."
             )
+        if role.use == "feature" and len(found) > max(_FEWEST_NAMES, len(values) / 2):
+            raise ConfigError(
+                f"The text column {name!r}, listed {role.reason}, has {len(found):,} different "
+                f"values in {len(values):,} rows. Rows that share no value cannot be grouped by "
+                "it. Leave it out, group its values, or embed the texts as vectors."
+            )
         unfit = rules.text_by_sample(len(found), len(values))
         if unfit and not role.listed:
             return unfit
@@ -177,7 +190,7 @@ class _Fitter:
         categories = tuple(value.decode(errors="replace") for _, value in ranked)
         encoding = Encoding(name, "text", placeholders=placeholders)
         if role.use == "profile":
-            return replace(encoding, categories=categories[: rules.FEW_VALUES])
+            return replace(encoding, categories=categories[:FEW_VALUES])
         if not categories:
             raise _no_value_error(name)
         encoding = replace(encoding, categories=categories)
@@ -217,7 +230,9 @@ class _Fitter:
         lengths = tame(vector_lengths(block, bounds_of(scalings)), self._weights)
         transform = f"vector of {size:,}, scale {scale}"
         profile = fit_scaling(lengths, "none")[0]
-        return Encoding(name, "vector", transform, scalings, profile=profile)
+        column = self._table.schema[name]
+        encoding = Encoding(name, "vector", transform, scalings, profile=profile)
+        return replace(encoding, from_text=column.is_stored_as_text, text_format=column.format)
 
 
 def _no_value_error(name: str) -> InputError:

@@ -9,7 +9,6 @@ from typing import NamedTuple
 import numpy as np
 
 from scalable_hc.errors import ConfigError, InputError, listing
-from scalable_hc.features import names
 from scalable_hc.features.distinctness import (
     Copies,
     count_distinct,
@@ -17,11 +16,13 @@ from scalable_hc.features.distinctness import (
     is_evenly_spread,
     repeats_by_chance,
 )
-from scalable_hc.features.rules import FEW_VALUES, Role, by_type, same_length
-from scalable_hc.sources.head import Head
+from scalable_hc.features.rules import Role, by_type, same_length
+from scalable_hc.sources import names
 from scalable_hc.sources.number_text import matches
 from scalable_hc.sources.schema import Column, Schema
 from scalable_hc.sources.source import FILE, ROW
+from scalable_hc.sources.table import Head
+from scalable_hc.sources.text_rules import FEW_VALUES
 
 # What the labels carry where no column is the id.
 POSITION = (FILE, ROW)
@@ -63,6 +64,8 @@ def checked_ids(schema: Schema, wanted: str | tuple[str, ...]) -> tuple[str, ...
 def can_be_id(column: Column) -> bool:
     """Return whether `auto` may choose the column: labels must be able to carry it unchanged."""
     if column.absent_from or column.lossless_type is None or _is_output_column(column.name):
+        return False
+    if column.spells in ("number", "amount", "time", "zoned time"):  # They print in another way.
         return False
     return not (column.kind in ("empty", "vector") or column.is_boolean or column.is_duration)
 

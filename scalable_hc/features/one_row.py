@@ -47,7 +47,7 @@ class RowReader:
             value, end = row[column.name], start + len(column.scalings)
             if isinstance(value, timedelta):
                 value /= _DAY
-            elif column.from_text and isinstance(value, str) and _PLAIN_TEXT.fullmatch(value):
+            elif isinstance(value, str) and _is_plain_number(value, column):
                 value = float(value)
             if column.kind == "number" and isinstance(value, _PLAIN_NUMBERS):
                 is_clean = not (column.placeholders or column.eastward)
@@ -65,6 +65,13 @@ class RowReader:
                 raw[start:end] = _as_in_a_table(column, value)
             start = end
         return RawRows(RawColumns([raw], 1), self._encoder.scalings, self._encoder.unit_rows)
+
+
+def _is_plain_number(text: str, column: Encoding) -> bool:
+    format_ = column.text_format
+    if format_ is None or format_.type not in ("whole", "number", "amount"):
+        return False
+    return format_.notation != "," and _PLAIN_TEXT.fullmatch(text) is not None
 
 
 def _is_whole_vector(value: Any, size: int) -> bool:

@@ -10,9 +10,8 @@ from scalable_hc.engine import Engine
 from scalable_hc.errors import ConfigError, InputError, listing
 from scalable_hc.features import id_rules, rules, topics
 from scalable_hc.features.rules import Role
-from scalable_hc.sources.head import Head
 from scalable_hc.sources.schema import Column, Kind, Schema
-from scalable_hc.sources.table import Table
+from scalable_hc.sources.table import Head, Table
 from scalable_hc.sources.values import vector_size
 
 _FIELD_OF_ID = Role("left out", "a field of the id")
@@ -76,7 +75,7 @@ def first_roles(table: Table, config: Config, engine: Engine) -> Roles:
     if not _used_as(roles, "feature"):
         raise no_features_error(roles)
     kinds = {name: _read_as(schema[name]) for name in _used_as(roles, "feature", "profile")}
-    kinds |= dict.fromkeys([*judged.numbers_as_text, *maybe_ids], "number")
+    kinds |= dict.fromkeys(maybe_ids, "number")
     return Roles(
         by_column=roles,
         ids=ids or id_rules.POSITION,
@@ -96,7 +95,6 @@ def _used_as(roles: dict[str, Role], *uses: str) -> list[str]:
 class _Judged(NamedTuple):
     roles: dict[str, Role]
     ids: tuple[str, ...]  # none unless a candidate is the id
-    numbers_as_text: list[str]
 
 
 def _by_first_rows(
@@ -106,21 +104,17 @@ def _by_first_rows(
     schema, roles = table.schema, dict(by_type)
     unlisted = [name for name, role in roles.items() if not role.listed]
     doubtful = [name for name in unlisted if rules.needs_first_rows(schema[name], roles[name])]
-    listed = [name for name in _used_as(roles, "feature", "profile") if roles[name].listed]
-    listed_text = [name for name in listed if schema[name].kind == "text"]
     for_id = id_rules.columns_to_judge(id_candidates, schema)
-    head = Head(table, [*doubtful, *listed_text, *for_id], engine)
+    head = Head(table, [*doubtful, *for_id], engine)
 
     for name in doubtful:
         roles[name] = rules.by_first_rows(schema[name], roles[name], head)
-    numbers_as_text = [name for name in doubtful if roles[name] == rules.NUMBERS_AS_TEXT]
-    numbers_as_text += [name for name in listed_text if _is_listed_number(schema[name], head)]
 
     unused = [column for column in id_candidates if roles[column.name].use != "feature"]
     found = id_rules.first_id(unused, schema, head)
     for name in found:
         roles |= dict.fromkeys(schema.fields_of(schema[name]), _FIELD_OF_ID)
-    return _Judged(roles | found, tuple(found), numbers_as_text)
+    return _Judged(roles | found, tuple(found))
 
 
 def _by_settings_and_type(
@@ -170,16 +164,6 @@ def _by_settings_and_type(
 def _listed(schema: Schema, setting: str, wanted: str | tuple[str, ...]) -> set[str]:
     columns = [] if wanted == "auto" else [schema.named(name, setting) for name in wanted]
     return {name for column in columns for name in schema.fields_of(column)}
-
-
-def _is_listed_number(column: Column, head: Head) -> bool:
-    role = rules.text_as_numbers(column, head)
-    if role == rules.AMBIGUOUS_NUMBERS:
-        raise InputError(
-            f"Column {column.name!r} is {role.reason}. Store it as numbers, or write it without "
-            "separators of thousands and with a decimal point."
-        )
-    return role == rules.NUMBERS_AS_TEXT
 
 
 def _missing_values(settings: FeaturesConfig, schema: Schema) -> dict[str, tuple[float | str, ...]]:
@@ -239,6 +223,11 @@ def _listed_role(column: Column, setting: str) -> Role:
     problem = f"{setting} lists {column.name!r}, which is {column.types_in_words()}."
     if column.kind == "mixed":
         raise InputError(f"{problem} Write the shards with one type.")
+    if column.spells == "unclear number":
+        raise InputError(
+            f"Column {column.name!r} is {rules.AMBIGUOUS_NUMBERS.reason}. Store it as numbers, or "
+            "write it without separators of thousands and with a decimal point."
+        )
     if column.kind == "time" and is_feature:
         raise ConfigError(f"{problem} Derive a number from it first, such as days since.")
     if column.kind == "other" or (column.kind == "vector" and not is_feature):

@@ -12,19 +12,14 @@ They apply in three steps, each to what the one before left in use:
 from typing import Literal, NamedTuple
 
 import numpy as np
-import pyarrow.compute as pc
 
-from scalable_hc.arrays import to_arrow, to_numpy
+from scalable_hc.arrays import to_numpy
 from scalable_hc.errors import counted
-from scalable_hc.features import names
-from scalable_hc.features.distinctness import (
-    count_distinct,
-)
-from scalable_hc.sources.head import Head
-from scalable_hc.sources.number_text import UNREADABLE, is_ambiguous, matches, parse_numbers
+from scalable_hc.features.distinctness import count_distinct
+from scalable_hc.sources import names
 from scalable_hc.sources.schema import Column
-
-FEW_VALUES = 50
+from scalable_hc.sources.table import Head
+from scalable_hc.sources.text_rules import FEW_VALUES
 
 
 class Role(NamedTuple):
@@ -43,10 +38,6 @@ MANY_VALUES = Role("left out", "text with many values")
 # Eight-digit dates, then seconds to nanoseconds since 1970 that fall after 1990.
 _TIME_RANGES = ((19000101, 21001231), *((6e8 * 1000**n, 5e9 * 1000**n) for n in range(4)))
 _SPREADSHEET_DAYS = (32_874, 54_789)  # 1990 to 2050
-_BLANK = r"(?i)^\s*(|-+|\?|\.|#?n/?a|nan|null|none|<na>|\\N)\s*$"
-_DIGIT_CODE = r"^\s*(0\d+|\+\d{8,}|\d{16,})\s*$"  # 007, a telephone, a card
-_MOST_WORDS_AMONG_NUMBERS = 3
-_MOST_UNREADABLE_SHARE = 0.01
 
 
 def by_type(column: Column) -> Role:
@@ -62,8 +53,12 @@ def by_type(column: Column) -> Role:
             return Role("profile", "a category")
         case "number" if column.is_duration:
             return Role("feature", "a duration, in days")
+        case "number" if column.is_stored_as_text and not column.is_boolean:
+            return NUMBERS_AS_TEXT
         case "number":
             return Role("feature", "a boolean" if column.is_boolean else "a number")
+        case "text" if column.spells == "unclear number":
+            return AMBIGUOUS_NUMBERS
         case "text":
             return Role("profile", "text with few values")
         case "time":
@@ -91,30 +86,7 @@ def by_first_rows(column: Column, role: Role, head: Head) -> Role:
     if as_code:
         return as_code
     n_values = count_distinct(head.hashes(name)[head.present(name)])
-    return text_as_numbers(column, head) or (MANY_VALUES if n_values > FEW_VALUES else role)
-
-
-def text_as_numbers(column: Column, head: Head) -> Role | None:
-    """Return a role if the column is text that spells amounts. Codes stay text."""
-    if column.kind != "text" or column.is_category or column.is_folder_key or _as_code(column):
-        return None
-    text = head.values(column.name, "text").drop_null()
-    has_digit, blank = matches(text, r"\d"), matches(text, _BLANK)
-    n_words = len(pc.unique(text.filter(to_arrow(~has_digit & ~blank))))
-    if not has_digit.any() or n_words > _MOST_WORDS_AMONG_NUMBERS:
-        return None
-    text = text.filter(to_arrow(has_digit))
-    numbers = to_numpy(parse_numbers(text), np.float64)
-    if np.mean(numbers == UNREADABLE) > _MOST_UNREADABLE_SHARE or matches(text, _DIGIT_CODE).any():
-        return None
-
-    is_few = count_distinct(numbers) <= FEW_VALUES
-    if is_few and (n_words or (numbers == UNREADABLE).any()):
-        return None  # 1, 2, 3 and "more" are categories
-    # Blanks explain why whole numbers are text. Without any, few or equally long ones are codes.
-    if not blank.any() and matches(text, r"^\d+$").all() and (is_few or same_length(numbers, 5)):
-        return None
-    return AMBIGUOUS_NUMBERS if is_ambiguous(text) else NUMBERS_AS_TEXT
+    return MANY_VALUES if n_values > FEW_VALUES else role
 
 
 def by_sample(column: Column, ascending: np.ndarray, numbers_the_rows: bool) -> Role | None:

@@ -6,10 +6,11 @@ import pyarrow.compute as pc
 from scalable_hc.arrays import to_numpy
 from scalable_hc.config.settings import Config
 from scalable_hc.errors import ConfigError
-from scalable_hc.features import names, rules
+from scalable_hc.features import rules
 from scalable_hc.features.rules import Role
-from scalable_hc.sources.head import Head
+from scalable_hc.sources import names
 from scalable_hc.sources.schema import Column, Schema
+from scalable_hc.sources.table import Head
 from scalable_hc.sources.values import vector_block, vector_size
 
 _LONE_VECTOR = Role("feature", "the only vector, in a table with no other feature")
@@ -32,7 +33,8 @@ def lone_vector(schema: Schema, roles: dict[str, Role]) -> str | None:
     """Return the table's only vector, if hardly anything else can be a feature."""
     vectors = [name for name in roles if schema[name].kind == "vector"]
     unclaimed = [name for name in vectors if roles[name] == rules.by_type(schema[name])]
-    features = [role for role in roles.values() if role.use == "feature"]
+    named = [role for name, role in roles.items() if not names.is_unnamed_first(name)]
+    features = [role for role in named if role.use == "feature"]
     if len(features) > _MOST_NUMBERS_BESIDE_EMBEDDING or any(role.listed for role in features):
         return None
     return unclaimed[0] if len(unclaimed) == 1 and not schema[unclaimed[0]].absent_from else None

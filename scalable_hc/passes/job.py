@@ -14,6 +14,7 @@ from scalable_hc.engine import Engine, Progress
 from scalable_hc.model import UsedIds
 from scalable_hc.result import Run, load
 from scalable_hc.sources.table import Table, open_table
+from scalable_hc.sources.text_rules import Known
 from scalable_hc.store.folders import Store
 from scalable_hc.store.run_files import WORK
 
@@ -35,8 +36,9 @@ class Job:
     def folder(self) -> str:
         return self.store.folder(self.run_id)
 
-    def open_table(self) -> Table:
-        return open_table(self.config.input, self.engine, f"{self.folder}/{WORK}", self.data)
+    def open_table(self, known: Known | None) -> Table:
+        scratch = f"{self.folder}/{WORK}"
+        return open_table(self.config.input, self.engine, scratch, self.data, known)
 
     @property
     def recipe(self) -> Recipe:

@@ -15,10 +15,16 @@ from scalable_hc.sources.partitions import check_marker_above, newest_folders, s
 from scalable_hc.sources.scratch import Scratch
 from scalable_hc.sources.selection import Selection
 from scalable_hc.sources.source import Source
+from scalable_hc.sources.text_rules import Hints
 
 
 def open_source(
-    settings: InputConfig, data: Any, selection: Selection, scratch: Scratch, engine: Engine
+    settings: InputConfig,
+    data: Any,
+    selection: Selection,
+    hints: Hints,
+    scratch: Scratch,
+    engine: Engine,
 ) -> Source:
     if data is None and FRAME in settings.path:
         raise ConfigError(f"input.path: {FRAME} stands for a frame. Pass it again, as data=.")
@@ -29,7 +35,7 @@ def open_source(
         raise ConfigError("input.version is for a Delta or Iceberg table, and the input is none.")
     if data is not None:
         return open_frame(data, scratch, engine)
-    return _open_files(settings, selection, scratch, engine)
+    return _open_files(settings, selection, hints, scratch, engine)
 
 
 def _open_lake(
@@ -55,7 +61,7 @@ def _open_lake(
 
 
 def _open_files(
-    settings: InputConfig, selection: Selection, scratch: Scratch, engine: Engine
+    settings: InputConfig, selection: Selection, hints: Hints, scratch: Scratch, engine: Engine
 ) -> Source:
     # With input.latest, the marker to wait for is that of the newest folder.
     found, ignored = find_shards(settings.path, None if selection.latest else settings.require)
@@ -68,7 +74,7 @@ def _open_files(
     if any(file.is_csv for file in found):
         from scalable_hc.sources.csv.source import CsvFiles
 
-        source = CsvFiles(found, settings.csv, selection.columns, scratch, engine)
+        source = CsvFiles(found, settings.csv, hints, scratch, engine)
     else:
         source = ParquetFiles(found, engine)
     source.ignored, source.latest = ignored, latest

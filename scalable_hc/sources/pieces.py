@@ -15,6 +15,8 @@ from scalable_hc.errors import InputError
 from scalable_hc.sources.filters import Condition
 from scalable_hc.sources.joining import Located, join_small
 from scalable_hc.sources.source import FILE, ROW, Part, Piece, Request
+from scalable_hc.sources.text_format import TextFormat
+from scalable_hc.sources.values import standardised
 
 __all__ = ["FILE", "ROW", "Piece", "Reader"]
 
@@ -33,6 +35,7 @@ class Reader:
 
     conditions: tuple[Condition, ...] = ()
     weight: str | None = None
+    formats: tuple[tuple[str, TextFormat], ...] = ()  # of text that is read after the filter
 
     def batches(
         self,
@@ -61,7 +64,16 @@ class Reader:
             for batch in _without_views(part.batches(request)):
                 if self.conditions:
                     batch = batch.filter(to_arrow(self._passing(batch, part)))
-                yield part.shard, batch
+                yield part.shard, self._with_text_read(batch)
+
+    def _with_text_read(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        for name, format_ in self.formats:
+            at = batch.schema.get_field_index(name)
+            if at >= 0:
+                batch = batch.set_column(
+                    at, name, format_.read(standardised(batch[at], name, "text"))
+                )
+        return batch
 
     def _passing(self, batch: pa.RecordBatch, part: Part) -> np.ndarray:
         passing = np.ones(batch.num_rows, bool)

@@ -4,15 +4,16 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import pyarrow as pa
 from pyarrow import types
 
 from scalable_hc.errors import ConfigError, InputError, did_you_mean, listing
 from scalable_hc.sources.structs import has_fields, is_spark_vector, nested_fields
+from scalable_hc.sources.text_format import Kind, TextFormat
 
-Kind = Literal["number", "text", "time", "vector", "empty", "other", "mixed"]
+__all__ = ["Column", "Kind", "Layout", "Schema", "kind_of", "plain", "unify"]
 
 
 def _is_text(kind: pa.DataType) -> bool:
@@ -62,15 +63,29 @@ class Column:
     is_folder_key: bool = False
     is_index: bool = False
     is_category: bool = False
+    format: TextFormat | None = None  # how it is read from text, in a CSV file or as it is stored
 
     @property
     def kind(self) -> Kind:
+        """The kind of its values as they are read."""
+        return self.format.kind if self.format and self.is_stored_as_text else self._stored_kind
+
+    @property
+    def is_stored_as_text(self) -> bool:
+        return self._stored_kind == "text"
+
+    @property
+    def spells(self) -> str | None:
+        return self.format.type if self.format else None
+
+    @property
+    def _stored_kind(self) -> Kind:
         kinds = set(map(kind_of, self.types)) - {"empty"}
         return "mixed" if len(kinds) > 1 else next(iter(kinds), "empty")
 
     @property
     def is_boolean(self) -> bool:
-        return pa.bool_() in self.types
+        return pa.bool_() in self.types or self.spells == "flag"
 
     @property
     def is_integer(self) -> bool:
@@ -78,7 +93,7 @@ class Column:
 
     @property
     def is_duration(self) -> bool:
-        return any(map(types.is_duration, self.types))
+        return any(map(types.is_duration, self.types)) or self.spells == "duration"
 
     @property
     def is_struct(self) -> bool:

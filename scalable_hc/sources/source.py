@@ -65,6 +65,7 @@ class Source(ABC):
     schema: Schema
     shards: list[str]  # the names of its files, empty ones included
     ignored: Sequence[str] = ()  # files that lie among them and are not read
+    skipped: Sequence[str] = ()  # lines of its files that are no rows, in words
 
     @abstractmethod
     def pieces(self) -> list[Piece]:

@@ -1,29 +1,37 @@
-"""Opens the input: picks its source, and counts the rows that pass the filter."""
+"""Opens the input: picks its source, counts the rows that pass the filter, and types its text."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from scalable_hc.arrays import to_arrow, undictionary
+from scalable_hc.arrays import to_arrow, to_numpy, undictionary
 from scalable_hc.config.settings import InputConfig
 from scalable_hc.engine import Engine
 from scalable_hc.errors import ConfigError, InputError
+from scalable_hc.sources import names as column_names
 from scalable_hc.sources.filters import Condition
 from scalable_hc.sources.formats import open_source
+from scalable_hc.sources.ids import hash_ids
 from scalable_hc.sources.pieces import Reader
-from scalable_hc.sources.schema import Schema
+from scalable_hc.sources.schema import Column, Kind, Schema
 from scalable_hc.sources.scratch import Scratch
 from scalable_hc.sources.selection import Selection, newest
 from scalable_hc.sources.source import Piece, Source
+from scalable_hc.sources.text_rules import Hints, Known, stored_text_format
+from scalable_hc.sources.values import standardised
 
 # The settings that say how to read the input at a path.
 OPENING_KEYS = (
     *("input.version", "input.latest"),
     *("input.csv", "input.csv.delimiter", "input.csv.decimal", "input.csv.encoding"),
+    "input.csv.skip",
 )
+_HEAD_ROWS = 10_000
+_HEAD_PIECES = 4
+_HEAD_BATCH_ROWS = 2_000  # Few, since a row can hold a long vector.
 
 
 @dataclass(frozen=True)
@@ -57,15 +65,23 @@ class Table:
 
 
 def open_table(
-    settings: InputConfig, engine: Engine, scratch: str | None = None, data: Any = None
+    settings: InputConfig,
+    engine: Engine,
+    scratch: str | None = None,
+    data: Any = None,
+    known: Known | None = None,
 ) -> Table:
     """Open `input.path`, or the frame `data`, for as long as the engine lasts.
 
     `scratch` is where a copy of the rows can go, if the source needs one. See `Scratch`.
+    Text is read as a model has it in `known`, and otherwise as its values show.
     """
     conditions = [Condition(*condition) for condition in settings.filter]
     selection = Selection(conditions, settings.latest)
-    source = open_source(settings, data, selection, Scratch(engine, scratch), engine)
+    known = known or Known()
+    ids = known.ids if isinstance(settings.id, str) else settings.id
+    hints = Hints(ids, selection.columns, known, settings.csv.get("decimal", ""))
+    source = open_source(settings, data, selection, hints, Scratch(engine, scratch), engine)
     schema = source.schema
     conditions = [_as_the_table_spells_it(condition, schema) for condition in conditions]
     pieces, latest = source.pieces(), source.latest
@@ -88,7 +104,65 @@ def open_table(
         raise InputError(f"input.weight: {reader.weight!r} is 0 in every row.")
     filled = np.flatnonzero(rows)
     pieces = [pieces[number] for number in filled]
-    return Table(source, reader, pieces, rows[filled], weighted_rows[filled], stored_rows, latest)
+    table = Table(source, reader, pieces, rows[filled], weighted_rows[filled], stored_rows, latest)
+    return _with_text_formats(table, hints, engine)
+
+
+def _with_text_formats(table: Table, hints: Hints, engine: Engine) -> Table:
+    """Give each column that is stored as text its format, and have the reader apply it."""
+    known = hints.known
+    texts = [column for column in table.schema.values() if _may_spell_more(column, hints.ids)]
+    head = Head(table, [] if known.used else [column.name for column in texts], engine)
+    formats = []
+    for column in texts:
+        name = column.name
+        if not known.used:
+            column.format = stored_text_format(name, head.values(name, "text"))
+        elif name in known.used and name in known.formats:
+            column.format = known.formats[name]
+        # Whole numbers may yet prove to be the id, so they stay text until they are encoded.
+        if column.format and column.kind in ("number", "vector") and column.spells != "whole":
+            formats.append((name, column.format))
+    return replace(table, reader=replace(table.reader, formats=tuple(formats)))
+
+
+def _may_spell_more(column: Column, ids: tuple[str, ...]) -> bool:
+    name = column.name
+    if name in ids or column_names.is_id(name) or column_names.is_code(name):
+        return False
+    is_label = column.is_category or column.is_folder_key or column.is_index
+    return column.is_stored_as_text and column.format is None and not is_label
+
+
+class Head:
+    """Some columns of a table's first rows: enough to see what kind of values they hold."""
+
+    def __init__(self, table: Table, names: list[str], engine: Engine) -> None:
+        task = partial(_first_batches, table.reader, names)
+        pieces = table.pieces[:_HEAD_PIECES]
+        self._batches = next(engine.map("head", task, [pieces])) if names else []
+
+    def values(self, name: str, kind: Kind) -> pa.Array:
+        """Return a column, standardised."""
+        return pa.concat_arrays([standardised(batch[name], name, kind) for batch in self._batches])
+
+    def hashes(self, name: str) -> np.ndarray:
+        """Return a uint64 for each value, whatever its type."""
+        return np.concatenate([hash_ids([batch[name]]) for batch in self._batches])
+
+    def present(self, name: str) -> np.ndarray:
+        return np.concatenate([to_numpy(batch[name].is_valid(), bool) for batch in self._batches])
+
+
+def _first_batches(reader: Reader, names: list[str], pieces: list[Piece]) -> list[pa.RecordBatch]:
+    batches, wanted = [], _HEAD_ROWS
+    for piece in pieces:
+        for _, batch in reader.batches(piece, names, needed_rows=_HEAD_BATCH_ROWS):
+            batches.append(batch.slice(0, wanted))
+            wanted -= batch.num_rows
+            if wanted <= 0:
+                return batches
+    return batches
 
 
 def _as_the_table_spells_it(condition: Condition, schema: Schema) -> Condition:

@@ -13,6 +13,8 @@ from scalable_hc.cluster.options import Method
 from scalable_hc.config.settings import Config
 from scalable_hc.features.encoder import Encoder
 from scalable_hc.model import Lineage
+from scalable_hc.sources.text_format import TEXT, TextFormat
+from scalable_hc.sources.text_rules import Known
 
 FORMAT_VERSION = 2
 
@@ -54,6 +56,7 @@ class InputFacts:
     format: str = "parquet"
     version: str | None = None  # as text, since many readers of JSON would round a snapshot id
     latest: str | None = None  # the value that input.latest chose
+    skipped_lines: tuple[str, ...] = ()  # of CSV files, in words
 
 
 @dataclass(frozen=True)
@@ -65,6 +68,20 @@ class TableFacts:
     columns: tuple[ColumnFacts, ...]
     label_files: tuple[str, ...]
     as_of: date  # the day that the rows describe
+    text_formats: dict[str, TextFormat] = field(default_factory=dict)  # by column
+
+    @property
+    def known(self) -> Known:
+        """What `update` and `predict` need to read their input as this table was read."""
+        types = {column.name: column.type for column in self.columns if column.type}
+        used = tuple(c.name for c in self.columns if c.role in ("feature", "profile", "weight"))
+        return Known(self.text_formats, types, self.input.id, used)
+
+    @property
+    def text_ids(self) -> Known:
+        """All that a fresh run takes over: an id that was text stays text, to be found again."""
+        ids = [name for name in self.input.id if self.known.format_of(name) == TEXT]
+        return Known(dict.fromkeys(ids, TEXT))
 
 
 @dataclass(frozen=True)

@@ -85,7 +85,7 @@ def test_codes_stay_text(work, values, use):
     assert fitted(work)[1].by_column["x"].use == use
 
 
-@pytest.mark.parametrize("values", [["1.234", "850", "12.500"], ["1,234", "0,5", "2,25"]])
+@pytest.mark.parametrize("values", [["1.234", "850", "12.500"], ["1,234", "0,5", "2.25"]])
 def test_ambiguous_separators_are_not_guessed(work, values):
     work.write({"other": OTHER, "x": values * (N // 3)})
     assert "two ways" in fitted(work)[1].by_column["x"].reason

@@ -1,4 +1,7 @@
 import gzip
+import json
+import re
+import resource
 import tempfile
 from datetime import date
 
@@ -51,10 +54,12 @@ def test_every_command_gives_the_labels_of_the_same_rows_in_parquet(work, monkey
         "Customers\n" + CLEAN,
         "Customers,,\n,,\n" + CLEAN,
         "id;spend;land\n1;1234,5;DE\n2;2,25;NA\n3;#N/A;FR\n",
+        "id;spend;land\n1;1234,5;DE\n2;2,25;NA\n3;#DIV/0!;FR\n",
+        "Sales, net\nid;spend;land\n1;1234,5;DE\n2;2,25;NA\n3;;FR\n",
         "id;spend;land\n1;1.234,5;DE\n2;2,25;NA\n3;;FR\n",
         "id;spend;land\n1;1\xa0234,5;DE\n2;2,25;NA\n3;;FR\n",
     ],
-    ids=range(13),
+    ids=range(15),
 )
 def test_a_file_as_people_save_it(work, content):
     assert rows_read(saved(work, content)) == EXPECTED
@@ -68,11 +73,17 @@ def test_a_file_as_people_save_it(work, content):
         ["yes", "no"],
         ["F", "T"],
         ["'tis", "#1'"],
+        ["100.101.123", "100.102.123"],
+        ["0x1001", "0x1002"],
+        ["14:35:00", "09:10:00"],
+        ["USD 12.50", "EUR 3.25"],
+        ["SKU 12", "SKU 3"],
+        ["[1 2]", "[1 2 3]"],
     ],
 )
 def test_text_stays_text(work, values):
-    path = saved(work, f"code,x\n{values[0]},1\n{values[1]},2\n")
-    assert rows_read(path)["code"] == values
+    path = saved(work, f"kind,x\n{values[0]},1\n{values[1]},2\n")
+    assert rows_read(path)["kind"] == values
 
 
 @pytest.mark.parametrize(
@@ -81,12 +92,16 @@ def test_text_stays_text(work, values):
         ("1", "1.5", [1.0, 1.5]),
         ("1", "007", ["1", "007"]),
         ("", "4", [None, 4]),
+        ('"1,234"', '"0,5"', [1.234, 0.5]),
+        ("true", "maybe", ["true", "maybe"]),
+        ("2025-02-28", "2025-02-30", ["2025-02-28", "2025-02-30"]),
         ("1.5", "beta", ["1.5", "beta"]),
         ("a", '"b, ""c""\nd"', ["a", 'b, "c"\nd']),
     ],
 )
-def test_a_late_value_has_its_say_in_the_type(work, early, late, expected):
-    path = saved(work, "n,x\n" + f"1,{early}\n" * 30_000 + f"2,{late}\n")
+def test_a_late_value_has_its_say_in_the_type(work, monkeypatch, early, late, expected):
+    monkeypatch.setattr("scalable_hc.sources.csv.source._FIRST_BYTES", 1000)
+    path = saved(work, "n,x\n" + f"1,{early}\n" * 3000 + f"2,{late}\n")
     assert rows_read(path)["x"][-2:] == expected
 
 
@@ -109,7 +124,7 @@ def test_many_files_share_their_types_and_keep_their_names(work):
 def test_a_mark_that_can_mean_two_things_is_settled_by_other_values_or_by_the_user(work):
     assert rows_read(saved(work, "a;b\n1.234;2,5\n17;3\n"))["a"] == [1234, 17]
     path = saved(work, "a;b\n1.234;2\n17;3\n")
-    with pytest.raises(shc.InputError, match=r"1\.234 in the column 'a'.*input\.csv\.decimal"):
+    with pytest.raises(shc.InputError, match=r"'a' has 1\.234.*input\.csv\.decimal"):
         rows_read(path)
     assert rows_read(path, csv={"decimal": "comma"})["a"] == [1234, 17]
     assert rows_read(path, csv={"decimal": "."})["a"] == [1.234, 17]
@@ -121,6 +136,31 @@ def test_dates_that_can_mean_two_things_choose_no_rows(work):
     assert rows_read(path, ["day"], filter=condition) == {"day": [date(2025, 2, 1)]}
     with pytest.raises(shc.InputError, match="day or the month"):
         rows_read(saved(work, "day,x\n01/02/2025,1\n02/01/2025,3\n"), filter=condition)
+
+
+@pytest.mark.parametrize(
+    ("older", "newer"),
+    [
+        ("01/12/2025", "01/13/2025"),
+        ("12/01/2025", "13/01/2025"),
+        ("12/31/24", "1/13/25"),
+        ("28.02.2024", "13.01.2025"),
+        ("2 Dec 2024", "13 Jan 2025"),
+    ],
+)
+def test_dates_are_judged_over_all_files_and_rows(work, monkeypatch, older, newer):
+    monkeypatch.setattr("scalable_hc.sources.csv.source._FIRST_BYTES", 1000)
+    saved(work, "day,x\n" + f"{older},1\n" * 200, "a.csv")
+    saved(work, "day,x\n" + f"{older},1\n" * 200 + f"{newer},2\n", "b.csv")
+    assert rows_read(work.table, latest="day") == {"day": [date(2025, 1, 13)], "x": [2]}
+
+
+@pytest.mark.parametrize("days", [("28.02.25", "13.03.25"), ("13/01/2025", "01/14/2025")])
+def test_no_order_of_day_month_and_year_is_guessed(work, days):
+    path = saved(work, "day,x\n" + "".join(f"{day},1\n" for day in days))
+    assert rows_read(path)["day"] == list(days)
+    with pytest.raises(shc.InputError, match="cannot choose rows"):
+        rows_read(path, latest="day")
 
 
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
@@ -164,27 +204,129 @@ def test_a_delimiter_of_ones_own(work):
     assert rows_read(path, csv={"delimiter": "~"}) == EXPECTED
 
 
-ROWS = "".join(f"c{n},{n},{2 * n}\n" for n in range(1, 31))
+HEADER = "id,a,b\n"
+LINES = [f"c{n},{n},{2 * n}\n" for n in range(1, 31)]
+ROWS = "".join(LINES)
+TABLE = {"id": [f"c{n}" for n in range(1, 31)], "a": [*range(1, 31)], "b": [*range(2, 62, 2)]}
+
+
+@pytest.mark.parametrize("place", [0, 1, 17, 30])
+@pytest.mark.parametrize(
+    "stray",
+    [
+        "c,1",
+        ",465,930,Grand total",
+        "Total,465,930",
+        "Subtotal,3,6",
+        "All customers,465,930",
+        ",kg,kg",
+        "Who?,How far do you agree with claim 1?,And with claim 2?",
+        "id,b,a",
+        "Source: our shop,,",
+        "# the end",
+    ],
+)
+def test_a_stray_row_is_named_wherever_it_stands_and_the_advice_works(work, stray, place):
+    lines = ["# Example shop\n", "\n", HEADER, *LINES[:place], stray + "\n", *LINES[place:]]
+    path = saved(work, "".join(lines))
+    with pytest.raises(shc.InputError, match=f"Line {place + 4} of") as refusal:
+        rows_read(path)
+    assert stray in str(refusal.value)
+    skip = json.loads(re.search(r"input\.csv\.skip=(\[.*\])", str(refusal.value))[1])
+    assert rows_read(path, csv={"skip": skip}) == TABLE
+
+
+@pytest.mark.parametrize("stray", ["c,1", "Who,What,When"])
+def test_lines_are_counted_as_an_editor_counts_them(work, stray):
+    content = HEADER + '"two\nlines",1,2\n\n,,\n' + HEADER + ROWS * 2500 + stray + "\n" + ROWS
+    with pytest.raises(shc.InputError, match=r"Line 75007 of.*\n.*\n.*skip=\[-31\]"):
+        rows_read(saved(work, content))
+
+
+def test_three_header_rows_are_skipped_by_number_and_again_by_update(work, no_stability):
+    header, *lines = mixed_rows().to_pandas().to_csv(index=False).splitlines(keepends=True)
+    wordings = [",".join(f"{word} {name}" for name in header.split(",")) for word in ("How", "Id")]
+    path = saved(work, "".join([header, *wordings, *lines]))
+    with pytest.raises(shc.InputError, match=r"(?s)second header.*skip=\[2, 3\]"):
+        work.run(4, input_path=path)
+    run = work.run(4, input_path=path, input_csv={"skip": [2, 3]})
+    assert run.summary["rows"] == 600 and "2 lines in input.csv.skip" in run.summary["notes"][-1]
+    assert work.update(input_path=path).status == "unchanged"
+    saved(work, "".join([header, *wordings, *lines[1:]]))
+    assert work.update(input_path=path).summary["rows"] == 599
+
+
+@pytest.mark.parametrize("row", ["c31,unknown,refused", "Ann Lee,unknown,unknown", "Ann,,"])
+def test_a_row_without_answers_is_no_stray(work, row):
+    rows = "".join(f"c{n},{n},{n * n}\n" for n in range(99))
+    read = rows_read(saved(work, HEADER + rows + row))
+    assert (read["id"][-1], read["a"][-2:]) == (row.split(",")[0], [98, None])
+
+
+@pytest.mark.parametrize("start", ["", "\ufeff"])
+@pytest.mark.parametrize("place", [0, 12, 30])
+def test_files_joined_with_cat_are_one_table(work, place, start):
+    parts = (start + HEADER + "".join(lines) for lines in (LINES[:place], LINES[place:]))
+    assert rows_read(saved(work, "".join(parts))) == TABLE
+
+
+def test_skipped_lines_are_noted(work, no_stability):
+    text = mixed_rows().to_pandas().to_csv(index=False)
+    path = saved(work, "Customers\n" + text + text.partition("\n")[0])
+    assert work.run(4, input_path=path).summary["notes"][-1] == (
+        f"Skipped: 1 line above the table in {path}, 1 line that repeated the header in {path}."
+    )
+
+
+@pytest.mark.parametrize("delimiter", ",;")
+def test_only_the_first_part_needs_the_header(work, delimiter):
+    for part in range(3):
+        text = ("" if part else HEADER) + "".join(LINES[10 * part : 10 * part + 10])
+        saved(work, text.replace(",", delimiter), f"part-{part}.csv")
+    assert rows_read(work.table) == TABLE
+
+
+def test_a_header_that_is_one_field_short(work):
+    named_rows = "".join(f'"{n}",{line}' for n, line in enumerate(LINES, 7))
+    assert rows_read(saved(work, HEADER + named_rows)) == {"column0": [*range(7, 37)]} | TABLE
+    assert rows_read(saved(work, HEADER + ROWS.replace("\n", ",\n")), [*TABLE]) == TABLE
 
 
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        ("id,a,b\n" + ROWS + "c,1\n", "Line: 32"),
-        ("id,a,b\n" + ROWS + "c,1,2,3\n" + ROWS, "Line: 32"),
-        ("id,a,b\n" + ROWS * 1000 + "c,1\n", "Line: 30002"),
-        ("id,a,b\nc,1,2\n" + "c,1,2,3\n" * 30, "Line|same columns"),
-        ("```csv\nid,a,b\n" + ROWS + "```\n", "Line|same columns"),
-        ("id,a,b\n" + ROWS + "Total,465,930\n", "totals"),
-        ("id,a,b\n,kg,m\n" + ROWS, "'kg'.*units"),
-        ("id,a,b\n", "no rows"),
+        (HEADER + "c,1,2\n" + "c,1,2,3\n" * 30, "Line 1 of"),
+        ("```csv\n" + HEADER + ROWS + "```\n", "Line 33 of"),
+        (HEADER + 'c,1,"2\n' + ROWS, "Line 2 of.*quote"),
+        (HEADER + ROWS * 3000 + 'c,1,"2\n' + ROWS, "Line 90002 of.*quote"),
+        (HEADER, "no rows"),
+        ("\n\n", "no rows"),
         ("", "no rows"),
     ],
-    ids=range(9),
+    ids=range(7),
 )
-def test_lines_that_are_no_rows_of_the_table_are_named(work, content, cause):
+def test_a_file_that_holds_no_table_is_refused(work, content, cause):
     with pytest.raises(shc.InputError, match=cause):
         rows_read(saved(work, content))
+
+
+def limited(kind, size):
+    return {"preexec_fn": lambda: resource.setrlimit(kind, (size, size))}
+
+
+def test_a_full_disk_is_not_the_fault_of_the_file(work):
+    path = saved(work, HEADER + ROWS * 2000)
+    limit = limited(resource.RLIMIT_FSIZE, 100_000)
+    done = work.command("run", "--input", path, "--output", "store", **limit)
+    assert done.returncode == 75 and "Mend" not in done.stderr, done.stderr
+
+
+def test_a_small_file_needs_little_address_space(work):
+    path = saved(work, mixed_rows().to_pandas().to_csv(index=False))
+    options = ("-k", 4, "--set", "engine.workers=2", "--set", "cut.stability=false")
+    limit = limited(resource.RLIMIT_AS, int(2.1 * 2**30))
+    done = work.command("run", "--input", path, "--output", "store", *options, **limit)
+    assert done.returncode == 0, done.stderr
 
 
 def test_half_a_gzip_file_is_not_half_a_table(work):
@@ -195,7 +337,9 @@ def test_half_a_gzip_file_is_not_half_a_table(work):
             rows_read(saved(work, packed[:-lost_bytes], "t.csv.gz"))
 
 
-@pytest.mark.parametrize("options", [{"decimal": ";"}, {"encoding": "x"}, {"sep": ";"}])
+@pytest.mark.parametrize(
+    "options", [{"decimal": ";"}, {"encoding": "x"}, {"sep": ";"}, {"skip": 0}]
+)
 def test_wrong_options(work, options):
     with pytest.raises(shc.ConfigError, match=r"input\.csv"):
         rows_read(saved(work, CLEAN), csv=options)

@@ -7,10 +7,15 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
 
+import numpy as np
+import pyarrow as pa
+
 from scalable_hc import identity
+from scalable_hc.arrays import to_numpy, whole
 from scalable_hc.checks import Check
 from scalable_hc.checks.changes import Baseline, Changes, CheckHistory, RunFacts, run_checks
 from scalable_hc.checks.drift import FeatureHistograms, rows_for_drift
+from scalable_hc.checks.panel import Panel, PanelPicker
 from scalable_hc.commands.steps import summary as parts
 from scalable_hc.commands.steps.outcome import Outcome
 from scalable_hc.commands.steps.publishing import exports_of, publish_run
@@ -25,6 +30,7 @@ from scalable_hc.report.html import render_report
 from scalable_hc.result import Run
 from scalable_hc.sources import files
 from scalable_hc.store.model_folder import save_model
+from scalable_hc.store.run_labels import RunLabels
 from scalable_hc.store.saved import Saved
 from scalable_hc.store.segment_tables import tables_of, write_segment_tables
 
@@ -95,6 +101,7 @@ def _compare(previous: Run, outcome: Outcome) -> tuple[Changes, CheckHistory]:
     if outcome.sample is None:  # The rows are an earlier run's own.
         return Changes(before, now), now.history
 
+    before = before._replace(panel=_panel_in_todays_types(previous, outcome.saved))
     kept = previous.saved.row_stats
     histograms = FeatureHistograms.of(kept.encoder, kept.sample, kept.sample_weights)
     today = outcome.sample.thinned(rows_for_drift(kept.encoder))
@@ -131,6 +138,25 @@ def _write_files(job: Job, saved: Saved, overview: Overview, summary: dict[str, 
             files.write(summary["report_path"], page)
         for step in saving:
             step.result()
+
+
+def _panel_in_todays_types(previous: Run, saved: Saved) -> Panel | None:
+    """Return the published run's panel. If its ids have since become text, it is picked anew.
+
+    Whole numbers in a CSV file turn to text with the first A12, and text has other hashes.
+    """
+    before = previous.saved
+    retyped = saved.table.text_ids.formats.keys() - before.table.text_ids.formats.keys()
+    retyped &= saved.table.text_formats.keys()
+    if before.panel is None or before.ids != saved.ids or not retyped:
+        return before.panel
+    picker = PanelPicker(before.panel.threshold, seed=0)
+    for group in RunLabels.of_run(previous.summary).groups:
+        *columns, leaves = map(whole, group.read([*before.ids, "micro_cluster"]).columns)
+        pairs = zip(before.ids, columns, strict=True)
+        ids = [column.cast(pa.string()) if name in retyped else column for name, column in pairs]
+        picker.add(ids, to_numpy(leaves, np.int32))
+    return picker.panel()
 
 
 def _checks(job: Job, outcome: Outcome, changes: Changes | None) -> list[Check]:

@@ -232,4 +232,6 @@ def _about_rows(summary: Record) -> list[str]:
         found.append(f"Labelled with a null id: {counted(table['null_ids'], 'row')}.")
     if table["ignored_files"]:
         found.append(f"No part of the table, so not read: {listing(table['ignored_files'], 3)}.")
+    if table["skipped_lines"]:
+        found.append(f"Skipped: {listing(table['skipped_lines'], 3)}.")
     return found

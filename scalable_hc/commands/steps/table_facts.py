@@ -44,6 +44,7 @@ def _table_facts(
         pieces=len(table.pieces),
         fingerprint=table.fingerprint,
         ignored_files=tuple(table.ignored[:_MOST_PATHS]),
+        skipped_lines=tuple(table.source.skipped[:_MOST_PATHS]),
         id=labelled.ids,
         null_ids=labelled.panel.null_ids if labelled.panel else 0,
         rows_filtered_out=table.stored_rows - rows,
@@ -55,7 +56,8 @@ def _table_facts(
     label_files = tuple(part_name(piece.number) for piece in table.pieces)
     as_of = config.input.as_of or day_of(table.latest) or datetime.now(UTC).date()
     columns = _column_facts(table.schema, labelled, roles)
-    return TableFacts(about_input, rows, columns, label_files, as_of)
+    formats = {name: column.format for name, column in table.schema.items() if column.format}
+    return TableFacts(about_input, rows, columns, label_files, as_of, formats)
 
 
 def _column_facts(

@@ -9,6 +9,7 @@ from scalable_hc.model import InputShape, StoredColumn
 from scalable_hc.model.sql import reading
 from scalable_hc.model.sql.syntax import Sql, Step, filled, number, total
 from scalable_hc.native.scaler import Scaling
+from scalable_hc.sources.text_format import TextFormat
 
 
 def feature_steps(encoder: Encoder, shape: InputShape, dialect: str) -> dict[str, Step]:
@@ -16,7 +17,7 @@ def feature_steps(encoder: Encoder, shape: InputShape, dialect: str) -> dict[str
     read: Step = {}
     cleaned: Step = {}
     scaled: list[Sql] = []
-    numbers_as_text = []
+    numbers_as_text: dict[str, TextFormat] = {}
     fills_in = encoder.missing != "error"
     for column in encoder.features:
         source = shape.column(column.name)
@@ -24,7 +25,7 @@ def feature_steps(encoder: Encoder, shape: InputShape, dialect: str) -> dict[str
             name = f"shc_x{len(read)}"
             read[name] = value
             if column.from_text:
-                numbers_as_text.append(name)
+                numbers_as_text[name] = column.text_format or TextFormat("number")
             if column.kind == "text":
                 cleaned[name] = exp.column(name)
                 scaled += _flags(exp.column(name), column, source, fills_in)
@@ -34,8 +35,8 @@ def feature_steps(encoder: Encoder, shape: InputShape, dialect: str) -> dict[str
 
     steps = {"read": read}
     if numbers_as_text:
-        signed = {name: reading.sign_first(exp.column(name)) for name in numbers_as_text}
-        parsed = {name: reading.parsed(exp.column(name)) for name in numbers_as_text}
+        signed = {n: reading.in_order(exp.column(n), f) for n, f in numbers_as_text.items()}
+        parsed = {n: reading.parsed(exp.column(n), f) for n, f in numbers_as_text.items()}
         steps["signed"] = _unchanged(read) | signed
         steps["parsed"] = _unchanged(read) | parsed
     steps["cleaned"] = cleaned
@@ -55,6 +56,11 @@ def _values(column: Encoding, source: StoredColumn, dialect: str) -> list[Sql]:
     """Return a column's text, its number or each number of its vector."""
     if column.kind == "text":
         return [reading.as_category(source)]
+    if column.from_text and column.kind == "vector":
+        raise ConfigError(
+            f"SQL cannot read the vectors in {column.name!r}, which are text. Store them as "
+            "arrays, or use `scalable-hc predict`."
+        )
     if column.from_text:
         return [reading.undecorated(source, dialect)]
     if column.kind == "number":

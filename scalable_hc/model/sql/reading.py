@@ -1,5 +1,6 @@
 """The user's columns as numbers, and the run's filter, in SQL."""
 
+import re
 import unicodedata
 from datetime import UTC, datetime
 from functools import cache
@@ -11,6 +12,7 @@ from scalable_hc.model import StoredColumn
 from scalable_hc.model.sql.syntax import Sql, filled, stored
 from scalable_hc.sources import number_text
 from scalable_hc.sources.filters import Condition
+from scalable_hc.sources.text_format import CLOCK, TextFormat
 from scalable_hc.sources.values import UNITS_IN_DAY
 
 _OPERATORS = {"<": exp.LT, "<=": exp.LTE, ">": exp.GT, ">=": exp.GTE}
@@ -30,7 +32,7 @@ _DAYS_OF_UNITS_OR_INTERVAL = """
     THEN CAST(CAST($x AS TEXT) AS DOUBLE) / $units
     ELSE CAST(EXTRACT(EPOCH FROM CAST(CAST($x AS TEXT) AS INTERVAL)) AS DOUBLE) / 86400 END
 """
-# These two follow `number_text.parse_numbers`.
+# These follow `TextFormat.read`.
 _SIGN_FIRST = """
     CASE WHEN $x LIKE '(%)' THEN '-' || SUBSTRING($x, 2, LENGTH($x) - 2)
     WHEN $x LIKE '%-' THEN '-' || SUBSTRING($x, 1, LENGTH($x) - 1) ELSE $x END
@@ -40,6 +42,21 @@ _OF_NUMBER_TEXT = """
     WHEN REGEXP_MATCHES($x, $decimal_comma)
     THEN CAST(REPLACE(REPLACE($x, '.', ''), ',', '.') AS DOUBLE)
     WHEN REGEXP_MATCHES($x, $plain) THEN CAST($x AS DOUBLE) END
+"""
+_OF_DECIMAL_COMMA = """
+    CASE WHEN REGEXP_MATCHES($x, $ambiguous)
+    THEN CAST(REPLACE(REPLACE($x, '.', ''), ',', '.') AS DOUBLE) ELSE $otherwise END
+"""
+_OF_FLAG_TEXT = """
+    CASE WHEN LOWER($x) IN ('true', '1') THEN 1e0 WHEN LOWER($x) IN ('false', '0') THEN 0e0 END
+"""
+_DAYS_FIRST = """
+    CASE WHEN NOT REGEXP_MATCHES($x, $clock) THEN NULL WHEN $x NOT LIKE '%day%' THEN '0:' || $x
+    ELSE REPLACE(REPLACE(REPLACE($x, ',', ''), 's', ''), 'day', ':') END
+"""
+_DAYS_OF_CLOCK = """
+    (CAST(SPLIT_PART($x, ':', 1) AS DOUBLE) * 86400 + CAST(SPLIT_PART($x, ':', 2) AS DOUBLE) * 3600
+    + CAST(SPLIT_PART($x, ':', 3) AS DOUBLE) * 60 + CAST(SPLIT_PART($x, ':', 4) AS DOUBLE)) / 86400
 """
 
 
@@ -98,20 +115,30 @@ def undecorated(column: StoredColumn, dialect: str) -> Sql:
     return filled("REPLACE($x, $minus, '-')", x=bare, minus="\N{MINUS SIGN}")
 
 
-def sign_first(undecorated_text: Sql) -> Sql:
-    """Return (12) and 12- as -12."""
+def in_order(undecorated_text: Sql, format_: TextFormat) -> Sql:
+    """Return (12) and 12- as -12, with no unit, and a duration as days:hours:minutes:seconds."""
+    if format_.type == "duration":
+        clock = re.sub(r"\?P<\w+>|\?:", "", CLOCK)  # Few databases know named groups.
+        return filled(_DAYS_FIRST, x=undecorated_text, clock=clock)
+    if format_.unit:
+        undecorated_text = filled("REPLACE($x, $unit, '')", x=undecorated_text, unit=format_.unit)
     return filled(_SIGN_FIRST, x=undecorated_text)
 
 
-def parsed(signed_text: Sql) -> Sql:
-    """Return such text as a number, or as null if it is none."""
-    return filled(
+def parsed(text: Sql, format_: TextFormat) -> Sql:
+    """Return text that is `in_order` as a number, or as null if it is none."""
+    if format_.type in ("flag", "duration"):
+        return filled(_OF_FLAG_TEXT if format_.type == "flag" else _DAYS_OF_CLOCK, x=text)
+    number = filled(
         _OF_NUMBER_TEXT,
-        x=signed_text,
+        x=text,
         comma_thousands=number_text.COMMA_THOUSANDS,
         decimal_comma=number_text.DECIMAL_COMMA,
         plain=number_text.PLAIN,
     )
+    if format_.notation != ",":
+        return number
+    return filled(_OF_DECIMAL_COMMA, x=text, ambiguous=number_text.AMBIGUOUS, otherwise=number)
 
 
 @cache

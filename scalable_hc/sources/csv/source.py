@@ -6,97 +6,99 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import duckdb
+import pyarrow as pa
 
 from scalable_hc.engine import Engine
 from scalable_hc.errors import InputError
-from scalable_hc.sources.csv.columns import agreed_columns
+from scalable_hc.native.threads import on_threads
 from scalable_hc.sources.csv.file import CsvFile
 from scalable_hc.sources.discover import Found
 from scalable_hc.sources.parquet.folder import ParquetFiles
 from scalable_hc.sources.parquet.shards import check_unchanged, copy_of
 from scalable_hc.sources.scratch import Scratch
+from scalable_hc.sources.text_format import TextFormat
+from scalable_hc.sources.text_rules import Hints, check_formats, csv_formats
+
+_FIRST_BYTES = 1 << 20  # of all files together
+_OFFLINE: dict[str, Any] = {
+    "autoinstall_known_extensions": False,
+    "autoload_known_extensions": False,
+}
 
 
 class CsvFiles(ParquetFiles):
-    """Some CSV files, and any Parquet shards that were named with them.
-
-    `options` is `input.csv`. `compared` holds the columns whose values choose the rows.
-    """
+    """Some CSV files, and any Parquet shards named with them. `options` is `input.csv`."""
 
     format = "csv"
 
     def __init__(
         self,
         found: Sequence[Found],
-        options: Mapping[Any, str],
-        compared: set[str],
+        options: Mapping[Any, Any],
+        hints: Hints,
         scratch: Scratch,
         engine: Engine,
     ) -> None:
         self._stamps = [sorted(options.items()), *((f.path, f.size, f.modified_ns) for f in found)]
-        filled = [file for file in found if file.is_csv and file.size]
-        with engine.timing("convert"):
-            copies = _converted(filled, options, compared, scratch, engine.threads)
-        kept = [file for file in found if file.size or not file.is_csv]
-        shards = [copies.get(file.path, file) for file in kept]
+        texts, folder = [file for file in found if file.is_csv and file.size], scratch.local
+        settings = _OFFLINE | {"temp_directory": f"{folder}/spill", "threads": engine.threads}
+        with engine.timing("convert"), duckdb.connect(config=settings) as database:
+
+            def opened(at: int) -> CsvFile:
+                return CsvFile(texts[at].path, f"{folder}/{at}", options, database)
+
+            parts = on_threads(opened, range(len(texts)), engine.threads)
+            filled = [part for part in parts if part.names]
+            formats = _convert(filled, hints, engine.threads) if filled else {}
+        copies = {}
+        for at, (file, part) in enumerate(zip(texts, parts, strict=True)):
+            check_unchanged(file)
+            if part.names:
+                copies[file.path] = copy_of(file.path, scratch.share(f"{at}.parquet"), file.keys)
+        shards = [copies.get(f.path, f) for f in found if f.path in copies or not f.is_csv]
         if not shards:
             raise InputError(f"The table has no rows: {found[0].path} is empty.")
         super().__init__(shards, engine)
+        self.skipped = [note for part in parts for note in part.notes]
+        for name, format_ in formats.items():
+            if name in self.schema:
+                self.schema[name].format = format_
 
     def fingerprint(self) -> str:
         return hashlib.sha256(ascii(self._stamps).encode()).hexdigest()
 
 
-def _converted(
-    found: list[Found],
-    options: Mapping[Any, str],
-    compared: set[str],
-    scratch: Scratch,
-    threads: int,
-) -> dict[str, Found]:
-    """Return the Parquet copy of each file, by the file's path."""
-    with _database(scratch.local, threads) as database, ThreadPoolExecutor(threads) as pool:
-        texts = [
-            CsvFile(file.path, f"{scratch.local}/{number}", options, database)
-            for number, file in enumerate(found)
-        ]
+def _convert(parts: list[CsvFile], hints: Hints, threads: int) -> dict[str, TextFormat]:
+    """Write each file's Parquet copy, and return the formats that suit all of them."""
+    headed = next((part for part in parts if part.layout.header), None)
+    for part in parts:
+        if headed and not part.layout.header:
+            part.follow(headed)
+    has_commas = all(part.delimiter == "," for part in parts)
+    seen: dict[str, pa.Array] = {}
+
+    with ThreadPoolExecutor(threads) as pool:
 
         def on_each(step: Callable[[CsvFile], Any]) -> list[Any]:
             try:
-                return list(pool.map(step, texts))
+                return list(pool.map(step, parts))
             except BaseException:  # A signal must not wait for a long conversion.
-                for text in texts:
-                    text.interrupt()
+                for part in parts:
+                    part.interrupt()
                 raise
 
-        def convert(all_rows: bool) -> bool:
-            judged = on_each(lambda text: text.judge(all_rows))
-            columns = agreed_columns(judged, options.get("decimal"), compared)
-            return all(on_each(lambda text: text.convert(columns)))
-
-        on_each(CsvFile.stage)
-        # Judging all rows takes longer than converting them, and on one thread. So the first rows
-        # propose the types, and only a later value that does not fit exactly calls for that.
-        if not convert(all_rows=False):
-            convert(all_rows=True)
-
-    copies = {}
-    for number, file in enumerate(found):
-        check_unchanged(file)
-        copies[file.path] = copy_of(file.path, scratch.share(f"{number}.parquet"), file.keys)
-    return copies
-
-
-def _database(folder: str, threads: int) -> duckdb.DuckDBPyConnection:
-    database = duckdb.connect(
-        config={
-            "autoinstall_known_extensions": False,
-            "autoload_known_extensions": False,
-            "temp_directory": f"{folder}/spill",
-            "threads": threads,
-        }
-    )
-    database.execute("SET GLOBAL TimeZone = 'UTC'")
-    # On 1,500 columns these two take ten times as long as the conversion itself.
-    database.execute("SET GLOBAL disabled_optimizers = 'common_subexpressions,expression_rewriter'")
-    return database
+        # The first rows propose the formats, and only later values that change one cost a new pass.
+        news = on_each(lambda part: part.first_values(_FIRST_BYTES // len(parts)))
+        formats: dict[str, TextFormat] = {}
+        while any(news):
+            for name in dict.fromkeys(name for columns in news for name in columns):
+                found = [columns[name] for columns in (seen, *news) if name in columns]
+                seen[name] = pa.concat_arrays(found)
+            proposed, formats = formats, csv_formats(seen, hints, has_commas)
+            if formats == proposed:
+                break
+            each = max(1, threads // len(parts))
+            news = on_each(lambda part: part.convert(formats, each))  # noqa: B023
+        on_each(CsvFile.refuse_totals)
+    check_formats(formats, seen, hints, parts[0].path if len(parts) == 1 else "the CSV files")
+    return formats

@@ -17,6 +17,7 @@ _CODE_LAST = {
 }
 _TIME_LAST = {"at", "day", "ms", "time"}
 _TIME_ANYWHERE = {"date", "datetime", "dt", "epoch", "timestamp", "ts", "datum", "fecha"}
+_DURATION_ANYWHERE = {"duration", "elapsed", "length", "spent", "sleep", "hours", "dauer", "durée"}
 
 # Warehouses fold CustomerID to one case, and some languages mark no word boundary at all.
 _HOLDERS = "account|acct|client|cliente|cust|customer|employee|household|kunden|member|patient"
@@ -84,6 +85,11 @@ def is_row_number(name: str) -> bool:
     return bool(_ROW_NUMBER.fullmatch(name.lower()))
 
 
+def is_unnamed_first(name: str) -> bool:
+    """A CSV file's first column without a name mostly holds pandas' index or R's row names."""
+    return bool(re.fullmatch("column0+", name))
+
+
 def is_time(name: str) -> bool:
     return words(name)[-1] in _TIME_LAST or is_date(name)
 
@@ -91,6 +97,10 @@ def is_time(name: str) -> bool:
 def is_date(name: str) -> bool:
     """Unlike `steps_per_day` or `wait_time`, such a name can hardly be a measure's."""
     return not _TIME_ANYWHERE.isdisjoint(words(name))
+
+
+def is_duration(name: str) -> bool:
+    return not _DURATION_ANYWHERE.isdisjoint(words(name))
 
 
 def coordinate_pairs(names: list[str]) -> list[tuple[str, str]]:
