@@ -1,4 +1,4 @@
-"""Stores that versions 0.1.0 (format 1) and 0.2.0 (format 2) wrote open whole."""
+"""Stores that versions 0.1.0 (format 1), and 0.2.0 and 0.3.0 (format 2) wrote open whole."""
 
 import json
 import shutil
@@ -63,3 +63,13 @@ def test_update_keeps_its_ids_and_its_method(work, old):
     assert max(run.summary["changes"]["drift"].values()) == 0
     assert run.summary["tree"]["cells"] == old.summary["tree"].get("cells")
     assert labels(shc.predict(work.store, work.table, work.folder / "out")).equals(labels(run))
+
+
+def test_a_store_from_a_csv_file_reads_it_as_it_did(work):
+    shutil.copytree(FORMAT_2 / "from_csv", work.store)
+    old, path = shc.load(work.store), FORMAT_2 / "customers.csv"
+    assert labels(shc.predict(work.store, path, work.folder / "out")).equals(labels(old))
+    run = work.update(input_path=path)
+    assert run.status == "published" and labels(run).equals(labels(old))
+    assert run.summary["changes"]["ids_compared"] == old.summary["rows"]
+    assert max(run.summary["changes"]["drift"].values()) == 0
