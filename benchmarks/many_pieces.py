@@ -12,7 +12,7 @@ from collections import Counter
 
 import scalable_hc as shc
 from scalable_hc.engine.dask_pass import DaskPass
-from scalable_hc.sources import source
+from scalable_hc.tables import source
 
 
 def main(table, store, address):

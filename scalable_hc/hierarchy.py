@@ -21,7 +21,7 @@ from scalable_hc.cluster.tree.graph import edges_of_connectivity
 from scalable_hc.engine import CPU_COUNT
 from scalable_hc.errors import ConfigError, InputError
 from scalable_hc.native.scaler import normalise, zero_rows_error
-from scalable_hc.sources.any_table import collected
+from scalable_hc.tables.any_table import collected
 
 # Distances worked out in float32 miss zero by this much: absolutely, as in one minus a
 # similarity, or as a share of a typical distance, as in the root of a difference of squares.

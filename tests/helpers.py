@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 import scalable_hc as shc
-from scalable_hc.sources import files
+from scalable_hc import files
 
 ROOT = Path(__file__).parent.parent
 COMMAND = [sys.executable, "-m", "scalable_hc"]

@@ -12,7 +12,7 @@ from sklearn.exceptions import ConvergenceWarning
 import scalable_hc as shc
 from scalable_hc.config.load import load_config
 from scalable_hc.engine import Engine
-from scalable_hc.sources.table import open_table
+from scalable_hc.tables.table import open_table
 from tests.helpers import canonical, column_of, columns_of, labels, segments
 
 

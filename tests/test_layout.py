@@ -15,7 +15,7 @@ LAYERS = [
         "commands",
     ),
     *("passes", "result", "report", "store", "describe", "checks", "identity"),
-    *("model", "features", "sources"),
+    *("model", "features", "tables", "files"),
     *(
         "engine",
         "config",

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from scalable_hc.arrays import to_numpy
-from scalable_hc.sources.ids import hash_ids
+from scalable_hc.tables.ids import hash_ids
 
 PANEL_IDS = 100_000
 _FREQUENT_HITS = 5

@@ -16,8 +16,8 @@ from scalable_hc.features.id_rules import POSITION
 from scalable_hc.features.roles import Roles, first_roles
 from scalable_hc.features.topics import with_embedding_defaults
 from scalable_hc.passes.sample import SamplePlan, draw_uniform
-from scalable_hc.sources.pieces import Piece
-from scalable_hc.sources.table import OPENING_KEYS, Table, open_table
+from scalable_hc.tables.pieces import Piece
+from scalable_hc.tables.table import OPENING_KEYS, Table, open_table
 from scalable_hc.wording import percent
 
 _REPEATS_HEADROOM = 1.5  # The share is estimated from some of the ids, and varies by week.

@@ -11,18 +11,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from scalable_hc import files
 from scalable_hc.arrays import texts, to_arrow, to_numpy
 from scalable_hc.config.load import Overrides, check_overrides, load_config
 from scalable_hc.engine import Engine, Progress
 from scalable_hc.errors import StoreError, listing
 from scalable_hc.result import Path, store_at
-from scalable_hc.sources import files
-from scalable_hc.sources.gathering import gathered
-from scalable_hc.sources.schema import Column
 from scalable_hc.store.export import ResultFolder
 from scalable_hc.store.folders import Store
 from scalable_hc.store.label_join import LabelJoin
 from scalable_hc.store.run_labels import Portioner, RunLabels, has_own_id, id_names, segment_names
+from scalable_hc.tables.gathering import gathered
+from scalable_hc.tables.schema import Column
 
 type Summary = dict[str, Any]
 # The number of ids for each pair of a segment before and a segment after.

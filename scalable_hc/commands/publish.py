@@ -4,13 +4,13 @@ import logging
 from contextlib import suppress
 from typing import Any
 
+from scalable_hc import files
 from scalable_hc.commands.steps.publishing import named_export, publish_run
 from scalable_hc.config.settings import OutputConfig
 from scalable_hc.config.values import FRAME
 from scalable_hc.engine import Engine
 from scalable_hc.errors import ConfigError, StoreError, shell_command
 from scalable_hc.result import Path, Run, load, store_at
-from scalable_hc.sources import files
 from scalable_hc.store import integrity
 from scalable_hc.store.folders import Store
 

@@ -29,8 +29,8 @@ from scalable_hc.passes.label import Fit, Labelled, label_table
 from scalable_hc.passes.pilot import fit_and_label
 from scalable_hc.passes.sample import SamplePlan, TableSample, gather_rows
 from scalable_hc.result import Run
-from scalable_hc.sources.schema import Kind
-from scalable_hc.sources.table import Table
+from scalable_hc.tables.schema import Kind
+from scalable_hc.tables.table import Table
 
 log = logging.getLogger(__name__)
 

@@ -25,8 +25,8 @@ from scalable_hc.passes.label import Fit
 from scalable_hc.passes.pilot import fit_and_label
 from scalable_hc.passes.sample import SamplePlan, TableSample
 from scalable_hc.result import Run
-from scalable_hc.sources.table import Table
 from scalable_hc.store.saved import Saved
+from scalable_hc.tables.table import Table
 
 log = logging.getLogger(__name__)
 

@@ -28,7 +28,7 @@ from scalable_hc.hierarchy import (
     warn_of_parts,
 )
 from scalable_hc.report import plots
-from scalable_hc.sources.any_table import collected
+from scalable_hc.tables.any_table import collected
 
 
 def _has_coordinates(estimator: HierarchicalClustering) -> bool:

@@ -12,9 +12,9 @@ from scalable_hc.errors import InputError, listing, nearest_name
 from scalable_hc.features.vector_lengths import bounds_of, vector_lengths
 from scalable_hc.native.raw_columns import READABLE_TYPES, RawColumns
 from scalable_hc.native.scaler import MISSING, WILD, Encoded, RawRows, Scaling, Tally, scaling_table
-from scalable_hc.sources.schema import Kind, kind_of
-from scalable_hc.sources.text_format import TextFormat
-from scalable_hc.sources.values import (
+from scalable_hc.tables.schema import Kind, kind_of
+from scalable_hc.tables.text_format import TextFormat
+from scalable_hc.tables.values import (
     standardised,
     text_codes,
     vector_block,

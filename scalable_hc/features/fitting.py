@@ -24,11 +24,11 @@ from scalable_hc.features.scaling import Tame, fit_scaling, tame
 from scalable_hc.features.vector_lengths import bounds_of, vector_lengths
 from scalable_hc.native.scaler import Scaling
 from scalable_hc.native.threads import on_threads
-from scalable_hc.sources import names
-from scalable_hc.sources.number_text import UNREADABLE, parse_numbers
-from scalable_hc.sources.table import Table
-from scalable_hc.sources.text_rules import FEW_VALUES
-from scalable_hc.sources.values import vector_block, vector_size
+from scalable_hc.tables import names
+from scalable_hc.tables.number_text import UNREADABLE, parse_numbers
+from scalable_hc.tables.table import Table
+from scalable_hc.tables.text_rules import FEW_VALUES
+from scalable_hc.tables.values import vector_block, vector_size
 
 # Two values of a text then lie 3 apart, as a rare value of a number does under `auto`.
 _LARGEST_FLAG = 3 / 2**0.5

@@ -17,12 +17,12 @@ from scalable_hc.features.distinctness import (
     repeats_by_chance,
 )
 from scalable_hc.features.rules import Role, by_type, same_length
-from scalable_hc.sources import names
-from scalable_hc.sources.number_text import matches
-from scalable_hc.sources.schema import Column, Schema
-from scalable_hc.sources.source import FILE, ROW
-from scalable_hc.sources.table import Head
-from scalable_hc.sources.text_rules import FEW_VALUES
+from scalable_hc.tables import names
+from scalable_hc.tables.number_text import matches
+from scalable_hc.tables.schema import Column, Schema
+from scalable_hc.tables.source import FILE, ROW
+from scalable_hc.tables.table import Head
+from scalable_hc.tables.text_rules import FEW_VALUES
 
 # What the labels carry where no column is the id.
 POSITION = (FILE, ROW)

@@ -10,9 +10,9 @@ from scalable_hc.engine import Engine
 from scalable_hc.errors import ConfigError, InputError, listing
 from scalable_hc.features import id_rules, rules, topics
 from scalable_hc.features.rules import Role
-from scalable_hc.sources.schema import Column, Kind, Schema
-from scalable_hc.sources.table import Head, Table
-from scalable_hc.sources.values import vector_size
+from scalable_hc.tables.schema import Column, Kind, Schema
+from scalable_hc.tables.table import Head, Table
+from scalable_hc.tables.values import vector_size
 
 _FIELD_OF_ID = Role("left out", "a field of the id")
 

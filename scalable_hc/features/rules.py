@@ -16,10 +16,10 @@ import numpy as np
 from scalable_hc.arrays import to_numpy
 from scalable_hc.errors import counted
 from scalable_hc.features.distinctness import count_distinct
-from scalable_hc.sources import names
-from scalable_hc.sources.schema import Column
-from scalable_hc.sources.table import Head
-from scalable_hc.sources.text_rules import FEW_VALUES
+from scalable_hc.tables import names
+from scalable_hc.tables.schema import Column
+from scalable_hc.tables.table import Head
+from scalable_hc.tables.text_rules import FEW_VALUES
 
 
 class Role(NamedTuple):

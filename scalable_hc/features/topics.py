@@ -8,10 +8,10 @@ from scalable_hc.config.settings import Config
 from scalable_hc.errors import ConfigError
 from scalable_hc.features import rules
 from scalable_hc.features.rules import Role
-from scalable_hc.sources import names
-from scalable_hc.sources.schema import Column, Schema
-from scalable_hc.sources.table import Head
-from scalable_hc.sources.values import vector_block, vector_size
+from scalable_hc.tables import names
+from scalable_hc.tables.schema import Column, Schema
+from scalable_hc.tables.table import Head
+from scalable_hc.tables.values import vector_block, vector_size
 
 _LONE_VECTOR = Role("feature", "the only vector, in a table with no other feature")
 _EMBEDDING = Role("feature", "an embedding")

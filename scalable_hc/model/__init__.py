@@ -16,8 +16,8 @@ from scalable_hc.cluster.micro.centres import BatchAssigner
 from scalable_hc.features.encoder import Encoder
 from scalable_hc.features.one_row import RowReader
 from scalable_hc.native.scaler import zero_rows_error
-from scalable_hc.sources.any_table import columns_of
-from scalable_hc.sources.filters import Condition
+from scalable_hc.tables.any_table import columns_of
+from scalable_hc.tables.filters import Condition
 
 _PREDICT_VALUES = 1 << 20
 

@@ -28,10 +28,10 @@ from scalable_hc.passes.sample import (
     text_names,
     uniform_draws,
 )
-from scalable_hc.sources.pieces import FILE, ROW, Piece, Reader
-from scalable_hc.sources.table import Table
-from scalable_hc.sources.values import standardised
 from scalable_hc.store.labels import LabelFormat, SegmentColumns, part_name
+from scalable_hc.tables.pieces import FILE, ROW, Piece, Reader
+from scalable_hc.tables.table import Table
+from scalable_hc.tables.values import standardised
 
 _POSITION_TYPES = {FILE: pa.dictionary(pa.int32(), pa.string()), ROW: pa.int64()}
 _MOST_CHARACTERS = 1_000

@@ -6,15 +6,15 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from scalable_hc import files
 from scalable_hc.arrays import to_arrow, to_numpy, undictionary, without_views
 from scalable_hc.describe.kept_sample import EXAMPLES
 from scalable_hc.engine import Engine
 from scalable_hc.passes.label import TagPicker
-from scalable_hc.sources import files
-from scalable_hc.sources.pieces import Piece, Reader
-from scalable_hc.sources.table import Table
 from scalable_hc.store.array_tables import parquet_table
 from scalable_hc.store.saved import Saved
+from scalable_hc.tables.pieces import Piece, Reader
+from scalable_hc.tables.table import Table
 
 
 class Members(NamedTuple):

@@ -24,8 +24,8 @@ from scalable_hc.native.scaler import WILD
 from scalable_hc.passes.job import Job
 from scalable_hc.passes.label import Fit, Labelled, label_table
 from scalable_hc.passes.sample import Draw, Kinds, SamplePlan, TableSample, draw_uniform, read_draws
-from scalable_hc.sources.table import Table
-from scalable_hc.sources.values import vector_block, vector_size
+from scalable_hc.tables.table import Table
+from scalable_hc.tables.values import vector_block, vector_size
 
 # Drawing a pilot.
 _FEWEST_PIECES = 16

@@ -18,10 +18,10 @@ from scalable_hc.cluster.micro.sample import Sample
 from scalable_hc.cluster.recipe import Recipe
 from scalable_hc.engine import Engine
 from scalable_hc.features.encoder import Encoder
-from scalable_hc.sources.pieces import Piece, Reader
-from scalable_hc.sources.schema import Kind
-from scalable_hc.sources.table import Table
-from scalable_hc.sources.values import standardised
+from scalable_hc.tables.pieces import Piece, Reader
+from scalable_hc.tables.schema import Kind
+from scalable_hc.tables.table import Table
+from scalable_hc.tables.values import standardised
 
 type Kinds = Mapping[str, Kind]
 

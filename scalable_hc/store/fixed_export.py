@@ -7,8 +7,8 @@ the original, knows that the export is not its own.
 import json
 from typing import NamedTuple
 
+from scalable_hc import files
 from scalable_hc.errors import StoreError
-from scalable_hc.sources import files
 
 
 class FixedExport(NamedTuple):

@@ -15,15 +15,16 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import Any, Literal
 
+from scalable_hc import files
 from scalable_hc.errors import ScalableHCError, StoreError, TryAgain, listing
-from scalable_hc.sources import files, owner
-from scalable_hc.sources.own_output import RUN_ID
-from scalable_hc.sources.owner import UNFINISHED
-from scalable_hc.sources.scratch import clear_abandoned_scratch
+from scalable_hc.files import owner
+from scalable_hc.files.owner import UNFINISHED
+from scalable_hc.files.scratch import clear_abandoned_scratch
 from scalable_hc.store.history import History, read_history, remove_history, write_history
 from scalable_hc.store.latest import point_latest_at
 from scalable_hc.store.lock import locked
 from scalable_hc.store.run_files import DRAFT, SUMMARY, WORK, remove_run
+from scalable_hc.tables.own_output import RUN_ID
 
 log = logging.getLogger(__name__)
 

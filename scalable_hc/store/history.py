@@ -3,8 +3,8 @@
 import json
 from dataclasses import asdict, dataclass, field
 
+from scalable_hc import files
 from scalable_hc.errors import StoreError
-from scalable_hc.sources import files
 
 _NAME = "history.json"
 

@@ -6,8 +6,8 @@ from contextlib import contextmanager
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from scalable_hc import files
 from scalable_hc.errors import StoreError, listing
-from scalable_hc.sources import files
 
 TABLES = ("segments.parquet", "profiles.parquet")
 

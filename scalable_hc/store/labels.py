@@ -11,12 +11,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from scalable_hc import files
 from scalable_hc.arrays import null_where, texts, to_arrow, to_numpy
 from scalable_hc.cluster.groups import looked_up
 from scalable_hc.model import Model
-from scalable_hc.sources import files
-from scalable_hc.sources.pieces import FILE
 from scalable_hc.store.integrity import opened_table
+from scalable_hc.tables.pieces import FILE
 
 _GROUP_ROWS = 1 << 18
 _LEAF, _DISTANCE, _NAME = "micro_cluster", "distance", "segment_name"

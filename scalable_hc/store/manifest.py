@@ -13,8 +13,8 @@ from scalable_hc.cluster.options import Method
 from scalable_hc.config.settings import Config
 from scalable_hc.features.encoder import Encoder
 from scalable_hc.model import Lineage
-from scalable_hc.sources.text_format import TEXT, TextFormat
-from scalable_hc.sources.text_rules import Known
+from scalable_hc.tables.text_format import TEXT, TextFormat
+from scalable_hc.tables.text_rules import Known
 
 FORMAT_VERSION = 2
 

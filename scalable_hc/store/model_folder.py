@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from scalable_hc import __version__
+from scalable_hc import __version__, files
 from scalable_hc.checks.panel import Panel
 from scalable_hc.cluster.leaves import Leaves
 from scalable_hc.cluster.micro.centres import Cells, Centres
@@ -16,7 +16,6 @@ from scalable_hc.cluster.tree.build import Tree
 from scalable_hc.describe.kept_sample import RowStats
 from scalable_hc.errors import StoreError
 from scalable_hc.model import Model
-from scalable_hc.sources import files
 from scalable_hc.store import format_1
 from scalable_hc.store.array_tables import Arrays, arrays_in, bytes_of, parquet_bytes, parquet_table
 from scalable_hc.store.manifest import FORMAT_VERSION, Manifest, as_json, parse_manifest

@@ -5,8 +5,8 @@ import re
 from collections.abc import Callable
 from contextlib import suppress
 
-from scalable_hc.sources import files
-from scalable_hc.sources.owner import UNFINISHED
+from scalable_hc import files
+from scalable_hc.files.owner import UNFINISHED
 
 SUMMARY = "summary.json"
 WORK = "_work"  # a folder for scratch copies of the input
@@ -20,7 +20,7 @@ _IN_MODEL = {
     *("sample.parquet", "sample_rows.parquet", "sample_texts.parquet"),
 }
 PART = re.compile(r"part-\d{6}\.parquet")
-DRAFT = re.compile(r"\..+\.[0-9a-f]{32}\.tmp")  # as `sources.disk` names an unfinished file
+DRAFT = re.compile(r"\..+\.[0-9a-f]{32}\.tmp")  # as `files.disk` names an unfinished file
 
 
 def remove_run(folder: str) -> None:

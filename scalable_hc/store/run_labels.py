@@ -21,11 +21,11 @@ import pyarrow.parquet as pq
 from scalable_hc.arrays import to_arrow, whole
 from scalable_hc.engine import Engine
 from scalable_hc.errors import StoreError, TryAgain
-from scalable_hc.sources.gathering import gathered
-from scalable_hc.sources.schema import plain
-from scalable_hc.sources.scratch import Scratch
-from scalable_hc.sources.source import FILE, ROW
+from scalable_hc.files.scratch import Scratch
 from scalable_hc.store.integrity import opened_table
+from scalable_hc.tables.gathering import gathered
+from scalable_hc.tables.schema import plain
+from scalable_hc.tables.source import FILE, ROW
 
 # A row group is read once for each range that it reaches into.
 _MOST_READS_PER_ROW = 4
@@ -190,7 +190,7 @@ class Portioner:
 
     def _write_by_bucket(self, n_buckets: int, file: tuple[str, list[RowGroup]]) -> np.ndarray:
         """Write one scratch file, and return the number of its rows in each bucket."""
-        from scalable_hc.sources.ids import hash_ids  # It imports numba.
+        from scalable_hc.tables.ids import hash_ids
 
         path, groups = file
         table = pa.concat_tables([self.read(group) for group in groups])

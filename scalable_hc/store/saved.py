@@ -10,8 +10,8 @@ from scalable_hc.checks.panel import Panel
 from scalable_hc.config.settings import Config
 from scalable_hc.describe.kept_sample import RowStats
 from scalable_hc.model import InputShape, Model, StoredColumn
-from scalable_hc.sources.filters import Condition
 from scalable_hc.store.manifest import TableFacts
+from scalable_hc.tables.filters import Condition
 
 
 @dataclass(frozen=True, eq=False)

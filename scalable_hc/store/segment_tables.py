@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from scalable_hc import files
 from scalable_hc.arrays import null_where, texts, to_arrow
 from scalable_hc.describe.overview import Overview
 from scalable_hc.describe.tree_top import SegmentSizes
-from scalable_hc.sources import files
 from scalable_hc.store.array_tables import parquet_bytes
 
 _KEY = {"k": pa.int32(), "segment": pa.int32()}

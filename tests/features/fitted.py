@@ -5,7 +5,7 @@ from scalable_hc.engine import Engine
 from scalable_hc.features.fitting import fit_encoder
 from scalable_hc.features.roles import first_roles
 from scalable_hc.passes.sample import SamplePlan, draw_uniform
-from scalable_hc.sources.table import open_table
+from scalable_hc.tables.table import open_table
 
 
 def fitted(work, size=100_000, **settings):

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from scalable_hc.features import id_rules
-from scalable_hc.sources.schema import Column
+from scalable_hc.tables.schema import Column
 from tests.features.fitted import fitted
 from tests.helpers import labels
 

@@ -8,7 +8,7 @@ import pytest
 
 import scalable_hc as shc
 from scalable_hc.commands.init import init
-from scalable_hc.sources import names
+from scalable_hc.tables import names
 from tests.helpers import column_of, labels
 
 pytestmark = pytest.mark.usefixtures("no_stability")

@@ -9,7 +9,7 @@ from scalable_hc.config.load import load_config
 from scalable_hc.engine import Engine
 from scalable_hc.passes.pilot import are_alike, draw_pilot
 from scalable_hc.passes.sample import SamplePlan
-from scalable_hc.sources.table import open_table
+from scalable_hc.tables.table import open_table
 from tests.helpers import blobs, column_of, columns_of, labels, segments
 
 SHARDS, SHARD_ROWS = 40, 33_000

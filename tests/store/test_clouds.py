@@ -13,9 +13,10 @@ from distributed import Client
 from obstore.store import AzureStore, GCSStore, S3Store
 
 import scalable_hc as shc
-from scalable_hc.sources import clouds, files
+from scalable_hc import files
+from scalable_hc.files import clouds
 from tests.helpers import ROOT, customers, free_port, labels, read_anywhere, serving
-from tests.sources.alike import mixed_rows, rows_read
+from tests.tables.alike import mixed_rows, rows_read
 
 CLOUDS = ["bucket", "google", "azure"]
 

@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import scalable_hc as shc
-from scalable_hc.sources import owner
+from scalable_hc.files import owner
 from tests.helpers import Workspace, customers, labels
 
 # The command, sending itself a signal halfway through a pass or at one of its changes on disk.

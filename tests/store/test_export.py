@@ -4,7 +4,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import scalable_hc as shc
-from scalable_hc.sources import files
+from scalable_hc import files
 from tests.helpers import customers, labels
 
 pytestmark = pytest.mark.usefixtures("no_stability")

@@ -6,8 +6,8 @@ import boto3
 import pytest
 
 import scalable_hc as shc
-from scalable_hc.sources import files
-from scalable_hc.sources.discover import find_shards
+from scalable_hc import files
+from scalable_hc.tables.discover import find_shards
 
 
 @pytest.mark.parametrize("path", ["", "/u", "/u/*", "/*", "/**/*.parquet"])

@@ -7,7 +7,8 @@ import boto3
 import pytest
 
 import scalable_hc as shc
-from scalable_hc.sources import files, owner
+from scalable_hc import files
+from scalable_hc.files import owner
 from tests.helpers import customers, free_port, labels, read_anywhere
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from scalable_hc import identity
+from scalable_hc import files, identity
 from scalable_hc.arrays import to_numpy, whole
 from scalable_hc.checks import Check
 from scalable_hc.checks.changes import Baseline, Changes, CheckHistory, RunFacts, run_checks
@@ -28,7 +28,6 @@ from scalable_hc.passes.job import Job
 from scalable_hc.passes.members import pick_members
 from scalable_hc.report.html import render_report
 from scalable_hc.result import Run
-from scalable_hc.sources import files
 from scalable_hc.store.model_folder import save_model
 from scalable_hc.store.run_labels import RunLabels
 from scalable_hc.store.saved import Saved

@@ -6,12 +6,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
 
-from scalable_hc import identity
+from scalable_hc import files, identity
 from scalable_hc.config.settings import OutputConfig
 from scalable_hc.engine import Engine
 from scalable_hc.model import UsedIds
 from scalable_hc.result import Run
-from scalable_hc.sources import files
 from scalable_hc.store import fixed_export, integrity
 from scalable_hc.store.export import ResultFolder, copy_part
 from scalable_hc.store.fixed_export import FixedExport

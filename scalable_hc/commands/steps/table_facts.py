@@ -12,13 +12,13 @@ from scalable_hc.features.column_sums import MISSING_ROWS
 from scalable_hc.features.rules import Role
 from scalable_hc.model import StoredColumn
 from scalable_hc.passes.label import Labelled
-from scalable_hc.sources.schema import Schema, plain
-from scalable_hc.sources.selection import day_of
-from scalable_hc.sources.structs import nested_fields
-from scalable_hc.sources.table import Table
 from scalable_hc.store.labels import part_name
 from scalable_hc.store.manifest import ColumnFacts, InputFacts, TableFacts
 from scalable_hc.store.saved import Saved
+from scalable_hc.tables.schema import Schema, plain
+from scalable_hc.tables.selection import day_of
+from scalable_hc.tables.structs import nested_fields
+from scalable_hc.tables.table import Table
 
 _MOST_PATHS = 20
 

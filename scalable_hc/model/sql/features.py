@@ -9,7 +9,7 @@ from scalable_hc.model import InputShape, StoredColumn
 from scalable_hc.model.sql import reading
 from scalable_hc.model.sql.syntax import Sql, Step, filled, number, total
 from scalable_hc.native.scaler import Scaling
-from scalable_hc.sources.text_format import TextFormat
+from scalable_hc.tables.text_format import TextFormat
 
 
 def feature_steps(encoder: Encoder, shape: InputShape, dialect: str) -> dict[str, Step]:

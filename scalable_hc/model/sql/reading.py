@@ -10,10 +10,10 @@ from sqlglot import Dialect, exp
 
 from scalable_hc.model import StoredColumn
 from scalable_hc.model.sql.syntax import Sql, filled, stored
-from scalable_hc.sources import number_text
-from scalable_hc.sources.filters import Condition
-from scalable_hc.sources.text_format import CLOCK, TextFormat
-from scalable_hc.sources.values import UNITS_IN_DAY
+from scalable_hc.tables import number_text
+from scalable_hc.tables.filters import Condition
+from scalable_hc.tables.text_format import CLOCK, TextFormat
+from scalable_hc.tables.values import UNITS_IN_DAY
 
 _OPERATORS = {"<": exp.LT, "<=": exp.LTE, ">": exp.GT, ">=": exp.GTE}
 _FLOATS = ("halffloat", "float", "double")

@@ -1,1 +1,0 @@
-"""Where rows come from: sources, one schema for all their shards, pieces and filters."""

@@ -1,0 +1,1 @@
+"""Tables of every kind: Parquet, CSV, Delta, Iceberg and frames, read through one schema."""

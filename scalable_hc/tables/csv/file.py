@@ -1,0 +1,339 @@
+"""One CSV file on its way to Parquet. DuckDB splits it into text, and `TextFormat` reads that."""
+
+import csv
+import gzip
+import os
+import re
+import shutil
+import zlib
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from itertools import islice
+from math import ceil
+from pathlib import Path
+from typing import Any
+
+import duckdb
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from scalable_hc import files
+from scalable_hc.arrays import null_where, to_arrow, to_numpy
+from scalable_hc.errors import InputError, TryAgain, counted
+from scalable_hc.native.threads import on_threads
+from scalable_hc.tables.csv.layout import TOP_ROWS, Layout, Row, row_of_totals
+from scalable_hc.tables.number_text import where
+from scalable_hc.tables.text_format import TextFormat
+
+_COPY_BYTES = 4 << 20
+_BUFFER_BYTES = 8 << 20  # DuckDB reserves several for each thread; a line must fit into one.
+_BATCH_BYTES, _GROUP_BYTES, _GROUP_ROWS = 16 << 20, 64 << 20, 122_880
+_QUICKLY = {"compression": "none", "use_dictionary": False, "write_statistics": False}
+_SNIFFED_LINES = 1_000
+_LONGEST_QUOTE = 120
+_MOST_STRAYS = 10
+_ADVICE = "Mend the file, or describe it with input.csv.delimiter or input.csv.encoding."
+
+# Left to itself, DuckDB can take an apostrophe for a quote and a # for a comment.
+_SNIFF = """
+    SELECT Delimiter, Escape FROM sniff_csv({path}, quote = '"', comment = '', all_varchar = true,
+    ignore_errors = true, null_padding = {is_ragged}, buffer_size = {buffer}{delimiter})
+"""
+_SPLIT = """
+    FROM read_csv({path}, quote = '"', comment = '', auto_detect = false, hive_partitioning = false,
+    columns = {columns}, delim = {delimiter}, escape = {escape}, header = {header},
+    buffer_size = {buffer}) {limit}
+"""
+
+
+class _UnsplitError(Exception):
+    """DuckDB has refused a line."""
+
+
+class CsvFile:
+    """The file at `path`. Its scratch files are `stem` and a suffix; `options` is `input.csv`."""
+
+    def __init__(self, path: str, stem: str, options: Mapping[Any, Any], database: Any) -> None:
+        self.path, self._stem, self._options = path, stem, options
+        self.copy = f"{stem}.parquet"
+        self._cursor = database.cursor()
+        self._is_tidy = False
+        self._n_headers = 0
+        self._stage()
+        self._skipped = self._lines_to_skip()
+        self._sniff()
+        self.names = self.layout.names
+
+    @property
+    def notes(self) -> list[str]:
+        skipped = {
+            "above the table": len(self.layout.titles),
+            "that repeated the header": self._n_headers,
+            "in input.csv.skip": len(self._skipped),
+        }
+        return [f"{counted(n, 'line')} {why} in {self.path}" for why, n in skipped.items() if n]
+
+    def follow(self, other: CsvFile) -> None:
+        """Take the names of the part that has the header, if this one has as many columns."""
+        layout = Layout(list(islice(self._rows(other.delimiter), TOP_ROWS)))
+        if layout.width == len(other.names):
+            self.layout, self.delimiter, self.names = layout, other.delimiter, other.names
+
+    def interrupt(self) -> None:
+        self._cursor.interrupt()
+
+    def first_values(self, n_bytes: int) -> dict[str, pa.Array]:
+        """Return the text of as many rows as fill about so many bytes, and at least 100."""
+        self._n_first = max(100, n_bytes // self._row_bytes)
+        rows = self._split(lambda: pa.concat_batches(list(self._batches(self._n_first))))
+        self._n_first = len(rows)
+        return dict(zip(self.names, rows.columns, strict=True))
+
+    def convert(self, formats: Mapping[str, TextFormat], threads: int) -> dict[str, pa.Array]:
+        """Write `copy`. Return later values that speak against the formats.
+
+        They are thinned out to the share of all rows that the first values are.
+        """
+        return self._split(lambda: self._convert([formats[name] for name in self.names], threads))
+
+    def refuse_totals(self) -> None:
+        number = row_of_totals(self.copy)
+        if number is not None:
+            raise self._stray(self._numbered(np.array([number])), "holds the others' totals")
+
+    def _convert(self, formats: list[TextFormat], threads: int) -> dict[str, pa.Array]:
+        surprises: list[list[pa.Array]] = [[] for _ in formats]
+        n_surprises, n_rows = np.zeros(len(formats), int), 0
+
+        def read(at: int) -> pa.Array:
+            values = formats[at].read(rows[at])
+            is_new = formats[at].surprises(rows[at], values)
+            is_new[: max(0, self._n_first - n_rows)] = False
+            if is_new.any() and n_surprises[at] < self._n_first:
+                surprises[at].append(where(rows[at], is_new))
+            n_surprises[at] += is_new.sum()
+            return values
+
+        batches = self._batches()
+        rows = next(batches)
+        group = pa.table(list(map(read, range(len(formats)))), self.names)
+        with self._copying(), pq.ParquetWriter(self.copy, group.schema, **_QUICKLY) as writer:
+            for rows in batches:
+                values = on_threads(read, range(len(formats)), threads)
+                group = pa.concat_tables([group, pa.table(values, self.names)])
+                n_rows += len(rows)
+                if len(group) >= _GROUP_ROWS or group.nbytes >= _GROUP_BYTES:
+                    writer.write_table(group)
+                    group = pa.Table.from_batches([], group.schema)
+            writer.write_table(group)
+        found = {}
+        for at in np.flatnonzero(n_surprises):
+            share = 1 if formats[at].type == "empty" else self._n_first / n_rows
+            found[self.names[at]] = pa.concat_arrays(surprises[at])[: ceil(share * n_surprises[at])]
+        return found
+
+    def _batches(self, limit: int | None = None) -> Iterator[pa.RecordBatch]:
+        """Yield the table's rows as text, with null for an empty field. The first has no rows."""
+        self._n_headers = n_rows = 0
+        for rows in self._split_rows(limit):
+            if self._is_padded:
+                rows = pa.record_batch(list(map(_unpadded, rows.columns)), rows.schema.names)
+            if all(column.null_count for column in rows.columns):  # as spreadsheets leave them
+                is_filled = [to_numpy(column.is_valid(), bool) for column in rows.columns]
+                rows = rows.filter(to_arrow(np.any(is_filled, axis=0)))
+            headers, strays = self.layout.sort_out(rows)
+            if len(strays):
+                found = self._numbered(n_rows + strays - np.searchsorted(headers, strays))
+                raise self._stray(found, "looks like a second header, units, totals or a note")
+            if len(headers):
+                rows = rows.take(to_arrow(np.delete(np.arange(len(rows)), headers)))
+            self._n_headers += len(headers)
+            n_rows += len(rows)
+            yield rows
+
+    def _split_rows(self, limit: int | None) -> Iterator[pa.RecordBatch]:
+        header = self.layout.header
+        if self._skipped or "encoding" in self._options or (header and header.line > 1):
+            self._tidy()
+        query = _SPLIT.format(
+            path=_quoted(f"{self._stem}.tidy" if self._is_tidy else self._stem),
+            columns={f"c{at}": "VARCHAR" for at in range(len(self.names))},
+            delimiter=_quoted(self.delimiter),
+            escape=_quoted(self._escape),
+            header=header is not None and not self._is_tidy,
+            buffer=_BUFFER_BYTES,
+            limit=f"LIMIT {limit}" if limit else "",
+        )
+        with _in_duckdb():
+            batch_rows = min(_GROUP_ROWS // 2, max(1, _BATCH_BYTES // self._row_bytes))
+            batches = self._cursor.sql(query).to_arrow_reader(batch_rows)
+            empty = [pa.nulls(0, kind) for kind in batches.schema.types]
+            yield pa.record_batch(empty, batches.schema.names)
+            yield from batches
+
+    def _split[Result](self, step: Callable[[], Result]) -> Result:
+        """Do a step that splits the file, and name the line at which that fails."""
+        if not self._is_tidy:
+            with suppress(_UnsplitError):
+                return step()
+            self._tidy()
+        try:
+            return step()
+        except _UnsplitError as error:
+            width = len(self.names)
+            uneven = (row for row in self._data_rows(strict=True) if len(row.fields) != width)
+            if found := list(islice(uneven, _MOST_STRAYS)):
+                problem = f"has {counted(len(found[0].fields), 'field')}, and the table {width}"
+                raise self._stray(found, problem) from None
+            raise InputError(f"Cannot read {self.path} as CSV. {error}\n{_ADVICE}") from None
+
+    def _stray(self, rows: list[Row], problem: str) -> InputError:
+        # A last line is the last again next week, however many come before it.
+        end, row = self._count_lines() + 1, rows[0]
+        lines = [one.line - end if one.line > 0.8 * end else one.line for one in rows]
+        lines = [*self._options.get("skip", ()), *lines]
+        return InputError(
+            f"Line {row.line} of {self.path} {problem}:\n"
+            f"  {self.delimiter.join(row.fields)[-_LONGEST_QUOTE:]!r}\n"
+            "If it is no row of the table, remove it, or leave it out of every file with "
+            f"--set 'input.csv.skip={lines}'."
+        )
+
+    def _stage(self) -> None:
+        """Put the file at `stem`: local, unpacked, and under a name that is no glob."""
+        is_gzipped = self.path.lower().endswith(".gz")
+        with files.explained(f"read {self.path}", InputError):
+            stored = pa.input_stream(files.open_file(self.path), None, _COPY_BYTES)
+        with stored, self._copying():
+            if not is_gzipped and not files.is_remote(self.path):
+                os.symlink(self.path, self._stem)
+                return
+            try:  # DuckDB would take half a gzip file for the whole.
+                content = gzip.GzipFile(fileobj=stored) if is_gzipped else stored
+                with open(self._stem, "wb") as copy:
+                    shutil.copyfileobj(content, copy, _COPY_BYTES)
+            except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+                raise InputError(f"{self.path} is truncated or damaged: {error}.") from None
+
+    def _copying(self) -> Any:
+        return files.explained(f"copy {self.path} to {os.path.dirname(self._stem)}", InputError)
+
+    def _sniff(self) -> None:
+        """Ask DuckDB for the dialect. Titles and decimal commas mislead it, so ask thrice."""
+        top = "".join(islice(self._lines(), _SNIFFED_LINES)).lstrip("\n")
+        self._row_bytes = 1 + len(top) // (1 + top.count("\n"))
+        with self._copying():  # A quote that is cut open would hide the delimiter.
+            Path(f"{self._stem}.top").write_text(top + '"' * (top.count('"') % 2), "utf-8")
+        given, answers = self._options.get("delimiter"), []
+        for is_ragged, delimiter in ((False, given), (True, given), (False, given or ";")):
+            query = _SNIFF.format(
+                path=_quoted(f"{self._stem}.top"),
+                is_ragged=is_ragged,
+                buffer=_BUFFER_BYTES,
+                delimiter=f", delim = {_quoted(delimiter)}" if delimiter else "",
+            )
+            found, escape = delimiter or ",", '"'
+            with suppress(_UnsplitError), _in_duckdb():
+                [(found, escape)] = self._cursor.sql(query).fetchall()
+            self._escape = escape if escape == "\\" else '"'
+            layout = Layout(list(islice(self._rows(found), TOP_ROWS)))
+            answers.append((layout, found, self._escape))
+            if all(layout.merit) and not layout.titles:
+                break
+        self.layout, self.delimiter, self._escape = max(answers, key=lambda one: one[0].merit)
+        self._is_padded = top.count(f"{self.delimiter} ") > 0.9 * top.count(self.delimiter) > 0
+
+    def _tidy(self) -> None:
+        """Copy the rows to `stem`.tidy: in UTF-8, with one kind of line end, and nothing above."""
+        if self._is_tidy:
+            return
+        first_line = next((row.line for row in self._data_rows()), None)
+        rows = islice(self._lines(), first_line - 1, None) if first_line else []
+        with self._copying(), open(f"{self._stem}.tidy", "w", encoding="utf-8") as copy:
+            copy.writelines(rows)
+        self._is_tidy = True
+
+    def _lines(self) -> Iterator[str]:
+        """Yield every line. One that is skipped, or holds only spaces, is empty."""
+        for number, line in enumerate(self._decoded(), 1):
+            yield "\n" if number in self._skipped or line.isspace() else line
+
+    def _decoded(self) -> Iterator[str]:
+        encoding = self._options.get("encoding", "utf-8")
+        try:
+            with open(self._stem, encoding=encoding) as lines:
+                yield lines.readline().removeprefix("\ufeff")
+                yield from lines
+        except UnicodeError:
+            raise InputError(
+                f"{self.path} is not text in {encoding}. Name its encoding, as in "
+                "--set input.csv.encoding=cp1252 for Windows, or utf-16."
+            ) from None
+
+    def _count_lines(self) -> int:
+        """Empty lines at the end do not count."""
+        return max((n for n, line in enumerate(self._decoded(), 1) if line.strip()), default=0)
+
+    def _lines_to_skip(self) -> set[int]:
+        given = self._options.get("skip", ())
+        end = self._count_lines() + 1 if min(given, default=0) < 0 else 0
+        return {line if line > 0 else end + line for line in given}
+
+    def _rows(self, delimiter: str, strict: bool = False) -> Iterator[Row]:
+        """Yield the rows that are not empty. Unlike DuckDB's, these know their line."""
+        csv.field_size_limit(max(csv.field_size_limit(), _BUFFER_BYTES))
+        reader = csv.reader(
+            self._lines(),
+            delimiter=delimiter,
+            escapechar=None if self._escape == '"' else self._escape,
+            skipinitialspace=delimiter != " ",
+            strict=strict,
+        )
+        line = 1
+        try:
+            for fields in reader:
+                if any(map(str.strip, fields)):
+                    yield Row(line, fields)
+                line = reader.line_num + 1
+        except csv.Error as error:
+            raise InputError(f"Line {line} of {self.path} has a stray quote: {error}.") from None
+
+    def _data_rows(self, strict: bool = False) -> Iterator[Row]:
+        layout = self.layout
+        above = [row.line for row in (*layout.titles, layout.header) if row]
+        rows = (
+            row for row in self._rows(self.delimiter, strict) if row.line > max(above, default=0)
+        )
+        return (row for row in rows if not layout.is_header(row.fields))
+
+    def _numbered(self, numbers: np.ndarray) -> list[Row]:
+        """Return the first few of the table's rows with these ascending numbers."""
+        wanted = numbers[:_MOST_STRAYS].tolist()
+        rows = enumerate(islice(self._data_rows(), wanted[-1] + 1))
+        return [row for number, row in rows if number in wanted]
+
+
+@contextmanager
+def _in_duckdb() -> Iterator[None]:
+    """Sort DuckDB's errors by cause. Those that arise while it streams come as Arrow's."""
+    try:
+        yield
+    except (duckdb.Error, OSError, pa.ArrowInvalid) as error:
+        # The rest of its message is advice on options that users do not have here.
+        cause = re.split(r"\n\s*(\n|Possible|The search)", str(error))[0][: 5 * _LONGEST_QUOTE]
+        if "Out of Memory" in cause:
+            raise MemoryError(cause) from None
+        if cause.startswith(("IO Error", "INTERRUPT")):
+            raise TryAgain(f"Cannot convert a CSV file: {cause}") from None
+        raise _UnsplitError(cause) from None
+
+
+def _unpadded(text: pa.Array) -> pa.Array:
+    text = pc.ascii_ltrim(text, " ")
+    return null_where(text, to_numpy(pc.binary_length(text), np.int32) == 0)
+
+
+def _quoted(text: str) -> str:
+    return "'" + text.replace("'", "''") + "'"

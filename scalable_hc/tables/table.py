@@ -1,0 +1,205 @@
+"""Opens the input: picks its source, counts the rows that pass the filter, and types its text."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from scalable_hc.arrays import to_arrow, to_numpy, undictionary
+from scalable_hc.config.settings import InputConfig
+from scalable_hc.engine import Engine
+from scalable_hc.errors import ConfigError, InputError
+from scalable_hc.files.scratch import Scratch
+from scalable_hc.tables import names as column_names
+from scalable_hc.tables.filters import Condition
+from scalable_hc.tables.formats import open_source
+from scalable_hc.tables.ids import hash_ids
+from scalable_hc.tables.pieces import Reader
+from scalable_hc.tables.schema import Column, Kind, Schema
+from scalable_hc.tables.selection import Selection, newest
+from scalable_hc.tables.source import Piece, Source
+from scalable_hc.tables.text_rules import Hints, Known, stored_text_format
+from scalable_hc.tables.values import standardised
+
+# The settings that say how to read the input at a path.
+OPENING_KEYS = (
+    *("input.version", "input.latest"),
+    *("input.csv", "input.csv.delimiter", "input.csv.decimal", "input.csv.encoding"),
+    "input.csv.skip",
+)
+_HEAD_ROWS = 10_000
+_HEAD_PIECES = 4
+_HEAD_BATCH_ROWS = 2_000  # Few, since a row can hold a long vector.
+
+
+@dataclass(frozen=True)
+class Table:
+    """A source under the filter and the weight of a config: all that a pass knows of the input."""
+
+    source: Source
+    reader: Reader
+    pieces: list[Piece]  # those with rows that pass the filter
+    rows: np.ndarray  # per piece, the rows that pass
+    weighted_rows: np.ndarray  # of those, the ones that weigh more than zero
+    stored_rows: int  # in all the source's pieces, before the filter
+    latest: str | None  # the value that `input.latest` chose
+
+    @property
+    def schema(self) -> Schema:
+        return self.source.schema
+
+    @property
+    def shards(self) -> list[str]:
+        return self.source.shards
+
+    @property
+    def ignored(self) -> list[str]:
+        return list(self.source.ignored)
+
+    @property
+    def fingerprint(self) -> str:
+        digest = self.source.fingerprint()
+        return digest if self.latest is None else f"{digest} {self.latest}"
+
+
+def open_table(
+    settings: InputConfig,
+    engine: Engine,
+    scratch: str | None = None,
+    data: Any = None,
+    known: Known | None = None,
+) -> Table:
+    """Open `input.path`, or the frame `data`, for as long as the engine lasts.
+
+    `scratch` is where a copy of the rows can go, if the source needs one. See `Scratch`.
+    Text is read as a model has it in `known`, and otherwise as its values show.
+    """
+    conditions = [Condition(*condition) for condition in settings.filter]
+    selection = Selection(conditions, settings.latest)
+    known = known or Known()
+    ids = known.ids if isinstance(settings.id, str) else settings.id
+    hints = Hints(ids, selection.columns, known, settings.csv.get("decimal", ""))
+    source = open_source(settings, data, selection, hints, Scratch(engine, scratch), engine)
+    schema = source.schema
+    conditions = [_as_the_table_spells_it(condition, schema) for condition in conditions]
+    pieces, latest = source.pieces(), source.latest
+    if settings.latest is not None and latest is None:
+        column = schema.named(settings.latest, "input.latest").name
+        value = _newest_in_rows(Selection(conditions, column), pieces, engine)
+        conditions, latest = [*conditions, Condition(column, "==", value)], str(value)
+    weight = None if settings.weight is None else _weight_column(schema, settings.weight)
+    reader = Reader(tuple(conditions), weight)
+
+    stored_rows = sum(piece.stored_rows for piece in pieces)
+    if reader.conditions or reader.weight:
+        counts = list(engine.map("count", partial(_count, reader), pieces))
+    else:
+        counts = [(piece.stored_rows, piece.stored_rows) for piece in pieces]
+    rows, weighted_rows = np.array(counts).T
+    if not rows.any():
+        raise InputError(f"No row passes input.filter: {[list(c) for c in conditions]}.")
+    if not weighted_rows.any():
+        raise InputError(f"input.weight: {reader.weight!r} is 0 in every row.")
+    filled = np.flatnonzero(rows)
+    pieces = [pieces[number] for number in filled]
+    table = Table(source, reader, pieces, rows[filled], weighted_rows[filled], stored_rows, latest)
+    return _with_text_formats(table, hints, engine)
+
+
+def _with_text_formats(table: Table, hints: Hints, engine: Engine) -> Table:
+    """Give each column that is stored as text its format, and have the reader apply it."""
+    known = hints.known
+    texts = [column for column in table.schema.values() if _may_spell_more(column, hints.ids)]
+    head = Head(table, [] if known.used else [column.name for column in texts], engine)
+    formats = []
+    for column in texts:
+        name = column.name
+        if not known.used:
+            column.format = stored_text_format(name, head.values(name, "text"))
+        elif name in known.used and name in known.formats:
+            column.format = known.formats[name]
+        # Whole numbers may yet prove to be the id, so they stay text until they are encoded.
+        if column.format and column.kind in ("number", "vector") and column.spells != "whole":
+            formats.append((name, column.format))
+    return replace(table, reader=replace(table.reader, formats=tuple(formats)))
+
+
+def _may_spell_more(column: Column, ids: tuple[str, ...]) -> bool:
+    name = column.name
+    if name in ids or column_names.is_id(name) or column_names.is_code(name):
+        return False
+    is_label = column.is_category or column.is_folder_key or column.is_index
+    return column.is_stored_as_text and column.format is None and not is_label
+
+
+class Head:
+    """Some columns of a table's first rows: enough to see what kind of values they hold."""
+
+    def __init__(self, table: Table, names: list[str], engine: Engine) -> None:
+        task = partial(_first_batches, table.reader, names)
+        pieces = table.pieces[:_HEAD_PIECES]
+        self._batches = next(engine.map("head", task, [pieces])) if names else []
+
+    def values(self, name: str, kind: Kind) -> pa.Array:
+        """Return a column, standardised."""
+        return pa.concat_arrays([standardised(batch[name], name, kind) for batch in self._batches])
+
+    def hashes(self, name: str) -> np.ndarray:
+        """Return a uint64 for each value, whatever its type."""
+        return np.concatenate([hash_ids([batch[name]]) for batch in self._batches])
+
+    def present(self, name: str) -> np.ndarray:
+        return np.concatenate([to_numpy(batch[name].is_valid(), bool) for batch in self._batches])
+
+
+def _first_batches(reader: Reader, names: list[str], pieces: list[Piece]) -> list[pa.RecordBatch]:
+    batches, wanted = [], _HEAD_ROWS
+    for piece in pieces:
+        for _, batch in reader.batches(piece, names, needed_rows=_HEAD_BATCH_ROWS):
+            batches.append(batch.slice(0, wanted))
+            wanted -= batch.num_rows
+            if wanted <= 0:
+                return batches
+    return batches
+
+
+def _as_the_table_spells_it(condition: Condition, schema: Schema) -> Condition:
+    return condition._replace(column=schema.named(condition.column, "input.filter").name)
+
+
+def _newest_in_rows(selection: Selection, pieces: list[Piece], engine: Engine) -> str | int | float:
+    """Find the value of `input.latest` where no partition shows it, in a pass over its column."""
+    name = str(selection.latest)
+    task = partial(_latest_candidates, Reader(tuple(selection.on_latest)), name)
+    found = [values for of_piece in engine.map("latest", task, pieces) for values in of_piece]
+    if not found:
+        raise InputError(f"input.latest: {name!r} has no values that pass input.filter.")
+    return newest(pa.concat_arrays([values.cast(found[0].type) for values in found]), name)
+
+
+def _latest_candidates(reader: Reader, name: str, piece: Piece) -> list[pa.Array]:
+    """Return the newest value of each batch."""
+    found = []
+    for _, batch in reader.batches(piece, [name]):
+        values = undictionary(batch[name]).drop_null().unique()
+        if len(values):
+            is_newest = Condition(name, "==", newest(values, name)).holds_for_rows(values)
+            found.append(values.filter(to_arrow(is_newest)))
+    return found
+
+
+def _weight_column(schema: Schema, name: str) -> str:
+    column = schema.named(name, "input.weight")
+    if column.kind != "number" or column.is_duration:
+        raise ConfigError(f"input.weight: {name!r} is not numeric: {column.types_in_words()}.")
+    return column.name
+
+
+def _count(reader: Reader, piece: Piece) -> tuple[int, int]:
+    rows = weighted = 0
+    for path, batch in reader.batches(piece, reader.weight_columns):
+        rows += batch.num_rows
+        weighted += int(np.count_nonzero(reader.weights(batch, path)))
+    return rows, weighted
