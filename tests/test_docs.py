@@ -91,7 +91,7 @@ def test_sql_examples(here):
     run = shc.run("configs/customers.yaml", {"output.path": "store"})
     shc.run("configs/customers.yaml", {"output.path": "by-position", "input.id": []})
     expected = [(segment["id"], segment["rows"]) for segment in run.summary["segments"]]
-    queries = blocks(ROOT / "docs/operating.md", "sql")
+    queries = blocks(ROOT / "docs/labels.md", "sql")
     assert len(queries) == 3
     for query in queries:
         found = duckdb.connect().execute(query).df()
@@ -99,7 +99,7 @@ def test_sql_examples(here):
 
 
 def test_the_config_page_shows_every_key_with_its_default():
-    shown = yaml_text.parse(blocks(ROOT / "docs/config.md", "yaml")[0], "").value
+    shown = yaml_text.parse(blocks(ROOT / "docs/commands.md", "yaml")[0], "").value
     defaults = load_config({key: {"path": shown[key]["path"]} for key in ("input", "output")})
     expected = defaults.model_dump(mode="json")
     for key in ("input", "output"):
@@ -107,10 +107,16 @@ def test_the_config_page_shows_every_key_with_its_default():
     assert shown == expected
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_readme_lists_every_page():
+    listed = re.findall(r"^\|.*?\(docs/(\w+\.md)\)", PAGES[0].read_text("utf-8"), re.M)
+    assert sorted(listed) == [page.name for page in PAGES[1:]]
+
+
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    for target, anchor in re.findall(r"\]\(([^)#]+)#?([^)]*)\)", page.read_text("utf-8")):
-        assert (page.parent / target).exists()
+    for target, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        linked = page.parent / target if target else page
+        assert linked.exists()
         if anchor:
-            titles = re.findall("^#+ (.*)", (page.parent / target).read_text("utf-8"), re.M)
+            titles = re.findall("^#+ (.*)", linked.read_text("utf-8"), re.M)
             assert anchor in [re.sub(r"[^\w -]", "", t).lower().replace(" ", "-") for t in titles]
