@@ -1,6 +1,6 @@
 """The limits past which input is refused at once: the stated ones, and this process's memory.
 
-Each stated limit is far above real use. docs/config.md lists them.
+Each stated limit is far above real use. docs/commands.md lists them.
 """
 
 import os

@@ -1,4 +1,4 @@
-"""Every setting with its default, parsed once into frozen models. docs/config.md explains them."""
+"""Every setting with its default, parsed once into frozen models. docs/commands.md lists them."""
 
 from typing import Annotated, Any, Literal, Self
 

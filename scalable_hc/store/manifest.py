@@ -86,7 +86,7 @@ class TableFacts:
 
 @dataclass(frozen=True)
 class Manifest:
-    """The whole of `model.json`. docs/store.md explains its keys."""
+    """The whole of `model.json`."""
 
     format_version: int
     written_by: str
@@ -102,9 +102,9 @@ class Manifest:
     descriptions: dict[int, str]  # by id, for the first level
     suggestion: Suggestion
     panel_threshold: str | None  # as text, since many readers of JSON would round it
-    memory: CheckHistory
-    lineage: Lineage = field(default_factory=Lineage)
-    held_by: tuple[Check, ...] = ()
+    memory: CheckHistory  # what the next run's checks compare with
+    lineage: Lineage = field(default_factory=Lineage)  # to know a segment that comes back
+    held_by: tuple[Check, ...] = ()  # the checks that held this run back
     recall: float | None = None  # of the search for neighbours, if it was approximate
     why_linkage: str | None = None  # where `linkage: auto` chose the method
 

@@ -1,4 +1,14 @@
-"""A run's `model/` folder: a JSON manifest, Parquet tables and their checksums. Never pickle."""
+"""A run's `model/` folder: a JSON manifest, Parquet tables and their checksums. Never pickle.
+
+- `model.json` is the `Manifest`: settings, scales, names and all else that is not an array.
+- `centres` and `cells` are the points that rows are assigned to. Only a settled model has cells.
+- `leaves` has each leaf's centroid, weight and column sums, and its segment in each level.
+- `tree` has the merges, as in SciPy's linkage matrix. Every level is a cut of it.
+- `sample`, `sample_rows` and `sample_texts` are the kept sample, its weights and leaves, and its
+  free text.
+- `panel` has the hashes of some ids with their leaves, to measure moves.
+- `checksums.json` has a CRC-32 of each file.
+"""
 
 import json
 import zlib

@@ -1,4 +1,13 @@
-"""A bucket on each cloud's emulator, on loopback, with dummy or no credentials."""
+"""A bucket on each cloud's emulator, on loopback, with dummy or no credentials.
+
+What the emulators leave untested:
+
+- moto, for S3: credentials from roles and single sign-on. Its conditional write is not atomic, so
+  the race tests pass it one write at a time, after both jobs have read CURRENT.
+- Azurite: accounts with a hierarchical namespace, and every credential but an account key.
+- gcp-storage-emulator: all credentials, and uploads in parts. It lacks preconditions and XML
+  listings, which a proxy supplies, so no server of Google's has judged the conditional write.
+"""
 
 import base64
 import json
