@@ -15,7 +15,7 @@ LAYERS = [
         "commands",
     ),
     *("passes", "result", "report", "store", "describe", "checks", "identity"),
-    *("model", "features", "tables", "files"),
+    *("model", "columns", "tables", "files"),
     *(
         "engine",
         "config",

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from scalable_hc.checks import Check
-from scalable_hc.features.encoder import Encoder, Encoding
+from scalable_hc.columns.encoder import Encoder, Encoding
 from scalable_hc.model import Model
 
 _DECILES = np.linspace(0.1, 0.9, 9)

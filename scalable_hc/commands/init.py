@@ -7,14 +7,13 @@ import numpy as np
 from scalable_hc.checks.panel import Panel, PanelPicker, threshold_for
 from scalable_hc.cluster.options import USUAL_MICRO_CLUSTERS, Method
 from scalable_hc.cluster.recipe import Recipe
+from scalable_hc.columns.choosing import Roles, first_roles, with_embedding_defaults
+from scalable_hc.columns.encoder import Encoder
+from scalable_hc.columns.fitting import fit_encoder
+from scalable_hc.columns.ids import POSITION
 from scalable_hc.config.load import Overrides, check_overrides, load_config
 from scalable_hc.config.settings import Config
 from scalable_hc.engine import Engine
-from scalable_hc.features.encoder import Encoder
-from scalable_hc.features.fitting import fit_encoder
-from scalable_hc.features.id_rules import POSITION
-from scalable_hc.features.roles import Roles, first_roles
-from scalable_hc.features.topics import with_embedding_defaults
 from scalable_hc.passes.sample import SamplePlan, draw_uniform
 from scalable_hc.tables.pieces import Piece
 from scalable_hc.tables.table import OPENING_KEYS, Table, open_table

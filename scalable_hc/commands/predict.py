@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 
 from scalable_hc.checks.drift import check_inside
 from scalable_hc.cluster.groups import grouped
+from scalable_hc.columns.ids import POSITION, checked_ids
 from scalable_hc.config.load import Overrides, check_overrides, load_config, with_data
 from scalable_hc.config.settings import Config
 from scalable_hc.describe.tree_top import SegmentSizes
 from scalable_hc.engine import Engine, Progress
 from scalable_hc.errors import ConfigError, HeldBack, counted, listing
-from scalable_hc.features.id_rules import POSITION, checked_ids
 from scalable_hc.native.scaler import WILD
 from scalable_hc.passes.label import Labeller, Totals, label_format, label_pieces
 from scalable_hc.passes.sample import uniform_draws

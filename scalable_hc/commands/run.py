@@ -14,15 +14,14 @@ from scalable_hc.cluster.fit import fit, fit_rows
 from scalable_hc.cluster.micro.sample import Sample
 from scalable_hc.cluster.min_share import with_min_share
 from scalable_hc.cluster.recipe import automatic_clusters
+from scalable_hc.columns.choosing import Roles, first_roles, with_embedding_defaults
+from scalable_hc.columns.encoder import Encoder
+from scalable_hc.columns.fitting import fit_encoder
 from scalable_hc.commands.steps.finish import check_export, finish
 from scalable_hc.commands.steps.outcome import Outcome
 from scalable_hc.commands.steps.table_facts import to_save
 from scalable_hc.config.load import ConfigSource, Overrides, load_config, with_data
 from scalable_hc.engine import Progress
-from scalable_hc.features.encoder import Encoder
-from scalable_hc.features.fitting import fit_encoder
-from scalable_hc.features.roles import Roles, first_roles
-from scalable_hc.features.topics import with_embedding_defaults
 from scalable_hc.model import Model
 from scalable_hc.passes.job import Job, started
 from scalable_hc.passes.label import Fit, Labelled, label_table

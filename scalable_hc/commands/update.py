@@ -7,6 +7,8 @@ from typing import Any
 
 from scalable_hc.cluster.clustering import follow
 from scalable_hc.cluster.options import USUAL_MICRO_CLUSTERS
+from scalable_hc.columns.ids import checked_ids
+from scalable_hc.columns.roles import Role
 from scalable_hc.commands.run import fresh_run
 from scalable_hc.commands.steps.finish import check_export, finish
 from scalable_hc.commands.steps.inherited import has_same_settings, inherit
@@ -17,8 +19,6 @@ from scalable_hc.config.load import ConfigSource, Overrides, load_config, with_d
 from scalable_hc.config.settings import Config
 from scalable_hc.engine import Progress
 from scalable_hc.errors import counted
-from scalable_hc.features.id_rules import checked_ids
-from scalable_hc.features.rules import Role
 from scalable_hc.model import Model
 from scalable_hc.passes.job import Job, started
 from scalable_hc.passes.label import Fit

@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from scalable_hc.columns.encoder import Encoding
 from scalable_hc.describe.kept_sample import Examples, RowStats
 from scalable_hc.describe.keywords import Keywords
 from scalable_hc.describe.profiles import Profiles
 from scalable_hc.describe.rules import Rule, Rules
 from scalable_hc.describe.tree_top import TreeTop
-from scalable_hc.features.encoder import Encoding
 from scalable_hc.wording import amount, percent, shortened
 
 _MOST_PHRASES = 3

@@ -11,8 +11,8 @@ import pyarrow.compute as pc
 from scalable_hc.arrays import to_arrow, to_numpy, to_strings
 from scalable_hc.cluster.micro.sample import Sample
 from scalable_hc.cluster.tree.cut import over_nodes
+from scalable_hc.columns.encoder import Encoder
 from scalable_hc.describe.tree_top import TreeTop
-from scalable_hc.features.encoder import Encoder
 from scalable_hc.model import Model
 
 _FEWEST_KEPT_ROWS, _MOST_KEPT_ROWS = 4_096, 50_000

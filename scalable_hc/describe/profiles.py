@@ -9,11 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from scalable_hc.cluster.tree.cut import over_nodes
+from scalable_hc.columns.encoder import Encoder, Encoding
+from scalable_hc.columns.scaling import COORDINATE
 from scalable_hc.describe.kept_sample import RowStats
 from scalable_hc.describe.tree_top import TreeTop
-from scalable_hc.features.column_sums import MISSING_ROWS, MISSING_WEIGHT, SQUARES, TOTAL
-from scalable_hc.features.coordinates import COORDINATE
-from scalable_hc.features.encoder import Encoder, Encoding
+from scalable_hc.native.column_sums import MISSING_ROWS, MISSING_WEIGHT, SQUARES, TOTAL
 from scalable_hc.native.compiling import kernel
 
 _SPREAD_VALUES = 1 << 16

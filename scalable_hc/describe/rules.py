@@ -14,9 +14,9 @@ import numpy as np
 import pyarrow as pa
 
 from scalable_hc.arrays import to_numpy
+from scalable_hc.columns.encoder import Encoding
 from scalable_hc.describe.kept_sample import NodeRows, RowStats
 from scalable_hc.describe.tree_top import TreeTop
-from scalable_hc.features.encoder import Encoding
 from scalable_hc.limits import MAGNITUDE
 from scalable_hc.native.compiling import inlined, kernel
 

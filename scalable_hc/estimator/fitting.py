@@ -25,8 +25,8 @@ from scalable_hc.cluster.tree.build import build_tree
 from scalable_hc.cluster.tree.graph import edges_of_connectivity, edges_to, nearest_in
 from scalable_hc.cluster.tree.merges import over_rows
 from scalable_hc.errors import InputError
-from scalable_hc.features.column_sums import TOTAL, ColumnSums
 from scalable_hc.hierarchy import condensed_copy, not_finite_error
+from scalable_hc.native.column_sums import TOTAL, ColumnSums
 from scalable_hc.native.raw_columns import RawColumns
 from scalable_hc.native.scaler import RawRows, Tally
 from scalable_hc.native.threads import on_threads

@@ -13,8 +13,8 @@ import numpy as np
 
 from scalable_hc.cluster.clustering import Clustering, Reshaping
 from scalable_hc.cluster.micro.centres import BatchAssigner
-from scalable_hc.features.encoder import Encoder
-from scalable_hc.features.one_row import RowReader
+from scalable_hc.columns.encoder import Encoder
+from scalable_hc.model.one_row import RowReader
 from scalable_hc.native.scaler import zero_rows_error
 from scalable_hc.tables.any_table import columns_of
 from scalable_hc.tables.filters import Condition

@@ -11,11 +11,11 @@ from scalable_hc.arrays import texts, to_strings, undictionary, without_views
 from scalable_hc.checks.panel import Panel, PanelPicker, threshold_for
 from scalable_hc.cluster.groups import grouped, looked_up
 from scalable_hc.cluster.micro.centres import Assignment, Centres, CentreSums
+from scalable_hc.columns.encoder import Encoder, Unscaled
+from scalable_hc.columns.ids import POSITION
 from scalable_hc.engine import Engine
-from scalable_hc.features.column_sums import ColumnSums
-from scalable_hc.features.encoder import Encoder, Unscaled
-from scalable_hc.features.id_rules import POSITION
 from scalable_hc.model import Model
+from scalable_hc.native.column_sums import ColumnSums
 from scalable_hc.native.scaler import Tally, zero_rows_error
 from scalable_hc.passes.job import Job
 from scalable_hc.passes.sample import (

@@ -11,11 +11,11 @@ import numpy as np
 
 from scalable_hc.checks import Check
 from scalable_hc.checks.panel import PANEL_IDS
+from scalable_hc.columns.encoder import Encoder
 from scalable_hc.config import yaml_text
 from scalable_hc.describe.overview import Overview
 from scalable_hc.describe.tree_top import SegmentSizes
 from scalable_hc.errors import counted, listing, shell_command
-from scalable_hc.features.encoder import Encoder
 from scalable_hc.report.page_data import page_data, shown_numbers
 from scalable_hc.report.plots import colours_of
 from scalable_hc.wording import percent, shortened

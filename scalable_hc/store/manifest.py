@@ -10,8 +10,8 @@ from scalable_hc.checks import Check
 from scalable_hc.checks.changes import CheckHistory
 from scalable_hc.cluster.clustering import Suggestion
 from scalable_hc.cluster.options import Method
+from scalable_hc.columns.encoder import Encoder
 from scalable_hc.config.settings import Config
-from scalable_hc.features.encoder import Encoder
 from scalable_hc.model import Lineage
 from scalable_hc.tables.text_format import TEXT, TextFormat
 from scalable_hc.tables.text_rules import Known

@@ -13,8 +13,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import scalable_hc as shc
+from scalable_hc.columns.encoder import Encoding
 from scalable_hc.describe.rules import Comparison, RuleSearch, binned
-from scalable_hc.features.encoder import Encoding
 from tests.helpers import ROOT, blobs, columns_of, customers, segments
 
 pytestmark = pytest.mark.usefixtures("no_stability")

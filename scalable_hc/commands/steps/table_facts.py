@@ -6,11 +6,11 @@ from datetime import UTC, datetime
 
 import pyarrow as pa
 
+from scalable_hc.columns.roles import Role
 from scalable_hc.config.settings import Config
 from scalable_hc.describe.kept_sample import RowStats, SampledRows
-from scalable_hc.features.column_sums import MISSING_ROWS
-from scalable_hc.features.rules import Role
 from scalable_hc.model import StoredColumn
+from scalable_hc.native.column_sums import MISSING_ROWS
 from scalable_hc.passes.label import Labelled
 from scalable_hc.store.labels import part_name
 from scalable_hc.store.manifest import ColumnFacts, InputFacts, TableFacts

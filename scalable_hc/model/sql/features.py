@@ -2,8 +2,8 @@
 
 from sqlglot import exp
 
+from scalable_hc.columns.encoder import Encoder, Encoding
 from scalable_hc.errors import ConfigError
-from scalable_hc.features.encoder import Encoder, Encoding
 from scalable_hc.limits import MAGNITUDE
 from scalable_hc.model import InputShape, StoredColumn
 from scalable_hc.model.sql import reading

@@ -1,9 +1,9 @@
 """The encoder and roles that a run would use, without the run."""
 
+from scalable_hc.columns.choosing import first_roles
+from scalable_hc.columns.fitting import fit_encoder
 from scalable_hc.config.load import load_config
 from scalable_hc.engine import Engine
-from scalable_hc.features.fitting import fit_encoder
-from scalable_hc.features.roles import first_roles
 from scalable_hc.passes.sample import SamplePlan, draw_uniform
 from scalable_hc.tables.table import open_table
 

@@ -1,7 +1,8 @@
-"""Finds the values that stand for "unknown", such as -999 in an age.
+"""Which of a column's numbers count as missing, beside null, NaN and infinity.
 
-A placeholder is repeated and lies beyond all the other values, by far. How far depends on
-whether it is written like a code. Zeros and a cap on a long tail are real.
+A *wild* value is so far from the rest that it can only be an error. A *placeholder* stands for
+"unknown", such as -999 in an age. It is repeated and lies beyond all the other values, by far. How
+far depends on whether it is written like a code. Zeros and a cap on a long tail are real.
 """
 
 import re
@@ -9,6 +10,13 @@ from itertools import product
 from typing import NamedTuple
 
 import numpy as np
+
+from scalable_hc.limits import MAGNITUDE
+
+_WILD_SPANS = 1000
+_TAIL_SHARE = 0.001
+# The least span of a column that is one value nearly throughout, whose rare others are real.
+_SPAN_OF_CONSTANT = 1000.0
 
 _MOST_AT_ONE_END = 3  # surveys use 97, 98 and 99
 _ENDS_OF_SHARES = (0, 1, 100)  # always real
@@ -23,6 +31,59 @@ _GAP_IN_TAILS = 6
 _LONG_CODE = 999_990  # no price, so it need not stand clear of a tail
 # One mistyped value beside a placeholder must not hide it.
 _ROWS_PER_STRAY, _OUTER_VALUES = 50, 12
+
+
+class UsableValues(NamedTuple):
+    """A column's sampled values without the missing and the wild ones, in ascending order."""
+
+    values: np.ndarray
+    weights: np.ndarray | None
+    low: float
+    high: float
+
+    @property
+    def n_distinct(self) -> int:
+        return min(len(self.values), 1 + int(np.count_nonzero(self.values[1:] != self.values[:-1])))
+
+
+def usable_values(values: np.ndarray, weights: np.ndarray | None) -> UsableValues:
+    values, weights = ascending_with_weights(values, weights)
+    values = values.astype(np.float64, copy=False)
+    low, high = -MAGNITUDE, MAGNITUDE
+    # Repeated until nothing more falls out, so that a wild value leaves no trace in the bounds.
+    for attempt in range(10):
+        kept = slice(values.searchsorted(low), values.searchsorted(high, "right"))
+        if attempt and kept == slice(0, len(values)):
+            break
+        values, weights = values[kept], None if weights is None else weights[kept]
+        low, high = _bounds(values)
+    return UsableValues(values, weights, low, high)
+
+
+def ascending_with_weights(
+    values: np.ndarray, weights: np.ndarray | None
+) -> tuple[np.ndarray, np.ndarray | None]:
+    if weights is None:
+        return np.sort(values), None
+    order = np.argsort(values, kind="stable")
+    return values[order], weights[order]
+
+
+def _bounds(ascending: np.ndarray) -> tuple[float, float]:
+    if len(ascending) < 3:
+        return -MAGNITUDE, MAGNITUDE
+    # Even a small table has one value in each tail, or a wild one would set its own bound.
+    tail = max(1, int(_TAIL_SHARE * len(ascending)))
+    low, middle, high = ascending[[tail, len(ascending) // 2, -1 - tail]]
+    span = (high - low) or max(abs(middle), _SPAN_OF_CONSTANT)
+    # In a sparse column the range ends among the smallest amounts; the usual one says more.
+    first, last = ascending.searchsorted(middle), ascending.searchsorted(middle, "right")
+    others = len(ascending) - (last - first)
+    if 2 <= others <= len(ascending) // 2:
+        deviations = np.abs(np.append(ascending[:first], ascending[last:]) - middle)
+        span = max(span, np.sort(deviations)[(others - 1) // 2])
+    reach = _WILD_SPANS * span
+    return float(max(low - reach, -MAGNITUDE)), float(min(high + reach, MAGNITUDE))
 
 
 class _Counted(NamedTuple):

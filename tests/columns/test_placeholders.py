@@ -4,8 +4,8 @@ import pyarrow.parquet as pq
 import pytest
 
 import scalable_hc as shc
-from scalable_hc.features.placeholders import find_placeholders
-from tests.features.fitted import fitted
+from scalable_hc.columns.missing import find_placeholders
+from tests.columns.fitted import fitted
 from tests.helpers import column_of, labels, segments
 
 N = 4000

@@ -12,7 +12,7 @@ from sklearn.metrics.pairwise import haversine_distances
 
 import scalable_hc as shc
 from scalable_hc.tables.number_text import UNREADABLE, parse_numbers
-from tests.features.fitted import fitted
+from tests.columns.fitted import fitted
 from tests.helpers import column_of, labels, segments
 
 N = 600

@@ -1,17 +1,32 @@
-"""Finds feature columns that say nearly the same, such as a spend and its tax."""
+"""How much each feature counts. Columns that say nearly the same can share one column's weight."""
+
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 
 from scalable_hc.arrays import to_arrow
-from scalable_hc.features.coordinates import COORDINATE
-from scalable_hc.features.encoder import Encoder, Encoding
+from scalable_hc.columns.encoder import Encoder, Encoding
+from scalable_hc.columns.scaling import COORDINATE
 
 # The share of a column that the other explains: for two numbers, a correlation of 0.9.
 _ALIKE = 0.81
 _MOST_BY_CHANCE = 0.5
 _MOST_ROWS = 4_096
 _FEWEST_ROWS = 10
+
+
+def weighted(encoder: Encoder, given: dict[str, float], groups: list[tuple[str, ...]]) -> Encoder:
+    """Return the encoder with the `given` importance, and with each group counting as one."""
+    importance = {column.name: 1.0 for column in encoder.columns} | given
+    for group in groups:
+        for name in group:  # Weight goes by the square of a column's size.
+            importance[name] /= len(group) ** 0.5
+    columns = []
+    for column in encoder.columns:
+        scalings = [one._replace(importance=importance[column.name]) for one in column.scalings]
+        columns.append(replace(column, scalings=tuple(scalings)))
+    return replace(encoder, columns=tuple(columns))
 
 
 def alike_columns(encoder: Encoder, sample: pa.Table, weights: np.ndarray) -> list[tuple[str, ...]]:

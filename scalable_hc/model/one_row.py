@@ -14,8 +14,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from scalable_hc.columns.encoder import Encoder, Encoding
 from scalable_hc.errors import InputError
-from scalable_hc.features.encoder import Encoder, Encoding
 from scalable_hc.native.raw_columns import RawColumns
 from scalable_hc.native.scaler import RawRows
 from scalable_hc.tables import number_text

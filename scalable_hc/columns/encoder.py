@@ -9,7 +9,6 @@ import pyarrow as pa
 
 from scalable_hc.arrays import texts, to_numpy, whole
 from scalable_hc.errors import InputError, listing, nearest_name
-from scalable_hc.features.vector_lengths import bounds_of, vector_lengths
 from scalable_hc.native.raw_columns import READABLE_TYPES, RawColumns
 from scalable_hc.native.scaler import MISSING, WILD, Encoded, RawRows, Scaling, Tally, scaling_table
 from scalable_hc.tables.schema import Kind, kind_of
@@ -53,7 +52,7 @@ class Encoding:
 
     @cached_property
     def _bounds(self) -> np.ndarray:
-        return bounds_of(self.scalings)
+        return np.array([[s.low for s in self.scalings], [s.high for s in self.scalings]])
 
     @cached_property
     def _missing_texts(self) -> pa.Array:
@@ -99,7 +98,7 @@ class Encoding:
 
     def profiled(self, raw: np.ndarray) -> np.ndarray:
         """Return, from its `raw` values, the number that stands for each row in profiles."""
-        return vector_lengths(raw, self._bounds) if self.kind == "vector" else raw[0]
+        return _vector_lengths(raw, self._bounds) if self.kind == "vector" else raw[0]
 
     def _numbers(self, values: pa.Array | pa.ChunkedArray) -> np.ndarray:
         if values.type.id in _READ_AS_THEY_LIE and not values.null_count and len(values):
@@ -116,6 +115,22 @@ class Encoding:
             raise wrong_type_error(values, self.name, self.kind)
         format_ = (self.text_format or TextFormat("number")).widened
         return format_.read(standardised(values, self.name, "text"))
+
+
+def _vector_lengths(block: np.ndarray, bounds: np.ndarray) -> np.ndarray:
+    """Return each row's length, from a block (components, rows); NaN if one is missing or wild."""
+    vectors = np.ascontiguousarray(block.T)
+    with np.errstate(over="ignore", invalid="ignore"):
+        lengths = np.sqrt(np.vecdot(vectors, vectors), dtype=np.float64)
+    # Squares that overflow or vanish in float32 are summed again.
+    unsure = ~((lengths > 1e-15) & (lengths < np.inf))
+    lengths[unsure] = np.linalg.norm(vectors[unsure].astype(np.float64).clip(-1e150, 1e150), axis=1)
+    # No component is longer than its vector, so short vectors need no look.
+    low, high = bounds
+    suspects = np.flatnonzero(~(lengths * 1.001 < min(-low.max(), high.min())))
+    is_usable = (vectors[suspects] >= low) & (vectors[suspects] <= high)
+    lengths[suspects[~is_usable.all(axis=1)]] = np.nan
+    return lengths
 
 
 class Unscaled(NamedTuple):

@@ -7,8 +7,8 @@ import pytest
 from scipy.stats.contingency import association, crosstab
 
 import scalable_hc as shc
-from scalable_hc.features.redundancy import alike_columns
-from tests.features.fitted import fitted
+from scalable_hc.columns.importance import alike_columns
+from tests.columns.fitted import fitted
 from tests.helpers import ROOT, column_of, labels
 
 N_ROWS = 2000

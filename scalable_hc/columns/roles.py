@@ -6,20 +6,23 @@ They apply in three steps, each to what the one before left in use:
 2. `by_first_rows`, which spares the sample the columns that are plainly of no use;
 3. `by_sample` and `text_by_sample`.
 
-`id_rules` finds the id. docs/features.md lists the same rules.
+Between the last two, `around_lone_vector` and `free_text` recognise a table of embedded texts.
+`ids` finds the id. The user docs list the same rules.
 """
 
 from typing import Literal, NamedTuple
 
 import numpy as np
+import pyarrow.compute as pc
 
 from scalable_hc.arrays import to_numpy
+from scalable_hc.engine import Engine
 from scalable_hc.errors import counted
-from scalable_hc.features.distinctness import count_distinct
 from scalable_hc.tables import names
-from scalable_hc.tables.schema import Column
-from scalable_hc.tables.table import Head
+from scalable_hc.tables.schema import Column, Schema
+from scalable_hc.tables.table import Head, Table
 from scalable_hc.tables.text_rules import FEW_VALUES
+from scalable_hc.tables.values import vector_block, vector_size
 
 
 class Role(NamedTuple):
@@ -30,14 +33,29 @@ class Role(NamedTuple):
     listed: bool = False  # by the user, so the sample cannot overrule it
 
 
-NUMBERS_AS_TEXT = Role("feature", "numbers stored as text")
 AMBIGUOUS_NUMBERS = Role("left out", "text in which 1.234 or 1,234 can be read in two ways")
 NUMBERS_THE_ROWS = Role("left out", "distinct integers that count the rows")
-MANY_VALUES = Role("left out", "text with many values")
+EMBEDDING = Role("feature", "an embedding")
+_MANY_VALUES = Role("left out", "text with many values")
 
 # Eight-digit dates, then seconds to nanoseconds since 1970 that fall after 1990.
 _TIME_RANGES = ((19000101, 21001231), *((6e8 * 1000**n, 5e9 * 1000**n) for n in range(4)))
 _SPREADSHEET_DAYS = (32_874, 54_789)  # 1990 to 2050
+
+_TEXT_WORDS = {
+    *("text", "texts", "body", "content", "document", "passage", "chunk", "sentence", "title"),
+    *("query", "question", "message", "comment", "review", "description", "abstract", "prompt"),
+}
+# The chosen texts are shown on the page, so `auto` stays away from these.
+_PERSONAL_WORDS = {"name", "address", "street", "email", "mail", "author", "url", "path"}
+_FEWEST_WORDS = 3
+_FEWEST_EMBEDDING_NUMBERS = 64
+_MOST_NUMBERS_BESIDE_EMBEDDING = 2
+_VECTORS_TO_JUDGE = 200
+
+
+def used_as(roles: dict[str, Role], *uses: str) -> list[str]:
+    return [name for name, role in roles.items() if role.use in uses]
 
 
 def by_type(column: Column) -> Role:
@@ -54,7 +72,7 @@ def by_type(column: Column) -> Role:
         case "number" if column.is_duration:
             return Role("feature", "a duration, in days")
         case "number" if column.is_stored_as_text and not column.is_boolean:
-            return NUMBERS_AS_TEXT
+            return Role("feature", "numbers stored as text")
         case "number":
             return Role("feature", "a boolean" if column.is_boolean else "a number")
         case "text" if column.spells == "unclear number":
@@ -85,8 +103,8 @@ def by_first_rows(column: Column, role: Role, head: Head) -> Role:
         return as_code if as_code and not _is_measure(name, numbers) else role
     if as_code:
         return as_code
-    n_values = count_distinct(head.hashes(name)[head.present(name)])
-    return MANY_VALUES if n_values > FEW_VALUES else role
+    n_values = len(np.unique(head.hashes(name)[head.present(name)]))
+    return _MANY_VALUES if n_values > FEW_VALUES else role
 
 
 def by_sample(column: Column, ascending: np.ndarray, numbers_the_rows: bool) -> Role | None:
@@ -108,7 +126,7 @@ def text_by_sample(n_values: int, n_present: int) -> Role | None:
     if not n_values:
         return Role("left out", "all missing")
     # In a small table, a column of names has few values too.
-    return MANY_VALUES if n_values > min(FEW_VALUES, max(2, n_present // 2)) else None
+    return _MANY_VALUES if n_values > min(FEW_VALUES, max(2, n_present // 2)) else None
 
 
 def _as_code(column: Column) -> Role | None:
@@ -132,7 +150,65 @@ def _is_measure(name: str, numbers: np.ndarray) -> bool:
     return bool(numbers.min() == 0 and numbers.max() <= largest)
 
 
-def same_length(numbers: np.ndarray, fewest_digits: int) -> bool:
-    """Return whether whole numbers all have the same number of digits, as codes do."""
-    shortest, longest = (len(f"{number:.0f}") for number in (numbers.min(), numbers.max()))
-    return numbers.min() > 0 and fewest_digits <= shortest == longest
+def around_lone_vector(
+    table: Table, roles: dict[str, Role], has_id: bool, engine: Engine
+) -> dict[str, Role]:
+    """Return the roles that change if the table has one vector, and hardly any other feature.
+
+    An embedding outranks a rating or a year.
+    """
+    schema, numbers = table.schema, used_as(roles, "feature")
+    named = [roles[name] for name in numbers if not names.is_unnamed_first(name)]
+    if len(named) > _MOST_NUMBERS_BESIDE_EMBEDDING or any(role.listed for role in named):
+        return {}
+    vectors = [c for c in schema.values() if c.kind == "vector" and roles[c.name] == by_type(c)]
+    if len(vectors) != 1 or vectors[0].absent_from:
+        return {}
+    vector = vectors[0].name
+    if not _is_embedding(vector, Head(table, [vector], engine)):
+        lone = Role("feature", "the only vector, in a table with no other feature")
+        return {} if numbers else {vector: lone}
+    changed = {vector: EMBEDDING}
+    for name in numbers:
+        may_be_id = schema[name].is_integer and not has_id
+        changed[name] = Role("left out" if may_be_id else "profile", "a number beside an embedding")
+    return changed
+
+
+def _is_embedding(name: str, head: Head) -> bool:
+    """Return whether a vector is long, of length 1, and not constant."""
+    vectors = head.values(name, "vector").drop_null()[:_VECTORS_TO_JUDGE]
+    size = vector_size(vectors)
+    if size < _FEWEST_EMBEDDING_NUMBERS:
+        return False
+    block = vector_block(vectors, name, size).astype(np.float64)
+    of_length_1 = np.abs(np.linalg.norm(block, axis=0) - 1) < 0.01
+    return bool(of_length_1.mean() > 0.9 and np.ptp(block[:, of_length_1], axis=1).any())
+
+
+def text_candidates(schema: Schema, roles: dict[str, Role]) -> list[str]:
+    """Return the columns that `auto` may take as the text: none unless the feature is a vector."""
+    if [schema[name].kind for name in used_as(roles, "feature")] != ["vector"]:
+        return []
+    return [name for name in roles if not roles[name].listed and _may_be_free_text(schema[name])]
+
+
+def _may_be_free_text(column: Column) -> bool:
+    if column.kind != "text" or column.is_folder_key or names.is_id(column.name):
+        return False
+    return names.words(column.name)[-1] not in _PERSONAL_WORDS
+
+
+def free_text(candidates: list[str], head: Head) -> dict[str, Role]:
+    """Return the role of the wordiest candidate that is named like a text or reads like one."""
+    n_words = {}
+    for name in candidates:
+        values = head.values(name, "text").drop_null()
+        if not len(values):
+            continue
+        words = to_numpy(pc.count_substring_regex(values, r"\S+"), np.float64).mean()
+        is_varied = text_by_sample(len(pc.unique(values)), len(values)) == _MANY_VALUES
+        if names.words(name)[-1] in _TEXT_WORDS or (is_varied and words >= _FEWEST_WORDS):
+            n_words[name] = words
+    role = Role("text", "free text beside a vector")
+    return {max(n_words, key=n_words.__getitem__): role} if n_words else {}

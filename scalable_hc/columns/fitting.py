@@ -9,29 +9,24 @@ import pyarrow.compute as pc
 
 from scalable_hc import limits
 from scalable_hc.arrays import texts, to_numpy, whole
+from scalable_hc.columns import ids
+from scalable_hc.columns.choosing import Roles, check_width, no_features_error
+from scalable_hc.columns.encoder import Encoder, Encoding
+from scalable_hc.columns.importance import alike_columns, weighted
+from scalable_hc.columns.missing import UsableValues, find_placeholders, usable_values
+from scalable_hc.columns.roles import NUMBERS_THE_ROWS, Role, by_sample, text_by_sample
+from scalable_hc.columns.scaling import are_degrees, fit_scaling, flag_size, share_scale
 from scalable_hc.config.settings import Config
 from scalable_hc.errors import ConfigError, InputError
-from scalable_hc.features import id_rules, rules
-from scalable_hc.features.coordinates import are_degrees, share_scale
-from scalable_hc.features.distinctness import Copies
-from scalable_hc.features.encoder import Encoder, Encoding
-from scalable_hc.features.id_rules import POSITION, can_be_id, spread_over
-from scalable_hc.features.placeholders import find_placeholders
-from scalable_hc.features.redundancy import alike_columns
-from scalable_hc.features.roles import Roles, check_width, no_features_error
-from scalable_hc.features.rules import Role
-from scalable_hc.features.scaling import Tame, fit_scaling, tame
-from scalable_hc.features.vector_lengths import bounds_of, vector_lengths
 from scalable_hc.native.scaler import Scaling
 from scalable_hc.native.threads import on_threads
 from scalable_hc.tables import names
 from scalable_hc.tables.number_text import UNREADABLE, parse_numbers
+from scalable_hc.tables.schema import Kind
 from scalable_hc.tables.table import Table
 from scalable_hc.tables.text_rules import FEW_VALUES
 from scalable_hc.tables.values import vector_block, vector_size
 
-# Two values of a text then lie 3 apart, as a rare value of a number does under `auto`.
-_LARGEST_FLAG = 3 / 2**0.5
 _FEWEST_NAMES = 10  # Fewer different texts can be categories, even if most rows have their own.
 # So many of a vector's numbers share a line of the processor's cache.
 _COMPONENTS_AT_ONCE = 16
@@ -50,30 +45,19 @@ def fit_encoder(
 
     # A column that was sampled only because it might be the id keeps its first role.
     by_column = roles.by_column | {n: r for n, r in dropped.items() if n not in roles.maybe_ids}
-    ids = roles.ids
-    counters = [name for name, role in dropped.items() if role == rules.NUMBERS_THE_ROWS]
-    counters = [name for name in counters if can_be_id(table.schema[name])]
-    if counters and ids == POSITION and config.input.id == "auto":
-        best = min(counters, key=lambda name: id_rules.rank_of_counter(table.schema[name]))
-        by_column[best], ids = rules.NUMBERS_THE_ROWS._replace(use="id"), (best,)
+    roles = replace(roles, by_column=by_column)
+    if roles.ids == ids.POSITION and config.input.id == "auto":
+        counters = [table.schema[name] for name in dropped if dropped[name] == NUMBERS_THE_ROWS]
+        if best := min(filter(ids.can_be_id, counters), key=ids.rank_of_counter, default=None):
+            by_column[best.name], roles.ids = NUMBERS_THE_ROWS._replace(use="id"), (best.name,)
 
-    unweighted = Encoder(tuple(encodings.values()))
-    check_width(unweighted.width)
-    if not unweighted.width:
+    settings = config.features
+    encoder = Encoder(tuple(encodings.values()), config.tree.metric == "cosine", settings.missing)
+    check_width(encoder.width)
+    if not encoder.width:
         raise no_features_error(by_column)
-    importance = dict.fromkeys(encodings, 1.0) | roles.importance
-    if config.features.balance:
-        for group in alike_columns(unweighted, sample, table.reader.weights(sample)):
-            for name in group:  # Weight goes by the square of a column's size.
-                importance[name] /= len(group) ** 0.5
-    columns = [_weighted(encoding, importance[name]) for name, encoding in encodings.items()]
-    encoder = Encoder(tuple(columns), config.tree.metric == "cosine", config.features.missing)
-    return encoder, replace(roles, by_column=by_column, ids=ids)
-
-
-def _weighted(encoding: Encoding, importance: float) -> Encoding:
-    scalings = tuple(scaling._replace(importance=importance) for scaling in encoding.scalings)
-    return replace(encoding, scalings=scalings)
+    alike = alike_columns(encoder, sample, table.reader.weights(sample)) if settings.balance else []
+    return weighted(encoder, roles.importance, alike), roles
 
 
 class _Fitter:
@@ -87,13 +71,15 @@ class _Fitter:
         scale = config.features.scale
         self._usual_scale = scale if isinstance(scale, str) else "auto"
         numbers = [name for name, kind in roles.kinds.items() if kind == "number"]
-        self._copies = Copies({name: self._numbers(name) for name in spread_over(numbers)})
+        self._copies = ids.Copies(
+            {name: self._numbers(name) for name in ids.columns_to_compare(numbers)}
+        )
 
     def fit(self, name: str) -> Encoding | Role:
         """Return how the column is encoded, or the role that leaves it out."""
         if name in self._roles.maybe_ids:
             is_id = self._numbers_the_rows(name)
-            return rules.NUMBERS_THE_ROWS if is_id else self._roles.by_column[name]
+            return NUMBERS_THE_ROWS if is_id else self._roles.by_column[name]
         match self._roles.kinds[name]:
             case "text":
                 return self._fit_text(name)
@@ -119,31 +105,28 @@ class _Fitter:
     def _numbers(self, name: str) -> np.ndarray:
         return to_numpy(self._sample[name], np.float64, np.nan)
 
-    def _usable(self, encoding: Encoding) -> Tame:
+    def _as_read(self, name: str, kind: Kind) -> Encoding:
+        column = self._table.schema[name]
+        from_text = column.is_stored_as_text or column.spells in ("amount", "duration")
+        return Encoding(name, kind, from_text=from_text, text_format=column.format)
+
+    def _usable(self, encoding: Encoding) -> UsableValues:
         """Return the sampled values that are not missing, wild or placeholders."""
-        return tame(encoding.raw(self._sample)[0], self._weights)
+        return usable_values(encoding.raw(self._sample)[0], self._weights)
 
     def _fit_number(self, name: str) -> Encoding | Role:
         role, column = self._roles.by_column[name], self._table.schema[name]
         given = self._roles.missing_values.get(name)
-        encoding = Encoding(
-            name,
-            "number",
-            placeholders=_as_numbers(given or ()),
-            from_text=column.is_stored_as_text or column.spells in ("amount", "duration"),
-            text_format=column.format,
-        )
+        encoding = replace(self._as_read(name, "number"), placeholders=_as_numbers(given or ()))
         values = self._usable(encoding)
-        if given is None:
-            found = find_placeholders(values.values)
-            if found:
-                encoding = replace(encoding, placeholders=found)
-                values = self._usable(encoding)
+        if given is None and (found := find_placeholders(values.values)):
+            encoding = replace(encoding, placeholders=found)
+            values = self._usable(encoding)
 
         if role.use == "profile":
             return replace(encoding, profile=fit_scaling(values, "none")[0])
         if not role.listed:
-            unfit = rules.by_sample(column, values.values, self._numbers_the_rows(name))
+            unfit = by_sample(column, values.values, self._numbers_the_rows(name))
             if unfit:
                 return unfit
         scaling, transform = fit_scaling(values, self._scale(name))
@@ -159,9 +142,9 @@ class _Fitter:
         values = values[(np.abs(values) < UNREADABLE) & self._copies.originals(name, values)]
         if (values != np.floor(values)).any():
             return False
-        leads = name == next(iter(schema)) and self._roles.ids == POSITION
-        context = id_rules.IdContext(leads, int(self._table.rows.sum()), self._table.stored_rows)
-        return id_rules.numbers_the_rows(column, values, context)
+        leads = name == next(iter(schema)) and self._roles.ids == ids.POSITION
+        context = ids.IdContext(leads, int(self._table.rows.sum()), self._table.stored_rows)
+        return ids.numbers_the_rows(column, values, context)
 
     def _fit_text(self, name: str) -> Encoding | Role:
         role = self._roles.by_column[name]
@@ -182,7 +165,7 @@ class _Fitter:
                 f"values in {len(values):,} rows. Rows that share no value cannot be grouped by "
                 "it. Leave it out, group its values, or embed the texts as vectors."
             )
-        unfit = rules.text_by_sample(len(found), len(values))
+        unfit = text_by_sample(len(found), len(values))
         if unfit and not role.listed:
             return unfit
 
@@ -194,22 +177,10 @@ class _Fitter:
         if not categories:
             raise _no_value_error(name)
         encoding = replace(encoding, categories=categories)
-        factor = self._text_factor(encoding)
+        factor = flag_size(encoding.codes(self._sample), self._weights, self._scale(name))
         flags = (Scaling(low=0, high=1, median=0, factor=factor),) * len(categories)
         transform = "0/1 per value" if factor == 1 else f"0/{factor:.3g} per value"
         return replace(encoding, transform=transform, scalings=flags)
-
-    def _text_factor(self, encoding: Encoding) -> float:
-        """Return the size of flag at which a text column varies as much as one z-score."""
-        scale = self._scale(encoding.name)
-        # The first count is of the missing values, which have no flag.
-        counts = np.bincount(encoding.codes(self._sample) + 1, self._weights)
-        shares = counts[1:] / counts.sum()
-        variance = float(np.sum(shares * (1 - shares)))
-        if scale == "none" or variance == 0:
-            return 1.0
-        factor = variance**-0.5
-        return min(factor, _LARGEST_FLAG) if scale == "auto" else factor
 
     def _fit_vector(self, name: str) -> Encoding:
         vectors = whole(self._sample[name])
@@ -223,16 +194,19 @@ class _Fitter:
 
         def fit_some(first: int) -> list[Scaling]:
             components = np.ascontiguousarray(block[first : first + _COMPONENTS_AT_ONCE])
-            return [fit_scaling(tame(values, self._weights), scale)[0] for values in components]
+            return [
+                fit_scaling(usable_values(values, self._weights), scale)[0] for values in components
+            ]
 
         parts = on_threads(fit_some, range(0, size, _COMPONENTS_AT_ONCE), self._threads)
         scalings = tuple(chain.from_iterable(parts))
-        lengths = tame(vector_lengths(block, bounds_of(scalings)), self._weights)
-        transform = f"vector of {size:,}, scale {scale}"
-        profile = fit_scaling(lengths, "none")[0]
-        column = self._table.schema[name]
-        encoding = Encoding(name, "vector", transform, scalings, profile=profile)
-        return replace(encoding, from_text=column.is_stored_as_text, text_format=column.format)
+        encoding = replace(
+            self._as_read(name, "vector"),
+            transform=f"vector of {size:,}, scale {scale}",
+            scalings=scalings,
+        )
+        lengths = usable_values(encoding.profiled(block), self._weights)
+        return replace(encoding, profile=fit_scaling(lengths, "none")[0])
 
 
 def _no_value_error(name: str) -> InputError:

@@ -1,1 +1,0 @@
-"""Which columns are features, and the encoder from Arrow columns to numeric blocks."""
