@@ -105,7 +105,7 @@ def test_texts_are_alike_by_cramers_v(work, table, changed):
     assert bool(groups(work, {"a": school, "b": other})) == (cramers_v > 0.9) == (changed < 0.1)
 
 
-def test_unique_text_constants_and_coordinates_are_like_nothing(work, table):
+def test_varied_text_constants_and_coordinates_are_like_nothing(work, table):
     spend = table["spend"][:200]
     table = {"lat": 40 + spend, "lon": spend, "x": spend, "same": np.ones(200), "too": np.ones(200)}
-    assert groups(work, table | {"name": [f"n{n}" for n in range(200)]}) == []
+    assert groups(work, table | {"name": [f"n{n // 2}" for n in range(200)]}) == []
