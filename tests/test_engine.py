@@ -17,8 +17,7 @@ from distributed import Client, LocalCluster
 import scalable_hc as shc
 from scalable_hc.engine import Engine, dask_cluster, dask_pass
 from scalable_hc.tables.discover import find_shards
-from scalable_hc.tables.parquet.folder import all_footers
-from scalable_hc.tables.parquet.shards import read_footers
+from scalable_hc.tables.parquet import all_footers, read_footers
 from tests.helpers import customers, free_port, labels, serving
 
 SETTINGS = {"micro_clusters": 64, "input_id": "id", "cut_stability": False}

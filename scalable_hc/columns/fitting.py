@@ -21,9 +21,9 @@ from scalable_hc.errors import ConfigError, InputError
 from scalable_hc.native.scaler import Scaling
 from scalable_hc.native.threads import on_threads
 from scalable_hc.tables import names
-from scalable_hc.tables.number_text import UNREADABLE, parse_numbers
 from scalable_hc.tables.schema import Kind
 from scalable_hc.tables.table import Table
+from scalable_hc.tables.text_format import UNREADABLE, parse_numbers
 from scalable_hc.tables.text_rules import FEW_VALUES
 from scalable_hc.tables.values import vector_block, vector_size
 

@@ -12,10 +12,10 @@ import numpy as np
 from scalable_hc.columns.roles import Role, by_type
 from scalable_hc.errors import ConfigError, InputError, listing
 from scalable_hc.tables import names
-from scalable_hc.tables.number_text import matches
 from scalable_hc.tables.schema import Column, Schema
 from scalable_hc.tables.source import FILE, ROW
 from scalable_hc.tables.table import Head
+from scalable_hc.tables.text_format import matches
 from scalable_hc.tables.text_rules import FEW_VALUES
 
 # What the labels carry where no column is the id.

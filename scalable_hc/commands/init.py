@@ -15,7 +15,7 @@ from scalable_hc.config.load import Overrides, check_overrides, load_config
 from scalable_hc.config.settings import Config
 from scalable_hc.engine import Engine
 from scalable_hc.passes.sample import SamplePlan, draw_uniform
-from scalable_hc.tables.pieces import Piece
+from scalable_hc.tables.source import Piece
 from scalable_hc.tables.table import OPENING_KEYS, Table, open_table
 from scalable_hc.wording import percent
 

@@ -1,8 +1,8 @@
 """One way to list, read and write files, on a local disk or in an object store.
 
-A path is a plain string: absolute, or scheme://bucket/key with a scheme of `clouds.BY_SCHEME`. What
-only one of the two needs is in `disk` and in `clouds`. An object store has no folders or links,
-and nothing to sync, so there those functions do nothing.
+A path is a plain string: absolute, or scheme://bucket/key with a scheme of `clouds.BY_SCHEME`. On a
+disk, a file is written under a draft's name, and renamed when it is whole. An object store has no
+folders or links, and nothing to sync, so there those functions do nothing.
 """
 
 import errno
@@ -11,19 +11,22 @@ import os
 import posixpath
 import re
 import shutil
+import sys
+import uuid
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 from pyarrow import fs
 
 from scalable_hc.errors import ScalableHCError, StoreError, TryAgain
-from scalable_hc.files import clouds, disk
+from scalable_hc.files import clouds
 
 _PASSING_ERRNOS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.ESTALE)
-_COPY_BYTES = 8 << 20
+_COPY_BYTES, _WRITE_BUFFER_BYTES = 8 << 20, 1 << 18
 REQUESTS_AT_ONCE = 16
 
 
@@ -92,13 +95,42 @@ def entries(folder: str, recursive: bool = False) -> dict[str, fs.FileInfo]:
     found = filesystem.get_file_info(selector)
     remote = _look_up(folder)[0]
     if remote is None:
-        found = list(filter(disk.has_utf8_name, found))
-        found += disk.broken_links(name, found, recursive)
+        found = list(filter(_has_utf8_name, found))
+        found += _broken_links(name, found, recursive)
     elif not recursive:
         found += remote.unlisted_folders(name)
     found.sort(key=lambda entry: entry.path)
     start = len(name.rstrip("/")) + 1
     return {entry.path[start:].rstrip("/"): entry for entry in found}
+
+
+def _has_utf8_name(entry: fs.FileInfo) -> bool:
+    """Arrow cannot open any other local file. Skipping one is safe unless it holds rows."""
+    try:
+        return bool(entry.path)
+    except UnicodeDecodeError as error:
+        path = error.object
+    if entry.is_file:
+        with suppress(PermissionError), open(path, "rb") as file:
+            if file.read(4) == b"PAR1":
+                shown = path.decode(errors="backslashreplace")
+                raise OSError(f"the name of {shown} is not UTF-8. Rename it.")
+    return False
+
+
+def _broken_links(folder: str, found: list[fs.FileInfo], recursive: bool) -> list[fs.FileInfo]:
+    """Arrow passes over links that lead nowhere, and a shard must not vanish unnoticed."""
+    folders = [folder]
+    if recursive:
+        folders += [entry.path for entry in found if entry.type == fs.FileType.Directory]
+    seen = {entry.path for entry in found}
+    broken = []
+    for above in filter(os.path.isdir, folders):
+        for child in os.listdir(above):
+            path = posixpath.join(above, child)
+            if path not in seen and child.isprintable() and os.path.islink(path):
+                broken.append(fs.FileInfo(path, fs.FileType.NotFound))
+    return broken
 
 
 def expand(path: str) -> tuple[str, dict[str, fs.FileInfo]]:
@@ -183,9 +215,41 @@ def writing(path: str, durable: bool = True) -> Iterator[Any]:
                 yield buffer
                 data = buffer.getvalue()
             remote.upload(name, data)
-        else:
-            with disk.writing(path, durable) as stream:
-                yield stream
+            return
+        with _draft_of(path) as draft:
+            with fs.LocalFileSystem().open_output_stream(draft, None, _WRITE_BUFFER_BYTES) as file:
+                yield file
+            if durable:
+                _sync(draft)
+            else:
+                _start_writeback(draft)
+            os.replace(draft, path)
+
+
+@contextmanager
+def _draft_of(path: str) -> Iterator[str]:
+    """Yield a name beside `path` that readers skip and no other writer takes. Leave no file."""
+    folder, name = posixpath.split(path)
+    draft = f"{folder}/.{name}.{uuid.uuid4().hex}.tmp"
+    try:
+        yield draft
+    finally:
+        Path(draft).unlink(missing_ok=True)
+
+
+def _sync(path: str) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _start_writeback(path: str) -> None:
+    """Have Linux send the file to the disk now, so that syncing it later need not wait."""
+    if sys.platform == "linux":
+        with open(path, "rb") as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def write(path: str, data: Any) -> None:
@@ -200,7 +264,25 @@ def swap(path: str, old: str | None, new: str) -> bool:
     """
     remote, name = _look_up(path)
     with explained(f"write {path}"):
-        return remote.swap(name, old, new) if remote else disk.swap(path, old, new)
+        return remote.swap(name, old, new) if remote else _swap_on_disk(path, old, new)
+
+
+def _swap_on_disk(path: str, old: str | None, new: str) -> bool:
+    """Swap with no lock: each writer deletes the others' drafts before it renames its own.
+
+    So if two have both seen `old`, the later one has deleted the draft that the earlier renames.
+    """
+    folder, name = posixpath.split(path)
+    with _draft_of(path) as draft, suppress(FileNotFoundError):
+        Path(draft).write_text(f"{new}\n")
+        _sync(draft)
+        for other in set(Path(folder).glob(f".{name}.*.tmp")) - {Path(draft)}:
+            other.unlink(missing_ok=True)
+        line = Path(path).read_text("utf-8", "replace").strip() if os.path.exists(path) else None
+        if line == old:
+            os.replace(draft, path)
+            return True
+    return False
 
 
 def copy(source: str, target: str) -> None:
@@ -229,7 +311,7 @@ def move_all(names: list[str], folder: str, new_folder: str) -> None:
 def sync_folder(folder: str) -> None:
     """Make the names in a local folder survive a power cut."""
     if not is_remote(folder):
-        disk.sync(folder)
+        _sync(folder)
 
 
 @contextmanager
@@ -238,7 +320,7 @@ def syncing(folder: str) -> Iterator[None]:
     names = [] if is_remote(folder) else list(entries(folder))
     paths = [f"{folder}/{name}" for name in names if not name.startswith(".")]
     with ThreadPoolExecutor(1) as background:
-        waits = background.map(disk.sync, paths)
+        waits = background.map(_sync, paths)
         yield
         list(waits)
 
@@ -261,8 +343,14 @@ def link_target(path: str) -> str | None:
 
 def link(path: str, target: str) -> None:
     """Make or move a link in one step. Where links cannot be made, leave none."""
-    if not is_remote(path):
-        disk.link(path, target)
+    if is_remote(path):
+        return
+    with _draft_of(path) as draft:
+        try:
+            os.symlink(target, draft)
+            os.replace(draft, path)
+        except OSError:  # An old link would lead to the wrong place.
+            Path(path).unlink(missing_ok=True)
 
 
 def remove(path: str) -> None:

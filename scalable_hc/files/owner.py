@@ -1,20 +1,46 @@
-"""Which process works in a folder, so that no other job clears it while that process lives.
+"""The folders that are ours: how they are known, which process works in one, and scratch.
 
-A lock cannot say so: object stores have none, and on some network disks it binds only one host.
+No job clears a folder while its process lives. A lock cannot see to that: object stores have none,
+and on some network disks it binds only one host.
 """
 
 import os
+import posixpath
+import re
+import shutil
 import socket
+import tempfile
 import time
+from collections.abc import Iterable
 from contextlib import suppress
+from functools import cached_property, partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from scalable_hc import files
+from scalable_hc.errors import ScalableHCError
 
+if TYPE_CHECKING:  # The store imports this file, and listing its runs needs no Dask.
+    from scalable_hc.engine import Engine
+
+RUN_ID = r"\d{8}T\d{6}\.\d{3}Z-[0-9a-f]{4}"
+EXPORT_MARKER = "_SCALABLE_HC"  # a file in the folder of each export, prediction and list of moves
 UNFINISHED = "_UNFINISHED"
 _BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 # Only long silence shows that a job on another host is dead.
 _DEAD_AFTER_SECONDS = 24 * 3600
+_PREFIX = "scalable-hc-"
+
+
+def store_prefixes(root: str, paths: Iterable[str]) -> set[str]:
+    """Return how the paths begin that are of a store below `root`, and so are no input."""
+    prefixes = set()
+    for folder in {posixpath.dirname(path) for path in paths} - {root}:
+        run = re.search(rf"/runs/{RUN_ID}(/|$)", folder)
+        if run and run.start() >= len(root):
+            store = folder[: run.start()]
+            prefixes |= {f"{store}/runs/", f"{store}/latest/", f"{store}/CURRENT"}
+    return prefixes
 
 
 def mark(folder: str) -> None:
@@ -60,3 +86,61 @@ def _this_host() -> str:
     with suppress(OSError):  # Only Linux has these.
         parts += [_BOOT_ID.read_text().strip(), os.readlink("/proc/self/ns/pid")]
     return " ".join(parts)
+
+
+class Scratch:
+    """Folders that are made on first use, and deleted when the engine closes.
+
+    `folder` is a name that is free, in a place that a cluster's workers can reach. Without it,
+    the system's temporary folder serves.
+    """
+
+    def __init__(self, engine: Engine, folder: str | None) -> None:
+        self._engine = engine
+        self._folder = folder
+
+    @cached_property
+    def shared(self) -> str:
+        """A folder for this process and all workers."""
+        folder = self._folder
+        if folder is None or (files.is_remote(folder) and not self._engine.is_cluster):
+            return self._temporary()
+        with files.explained(f"make {folder}"):
+            files.make_folder(folder)
+        self._engine.on_close(partial(_remove, folder))
+        return folder
+
+    @cached_property
+    def local(self) -> str:
+        """A folder on this machine's disk: `shared`, if that is one."""
+        return self._temporary() if files.is_remote(self.shared) else self.shared
+
+    def share(self, name: str) -> str:
+        """Return where workers can read a file that was written in `local`."""
+        path = f"{self.shared}/{name}"
+        if self.local != self.shared:
+            with files.explained(f"write {path}"):
+                files.copy(f"{self.local}/{name}", path)
+                files.remove(f"{self.local}/{name}")
+        return path
+
+    def _temporary(self) -> str:
+        with files.explained("make a temporary folder"):
+            folder = tempfile.mkdtemp(prefix=_PREFIX)
+        self._engine.on_close(partial(_remove, folder))
+        mark(folder)
+        return folder
+
+
+def clear_abandoned_scratch() -> None:
+    """Delete the temporary folders of jobs that were killed."""
+    with suppress(OSError):  # There may be no temporary folder, and other users' are closed.
+        for marker in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*/{UNFINISHED}"):
+            with suppress(OSError):
+                if is_abandoned(str(marker.parent)):
+                    shutil.rmtree(marker.parent)  # It follows no link.
+
+
+def _remove(folder: str) -> None:
+    with suppress(OSError, ScalableHCError):  # The job's own outcome is the one to report.
+        files.remove(folder)

@@ -29,7 +29,7 @@ from scalable_hc.passes.sample import (
     uniform_draws,
 )
 from scalable_hc.store.labels import LabelFormat, SegmentColumns, part_name
-from scalable_hc.tables.pieces import FILE, ROW, Piece, Reader
+from scalable_hc.tables.source import FILE, ROW, Piece, Reader
 from scalable_hc.tables.table import Table
 from scalable_hc.tables.values import standardised
 

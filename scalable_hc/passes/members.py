@@ -13,7 +13,7 @@ from scalable_hc.engine import Engine
 from scalable_hc.passes.label import TagPicker
 from scalable_hc.store.array_tables import parquet_table
 from scalable_hc.store.saved import Saved
-from scalable_hc.tables.pieces import Piece, Reader
+from scalable_hc.tables.source import Piece, Reader
 from scalable_hc.tables.table import Table
 
 

@@ -18,8 +18,8 @@ from scalable_hc.cluster.micro.sample import Sample
 from scalable_hc.cluster.recipe import Recipe
 from scalable_hc.columns.encoder import Encoder
 from scalable_hc.engine import Engine
-from scalable_hc.tables.pieces import Piece, Reader
 from scalable_hc.tables.schema import Kind
+from scalable_hc.tables.source import Piece, Reader
 from scalable_hc.tables.table import Table
 from scalable_hc.tables.values import standardised
 

@@ -15,11 +15,10 @@ from typing import Literal, NamedTuple
 
 from scalable_hc import files
 from scalable_hc.errors import ConfigError, ScalableHCError, TryAgain, listing
-from scalable_hc.files.scratch import clear_abandoned_scratch
+from scalable_hc.files.owner import EXPORT_MARKER, clear_abandoned_scratch
 from scalable_hc.store import fixed_export, old_exports
 from scalable_hc.store.lock import LOCK, locked
 from scalable_hc.store.run_files import DRAFT, PART
-from scalable_hc.tables.own_output import EXPORT_MARKER
 
 _SUCCESS = "_SUCCESS"
 # The hidden folders in which jobs work. Version 0.3.0 had a second kind.

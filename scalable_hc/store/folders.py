@@ -18,13 +18,11 @@ from typing import Any, Literal
 from scalable_hc import files
 from scalable_hc.errors import ScalableHCError, StoreError, TryAgain, listing
 from scalable_hc.files import owner
-from scalable_hc.files.owner import UNFINISHED
-from scalable_hc.files.scratch import clear_abandoned_scratch
+from scalable_hc.files.owner import RUN_ID, UNFINISHED, clear_abandoned_scratch
 from scalable_hc.store.history import History, read_history, remove_history, write_history
 from scalable_hc.store.latest import point_latest_at
 from scalable_hc.store.lock import locked
 from scalable_hc.store.run_files import DRAFT, SUMMARY, WORK, remove_run
-from scalable_hc.tables.own_output import RUN_ID
 
 log = logging.getLogger(__name__)
 

@@ -5,8 +5,8 @@ import re
 from contextlib import suppress
 
 from scalable_hc import files
+from scalable_hc.files.owner import RUN_ID
 from scalable_hc.store.run_files import SUMMARY, remove_run
-from scalable_hc.tables.own_output import RUN_ID
 
 
 def point_latest_at(store_path: str, run_id: str) -> bool:

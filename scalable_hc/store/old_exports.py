@@ -12,9 +12,9 @@ import pyarrow.parquet as pq
 
 from scalable_hc import files
 from scalable_hc.errors import StoreError
+from scalable_hc.files.owner import EXPORT_MARKER
 from scalable_hc.store.fixed_export import FixedExport
 from scalable_hc.store.folders import Store
-from scalable_hc.tables.own_output import EXPORT_MARKER
 
 _PART = re.compile(r"part-0\d{5}\.parquet")  # The zero tells a part's number from a date.
 

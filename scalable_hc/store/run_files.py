@@ -20,7 +20,7 @@ _IN_MODEL = {
     *("sample.parquet", "sample_rows.parquet", "sample_texts.parquet"),
 }
 PART = re.compile(r"part-\d{6}\.parquet")
-DRAFT = re.compile(r"\..+\.[0-9a-f]{32}\.tmp")  # as `files.disk` names an unfinished file
+DRAFT = re.compile(r"\..+\.[0-9a-f]{32}\.tmp")  # as `files` names an unfinished file
 
 
 def remove_run(folder: str) -> None:

@@ -21,11 +21,10 @@ import pyarrow.parquet as pq
 from scalable_hc.arrays import to_arrow, whole
 from scalable_hc.engine import Engine
 from scalable_hc.errors import StoreError, TryAgain
-from scalable_hc.files.scratch import Scratch
+from scalable_hc.files.owner import Scratch
 from scalable_hc.store.integrity import opened_table
-from scalable_hc.tables.gathering import gathered
 from scalable_hc.tables.schema import plain
-from scalable_hc.tables.source import FILE, ROW
+from scalable_hc.tables.source import FILE, ROW, gathered
 
 # A row group is read once for each range that it reaches into.
 _MOST_READS_PER_ROW = 4

@@ -12,8 +12,7 @@ import pyarrow as pa
 
 from scalable_hc.arrays import null_where, to_arrow, to_numpy, whole
 from scalable_hc.errors import ConfigError, InputError
-from scalable_hc.tables.schema import kind_of
-from scalable_hc.tables.structs import with_fields
+from scalable_hc.tables.schema import kind_of, with_fields
 
 DAYS_IN_MONTH = 30  # in an interval, as databases count them
 _INTERVAL = np.dtype([("months", "i4"), ("days", "i4"), ("nanoseconds", "i8")])
@@ -72,7 +71,7 @@ def _holds_any(column: str, names: Collection[str]) -> bool:
 def columns_in_memory(data: Any) -> FrameColumns | None:
     """Return the columns of a table that lies in memory, without copying them."""
     offers = type(data)
-    if hasattr(offers, "iterrows"):  # pandas
+    if hasattr(offers, "iterrows") and not hasattr(offers, "__dask_graph__"):  # pandas
         return PandasColumns(data)
     if hasattr(offers, "iter_slices"):  # Polars
         return PolarsColumns(_without_int128(data))
@@ -129,7 +128,8 @@ class PandasColumns:
     """
 
     def __init__(self, frame: Any) -> None:
-        frame = _with_text_labels(frame)
+        frame = frame.copy(deep=False)
+        frame.columns = [str(label) for label in frame.columns]  # They may be 0, 1, 2.
         self.schema = _schema_of(frame)
         self.n_rows = len(frame)
         columns = [column.array for _, column in frame.items()]
@@ -158,13 +158,6 @@ def _schema_of(frame: Any) -> pa.Schema:
             with _naming_the_column(name):
                 pa.array(column, from_pandas=True)
         raise InputError(f"The index of data has no type in Arrow: {error}.") from None
-
-
-def _with_text_labels(frame: Any) -> Any:
-    """Return a pandas frame whose columns are named by text, and not by 0, 1, 2."""
-    relabelled = frame.copy(deep=False)
-    relabelled.columns = [str(label) for label in frame.columns]
-    return relabelled
 
 
 @contextmanager

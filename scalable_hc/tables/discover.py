@@ -1,21 +1,27 @@
-"""Finds the shards behind files, folders and globs, and nothing that only looks like one."""
+"""Finds the shards behind files, folders and globs, and nothing that only looks like one.
+
+Files that cannot be read as they lie, such as a Delta table's, are refused with what to do instead.
+"""
 
 import posixpath
 import re
+import shlex
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import NamedTuple
 from urllib.parse import unquote
 
 from pyarrow.fs import FileInfo, FileType
 
 from scalable_hc import files
+from scalable_hc.config.values import CATALOG
 from scalable_hc.errors import InputError, TryAgain, listing
-from scalable_hc.files import expand, is_hidden
-from scalable_hc.tables.own_output import EXPORT_MARKER, store_prefixes
-from scalable_hc.tables.unsupported import conversion_advice, refuse_table_formats
+from scalable_hc.files.owner import EXPORT_MARKER, store_prefixes
 
 _PARQUET_SUFFIXES = (".parquet", ".parq", ".pq")
 _CSV_SUFFIXES = (".csv", ".tsv")
+_JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
+METADATA_SUFFIXES = (".metadata.json", ".metadata.json.gz")
 _UNFINISHED = re.compile(r"(\.(tmp|temp|crc|bak|part|partial|inprogress|crdownload)|_copying_|~)$")
 _NULL_KEY = "__HIVE_DEFAULT_PARTITION__"
 
@@ -46,7 +52,7 @@ def find_shards(paths: Iterable[str], require: str | None = None) -> tuple[list[
     ignored: list[str] = []
     for path in paths:
         with files.explained(f"read {path}", InputError):
-            root, matches = expand(path)
+            root, matches = files.expand(path)
             if require is not None:
                 folders = {posixpath.dirname(p) if e.is_file else p for p, e in matches.items()}
                 check_marker(require, root, folders)
@@ -87,9 +93,10 @@ def _files_below(root: str, matches: dict[str, FileInfo]) -> dict[str, FileInfo]
             continue
         for name, inner in files.entries(path, recursive=True).items():
             inner_path = posixpath.join(path, name)
+            is_hidden = any(map(files.is_hidden, name.split("/")))
             if posixpath.basename(name) == EXPORT_MARKER:
                 exports.add(posixpath.dirname(inner_path))
-            elif inner.type != FileType.Directory and not any(map(is_hidden, name.split("/"))):
+            elif inner.type != FileType.Directory and not is_hidden:
                 below[inner_path] = inner
     # A glob can match the files of an export, and not its marker.
     unlisted = {posixpath.dirname(path) for path in matches if path in below} - {root}
@@ -129,7 +136,7 @@ def _shards_among(
             others.append(path)
     if not parquet_files:
         return csv_files, others
-    refuse_table_formats(root, {posixpath.dirname(file.path) for file in parquet_files})
+    _refuse_table_formats(root, [file.path for file in parquet_files])
     return parquet_files, sorted([*others, *(file.path for file in csv_files)])
 
 
@@ -158,3 +165,61 @@ def _keys(relative: str) -> dict[str, str | None]:
     """Return the keys and values of the key=value folders in a path."""
     pairs = [folder.split("=", 1) for folder in relative.split("/")[:-1] if "=" in folder]
     return {unquote(key): None if value == _NULL_KEY else unquote(value) for key, value in pairs}
+
+
+def _refuse_table_formats(root: str, shards: list[str]) -> None:
+    """Refuse shards in or below the folder of a Delta, Iceberg or Hudi table."""
+    folders, shards_folders = _folders_above(shards), set(map(posixpath.dirname, shards))
+    for folder in sorted(folders, reverse=True):
+        # A table's own folder is not a partition, and a cloud charges for each look.
+        is_partition = len(folder) > len(root) and "=" in posixpath.basename(folder)
+        name = None if is_partition else format_at(folder)
+        holds_shards = f"{folder}/data" in folders or folder in shards_folders
+        if name is None or (name == "Iceberg" and not holds_shards):  # Others may lie beside it.
+            continue
+        way_out = (
+            "Name that folder alone as the input. input.filter can choose among its partitions."
+        )
+        if name == "Hudi":
+            export = f"spark.read.format('hudi').load('{folder}').write.parquet('table')"
+            way_out = f"Export the current rows first, for example with Spark: {export}"
+        raise InputError(
+            f"{folder} is a table in {name} format. Its Parquet files include rows that were "
+            f"deleted or replaced, so they cannot be read as they lie. {way_out}"
+        )
+
+
+def conversion_advice(paths: list[str]) -> str:
+    """Return how to convert any JSON among these files, after a space; or else nothing."""
+    for path in paths:
+        if path.lower().removesuffix(".gz").endswith(_JSON_SUFFIXES):
+            source = path
+            if len(paths) > 1:
+                folder, _, name = path.rpartition("/")
+                source = f"{folder}/*.{name.partition('.')[2]}"
+            query = "COPY (FROM '{}') TO 'table.parquet'".format(source.replace("'", "''"))
+            quoted = shlex.quote(query) if set(query) & set('"$`\\!') else f'"{query}"'
+            return f" Convert JSON to Parquet first:\n  duckdb -c {quoted}"
+    return ""
+
+
+def format_at(path: str) -> str | None:
+    """Return "Delta", "Iceberg" or "Hudi" if `path` names such a table."""
+    if path.startswith(CATALOG) or path.endswith(METADATA_SUFFIXES):
+        return "Iceberg"
+    # The folder may be closed to this user. A fault that can pass is no answer.
+    with suppress(InputError), files.explained(f"look for a table's log in {path}", InputError):
+        if files.is_folder(f"{path}/_delta_log"):
+            return "Delta"
+        if files.is_folder(f"{path}/.hoodie"):
+            return "Hudi"
+        has_metadata = files.is_folder(f"{path}/metadata")
+        if has_metadata and metadata_files(path):
+            return "Iceberg"
+    return None
+
+
+def metadata_files(folder: str) -> list[str]:
+    """Return the names of an Iceberg table's metadata files."""
+    names = files.entries(f"{folder}/metadata")
+    return [name for name in names if name.endswith(METADATA_SUFFIXES) and name[0] != "."]

@@ -1,19 +1,27 @@
-"""One schema for shards from different writers."""
+"""One schema for shards from different writers.
+
+The fields of a struct are columns with dotted names, such as `usage.calls`.
+"""
 
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import pyarrow as pa
+import pyarrow.compute as pc
 from pyarrow import types
 
 from scalable_hc.errors import ConfigError, InputError, did_you_mean, listing
-from scalable_hc.tables.structs import has_fields, is_spark_vector, nested_fields
 from scalable_hc.tables.text_format import Kind, TextFormat
 
-__all__ = ["Column", "Kind", "Layout", "Schema", "kind_of", "plain", "unify"]
+__all__ = ["Kind"]
+
+
+_SPARK_VECTOR_FIELDS = ["type", "size", "indices", "values"]
+
+type Fields = tuple[tuple[str, pa.DataType], ...]
 
 
 def _is_text(kind: pa.DataType) -> bool:
@@ -29,9 +37,9 @@ def kind_of(arrow_type: pa.DataType) -> Kind:
     t = plain(arrow_type)
     if isinstance(t, pa.FixedShapeTensorType):
         t = t.storage_type
-    if types.is_integer(t) or types.is_floating(t) or types.is_decimal(t) or types.is_boolean(t):
+    if types.is_integer(t) or types.is_floating(t) or types.is_decimal(t):
         return "number"
-    if types.is_duration(t):
+    if types.is_boolean(t) or types.is_duration(t):
         return "number"
     if _is_text(t):
         return "text"
@@ -47,7 +55,7 @@ def kind_of(arrow_type: pa.DataType) -> Kind:
 class Layout(NamedTuple):
     """The columns of one shard. The fields of its structs are among them, with dotted names."""
 
-    fields: tuple[tuple[str, pa.DataType], ...]
+    fields: Fields
     folder_keys: tuple[str, ...] = ()
     index_columns: tuple[str, ...] = ()
     categories: tuple[str, ...] = ()  # columns that their writer declares to be categories
@@ -164,3 +172,53 @@ def unify(shards: Iterable[tuple[str, Layout]]) -> Schema:
         for name in schema.keys() - names:
             schema[name].absent_from += group
     return schema
+
+
+class Nested(NamedTuple):
+    """A field inside a struct column."""
+
+    path: tuple[str, ...]  # the column's name, then one name for each level below
+    type: pa.DataType
+
+    def values(self, rows: pa.RecordBatch | pa.Table) -> pa.Array:
+        """Return the field's values, null wherever a struct around it is."""
+        column, *inner = self.path
+        return pc.struct_field(rows[column], inner)
+
+
+def is_spark_vector(kind: pa.DataType) -> bool:
+    return types.is_struct(kind) and [child.name for child in kind] == _SPARK_VECTOR_FIELDS
+
+
+def has_fields(kind: pa.DataType) -> bool:
+    return types.is_struct(kind) and not is_spark_vector(kind)
+
+
+def nested_fields(schema: pa.Schema) -> dict[str, Nested]:
+    """Return the innermost fields by dotted name. A column that has such a name itself wins."""
+    structs = [column for column in schema if has_fields(column.type)]
+    taken = set(schema.names)
+    by_name = {".".join(nested.path): nested for nested in _innermost(structs, ())}
+    return {name: nested for name, nested in by_name.items() if name not in taken}
+
+
+def names_and_types(schema: pa.Schema) -> Fields:
+    """Return those of each column, and then of each field of the structs among them."""
+    fields = [(name, nested.type) for name, nested in nested_fields(schema).items()]
+    return (*zip(schema.names, schema.types, strict=True), *fields)
+
+
+def with_fields(rows: pa.RecordBatch | pa.Table) -> pa.RecordBatch | pa.Table:
+    """Return the rows with a column added for each field of their structs."""
+    for name, nested in nested_fields(rows.schema).items():
+        rows = rows.append_column(name, nested.values(rows))
+    return rows
+
+
+def _innermost(fields: Iterable[pa.Field], above: tuple[str, ...]) -> Iterator[Nested]:
+    for child in fields:
+        path = (*above, child.name)
+        if has_fields(child.type):
+            yield from _innermost(child.type, path)
+        else:
+            yield Nested(path, child.type)

@@ -1,5 +1,10 @@
-"""Opens the input: picks its source, counts the rows that pass the filter, and types its text."""
+"""Opens the input: picks its source, counts the rows that pass the filter, and types its text.
 
+A format's library is imported only when it is needed.
+"""
+
+import posixpath
+import sys
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -7,19 +12,22 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from scalable_hc.arrays import to_arrow, to_numpy, undictionary
+from scalable_hc import files
+from scalable_hc.arrays import texts, to_arrow, to_numpy, undictionary
 from scalable_hc.config.settings import InputConfig
+from scalable_hc.config.values import CATALOG, FRAME
 from scalable_hc.engine import Engine
-from scalable_hc.errors import ConfigError, InputError
-from scalable_hc.files.scratch import Scratch
+from scalable_hc.errors import ConfigError, InputError, listing
+from scalable_hc.files.owner import Scratch
 from scalable_hc.tables import names as column_names
-from scalable_hc.tables.filters import Condition
-from scalable_hc.tables.formats import open_source
+from scalable_hc.tables.discover import Found, check_marker, find_shards, format_at
+from scalable_hc.tables.filters import Condition, Selection, newest
+from scalable_hc.tables.frames import open_frame
 from scalable_hc.tables.ids import hash_ids
-from scalable_hc.tables.pieces import Reader
+from scalable_hc.tables.lake import Plan, open_lake
+from scalable_hc.tables.parquet import open_parquet, read_footers
 from scalable_hc.tables.schema import Column, Kind, Schema
-from scalable_hc.tables.selection import Selection, newest
-from scalable_hc.tables.source import Piece, Source
+from scalable_hc.tables.source import Piece, Reader, Source
 from scalable_hc.tables.text_rules import Hints, Known, stored_text_format
 from scalable_hc.tables.values import standardised
 
@@ -60,7 +68,7 @@ class Table:
 
     @property
     def fingerprint(self) -> str:
-        digest = self.source.fingerprint()
+        digest = self.source.fingerprint
         return digest if self.latest is None else f"{digest} {self.latest}"
 
 
@@ -83,8 +91,10 @@ def open_table(
     hints = Hints(ids, selection.columns, known, settings.csv.get("decimal", ""))
     source = open_source(settings, data, selection, hints, Scratch(engine, scratch), engine)
     schema = source.schema
-    conditions = [_as_the_table_spells_it(condition, schema) for condition in conditions]
-    pieces, latest = source.pieces(), source.latest
+    conditions = [
+        c._replace(column=schema.named(c.column, "input.filter").name) for c in conditions
+    ]
+    pieces, latest = source.pieces, source.latest
     if settings.latest is not None and latest is None:
         column = schema.named(settings.latest, "input.latest").name
         value = _newest_in_rows(Selection(conditions, column), pieces, engine)
@@ -106,6 +116,153 @@ def open_table(
     pieces = [pieces[number] for number in filled]
     table = Table(source, reader, pieces, rows[filled], weighted_rows[filled], stored_rows, latest)
     return _with_text_formats(table, hints, engine)
+
+
+def open_source(
+    settings: InputConfig,
+    data: Any,
+    selection: Selection,
+    hints: Hints,
+    scratch: Scratch,
+    engine: Engine,
+) -> Source:
+    if data is None and FRAME in settings.path:
+        raise ConfigError(f"input.path: {FRAME} stands for a frame. Pass it again, as data=.")
+    table_format = format_at(settings.path[0]) if data is None else None
+    if table_format in ("Delta", "Iceberg"):
+        return open_lake(_plan_lake(table_format, settings), selection, engine)
+    if settings.version is not None:
+        raise ConfigError("input.version is for a Delta or Iceberg table, and the input is none.")
+    if data is not None:
+        return open_frame(data, scratch, engine)
+    return _open_files(settings, selection, hints, scratch, engine)
+
+
+def _plan_lake(table_format: str, settings: InputConfig) -> Plan:
+    path, *others = settings.path
+    if others:
+        raise ConfigError(
+            f"{path} is a table in {table_format} format, so it must be the only path."
+        )
+    if settings.require is not None:
+        if path.startswith(CATALOG):
+            raise ConfigError("input.require names a file, and a catalog's table has no folder.")
+        with files.explained(f"read {path}", InputError):
+            check_marker(settings.require, path)
+    try:
+        if table_format == "Delta":
+            from scalable_hc.tables.delta import plan
+        else:
+            from scalable_hc.tables.iceberg import plan
+    except ImportError as error:
+        package, install = "deltalake" if table_format == "Delta" else "pyiceberg", "Install it"
+        if package == "pyiceberg" and sys.version_info >= (3, 15):
+            install = "Beyond Python 3.14 it may need a C compiler. Install it"
+        raise ConfigError(
+            f"This table needs {package} ({error}). "
+            f"{install} with: pip install 'scalable-hc[{table_format.lower()}]'"
+        ) from None
+    return plan(path, settings.version)
+
+
+def _open_files(
+    settings: InputConfig, selection: Selection, hints: Hints, scratch: Scratch, engine: Engine
+) -> Source:
+    # With input.latest, the marker to wait for is that of the newest folder.
+    found, ignored = find_shards(settings.path, None if selection.latest else settings.require)
+    found, latest = _newest_folders(found, selection)
+    if selection.latest and settings.require:
+        _check_marker_above(settings.require, found)
+    if latest is not None or selection.latest is None:
+        found = _skip_folders(found, selection.conditions)
+    if any(file.is_csv for file in found):
+        from scalable_hc.tables.csv_file import open_csv
+
+        source = open_csv(found, settings.csv, hints, scratch, engine)
+    else:
+        source = open_parquet(found, engine)
+    return replace(source, ignored=ignored, latest=latest)
+
+
+def _newest_folders(found: list[Found], selection: Selection) -> tuple[list[Found], str | None]:
+    """Return the shards in the newest folders of `input.latest`, and their key, if it is one."""
+    name = selection.latest
+    if name is None or not any(name in file.keys for file in found):
+        return found, None
+    for file in found:
+        if name not in file.keys:
+            raise InputError(
+                f"input.latest: {file.path} is in no {name}= folder. Move it into one."
+            )
+    found = _skip_folders(found, selection.on_latest)
+    key = str(newest(texts({file.keys[name] for file in found}), name))
+    return [file for file in found if file.keys[name] == key], key
+
+
+def _skip_folders(found: list[Found], conditions: list[Condition]) -> list[Found]:
+    """Drop the shards whose folder keys fail the filter, without opening them."""
+    for condition in conditions:
+        name = condition.column
+        keyed = [file for file in found if name in file.keys]
+        if not keyed:
+            continue
+        failing = {file.path for file in keyed if not condition.holds_for_key(file.keys[name])}
+        witness = next((file for file in keyed if file.path not in failing), keyed[0])
+        if not witness.is_csv and name not in read_footers([witness])[0].shard.keys:
+            continue  # The column inside the files wins, so the folders prove nothing.
+        condition.check_keys({file.keys[name] for file in keyed})
+        if len(failing) == len(found):
+            keys = listing(dict.fromkeys(str(file.keys[name]) for file in keyed))
+            raise InputError(f"No folder passes input.filter {list(condition)}. They hold: {keys}.")
+        found = [file for file in found if file.path not in failing]
+    return found
+
+
+def _check_marker_above(marker: str, found: list[Found]) -> None:
+    """Wait for a marker in each shard's folder, or above it as far as the table's own folder."""
+    for folder in dict.fromkeys(posixpath.dirname(file.path) for file in found):
+        places = [folder]
+        while "=" in posixpath.basename(places[-1]):
+            places.append(posixpath.dirname(places[-1]))
+        with files.explained(f"read {folder}", InputError):
+            if not any(files.exists(f"{place}/{marker}") for place in places[1:]):
+                check_marker(marker, folder)
+
+
+def _newest_in_rows(selection: Selection, pieces: list[Piece], engine: Engine) -> str | int | float:
+    """Find the value of `input.latest` where no partition shows it, in a pass over its column."""
+    name = str(selection.latest)
+    task = partial(_latest_candidates, Reader(tuple(selection.on_latest)), name)
+    found = [values for of_piece in engine.map("latest", task, pieces) for values in of_piece]
+    if not found:
+        raise InputError(f"input.latest: {name!r} has no values that pass input.filter.")
+    return newest(pa.concat_arrays([values.cast(found[0].type) for values in found]), name)
+
+
+def _latest_candidates(reader: Reader, name: str, piece: Piece) -> list[pa.Array]:
+    """Return the newest value of each batch."""
+    found = []
+    for _, batch in reader.batches(piece, [name]):
+        values = undictionary(batch[name]).drop_null().unique()
+        if len(values):
+            is_newest = Condition(name, "==", newest(values, name)).holds_for_rows(values)
+            found.append(values.filter(to_arrow(is_newest)))
+    return found
+
+
+def _weight_column(schema: Schema, name: str) -> str:
+    column = schema.named(name, "input.weight")
+    if column.kind != "number" or column.is_duration:
+        raise ConfigError(f"input.weight: {name!r} is not numeric: {column.types_in_words()}.")
+    return column.name
+
+
+def _count(reader: Reader, piece: Piece) -> tuple[int, int]:
+    rows = weighted = 0
+    for path, batch in reader.batches(piece, reader.weight_columns):
+        rows += batch.num_rows
+        weighted += int(np.count_nonzero(reader.weights(batch, path)))
+    return rows, weighted
 
 
 def _with_text_formats(table: Table, hints: Hints, engine: Engine) -> Table:
@@ -163,43 +320,3 @@ def _first_batches(reader: Reader, names: list[str], pieces: list[Piece]) -> lis
             if wanted <= 0:
                 return batches
     return batches
-
-
-def _as_the_table_spells_it(condition: Condition, schema: Schema) -> Condition:
-    return condition._replace(column=schema.named(condition.column, "input.filter").name)
-
-
-def _newest_in_rows(selection: Selection, pieces: list[Piece], engine: Engine) -> str | int | float:
-    """Find the value of `input.latest` where no partition shows it, in a pass over its column."""
-    name = str(selection.latest)
-    task = partial(_latest_candidates, Reader(tuple(selection.on_latest)), name)
-    found = [values for of_piece in engine.map("latest", task, pieces) for values in of_piece]
-    if not found:
-        raise InputError(f"input.latest: {name!r} has no values that pass input.filter.")
-    return newest(pa.concat_arrays([values.cast(found[0].type) for values in found]), name)
-
-
-def _latest_candidates(reader: Reader, name: str, piece: Piece) -> list[pa.Array]:
-    """Return the newest value of each batch."""
-    found = []
-    for _, batch in reader.batches(piece, [name]):
-        values = undictionary(batch[name]).drop_null().unique()
-        if len(values):
-            is_newest = Condition(name, "==", newest(values, name)).holds_for_rows(values)
-            found.append(values.filter(to_arrow(is_newest)))
-    return found
-
-
-def _weight_column(schema: Schema, name: str) -> str:
-    column = schema.named(name, "input.weight")
-    if column.kind != "number" or column.is_duration:
-        raise ConfigError(f"input.weight: {name!r} is not numeric: {column.types_in_words()}.")
-    return column.name
-
-
-def _count(reader: Reader, piece: Piece) -> tuple[int, int]:
-    rows = weighted = 0
-    for path, batch in reader.batches(piece, reader.weight_columns):
-        rows += batch.num_rows
-        weighted += int(np.count_nonzero(reader.weights(batch, path)))
-    return rows, weighted

@@ -15,10 +15,16 @@ import pyarrow.compute as pc
 from scalable_hc.arrays import to_numpy
 from scalable_hc.errors import InputError
 from scalable_hc.tables import names
-from scalable_hc.tables.number_text import (
+from scalable_hc.tables.text_format import (
     AMBIGUOUS,
     BLANK,
+    CLOCK,
+    TEXT,
+    TIME_TYPES,
     UNREADABLE,
+    VECTOR,
+    TextFormat,
+    TextType,
     matches,
     may_hold,
     plain_numbers,
@@ -26,7 +32,6 @@ from scalable_hc.tables.number_text import (
     where,
     without_blanks,
 )
-from scalable_hc.tables.text_format import CLOCK, TEXT, TIME_TYPES, VECTOR, TextFormat, TextType
 
 FEW_VALUES = 50
 _LOCAL_DATE = r"^\s*(\d\d?[/-]\d\d?[/-]\d\d(\d\d)?|\d\d\.\d\d\.\d\d|\d\d?\.\d\d?\.\d{4})(\s|$)"

@@ -7,8 +7,8 @@ import pyarrow.compute as pc
 from scalable_hc import limits
 from scalable_hc.arrays import null_where, to_arrow, to_numpy, undictionary, whole
 from scalable_hc.errors import InputError
-from scalable_hc.tables.number_text import parse_numbers
 from scalable_hc.tables.schema import Kind, kind_of
+from scalable_hc.tables.text_format import parse_numbers
 
 _TYPES = {"number": pa.float64(), "text": pa.large_string(), "vector": pa.large_list(pa.float32())}
 _WIDE_VECTOR = pa.large_list(pa.float64())

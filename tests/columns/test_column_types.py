@@ -11,7 +11,7 @@ from scipy.spatial.distance import pdist
 from sklearn.metrics.pairwise import haversine_distances
 
 import scalable_hc as shc
-from scalable_hc.tables.number_text import UNREADABLE, parse_numbers
+from scalable_hc.tables.text_format import UNREADABLE, parse_numbers
 from tests.columns.fitted import fitted
 from tests.helpers import column_of, labels, segments
 

@@ -62,7 +62,7 @@ def test_a_run_that_was_cleared_meanwhile_is_not_published(work):
 
 
 def test_a_leftover_goes_once_its_process_is_known_dead_or_long_silent(work, monkeypatch):
-    script = "from scalable_hc.tables import owner; print(owner._this_process(), end='')"
+    script = "from scalable_hc.files import owner; print(owner._this_process(), end='')"
     dead = subprocess.check_output([sys.executable, "-c", script], text=True)
     owners = {"0000": dead, "0001": f"{dead.split()[0]} elsewhere", "0002": ""}
     for suffix, process in owners.items():

@@ -100,7 +100,7 @@ def test_text_stays_text(work, values):
     ],
 )
 def test_a_late_value_has_its_say_in_the_type(work, monkeypatch, early, late, expected):
-    monkeypatch.setattr("scalable_hc.tables.csv.source._FIRST_BYTES", 1000)
+    monkeypatch.setattr("scalable_hc.tables.csv_file._FIRST_BYTES", 1000)
     path = saved(work, "n,x\n" + f"1,{early}\n" * 3000 + f"2,{late}\n")
     assert rows_read(path)["x"][-2:] == expected
 
@@ -149,7 +149,7 @@ def test_dates_that_can_mean_two_things_choose_no_rows(work):
     ],
 )
 def test_dates_are_judged_over_all_files_and_rows(work, monkeypatch, older, newer):
-    monkeypatch.setattr("scalable_hc.tables.csv.source._FIRST_BYTES", 1000)
+    monkeypatch.setattr("scalable_hc.tables.csv_file._FIRST_BYTES", 1000)
     saved(work, "day,x\n" + f"{older},1\n" * 200, "a.csv")
     saved(work, "day,x\n" + f"{older},1\n" * 200 + f"{newer},2\n", "b.csv")
     assert rows_read(work.table, latest="day") == {"day": [date(2025, 1, 13)], "x": [2]}

@@ -12,7 +12,7 @@ from tests.tables.alike import rows_read
     ("library", "extra"), [("deltalake", "delta"), ("pyroaring", "delta"), ("pyiceberg", "iceberg")]
 )
 def test_a_missing_library_is_named_with_its_extra(work, monkeypatch, library, extra):
-    monkeypatch.delitem(sys.modules, f"scalable_hc.tables.lake.{extra}", raising=False)
+    monkeypatch.delitem(sys.modules, f"scalable_hc.tables.{extra}", raising=False)
     for name in [library, *(name for name in sys.modules if name.startswith(f"{library}."))]:
         monkeypatch.setitem(sys.modules, name, None)
     (work.table / "_delta_log").mkdir(parents=True)

@@ -4,7 +4,7 @@ import pyarrow as pa
 import pytest
 
 import scalable_hc as shc
-from scalable_hc.tables.selection import day_of
+from scalable_hc.tables.filters import day_of
 from tests.helpers import customers
 from tests.tables.alike import rows_read
 

@@ -13,9 +13,8 @@ from hypothesis import strategies as st
 from scalable_hc.config.load import load_config
 from scalable_hc.engine import Engine
 from scalable_hc.tables import table as tables
-from scalable_hc.tables.joining import join_small
 from scalable_hc.tables.schema import Layout, unify
-from scalable_hc.tables.source import FILE, ROW, Piece, Source
+from scalable_hc.tables.source import FILE, ROW, Piece, Source, join_small
 from tests.helpers import customers, labels
 
 
@@ -30,18 +29,9 @@ class RowsInMemory(NamedTuple):
         yield from rows.select(request.names).to_batches(request.batch_rows)
 
 
-class InMemory(Source):
-    format = "memory"
-
-    def __init__(self, rows):
-        self._rows, self.shards, self.ignored = rows, ["memory"], []
-        self.schema = unify([("memory", Layout(tuple((f.name, f.type) for f in rows.schema)))])
-
-    def pieces(self):
-        return [Piece(0, (RowsInMemory(self._rows),), len(self._rows))]
-
-    def fingerprint(self):
-        return "fixed"
+def in_memory(rows):
+    schema = unify([("memory", Layout(tuple((f.name, f.type) for f in rows.schema)))])
+    return Source("memory", schema, ["memory"], [Piece(0, (RowsInMemory(rows),), len(rows))], "1")
 
 
 def opened(work):
@@ -53,16 +43,16 @@ def test_another_source_gives_the_labels_that_parquet_gives(work, monkeypatch):
     rows = pa.table(customers())
     work.write(rows)
     expected = labels(work.fresh(4, input_filter=["id", ">", 9]))
-    monkeypatch.setattr(tables, "open_source", lambda *_: InMemory(rows))
+    monkeypatch.setattr(tables, "open_source", lambda *_: in_memory(rows))
     found = work.fresh(4, input_path=work.folder / "nowhere", input_filter=["id", ">", 9])
     assert labels(found).equals(expected)
 
 
 def test_a_file_of_many_row_groups_has_small_pieces_and_is_parsed_once(work, monkeypatch):
     work.write({"x": np.arange(200_000.0)}, row_group_size=100)
-    table, parsed = opened(work), []
-    read_metadata = pq.read_metadata
+    read_metadata, parsed = pq.read_metadata, []
     monkeypatch.setattr(pq, "read_metadata", lambda f: parsed.append(f) or read_metadata(f))
+    table = opened(work)
     travelled = [pickle.dumps(piece) for piece in table.pieces]
     batches = [
         batch

@@ -15,9 +15,8 @@ from scalable_hc.passes.label import Labelled
 from scalable_hc.store.labels import part_name
 from scalable_hc.store.manifest import ColumnFacts, InputFacts, TableFacts
 from scalable_hc.store.saved import Saved
-from scalable_hc.tables.schema import Schema, plain
-from scalable_hc.tables.selection import day_of
-from scalable_hc.tables.structs import nested_fields
+from scalable_hc.tables.filters import day_of
+from scalable_hc.tables.schema import Schema, nested_fields, plain
 from scalable_hc.tables.table import Table
 
 _MOST_PATHS = 20

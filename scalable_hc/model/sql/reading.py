@@ -10,7 +10,7 @@ from sqlglot import Dialect, exp
 
 from scalable_hc.model import StoredColumn
 from scalable_hc.model.sql.syntax import Sql, filled, stored
-from scalable_hc.tables import number_text
+from scalable_hc.tables import text_format
 from scalable_hc.tables.filters import Condition
 from scalable_hc.tables.text_format import CLOCK, TextFormat
 from scalable_hc.tables.values import UNITS_IN_DAY
@@ -132,13 +132,13 @@ def parsed(text: Sql, format_: TextFormat) -> Sql:
     number = filled(
         _OF_NUMBER_TEXT,
         x=text,
-        comma_thousands=number_text.COMMA_THOUSANDS,
-        decimal_comma=number_text.DECIMAL_COMMA,
-        plain=number_text.PLAIN,
+        comma_thousands=text_format.COMMA_THOUSANDS,
+        decimal_comma=text_format.DECIMAL_COMMA,
+        plain=text_format.PLAIN,
     )
     if format_.notation != ",":
         return number
-    return filled(_OF_DECIMAL_COMMA, x=text, ambiguous=number_text.AMBIGUOUS, otherwise=number)
+    return filled(_OF_DECIMAL_COMMA, x=text, ambiguous=text_format.AMBIGUOUS, otherwise=number)
 
 
 @cache

@@ -31,8 +31,8 @@ from scalable_hc import files
 from scalable_hc.arrays import to_numpy
 from scalable_hc.config.values import CATALOG
 from scalable_hc.errors import InputError, ScalableHCError, listing
-from scalable_hc.tables.lake import METADATA_SUFFIXES, file_path, metadata_files
-from scalable_hc.tables.lake.snapshot import DataFile, Plan, stored_as
+from scalable_hc.tables.discover import METADATA_SUFFIXES, metadata_files
+from scalable_hc.tables.lake import DataFile, Plan, file_path, stored_as
 
 
 class OurFiles(FileIO):
@@ -61,11 +61,11 @@ class OurFiles(FileIO):
         raise PermissionError(f"{location} is only read")
 
 
-def plan_iceberg(path: str, snapshot_id: int | None) -> Plan:
+def plan(path: str, version: int | None) -> Plan:
     with _explained(path):
         table, io = _load_table(path)
-        snapshot = _snapshot(table, snapshot_id, path)
-        scan = table.scan(snapshot_id=snapshot_id)
+        snapshot = _snapshot(table, version, path)
+        scan = table.scan(snapshot_id=version)
         schema = scan.projection()  # today's, unless a snapshot is named
         tasks = list(scan.plan_files())
         for task in tasks:

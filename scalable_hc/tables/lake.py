@@ -1,11 +1,11 @@
-"""One version of a table: some Parquet files, less their deleted rows, under today's schema.
+"""Delta and Iceberg tables. Their library makes a `Plan` of the live rows, and we read them.
 
 Files keep the names and types that they were written with. So each field of the table says how it
 is stored: by a field id, by some names, or both.
 """
 
-import hashlib
 import json
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple, cast
 
@@ -14,17 +14,23 @@ import pyarrow as pa
 
 from scalable_hc import files
 from scalable_hc.arrays import to_arrow
+from scalable_hc.config.values import path as checked_path
 from scalable_hc.engine import Engine
 from scalable_hc.errors import InputError, listing
-from scalable_hc.tables.columns import Columns, Counter
 from scalable_hc.tables.discover import Found
-from scalable_hc.tables.filters import Condition
-from scalable_hc.tables.parquet.folder import RowGroups, all_footers, pieces_of
-from scalable_hc.tables.parquet.shards import Footer, read_footers
-from scalable_hc.tables.schema import Layout, unify
-from scalable_hc.tables.selection import Selection, newest
-from scalable_hc.tables.source import FILE, ROW, Piece, Request, Source
-from scalable_hc.tables.structs import names_and_types
+from scalable_hc.tables.filters import Condition, Selection, newest
+from scalable_hc.tables.parquet import Footer, RowGroups, all_footers, pieces_of, read_footers
+from scalable_hc.tables.schema import Layout, names_and_types, unify
+from scalable_hc.tables.source import (
+    COUNTING,
+    FILE,
+    ROW,
+    Piece,
+    Request,
+    Source,
+    WantedColumns,
+    fingerprint_of,
+)
 
 _ID, _NAMES = b"PARQUET:field_id", b"stored_names"
 
@@ -57,6 +63,66 @@ def stored_as(field: pa.Field, field_id: int | None, names: Sequence[str]) -> pa
     return field.with_metadata(metadata).with_nullable(True)
 
 
+def file_path(address: str) -> str:
+    """Return our path for a file that a table's log names by its full address."""
+    local = re.sub(r"^file:(//)?", "", address)
+    try:
+        return checked_path(local)
+    except ValueError as error:
+        raise InputError(
+            f"The table has files at an address that cannot be read: {error}"
+        ) from None
+
+
+def open_lake(plan: Plan, selection: Selection, engine: Engine) -> Source:
+    """Open the rows of a plan. Files are never changed in place, so later commits do not matter."""
+    no_rows = InputError(f"The table has no rows: {plan.name} is empty.")
+    if not plan.files:
+        raise no_rows
+    chosen, latest = _choose_partitions(plan, selection)
+    by_path = {file.path: file for file in chosen}
+    footers = all_footers(_look_up_footers, list(by_path), engine)
+    stored = _stored_names(plan, footers)
+    pieces = []
+    for piece in pieces_of(footers):
+        parts = tuple(
+            _live_rows(plan, groups, by_path[groups.shard], stored[groups.shard])
+            for groups in cast(tuple[RowGroups, ...], piece.parts)
+        )
+        pieces.append(Piece(piece.number, parts, sum(part.n_rows for part in parts)))
+    if not any(piece.stored_rows for piece in pieces):
+        raise no_rows
+    schema = unify([(plan.name, Layout(names_and_types(plan.columns)))])
+    fingerprint = fingerprint_of((plan.identity, plan.version))
+    return Source(plan.format, schema, list(by_path), pieces, fingerprint, plan.version, latest)
+
+
+def _stored_names(plan: Plan, footers: list[Footer]) -> dict[str, dict[str, str]]:
+    """Return, by file, the names that the columns have in it."""
+    by_file, names, previous = {}, dict[str, str](), None
+    for footer in footers:
+        path = footer.shard.file.path
+        if footer.schema is not previous:
+            names, previous = _names_in_file(plan.columns, footer.schema), footer.schema
+            has_ids = any(_id_of(field) is not None for field in footer.schema)
+            if not names and not has_ids and plan.format == "iceberg":
+                raise InputError(
+                    f"{path} has no field ids, and {plan.name} has no name mapping, so its "
+                    "columns cannot be told. Set schema.name-mapping.default on the table."
+                )
+        by_file[path] = names
+    return by_file
+
+
+def _live_rows(plan: Plan, groups: RowGroups, file: DataFile, stored: dict[str, str]) -> LiveRows:
+    if not stored.keys().isdisjoint(file.partition):  # The log's value wins over the file's.
+        stored = {name: stored[name] for name in stored if name not in file.partition}
+    deleted = None
+    if file.deleted is not None:
+        deleted = np.packbits(_bits(file.deleted, groups.first_row, sum(groups.group_rows)))
+    return LiveRows(groups, plan.columns, stored, file.partition, plan.defaults, deleted)
+
+
 class LiveRows(NamedTuple):
     """Consecutive row groups of a data file: the `Part` of a table."""
 
@@ -66,14 +132,11 @@ class LiveRows(NamedTuple):
     partition: Mapping[str, pa.Array]  # as in `DataFile`
     defaults: Mapping[int, pa.Array]  # as in `Plan`
     deleted: np.ndarray | None  # packed bits, for these groups' rows
+    keys: Mapping[str, str | None] = {}
 
     @property
     def shard(self) -> str:
         return self.groups.shard
-
-    @property
-    def keys(self) -> dict[str, str | None]:
-        return {}
 
     @property
     def n_rows(self) -> int:
@@ -81,9 +144,8 @@ class LiveRows(NamedTuple):
         return sum(self.groups.group_rows) - n_deleted
 
     def batches(self, request: Request) -> Iterator[pa.RecordBatch]:
-        first_row = self.groups.first_row
-        implied: dict[str, str | Counter] = {FILE: self.shard, ROW: Counter(first_row)}
-        columns = Columns(request.names, self.columns, implied)
+        numbers = COUNTING[self.groups.first_row :]
+        columns = WantedColumns(request.names, self.columns, {FILE: self.shard, ROW: numbers})
         fields = [self.columns.field(name) for name in columns.whole_columns]
         to_read = [self.stored[field.name] for field in fields if field.name in self.stored]
         few_values = frozenset(self.stored[n] for n in request.few_values if n in self.stored)
@@ -137,65 +199,9 @@ def _repeated(value: pa.Array, n_rows: int) -> pa.Array:
 def _bits(packed: np.ndarray, start: int, count: int) -> np.ndarray:
     """Return `count` of the bits as booleans. Those past the end are false."""
     first_byte, skipped = divmod(start, 8)
-    some = packed[first_byte : first_byte + (skipped + count + 7) // 8]
-    bits = np.zeros(skipped + count, np.uint8)
-    unpacked = np.unpackbits(some)[: len(bits)]
-    bits[: len(unpacked)] = unpacked
-    return bits[skipped:].view(bool)
-
-
-class Snapshot(Source):
-    """The rows of a `Plan`. Files are never changed in place, so later commits do not matter."""
-
-    def __init__(self, plan: Plan, selection: Selection, engine: Engine) -> None:
-        if not plan.files:
-            raise InputError(f"The table has no rows: {plan.name} is empty.")
-        self.format, self.version, self._plan = plan.format, plan.version, plan
-        chosen, self.latest = _choose_partitions(plan, selection)
-        self._files = {file.path: file for file in chosen}
-        self.shards = list(self._files)
-        self._footers = all_footers(_look_up_footers, self.shards, engine)
-        self.schema = unify([(plan.name, Layout(names_and_types(plan.columns)))])
-
-    def pieces(self) -> list[Piece]:
-        stored = self._stored_names()
-        pieces = []
-        for piece in pieces_of(self._footers):
-            all_groups = cast(tuple[RowGroups, ...], piece.parts)
-            parts = tuple(self._live_rows(groups, stored[groups.shard]) for groups in all_groups)
-            pieces.append(Piece(piece.number, parts, sum(part.n_rows for part in parts)))
-        if not any(piece.stored_rows for piece in pieces):
-            raise InputError(f"The table has no rows: {self._plan.name} is empty.")
-        return pieces
-
-    def fingerprint(self) -> str:
-        return hashlib.sha256(ascii((self._plan.identity, self.version)).encode()).hexdigest()
-
-    def _stored_names(self) -> dict[str, dict[str, str]]:
-        """Return, by file, the names that the columns have in it."""
-        by_file, names, previous = {}, dict[str, str](), None
-        for footer in self._footers:
-            path = footer.shard.file.path
-            if footer.schema is not previous:
-                names, previous = _names_in_file(self._plan.columns, footer.schema), footer.schema
-                has_ids = any(_id_of(field) is not None for field in footer.schema)
-                if not names and not has_ids and self.format == "iceberg":
-                    raise InputError(
-                        f"{path} has no field ids, and {self._plan.name} has no name mapping, so "
-                        "its columns cannot be told. Set schema.name-mapping.default on the table."
-                    )
-            by_file[path] = names
-        return by_file
-
-    def _live_rows(self, groups: RowGroups, stored: dict[str, str]) -> LiveRows:
-        file = self._files[groups.shard]
-        if not stored.keys().isdisjoint(file.partition):  # The log's value wins over the file's.
-            stored = {name: stored[name] for name in stored if name not in file.partition}
-        deleted = None
-        if file.deleted is not None:
-            deleted = np.packbits(_bits(file.deleted, groups.first_row, sum(groups.group_rows)))
-        plan = self._plan
-        return LiveRows(groups, plan.columns, stored, file.partition, plan.defaults, deleted)
+    if first_byte >= len(packed):  # NumPy pads only what is not empty.
+        return np.zeros(count, bool)
+    return np.unpackbits(packed[first_byte:], count=skipped + count)[skipped:].view(bool)
 
 
 def _look_up_footers(paths: Sequence[str]) -> list[Footer]:

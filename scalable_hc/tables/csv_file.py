@@ -1,4 +1,7 @@
-"""One CSV file on its way to Parquet. DuckDB splits it into text, and `TextFormat` reads that."""
+"""CSV files as a `Source`. DuckDB splits each into text, and `TextFormat` reads that.
+
+Each file becomes one Parquet shard for the job, which goes by the file's name.
+"""
 
 import csv
 import gzip
@@ -6,11 +9,14 @@ import os
 import re
 import shutil
 import zlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from itertools import islice
 from math import ceil
 from pathlib import Path
+from string.templatelib import Template
 from typing import Any
 
 import duckdb
@@ -21,39 +27,113 @@ import pyarrow.parquet as pq
 
 from scalable_hc import files
 from scalable_hc.arrays import null_where, to_arrow, to_numpy
+from scalable_hc.engine import Engine
 from scalable_hc.errors import InputError, TryAgain, counted
+from scalable_hc.files.owner import Scratch
 from scalable_hc.native.threads import on_threads
-from scalable_hc.tables.csv.layout import TOP_ROWS, Layout, Row, row_of_totals
-from scalable_hc.tables.number_text import where
-from scalable_hc.tables.text_format import TextFormat
+from scalable_hc.tables.csv_layout import TOP_ROWS, CsvLayout, Row, row_of_totals
+from scalable_hc.tables.discover import Found
+from scalable_hc.tables.parquet import (
+    SCRATCH_OPTIONS,
+    check_unchanged,
+    copy_of,
+    open_parquet,
+)
+from scalable_hc.tables.source import Source, fingerprint_of
+from scalable_hc.tables.text_format import TextFormat, where
+from scalable_hc.tables.text_rules import Hints, check_formats, csv_formats
 
 _COPY_BYTES = 4 << 20
 _BUFFER_BYTES = 8 << 20  # DuckDB reserves several for each thread; a line must fit into one.
 _BATCH_BYTES, _GROUP_BYTES, _GROUP_ROWS = 16 << 20, 64 << 20, 122_880
-_QUICKLY = {"compression": "none", "use_dictionary": False, "write_statistics": False}
 _SNIFFED_LINES = 1_000
 _LONGEST_QUOTE = 120
 _MOST_STRAYS = 10
 _ADVICE = "Mend the file, or describe it with input.csv.delimiter or input.csv.encoding."
 
-# Left to itself, DuckDB can take an apostrophe for a quote and a # for a comment.
-_SNIFF = """
-    SELECT Delimiter, Escape FROM sniff_csv({path}, quote = '"', comment = '', all_varchar = true,
-    ignore_errors = true, null_padding = {is_ragged}, buffer_size = {buffer}{delimiter})
-"""
-_SPLIT = """
-    FROM read_csv({path}, quote = '"', comment = '', auto_detect = false, hive_partitioning = false,
-    columns = {columns}, delim = {delimiter}, escape = {escape}, header = {header},
-    buffer_size = {buffer}) {limit}
-"""
+
+_FIRST_BYTES = 1 << 20  # of all files together
 
 
 class _UnsplitError(Exception):
     """DuckDB has refused a line."""
 
 
+def open_csv(
+    found: Sequence[Found],
+    options: Mapping[Any, Any],
+    hints: Hints,
+    scratch: Scratch,
+    engine: Engine,
+) -> Source:
+    """Open some CSV files, and any Parquet shards named with them. `options` is `input.csv`."""
+    texts, folder = [file for file in found if file.is_csv and file.size], scratch.local
+    settings = _OFFLINE | {"temp_directory": f"{folder}/spill", "threads": engine.threads}
+    with engine.timing("convert"), duckdb.connect(config=settings) as database:
+
+        def opened(at: int) -> CsvFile:
+            return CsvFile(texts[at].path, f"{folder}/{at}", options, database)
+
+        parts = on_threads(opened, range(len(texts)), engine.threads)
+        filled = [part for part in parts if part.names]
+        formats = _convert(filled, hints, engine.threads) if filled else {}
+    copies = {}
+    for at, (file, part) in enumerate(zip(texts, parts, strict=True)):
+        check_unchanged(file)
+        if part.names:
+            copies[file.path] = copy_of(file.path, scratch.share(f"{at}.parquet"), file.keys)
+    shards = [copies.get(f.path, f) for f in found if f.path in copies or not f.is_csv]
+    if not shards:
+        raise InputError(f"The table has no rows: {found[0].path} is empty.")
+    source = open_parquet(shards, engine)
+    for name in formats.keys() & source.schema:
+        source.schema[name].format = formats[name]
+    stamps = [sorted(options.items()), *((f.path, f.size, f.modified_ns) for f in found)]
+    skipped = [note for part in parts for note in part.notes]
+    return replace(source, format="csv", fingerprint=fingerprint_of(stamps), skipped=skipped)
+
+
+def _convert(parts: list[CsvFile], hints: Hints, threads: int) -> dict[str, TextFormat]:
+    """Write each file's Parquet copy, and return the formats that suit all of them."""
+    headed = next((part for part in parts if part.layout.header), None)
+    for part in parts:
+        if headed and not part.layout.header:
+            part.follow(headed)
+    has_commas = all(part.delimiter == "," for part in parts)
+    seen: dict[str, pa.Array] = {}
+
+    with ThreadPoolExecutor(threads) as pool:
+
+        def on_each(step: Callable[[CsvFile], Any]) -> list[Any]:
+            try:
+                return list(pool.map(step, parts))
+            except BaseException:  # A signal must not wait for a long conversion.
+                for part in parts:
+                    part.interrupt()
+                raise
+
+        # The first rows propose the formats, and only later values that change one cost a new pass.
+        news = on_each(lambda part: part.first_values(_FIRST_BYTES // len(parts)))
+        formats: dict[str, TextFormat] = {}
+        while any(news):
+            for name in dict.fromkeys(name for columns in news for name in columns):
+                found = [columns[name] for columns in (seen, *news) if name in columns]
+                seen[name] = pa.concat_arrays(found)
+            proposed, formats = formats, csv_formats(seen, hints, has_commas)
+            if formats == proposed:
+                break
+            each = max(1, threads // len(parts))
+            news = on_each(lambda part: part.convert(formats, each))  # noqa: B023
+        on_each(CsvFile.refuse_totals)
+    check_formats(formats, seen, hints, parts[0].path if len(parts) == 1 else "the CSV files")
+    return formats
+
+
 class CsvFile:
     """The file at `path`. Its scratch files are `stem` and a suffix; `options` is `input.csv`."""
+
+    layout: CsvLayout
+    delimiter: str
 
     def __init__(self, path: str, stem: str, options: Mapping[Any, Any], database: Any) -> None:
         self.path, self._stem, self._options = path, stem, options
@@ -77,7 +157,7 @@ class CsvFile:
 
     def follow(self, other: CsvFile) -> None:
         """Take the names of the part that has the header, if this one has as many columns."""
-        layout = Layout(list(islice(self._rows(other.delimiter), TOP_ROWS)))
+        layout = CsvLayout(list(islice(self._rows(other.delimiter), TOP_ROWS)))
         if layout.width == len(other.names):
             self.layout, self.delimiter, self.names = layout, other.delimiter, other.names
 
@@ -119,7 +199,10 @@ class CsvFile:
         batches = self._batches()
         rows = next(batches)
         group = pa.table(list(map(read, range(len(formats)))), self.names)
-        with self._copying(), pq.ParquetWriter(self.copy, group.schema, **_QUICKLY) as writer:
+        with (
+            self._copying(),
+            pq.ParquetWriter(self.copy, group.schema, **SCRATCH_OPTIONS) as writer,
+        ):
             for rows in batches:
                 values = on_threads(read, range(len(formats)), threads)
                 group = pa.concat_tables([group, pa.table(values, self.names)])
@@ -157,15 +240,14 @@ class CsvFile:
         header = self.layout.header
         if self._skipped or "encoding" in self._options or (header and header.line > 1):
             self._tidy()
-        query = _SPLIT.format(
-            path=_quoted(f"{self._stem}.tidy" if self._is_tidy else self._stem),
-            columns={f"c{at}": "VARCHAR" for at in range(len(self.names))},
-            delimiter=_quoted(self.delimiter),
-            escape=_quoted(self._escape),
-            header=header is not None and not self._is_tidy,
-            buffer=_BUFFER_BYTES,
-            limit=f"LIMIT {limit}" if limit else "",
-        )
+        path = f"{self._stem}.tidy" if self._is_tidy else self._stem
+        columns = {f"c{at}": "VARCHAR" for at in range(len(self.names))}
+        query = _sql(t"""
+            FROM read_csv({path}, quote = '"', comment = '', auto_detect = false,
+            hive_partitioning = false, columns = {columns}, delim = {self.delimiter},
+            escape = {self._escape}, header = {header is not None and not self._is_tidy},
+            buffer_size = {_BUFFER_BYTES}) LIMIT {limit}
+        """)
         with _in_duckdb():
             batch_rows = min(_GROUP_ROWS // 2, max(1, _BATCH_BYTES // self._row_bytes))
             batches = self._cursor.sql(query).to_arrow_reader(batch_rows)
@@ -228,17 +310,17 @@ class CsvFile:
             Path(f"{self._stem}.top").write_text(top + '"' * (top.count('"') % 2), "utf-8")
         given, answers = self._options.get("delimiter"), []
         for is_ragged, delimiter in ((False, given), (True, given), (False, given or ";")):
-            query = _SNIFF.format(
-                path=_quoted(f"{self._stem}.top"),
-                is_ragged=is_ragged,
-                buffer=_BUFFER_BYTES,
-                delimiter=f", delim = {_quoted(delimiter)}" if delimiter else "",
-            )
+            # Left to itself, DuckDB can take an apostrophe for a quote and a # for a comment.
+            query = t"""
+                SELECT Delimiter, Escape FROM sniff_csv({self._stem + ".top"}, quote = '"',
+                comment = '', all_varchar = true, ignore_errors = true, null_padding = {is_ragged},
+                buffer_size = {_BUFFER_BYTES}
+            """ + (t", delim = {delimiter})" if delimiter else t")")
             found, escape = delimiter or ",", '"'
             with suppress(_UnsplitError), _in_duckdb():
-                [(found, escape)] = self._cursor.sql(query).fetchall()
+                [(found, escape)] = self._cursor.sql(_sql(query)).fetchall()
             self._escape = escape if escape == "\\" else '"'
-            layout = Layout(list(islice(self._rows(found), TOP_ROWS)))
+            layout = CsvLayout(list(islice(self._rows(found), TOP_ROWS)))
             answers.append((layout, found, self._escape))
             if all(layout.merit) and not layout.titles:
                 break
@@ -335,5 +417,18 @@ def _unpadded(text: pa.Array) -> pa.Array:
     return null_where(text, to_numpy(pc.binary_length(text), np.int32) == 0)
 
 
-def _quoted(text: str) -> str:
-    return "'" + text.replace("'", "''") + "'"
+def _sql(query: Template) -> str:
+    """Return a query with its values as literals. Passing parameters would import pandas."""
+    return "".join(part if isinstance(part, str) else _literal(part.value) for part in query)
+
+
+def _literal(value: object) -> str:
+    if isinstance(value, str):
+        return "'" + value.replace("'", "''") + "'"
+    return "NULL" if value is None else str(value)
+
+
+_OFFLINE: dict[str, Any] = {
+    "autoinstall_known_extensions": False,
+    "autoload_known_extensions": False,
+}

@@ -21,8 +21,7 @@ from pyroaring import BitMap64
 from scalable_hc import files
 from scalable_hc.arrays import whole
 from scalable_hc.errors import InputError, listing
-from scalable_hc.tables.lake import file_path
-from scalable_hc.tables.lake.snapshot import DataFile, Plan, stored_as
+from scalable_hc.tables.lake import DataFile, Plan, file_path, stored_as
 
 _COLOURED_ARROW = re.compile(r"\s*\x1b\[31m.\x1b\[0m\s*")  # between the causes of an error
 _NEWEST_READER = 3
@@ -36,7 +35,7 @@ _HONOURED_FEATURES = {
 }
 
 
-def plan_delta(path: str, version: int | None) -> Plan:
+def plan(path: str, version: int | None) -> Plan:
     with _explained(path):
         address, options = files.storage_address(path)
         table = DeltaTable(address, version, options)

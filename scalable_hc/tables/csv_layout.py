@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -12,7 +13,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from scalable_hc.arrays import null_where, to_arrow, to_numpy
-from scalable_hc.tables.number_text import BLANK, matches, where
+from scalable_hc.tables.text_format import BLANK, matches, where
 
 TOP_ROWS = 200
 _MOST_TITLE_ROWS = 30
@@ -34,7 +35,7 @@ class Row(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Layout:
+class CsvLayout:
     """The table in a file, as its first rows show it."""
 
     top: list[Row]  # none of them empty
@@ -118,7 +119,7 @@ class Layout:
             names.append(name)
         return names
 
-    def is_header(self, fields: list[str | None]) -> bool:
+    def is_header(self, fields: Sequence[str | None]) -> bool:
         """Return whether a row is the header again, as in files that were joined."""
         again = [(field or "").strip('\ufeff" ') for field in fields]
         return self.header is not None and again == [f.strip('" ') for f in self.header.fields]

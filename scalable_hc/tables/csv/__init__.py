@@ -1,1 +1,0 @@
-"""CSV and TSV files, which DuckDB converts to Parquet once for each job."""
