@@ -16,7 +16,7 @@ from typing import Annotated, Any, NoReturn
 import typer
 
 import scalable_hc
-from scalable_hc import out_of_memory
+from scalable_hc import limits
 from scalable_hc.errors import HeldBack, ScalableHCError, TryAgain
 
 _DISK_IS_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
@@ -270,7 +270,7 @@ def _work(command: Callable[..., Any], as_json: bool, *arguments: Any, **options
     """Call a command that labels rows, with progress, and print its segments even if held back."""
     from scalable_hc import terminal
 
-    out_of_memory.check_address_space()
+    limits.check_address_space()
     try:
         with terminal.showing_progress() as progress:
             result = _call(command, *arguments, progress=progress, **options)
@@ -305,7 +305,7 @@ def main() -> None:
     except Exception as error:
         if isinstance(error, OSError) and error.errno in _DISK_IS_FULL:
             _exit_with(TryAgain(f"Cannot write the output: {error.strerror}"))
-        lack_of_memory = out_of_memory.as_lack_of_memory(error)
+        lack_of_memory = limits.as_lack_of_memory(error)
         if lack_of_memory is None:
             raise
         _exit_with(lack_of_memory)

@@ -3,8 +3,10 @@
 Each stated limit is far above real use. docs/commands.md lists them.
 """
 
+import ctypes
 import os
 import resource
+import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -39,6 +41,9 @@ _PROCESS_CAPS = {
     resource.RLIMIT_AS: "the cap on address space (ulimit -v)",
     resource.RLIMIT_DATA: "the cap on data (ulimit -d)",
 }
+# How a cap shows when it stops a library from loading, or a thread from starting.
+_SIGNS_OF_A_CAP = ("shared object", "new thread", "launch worker thread", "allocate memory")
+_M_ARENA_MAX = -8  # as in malloc.h
 
 
 class MemoryLimit(NamedTuple):
@@ -70,10 +75,10 @@ def memory_limit() -> MemoryLimit:
     """Return the lowest of the limits on this process's memory."""
     machine_bytes = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     machine = MemoryLimit(machine_bytes, "the machine's memory")
-    return min([machine, *_cgroup_limits(), *process_caps().values()])
+    return min([machine, *_cgroup_limits(), *_process_caps().values()])
 
 
-def process_caps() -> dict[int, MemoryLimit]:
+def _process_caps() -> dict[int, MemoryLimit]:
     """Return the caps that `ulimit` or a batch system has set, by their `resource` number."""
     caps = {}
     for kind, source in _PROCESS_CAPS.items():
@@ -98,3 +103,33 @@ def _cgroup_limits() -> Iterator[MemoryLimit]:
             with suppress(OSError, ValueError):  # A container hides groups, and "max" is no limit.
                 size_bytes = int((root / group.relative_to("/") / name).read_text())
                 yield MemoryLimit(size_bytes, f"the memory limit of cgroup {group}")
+
+
+def check_address_space() -> None:
+    """Refuse a cap that is too low. Under any other, have the allocators reserve little."""
+    cap = _process_caps().get(resource.RLIMIT_AS)
+    if cap is None:
+        return
+    if cap.size_bytes < LEAST_ADDRESS_SPACE_BYTES:
+        raise _out_of_memory()
+    # Arrow's own allocator reserves 1 GiB at once, and the C library 64 MiB for each thread.
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
+    if sys.platform == "linux" and hasattr(c_library := ctypes.CDLL(None), "mallopt"):
+        c_library.mallopt(_M_ARENA_MAX, 2)
+
+
+def as_lack_of_memory(error: Exception) -> ConfigError | None:
+    """Return the plain error to show instead, if lack of memory caused this one."""
+    is_capped = bool(_process_caps())
+    has_sign = any(sign in str(error) for sign in _SIGNS_OF_A_CAP)
+    return _out_of_memory() if isinstance(error, MemoryError) or (is_capped and has_sign) else None
+
+
+def _out_of_memory() -> ConfigError:
+    limit = memory_limit()
+    if limit in _process_caps().values():
+        wanted = max(2, round(2 * limit.size_bytes / 2**30))
+        way_out = f"It counts memory that is only reserved, so allow {wanted} GiB, or lift it."
+    else:
+        way_out = "Give the job more, or lower engine.workers, micro.sample or micro.clusters."
+    return ConfigError(f"Out of memory: {limit}. {way_out}")

@@ -8,7 +8,6 @@ LAYERS = [
     *(
         "__main__",
         "cli",
-        "out_of_memory",
         "terminal",
         "estimator",
         "hierarchy",

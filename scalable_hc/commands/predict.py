@@ -17,7 +17,7 @@ from scalable_hc.passes.label import Labeller, Totals, label_format, label_piece
 from scalable_hc.passes.sample import uniform_draws
 from scalable_hc.result import Path, Run, load
 from scalable_hc.store.export import ResultFolder
-from scalable_hc.store.run_files import WORK
+from scalable_hc.store.folders import WORK
 from scalable_hc.tables.table import OPENING_KEYS, Table, open_table
 
 _SETTABLE = (

@@ -5,14 +5,15 @@ from contextlib import suppress
 from typing import Any
 
 from scalable_hc import files
-from scalable_hc.commands.steps.publishing import named_export, publish_run
+from scalable_hc.commands.steps.publishing import publish_run
 from scalable_hc.config.settings import OutputConfig
 from scalable_hc.config.values import FRAME
 from scalable_hc.engine import Engine
 from scalable_hc.errors import ConfigError, StoreError, shell_command
 from scalable_hc.result import Path, Run, load, store_at
-from scalable_hc.store import integrity
+from scalable_hc.store.export import named_export
 from scalable_hc.store.folders import Store
+from scalable_hc.store.run_labels import TABLES, check_present, readable_rows
 
 Summary = dict[str, Any]
 
@@ -110,10 +111,10 @@ def _summary_if_any(store: Store, run_id: str | None) -> Summary | None:
 def _check_readable(run: Run, engine: Engine) -> None:
     """Read all of a run's tables: anything may have happened to them since they were written."""
     label_files, expected_rows = run.saved.table.label_files, run.saved.table.rows
-    integrity.check_present(run.path, label_files)
-    for name in integrity.TABLES:
-        integrity.readable_rows(f"{run.path}/{name}")
+    check_present(run.path, label_files)
+    for name in TABLES:
+        readable_rows(f"{run.path}/{name}")
     paths = [f"{run.labels_path}/{name}" for name in label_files]
-    n_rows = sum(engine.map("verify", integrity.readable_rows, paths))
+    n_rows = sum(engine.map("verify", readable_rows, paths))
     if n_rows != expected_rows:
         raise StoreError(f"{run.labels_path} is damaged: {n_rows:,} rows for {expected_rows:,}.")

@@ -14,10 +14,7 @@ from scalable_hc.cluster.fit import fit, fit_rows
 from scalable_hc.cluster.micro.sample import Sample
 from scalable_hc.cluster.min_share import with_min_share
 from scalable_hc.cluster.recipe import automatic_clusters
-from scalable_hc.columns.choosing import Roles, first_roles, with_embedding_defaults
-from scalable_hc.columns.encoder import Encoder
-from scalable_hc.columns.fitting import fit_encoder
-from scalable_hc.commands.steps.finish import check_export, finish
+from scalable_hc.commands.steps.finish import finish
 from scalable_hc.commands.steps.outcome import Outcome
 from scalable_hc.commands.steps.table_facts import to_save
 from scalable_hc.config.load import ConfigSource, Overrides, load_config, with_data
@@ -28,6 +25,7 @@ from scalable_hc.passes.label import Fit, Labelled, label_table
 from scalable_hc.passes.pilot import fit_and_label
 from scalable_hc.passes.sample import SamplePlan, TableSample, gather_rows
 from scalable_hc.result import Run
+from scalable_hc.store.export import check_exports
 from scalable_hc.tables.schema import Kind
 from scalable_hc.tables.table import Table
 
@@ -56,7 +54,7 @@ def run(
 def fresh_run(job: Job, publish: bool) -> Run:
     """Sample, fit, label, finish."""
     config = job.config
-    check_export(config)
+    check_exports(config.output)
     table = job.open_table(job.previous.saved.table.text_ids if job.previous else None)
     job = _with_micro_clusters(job, table)
     roles = first_roles(table, config, job.engine)

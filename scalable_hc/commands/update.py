@@ -10,7 +10,7 @@ from scalable_hc.cluster.options import USUAL_MICRO_CLUSTERS
 from scalable_hc.columns.ids import checked_ids
 from scalable_hc.columns.roles import Role
 from scalable_hc.commands.run import fresh_run
-from scalable_hc.commands.steps.finish import check_export, finish
+from scalable_hc.commands.steps.finish import finish
 from scalable_hc.commands.steps.inherited import has_same_settings, inherit
 from scalable_hc.commands.steps.outcome import Outcome
 from scalable_hc.commands.steps.publishing import stay_published
@@ -25,6 +25,7 @@ from scalable_hc.passes.label import Fit
 from scalable_hc.passes.pilot import fit_and_label
 from scalable_hc.passes.sample import SamplePlan, TableSample
 from scalable_hc.result import Run
+from scalable_hc.store.export import check_exports
 from scalable_hc.store.saved import Saved
 from scalable_hc.tables.table import Table
 
@@ -64,7 +65,7 @@ def _update(job: Job, previous: Run, notes: list[str], publish: bool) -> Run:
         if publish:
             stay_published(previous, config.output, job.engine)
         return Run(job.store, previous.summary | {"status": "unchanged"})
-    check_export(config)
+    check_exports(config.output)
 
     texts = tuple(name for name in before.row_stats.text_names if name not in ids)
     follow_sample = partial(_follow, job, Fit(before.model, ids, texts))

@@ -13,8 +13,7 @@ from scalable_hc.config.settings import Config
 from scalable_hc.engine import Engine, Progress
 from scalable_hc.model import UsedIds
 from scalable_hc.result import Run, load
-from scalable_hc.store.folders import Store
-from scalable_hc.store.run_files import WORK
+from scalable_hc.store.folders import WORK, Store
 from scalable_hc.tables.table import Table, open_table
 from scalable_hc.tables.text_rules import Known
 

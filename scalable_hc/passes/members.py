@@ -11,7 +11,7 @@ from scalable_hc.arrays import to_arrow, to_numpy, undictionary, without_views
 from scalable_hc.describe.kept_sample import EXAMPLES
 from scalable_hc.engine import Engine
 from scalable_hc.passes.label import TagPicker
-from scalable_hc.store.array_tables import parquet_table
+from scalable_hc.store.model_folder import parquet_table
 from scalable_hc.store.saved import Saved
 from scalable_hc.tables.source import Piece, Reader
 from scalable_hc.tables.table import Table

@@ -5,24 +5,30 @@ Only the parts that the marker lists are ever deleted.
 """
 
 import json
+import logging
 import re
 import shutil
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal, NamedTuple
 
 from scalable_hc import files
-from scalable_hc.errors import ConfigError, ScalableHCError, TryAgain, listing
-from scalable_hc.files.owner import EXPORT_MARKER, clear_abandoned_scratch
-from scalable_hc.store import fixed_export, old_exports
-from scalable_hc.store.lock import LOCK, locked
-from scalable_hc.store.run_files import DRAFT, PART
+from scalable_hc.config.settings import OutputConfig
+from scalable_hc.engine import Engine
+from scalable_hc.errors import ConfigError, ScalableHCError, StoreError, TryAgain, listing
+from scalable_hc.files.scratch import clear_abandoned_scratch
+from scalable_hc.store import old_formats
+from scalable_hc.store.folders import DRAFT, LOCK, PART, Store, locked
+from scalable_hc.tables.own_output import EXPORT_MARKER
 
 _SUCCESS = "_SUCCESS"
 # The hidden folders in which jobs work. Version 0.3.0 had a second kind.
 _WORK_FOLDER = re.compile(rf"\.{EXPORT_MARKER}\.[0-9a-f]{{32}}\.(new|scratch)")
+
+log = logging.getLogger(__name__)
 
 
 class _Marker(NamedTuple):
@@ -63,10 +69,10 @@ class ResultFolder:
                 "already holds an earlier result. Replace it with --set output.replace=true"
             )
         owner = marker.store if marker else None
-        if owner and files.real(owner) != self.store and fixed_export.owns(owner, self.path):
+        if owner and files.real(owner) != self.store and _exports_to(owner, self.path):
             raise self._refusal(
                 f"is the fixed export of the store {owner}. End that by deleting "
-                f"{fixed_export.record_path(owner)}"
+                f"{_record_path(owner)}"
             )
 
     def holds(self, run_id: str) -> bool:
@@ -130,7 +136,7 @@ class ResultFolder:
             return None
         run, _, about = files.read(path).decode(errors="replace").partition("\n")
         if not about:
-            return _Marker(run, "export", None, old_exports.parts_in(self.path, run, self.store))
+            return _Marker(run, "export", None, old_formats.parts_in(self.path, run, self.store))
         try:
             fields = json.loads(about)
             return _Marker(run, fields["kind"], fields["store"], dict(fields["parts"]))
@@ -175,7 +181,109 @@ def _remove_work_folder(folder: str) -> None:
     files.remove(folder)
 
 
-def copy_part(source_folder: str, folder: str, name: str) -> None:
+class _FixedExport(NamedTuple):
+    """export.json: the folder that a store keeps equal to its published labels.
+
+    It holds the store's own address too. So a copy of the store, which nothing else tells from the
+    original, knows that the export is not its own.
+    """
+
+    folder: str
+    store: str
+
+    def belongs_to(self, store_path: str) -> bool:
+        return files.real(self.store) == files.real(store_path)
+
+
+def _record_path(store_path: str) -> str:
+    return f"{store_path}/export.json"
+
+
+def _recorded(store_path: str) -> _FixedExport | None:
+    path = _record_path(store_path)
+    with files.explained(f"read {path}"):
+        if not files.exists(path):
+            return None
+        text = files.read(path)
+    try:
+        fields = json.loads(text)
+        return _FixedExport(str(fields["folder"]), str(fields["store"]))
+    except ValueError, TypeError, KeyError:
+        raise StoreError(f"{path} is damaged. Delete it, and give output.export again.") from None
+
+
+def _exports_to(store_path: str, folder: str) -> bool:
+    export = _recorded(store_path)
+    if export is None or not export.belongs_to(store_path):
+        return False
+    return files.real(export.folder) == files.real(folder)
+
+
+def _fixed_export(store_path: str) -> _FixedExport | None:
+    with files.explained(f"read the fixed export of {store_path}"):
+        found = _recorded(store_path) or old_formats.unrecorded_export(Store(store_path))
+    return _FixedExport(*found) if found else None
+
+
+def named_export(output: OutputConfig) -> ResultFolder | None:
+    """Return the folder of `output.export`. With `output.replace` it is the fixed export."""
+    if output.export is None:
+        return None
+    store = files.real(output.path) if output.replace else None
+    return ResultFolder(output.export, "export", output.replace, store, "output.export")
+
+
+def _exports_of(output: OutputConfig) -> list[ResultFolder]:
+    """Return the folders that get the labels when a run is published with these settings."""
+    named = named_export(output)
+    exports = [named] if named else []
+    if named and named.replace:  # It takes the place of an earlier fixed export.
+        return exports
+    fixed = _fixed_export(output.path)
+    if fixed and fixed.belongs_to(output.path):
+        way_out = f"end this export by deleting {_record_path(output.path)}"
+        address = files.real(output.path)
+        exports.append(
+            ResultFolder(fixed.folder, "export", True, address, "The fixed export", way_out)
+        )
+    return exports
+
+
+def check_exports(output: OutputConfig) -> None:
+    """Refuse at the start a job whose labels could not be exported at its end."""
+    for export in _exports_of(output):
+        export.check_free()
+
+
+@contextmanager
+def exporting(
+    run_id: str, label_files: Sequence[str], output: OutputConfig, engine: Engine
+) -> Iterator[None]:
+    """Copy a run's labels before the block, and put them in place after it.
+
+    So a run whose labels cannot be exported is not published either.
+    """
+    labels = f"{Store(output.path).folder(run_id)}/labels"
+    # Where `output.export` names the fixed export, that comes last and counts.
+    exports = {files.real(export.path): export for export in _exports_of(output)}.values()
+    with ExitStack() as afterwards:
+        for export in exports:
+            if not export.holds(run_id):
+                waiting = afterwards.enter_context(export.writing(run_id))
+                list(engine.map("export", partial(_copy_part, labels, waiting), label_files))
+        fixed = next((_FixedExport(one.path, one.store) for one in exports if one.store), None)
+        if fixed and fixed != _recorded(fixed.store):
+            files.write(_record_path(fixed.store), json.dumps(fixed._asdict(), indent=2) + "\n")
+        if not fixed and (other := _fixed_export(output.path)):
+            log.warning(
+                f"{other.folder} is left alone, since it is the export of the store at "
+                f"{other.store}. If that store has moved here, give output.export and "
+                "output.replace once more."
+            )
+        yield
+
+
+def _copy_part(source_folder: str, folder: str, name: str) -> None:
     with (
         files.open_file(f"{source_folder}/{name}") as source,
         files.writing(f"{folder}/{name}", durable=False) as sink,

@@ -5,24 +5,43 @@ Only a marked folder is ever cleared, never the one that CURRENT names, and neve
 that marked it may be alive, or its write of CURRENT may still arrive.
 """
 
+import errno
+import fcntl
 import json
 import logging
+import os
 import re
 import secrets
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Any, Literal
 
 from scalable_hc import files
 from scalable_hc.errors import ScalableHCError, StoreError, TryAgain, listing
 from scalable_hc.files import owner
-from scalable_hc.files.owner import RUN_ID, UNFINISHED, clear_abandoned_scratch
-from scalable_hc.store.history import History, read_history, remove_history, write_history
-from scalable_hc.store.latest import point_latest_at
-from scalable_hc.store.lock import locked
-from scalable_hc.store.run_files import DRAFT, SUMMARY, WORK, remove_run
+from scalable_hc.files.owner import UNFINISHED
+from scalable_hc.files.scratch import clear_abandoned_scratch
+from scalable_hc.tables.own_output import RUN_ID
+
+SUMMARY = "summary.json"
+_HISTORY = "history.json"
+WORK = "_work"  # a folder for scratch copies of the input
+# A run's own files. No other file is ever deleted from its folder.
+_BESIDE_LABELS = {
+    *("config.yaml", _HISTORY, "report.html", WORK),
+    *("examples.parquet", "profiles.parquet", "sample_ids.parquet", "segments.parquet"),
+}
+_IN_MODEL = {
+    *("model.json", "checksums.json"),
+    *("cells.parquet", "centres.parquet", "leaves.parquet", "panel.parquet", "tree.parquet"),
+    *("sample.parquet", "sample_rows.parquet", "sample_texts.parquet"),
+}
+PART = re.compile(r"part-\d{6}\.parquet")
+DRAFT = re.compile(r"\..+\.[0-9a-f]{32}\.tmp")  # as `files.disk` names an unfinished file
+LOCK = ".lock"
+_NO_LOCKS_HERE = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP)
 
 log = logging.getLogger(__name__)
 
@@ -30,6 +49,19 @@ log = logging.getLogger(__name__)
 def day_begun(run_id: str) -> str:
     """Return the day in UTC on which a run began, as 2025-03-31."""
     return f"{run_id[:4]}-{run_id[4:6]}-{run_id[6:8]}"
+
+
+@dataclass(frozen=True)
+class History:
+    """The past of a store, written each time that CURRENT moves. It outlasts the runs.
+
+    `next_id` and `births` are the fields of `model.UsedIds`. They cover the run that is
+    about to be published, which `published` does not.
+    """
+
+    published: list[str]  # each run that CURRENT has named, oldest first; a run can repeat
+    next_id: int  # above every segment id that those runs have used
+    births: dict[int, str] = field(default_factory=dict)  # by id, a fingerprint of its segment
 
 
 @dataclass(frozen=True)
@@ -107,8 +139,8 @@ class Store:
         """Return the history up to now."""
         current = self.current()
         # A job that died just after moving CURRENT has left the newest one in its run's folder.
-        just_published = read_history(self.folder(current)) if current else None
-        history = just_published or read_history(self.path) or self._unrecorded_history()
+        just_published = _read_history(self.folder(current)) if current else None
+        history = just_published or _read_history(self.path) or self._unrecorded_history()
         if current and history.published[-1:] != [current]:
             return replace(history, published=[*history.published, current])
         return history
@@ -132,7 +164,7 @@ class Store:
                 if run_id == current or owner.is_abandoned(self.folder(run_id)):
                     self._keep_or_clear(run_id)
             if current and re.fullmatch(RUN_ID, current):
-                point_latest_at(self.path, current)
+                _point_latest_at(self.path, current)
             yield
 
     @contextmanager
@@ -175,16 +207,16 @@ class Store:
         The history waits in the run's folder, so that it counts from the instant that CURRENT
         names the run, and a job that loses changes nothing.
         """
-        write_history(self.folder(run_id), history)
+        _write_history(self.folder(run_id), history)
         if not files.swap(f"{self.path}/CURRENT", instead_of, run_id):
             if self.current() not in (instead_of, run_id):  # No repeat of the write can land now.
-                remove_history(self.folder(run_id))
+                _remove_history(self.folder(run_id))
             raise self.overtaken()
         files.sync_folder(self.path)
-        write_history(self.path, history)
-        remove_history(self.folder(run_id))
+        _write_history(self.path, history)
+        _remove_history(self.folder(run_id))
         files.remove(self._marker(run_id))
-        if not point_latest_at(self.path, run_id) and not files.is_remote(self.path):
+        if not _point_latest_at(self.path, run_id) and not files.is_remote(self.path):
             log.warning(
                 f"{self.path}/latest holds files that scalable-hc did not write. It cannot lead "
                 "to the published run until they are moved."
@@ -197,7 +229,7 @@ class Store:
     def prune(self, keep: int | Literal["all"]) -> None:
         """Delete the runs that were once published, but for the `keep` that were so last."""
         for run_id in [] if keep == "all" else self.published()[:-keep]:
-            remove_history(self.folder(run_id))
+            _remove_history(self.folder(run_id))
             owner.mark(self.folder(run_id))
             self._keep_or_clear(run_id)
 
@@ -220,8 +252,146 @@ class Store:
         """Keep an unfinished folder if it was committed, and delete it if it never will be."""
         folder = self.folder(run_id)
         # A write of CURRENT that got no answer can land later, even after its job has ended.
-        is_unanswered = files.is_remote(folder) and read_history(folder) is not None
+        is_unanswered = files.is_remote(folder) and _read_history(folder) is not None
         if run_id == self.current() or (is_unanswered and run_id in self.history().published):
             files.remove(self._marker(run_id))
         elif not is_unanswered or owner.is_long_silent(folder):
-            remove_run(folder)
+            _remove_run(folder)
+
+
+def _read_history(folder: str) -> History | None:
+    path = f"{folder}/{_HISTORY}"
+    with files.explained(f"read {path}"):
+        try:
+            text = files.read(path)
+        except FileNotFoundError, NotADirectoryError:
+            return None
+    try:
+        fields = json.loads(text)
+        return History(
+            published=[str(run_id) for run_id in fields["published"]],
+            next_id=int(fields["next_id"]),
+            births={int(id_): str(key) for id_, key in fields.get("births", {}).items()},
+        )
+    except ValueError, TypeError, KeyError, AttributeError:
+        raise StoreError(
+            f"{path} is damaged. Delete it, and runs count as published in the order they began."
+        ) from None
+
+
+def _write_history(folder: str, history: History) -> None:
+    files.write(f"{folder}/{_HISTORY}", json.dumps(asdict(history), indent=2) + "\n")
+    files.sync_folder(folder)
+
+
+def _remove_history(folder: str) -> None:
+    files.remove(f"{folder}/{_HISTORY}")
+
+
+def _point_latest_at(store_path: str, run_id: str) -> bool:
+    """Leave the link `latest` leading to this run, or else to no run at all.
+
+    It is for readers: the product reads CURRENT. Return False if others' files have the name.
+    """
+    latest, target = f"{store_path}/latest", f"runs/{run_id}"
+    if files.link_target(latest) == target:
+        return True
+    if files.link_target(latest) is None and files.exists(latest):
+        if _is_copy_of_a_run(latest):
+            _remove_run(latest)
+        files.remove_if_empty(latest)
+        if files.exists(latest):
+            return False
+    files.link(latest, target)
+    return True
+
+
+def _is_copy_of_a_run(folder: str) -> bool:
+    """Copying a store with its links followed, or to an object store, leaves such a folder."""
+    with suppress(ValueError, TypeError, KeyError):
+        if files.exists(f"{folder}/{SUMMARY}"):
+            run_id = json.loads(files.read(f"{folder}/{SUMMARY}"))["run_id"]
+            return re.fullmatch(RUN_ID, run_id) is not None
+    return False
+
+
+def _remove_run(folder: str) -> None:
+    """Delete a run's files, and its folder unless somebody has put another file there."""
+    _remove_own(f"{folder}/labels", _label_test(folder))
+    _remove_own(f"{folder}/model", _IN_MODEL.__contains__)
+    _remove_own(folder, _BESIDE_LABELS.__contains__)
+    # These go last, so that a job after a crash still knows what the folder is.
+    files.remove(f"{folder}/{SUMMARY}")
+    _remove_own(folder, {UNFINISHED}.__contains__)
+
+
+def _label_test(folder: str) -> Callable[[str], object]:
+    """Return what tells a label file's name. Only a finished run has a list of them."""
+    with suppress(FileNotFoundError, ValueError, TypeError, KeyError):
+        return set(json.loads(files.read(f"{folder}/{SUMMARY}"))["label_files"]).__contains__
+    return PART.fullmatch
+
+
+def _remove_own(folder: str, is_own: Callable[[str], object]) -> None:
+    names = files.entries(folder)
+    own = [name for name in names if is_own(name) or DRAFT.fullmatch(name)]
+    if files.is_remote(folder) and len(own) == len(names):
+        files.remove(folder)  # One request then deletes many objects.
+        return
+    for name in own:
+        files.remove(f"{folder}/{name}")
+    files.remove_if_empty(folder)
+
+
+@contextmanager
+def locked(folder: str) -> Iterator[None]:
+    """Create and hold a folder. What was created goes again if nothing was put in it.
+
+    The system frees the lock when its holder dies. Object stores and some network disks have no
+    locks, so nothing relies on one to keep data safe.
+    """
+    if files.is_remote(folder):
+        yield
+        return
+    path = f"{folder}/{LOCK}"
+    created = _absent_folders(folder)
+    with files.explained(f"write in {folder}"):
+        os.makedirs(folder, exist_ok=True)
+        descriptor = os.open(path, os.O_CREAT | os.O_RDWR, 0o666)
+    try:
+        with files.explained(f"lock {folder}"):
+            is_ours = _take(descriptor, path)
+        if not is_ours:
+            raise TryAgain(f"Another job is writing to {folder}. Try again when it has finished.")
+        try:
+            yield
+        finally:
+            with suppress(OSError):
+                os.remove(path)
+                for empty in created:
+                    os.rmdir(empty)
+    finally:
+        os.close(descriptor)
+
+
+def _absent_folders(folder: str) -> list[str]:
+    """Return `folder` and the folders above it that do not exist, the deepest first."""
+    absent = []
+    while not os.path.lexists(folder):
+        absent.append(folder)
+        folder = os.path.dirname(folder)
+    return absent
+
+
+def _take(descriptor: int, path: str) -> bool:
+    """Lock the open file. Return False if another job holds it."""
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        # The last holder removes the file, perhaps just after it was opened here.
+        return os.path.samestat(os.fstat(descriptor), os.stat(path))
+    except BlockingIOError, FileNotFoundError:
+        return False
+    except OSError as error:
+        if error.errno in _NO_LOCKS_HERE:
+            return True
+        raise

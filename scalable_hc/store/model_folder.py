@@ -16,8 +16,10 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from scalable_hc import __version__, files
+from scalable_hc.arrays import to_arrow, to_numpy, whole
 from scalable_hc.checks.panel import Panel
 from scalable_hc.cluster.leaves import Leaves
 from scalable_hc.cluster.micro.centres import Cells, Centres
@@ -26,9 +28,9 @@ from scalable_hc.cluster.tree.build import Tree
 from scalable_hc.describe.kept_sample import RowStats
 from scalable_hc.errors import StoreError
 from scalable_hc.model import Model
-from scalable_hc.store import format_1
-from scalable_hc.store.array_tables import Arrays, arrays_in, bytes_of, parquet_bytes, parquet_table
+from scalable_hc.store import old_formats
 from scalable_hc.store.manifest import FORMAT_VERSION, Manifest, as_json, parse_manifest
+from scalable_hc.store.old_formats import Arrays
 from scalable_hc.store.saved import Saved
 
 _MANIFEST, _CHECKSUMS = "model.json", "checksums.json"
@@ -39,10 +41,12 @@ _SAMPLE_IDS = "sample_ids.parquet"
 _TREE_COLUMNS = ("left", "right", "height", "leaves")
 # In the order of `features.column_sums`.
 _SUM_COLUMNS = ("totals", "squares", "missing_weights", "missing_rows")
+# Arrow holds several copies of a row group while it writes or reads it.
+_VALUES_PER_GROUP = 1 << 22
 
 
 def save_model(run_folder: str, saved: Saved) -> None:
-    contents = {f"{name}.parquet": bytes_of(arrays) for name, arrays in _tables(saved).items()}
+    contents = {f"{name}.parquet": _bytes_of(arrays) for name, arrays in _tables(saved).items()}
     for name in _SAMPLES:
         rows = getattr(saved.row_stats, name)
         if rows is not None:
@@ -62,13 +66,13 @@ def load_model(run_folder: str) -> Saved:
             described, contents = _verified(folder)
             read = {name.removesuffix(".parquet"): content for name, content in contents.items()}
             samples = {name: parquet_table(read[name]) for name in read if name in _SAMPLES}
-            tables = {name: arrays_in(read[name]) for name in read if name not in _SAMPLES}
+            tables = {name: _arrays_in(read[name]) for name in read if name not in _SAMPLES}
             if files.exists(f"{run_folder}/{_SAMPLE_IDS}"):
                 samples["sample_ids"] = parquet_table(files.read(f"{run_folder}/{_SAMPLE_IDS}"))
             if described["format_version"] == 1:
                 summary = json.loads(files.read(f"{run_folder}/summary.json"))
-                tables = format_1.upgraded_tables(described, tables)
-                described = format_1.upgraded_manifest(described, summary)
+                tables = old_formats.upgraded_tables(described, tables)
+                described = old_formats.upgraded_manifest(described, summary)
         return _assembled(parse_manifest(described), tables, samples)
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise StoreError(
@@ -202,3 +206,59 @@ def _leaves(manifest: Manifest, tables: dict[str, Arrays]) -> Leaves:
         rows=by_leaf["rows"],
         sq_errors=by_leaf["sq_error"],
     )
+
+
+def parquet_bytes(table: pa.Table, group_rows: int | None = None) -> pa.Buffer:
+    sink = pa.BufferOutputStream()
+    text = [field.name for field in table.schema if pa.types.is_large_string(field.type)]
+    pq.write_table(table, sink, group_rows, use_dictionary=text, write_page_checksum=True)
+    return sink.getvalue()
+
+
+def parquet_table(content: bytes) -> pa.Table:
+    return pq.ParquetFile(pa.BufferReader(content)).read(use_threads=False)
+
+
+def _bytes_of(arrays: Arrays) -> pa.Buffer:
+    """Return arrays of equal length as a Parquet file."""
+    width = max(array[:1].size for array in arrays.values())
+    return parquet_bytes(_table_of(arrays), _VALUES_PER_GROUP // max(1, width))
+
+
+def _arrays_in(content: bytes) -> Arrays:
+    """Return the arrays of such a file, reading a row group at a time."""
+    file = pq.ParquetFile(pa.BufferReader(content))
+    arrays: Arrays = {}
+    start = 0
+    for group in range(file.num_row_groups):
+        table = file.read_row_group(group, use_threads=False)
+        for name, part in _arrays_of(table).items():
+            if name not in arrays:
+                arrays[name] = np.empty((file.metadata.num_rows, *part.shape[1:]), part.dtype)
+            arrays[name][start : start + len(part)] = part
+        start += table.num_rows
+    return arrays
+
+
+def _table_of(arrays: Arrays) -> pa.Table:
+    """Return arrays as columns; one with two dimensions becomes a column of lists."""
+    columns = []
+    for array in arrays.values():
+        column = to_arrow(array.ravel())
+        if array.ndim == 2:
+            offsets = to_arrow(np.arange(len(array) + 1) * array.shape[1])
+            column = pa.LargeListArray.from_arrays(offsets, column)
+        columns.append(column)
+    return pa.Table.from_arrays(columns, list(arrays))
+
+
+def _arrays_of(table: pa.Table) -> Arrays:
+    arrays = {}
+    for name, column in zip(table.column_names, map(whole, table.columns), strict=True):
+        if isinstance(column, pa.LargeListArray):
+            is_narrow = column.type.value_type == pa.float32()
+            values = to_numpy(column.flatten(), np.float32 if is_narrow else np.float64)
+            arrays[name] = values.reshape(len(column), len(values) // max(1, len(column)))
+        else:
+            arrays[name] = to_numpy(column, np.dtype(str(column.type)).type)
+    return arrays

@@ -9,7 +9,7 @@ from scalable_hc import files
 from scalable_hc.arrays import null_where, texts, to_arrow
 from scalable_hc.describe.overview import Overview
 from scalable_hc.describe.tree_top import SegmentSizes
-from scalable_hc.store.array_tables import parquet_bytes
+from scalable_hc.store.model_folder import parquet_bytes
 
 _KEY = {"k": pa.int32(), "segment": pa.int32()}
 _SEGMENT = _KEY | {

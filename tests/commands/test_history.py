@@ -19,7 +19,7 @@ import pytest
 import scalable_hc as shc
 from scalable_hc.commands import moves
 from scalable_hc.store import label_join
-from scalable_hc.store.run_labels import Portioner
+from scalable_hc.store.label_join import Portioner
 from tests.helpers import ROOT, blobs, columns_of, labels
 
 UNCHECKED = dict.fromkeys(["checks_kept", "checks_row_change", "checks_duplicate_ids"])

@@ -18,9 +18,8 @@ from scalable_hc.checks.drift import FeatureHistograms, rows_for_drift
 from scalable_hc.checks.panel import Panel, PanelPicker
 from scalable_hc.commands.steps import summary as parts
 from scalable_hc.commands.steps.outcome import Outcome
-from scalable_hc.commands.steps.publishing import exports_of, publish_run
+from scalable_hc.commands.steps.publishing import publish_run
 from scalable_hc.config import yaml_text
-from scalable_hc.config.settings import Config
 from scalable_hc.describe.overview import Overview
 from scalable_hc.describe.tree_top import SegmentSizes, has_many_segments
 from scalable_hc.errors import HeldBack, shell_command
@@ -34,12 +33,6 @@ from scalable_hc.store.saved import Saved
 from scalable_hc.store.segment_tables import tables_of, write_segment_tables
 
 log = logging.getLogger(__name__)
-
-
-def check_export(config: Config) -> None:
-    """Refuse at the start a job whose labels could not be exported at its end."""
-    for export in exports_of(config.output):
-        export.check_free()
 
 
 def finish(job: Job, outcome: Outcome, publish: bool) -> Run:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from scalable_hc import identity
-from scalable_hc.commands.steps.finish import check_export, finish
+from scalable_hc.commands.steps.finish import finish
 from scalable_hc.commands.steps.outcome import Outcome
 from scalable_hc.config.load import Overrides, load_config
 from scalable_hc.engine import Progress
@@ -14,6 +14,7 @@ from scalable_hc.errors import StoreError
 from scalable_hc.model import Model
 from scalable_hc.passes.job import Job, started
 from scalable_hc.result import Path, Run, load
+from scalable_hc.store.export import check_exports
 from scalable_hc.store.labels import SegmentColumns, relabel
 from scalable_hc.store.saved import Saved
 
@@ -68,7 +69,7 @@ def reworking(
     output = {"path": source.store.path, "distance": before.settings.output.distance}
     settings = before.settings.model_dump(mode="json") | {"output": output, "engine": {}}
     config = load_config(settings, overrides)
-    check_export(config)
+    check_exports(config.output)
     with started(config, progress, source if run_id is None else None) as job:
         # Other segments do not mend what a check found in the rows, until a person accepts them.
         held_by = before.held_by
