@@ -1,1 +1,1 @@
-"""The commands, as Python functions: a file for each. What several of them do is in `steps/`."""
+"""The commands, a file for each. Those that write a run hold a `job`, and end in `finish`."""

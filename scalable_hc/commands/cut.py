@@ -1,18 +1,30 @@
 """`cut`: other segments from a run's tree and labels. The input is never opened."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 
 from scalable_hc import identity
 from scalable_hc.cluster import cuts
 from scalable_hc.cluster.min_share import with_min_share
 from scalable_hc.cluster.segmentation import Segmentation
-from scalable_hc.commands.steps.rework import SETTABLE, reworking
-from scalable_hc.config.load import Overrides, check_overrides
-from scalable_hc.config.settings import CutConfig
+from scalable_hc.commands.finish import finish
+from scalable_hc.commands.job import Job, started
+from scalable_hc.commands.summary import Origin
+from scalable_hc.config.load import Overrides, check_overrides, load_config
+from scalable_hc.config.settings import Config, CutConfig
 from scalable_hc.engine import Progress
-from scalable_hc.errors import ConfigError, shell_command
+from scalable_hc.errors import ConfigError, StoreError, shell_command
 from scalable_hc.model import Model
-from scalable_hc.result import Path, Run
+from scalable_hc.result import Path, Run, load
+from scalable_hc.store.export import check_exports
+from scalable_hc.store.labels import SegmentColumns, relabel
+from scalable_hc.store.saved import Saved
+
+SETTABLE = (
+    *("cut.stability", "output.export", "output.replace", "output.keep"),
+    *("cut.min_share", "engine.scheduler", "engine.workers"),
+)
 
 
 def cut(
@@ -32,17 +44,58 @@ def cut(
     if (k is None) == (height is None):
         raise ConfigError("Say where to cut, with either -k or --height.")
     check_overrides(overrides, SETTABLE, "cut")
-    settings = {"cut.k": k, "cut.height": height, **(overrides or {})}
-    with reworking(store, run, settings, progress) as work:
-        with work.job.engine.timing("fit"):
-            before, recipe = work.model, work.job.recipe
-            model = cuts.cut(before, recipe, lambda: work.saved.row_stats.scaled)
+    given = {"cut.k": k, "cut.height": height, **(overrides or {})}
+    source = load(store, run)
+    settings = settings_from(source, given)
+    with started(settings, progress, source if run is None else None) as job:
+        with job.engine.timing("fit"):
+            saved, recipe = source.saved, job.recipe(settings)
+            before = identity.caught_up(saved.model, job.used_ids)
+            model = cuts.cut(before, recipe, lambda: saved.row_stats.scaled)
             # Segments that come back stay as they were, even if an update has shrunk one.
-            if "cut.min_share" in settings or not identity.has_had(before, model.finest):
+            if "cut.min_share" in given or not identity.has_had(before, model.finest):
                 model = with_min_share(model, recipe, earlier=before.finest)
             model, notes = identity.after_cut(model, before)
-        notes += _way_back(work.source, model)
-        return work.finish(["cut", *_as_options(work.job.config.cut)], model, notes, publish)
+        origin, saved = relabelled(
+            job, source, settings, model, ["cut", *_as_options(settings.cut)]
+        )
+        return finish(job, origin, saved, None, notes + _way_back(source, model), publish)
+
+
+def settings_from(source: Run, overrides: Overrides | None) -> Config:
+    """Return the settings of a job that starts from another run's model and labels."""
+    # Where the earlier job ran, exported and pruned says nothing about this one.
+    # The store itself knows its fixed export.
+    then = source.saved.settings
+    output = {"path": source.store.path, "distance": then.output.distance}
+    settings = load_config(
+        then.model_dump(mode="json") | {"output": output, "engine": {}}, overrides
+    )
+    check_exports(settings.output)
+    return settings
+
+
+def relabelled(
+    job: Job, source: Run, settings: Config, model: Model, command: Sequence[str]
+) -> tuple[Origin, Saved]:
+    """Write the source's labels again under the model's segments, and return what `finish` needs.
+
+    `command` is the command's name, and the options that say what it changes.
+    """
+    before, folder = source.saved, source.labels_path
+    task = partial(relabel, folder, job.labels_path, before.ids, SegmentColumns.of(model))
+    rows = sum(job.engine.map("label", task, before.table.label_files))
+    if rows != before.table.rows:
+        raise StoreError(f"{folder} is damaged: it holds {rows:,} rows of the run's.")
+    name, *arguments = command
+    if settings.cut.min_share != before.settings.cut.min_share:
+        arguments += ["--set", f"cut.min_share={settings.cut.min_share}"]
+    # Other segments do not mend what a check found in the rows, until a person accepts them.
+    is_held = before.held_by and source.run_id not in job.store.published()
+    saved = replace(
+        before, model=model, settings=settings, held_by=before.held_by if is_held else ()
+    )
+    return Origin(name, source.run_id, arguments), saved
 
 
 def _as_options(where: CutConfig) -> list[str]:

@@ -4,13 +4,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from scalable_hc import identity
-from scalable_hc.commands.steps.inherited import ways_to_say_the_cut
-from scalable_hc.commands.steps.rework import SETTABLE, Rework, reworking
+from scalable_hc.commands.cut import SETTABLE, relabelled, settings_from
+from scalable_hc.commands.finish import finish
+from scalable_hc.commands.job import started
+from scalable_hc.commands.update import ways_to_say_the_cut
 from scalable_hc.config.edits import Edits
 from scalable_hc.config.load import Overrides, check_overrides
+from scalable_hc.config.settings import Config
 from scalable_hc.engine import Progress
 from scalable_hc.model import Model
-from scalable_hc.result import Path, Run
+from scalable_hc.result import Path, Run, load
 
 
 def edit(
@@ -31,21 +34,22 @@ def edit(
     """
     edits = Edits.checked(merge, split, names)
     check_overrides(overrides, SETTABLE, "edit")
-    with reworking(store, run, overrides or {}, progress) as work:
-        with work.job.engine.timing("fit"):
-            model, notes = identity.after_edit(work.model, edits, work.job.config.cut.min_share)
+    source = load(store, run)
+    settings = settings_from(source, overrides)
+    with started(settings, progress, source if run is None else None) as job:
+        with job.engine.timing("fit"):
+            before = identity.caught_up(source.saved.model, job.used_ids)
+            model, notes = identity.after_edit(before, edits, settings.cut.min_share)
         if edits.merges or edits.splits:
-            work, model = _with_own_cut(work, model)
-        return work.finish(["edit", *edits.as_options()], model, notes, publish)
+            settings, model = _with_own_cut(settings, model, ways_to_say_the_cut(source.saved))
+        origin, saved = relabelled(job, source, settings, model, ["edit", *edits.as_options()])
+        return finish(job, origin, saved, None, notes, publish)
 
 
-def _with_own_cut(work: Rework, model: Model) -> tuple[Rework, Model]:
-    """The settings get the k that there now is. A later `update` may still give the old one."""
-    old_cuts = {*model.lineage.cuts_before_edits, *ways_to_say_the_cut(work.source.saved)}
-    model = replace(
-        model, lineage=replace(model.lineage, cuts_before_edits=tuple(sorted(old_cuts)))
-    )
-    config, ks = work.job.config, tuple(level.k for level in model.levels)
-    cut = config.cut.model_copy(update={"k": ks, "height": None})
-    job = replace(work.job, config=config.model_copy(update={"cut": cut}))
-    return replace(work, job=job), model
+def _with_own_cut(settings: Config, model: Model, old_cuts: list[str]) -> tuple[Config, Model]:
+    """The settings get the k that there now is. A later `update` may still give an old one."""
+    ks = tuple(level.k for level in model.levels)
+    cut = settings.cut.model_copy(update={"k": ks, "height": None})
+    all_cuts = tuple(sorted({*model.lineage.cuts_before_edits, *old_cuts}))
+    lineage = replace(model.lineage, cuts_before_edits=all_cuts)
+    return settings.model_copy(update={"cut": cut}), replace(model, lineage=lineage)

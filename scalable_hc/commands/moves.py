@@ -31,7 +31,6 @@ type Counts = Counter[tuple[int, int]]
 _ABSENT = -(2**31)  # in such a pair, for an id that came or left
 
 _SETTABLE = ("output.replace", "engine.workers")
-_ROWS_READ_PER_PART = 6_000_000
 
 
 class Moves(NamedTuple):
@@ -132,7 +131,7 @@ def _write_moves(
         unbounded = ([group._replace(low=None, high=None) for group in run.groups] for run in runs)
         runs = [RunLabels(join.ids, groups) for groups in unbounded]
     portions = portioner.portions(runs, engine)
-    parts = list(gathered(portions, lambda portion: portion.rows, _ROWS_READ_PER_PART))
+    parts = list(gathered(portions, lambda portion: portion.rows, portioner.part_rows))
 
     def write_part(number: int) -> Counts:
         with closing(join.moves_in(parts[number], portioner.most_rows)) as tables:

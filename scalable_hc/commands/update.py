@@ -1,33 +1,66 @@
-"""`update`: label today's rows with the published model, nudged to follow them."""
+"""`update`: label today's rows with the published model, nudged to follow them.
 
+It takes over the published run's settings, and refuses any that would need another model.
+"""
+
+import json
 import logging
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 from scalable_hc.cluster.clustering import follow
-from scalable_hc.cluster.options import USUAL_MICRO_CLUSTERS
-from scalable_hc.columns.ids import checked_ids
-from scalable_hc.columns.roles import Role
+from scalable_hc.cluster.options import USUAL_MICRO_CLUSTERS, KRange
+from scalable_hc.cluster.recipe import Recipe
+from scalable_hc.commands.finish import finish
+from scalable_hc.commands.job import Job, started
+from scalable_hc.commands.publish import stay_published
 from scalable_hc.commands.run import fresh_run
-from scalable_hc.commands.steps.finish import finish
-from scalable_hc.commands.steps.inherited import has_same_settings, inherit
-from scalable_hc.commands.steps.outcome import Outcome
-from scalable_hc.commands.steps.publishing import stay_published
-from scalable_hc.commands.steps.table_facts import to_save
+from scalable_hc.commands.summary import Origin
 from scalable_hc.config.load import ConfigSource, Overrides, load_config, with_data
-from scalable_hc.config.settings import Config
-from scalable_hc.engine import Progress
-from scalable_hc.errors import counted
+from scalable_hc.config.settings import SECTIONS, Config
+from scalable_hc.engine import Engine, Progress
+from scalable_hc.errors import ConfigError, counted, shell_command
+from scalable_hc.features.id_rules import checked_ids
+from scalable_hc.features.rules import Role
 from scalable_hc.model import Model
-from scalable_hc.passes.job import Job, started
 from scalable_hc.passes.label import Fit
 from scalable_hc.passes.pilot import fit_and_label
 from scalable_hc.passes.sample import SamplePlan, TableSample
+from scalable_hc.passes.table_facts import to_save
 from scalable_hc.result import Run
 from scalable_hc.store.export import check_exports
 from scalable_hc.store.saved import Saved
 from scalable_hc.tables.table import Table
+
+
+def _keys_of(*sections: str) -> tuple[str, ...]:
+    return tuple(f"{name}.{key}" for name in sections for key in SECTIONS[name].model_fields)
+
+
+# These made the model, so `update` cannot change them.
+_FIXED = (
+    *_keys_of("features", "tree"),
+    *("input.weight", "micro.clusters", "cut.k", "cut.height", "cut.refine"),
+)
+# These say where and how one job runs. Every other setting is inherited unless it is given.
+_OWN = (
+    *("input.path", "input.version", "input.as_of"),
+    *("output.path", "output.export", "output.replace", "output.keep"),
+    *_keys_of("engine"),
+)
+# Values that leave the choice open, and so agree with whatever was chosen.
+_OPEN = {
+    "input.id": "auto",
+    "features.columns": "auto",
+    "features.text": "auto",
+    "micro.clusters": "auto",
+    "tree.linkage": "auto",
+    "tree.smoothing": "auto",
+    "cut.k": "auto",
+    "cut.height": None,
+    "cut.refine": "auto",
+}
 
 log = logging.getLogger(__name__)
 
@@ -42,53 +75,53 @@ def update(
     progress: Progress | None = None,
 ) -> Run:
     """Run the scheduled job. It takes what `run` takes, and on an empty store it is `run`."""
-    settings = load_config(config, with_data(overrides, data))
-    with started(settings, progress, data=data, client=client) as job:
+    given = load_config(config, with_data(overrides, data))
+    with started(given, progress, data=data, client=client) as job:
         if job.previous is None:
-            return fresh_run(job, publish)
-        inherited = inherit(job.config, job.previous.saved)
-        notes = []
-        if inherited.keys:
-            notes.append(f"Taken over from the published run: {', '.join(inherited.keys)}.")
-        return _update(replace(job, config=inherited.config), job.previous, notes, publish)
+            return fresh_run(job, given, publish)
+        return _update(job, given, job.previous, publish)
 
 
-def _update(job: Job, previous: Run, notes: list[str], publish: bool) -> Run:
-    config, before = job.config, previous.saved
-    table = job.open_table(before.table.known)
+def _update(job: Job, given: Config, previous: Run, publish: bool) -> Run:
+    before = previous.saved
+    settings, keys = _inherit(given, before)
+    notes = [f"Taken over from the published run: {', '.join(keys)}."] if keys else []
+    table = job.open_table(settings, before.table.known)
     before.model.encoder.check_present(table.schema, "today's table")
-    ids = checked_ids(table.schema, before.ids if config.input.id == "auto" else config.input.id)
-    if _is_unchanged(before, table, ids, config):
+    ids = checked_ids(
+        table.schema, before.ids if settings.input.id == "auto" else settings.input.id
+    )
+    if _is_unchanged(before, table, ids, settings):
         for note in notes:
             log.info(note)
         log.info(f"The input and the settings are unchanged since run {previous.run_id}.")
         if publish:
-            stay_published(previous, config.output, job.engine)
+            stay_published(previous, settings.output, job.engine)
         return Run(job.store, previous.summary | {"status": "unchanged"})
-    check_exports(config.output)
+    check_exports(settings.output)
 
     texts = tuple(name for name in before.row_stats.text_names if name not in ids)
-    follow_sample = partial(_follow, job, Fit(before.model, ids, texts))
-    followed, labelled = fit_and_label(job, _sample_plan(job, table, before.model), follow_sample)
+    follow_sample = partial(_follow, job.engine, settings, Fit(before.model, ids, texts))
+    plan = _sample_plan(table, before.model, job.recipe(settings), settings.micro.sample)
+    followed, labelled = fit_and_label(job.label_pass(settings, plan), follow_sample)
 
-    saved = to_save(table, labelled, _roles(before, table, ids), config)
+    saved = to_save(table, labelled, _roles(before, table, ids), settings)
     if followed.straightened_share is not None:
         moved = round(followed.straightened_share * saved.table.rows)
-        notes = [
-            *notes,
+        notes.append(
             "Each segment of the finer cut is now a cell with straight borders, which moved "
-            f"about {counted(moved, 'row')} ({followed.straightened_share:.1%}).",
-        ]
-    return finish(job, Outcome("update", saved, labelled.sample, notes), publish)
+            f"about {counted(moved, 'row')} ({followed.straightened_share:.1%})."
+        )
+    return finish(job, Origin("update"), saved, labelled.sample, notes, publish)
 
 
-def _sample_plan(job: Job, table: Table, model: Model) -> SamplePlan:
+def _sample_plan(table: Table, model: Model, recipe: Recipe, wanted: int | str) -> SamplePlan:
     encoder = model.encoder
     kinds = {column.name: column.kind for column in encoder.columns}
     # No tree is built on today's rows, so a bounded sample serves exact mode too.
-    recipe = replace(job.recipe, clusters=job.recipe.clusters or USUAL_MICRO_CLUSTERS)
+    recipe = replace(recipe, clusters=recipe.clusters or USUAL_MICRO_CLUSTERS)
     width = max(encoder.width, len(kinds))
-    return SamplePlan.for_fitting(table, kinds, width, recipe, job.config.micro.sample)
+    return SamplePlan.for_fitting(table, kinds, width, recipe, wanted)
 
 
 @dataclass(frozen=True)
@@ -98,19 +131,26 @@ class _FollowedFit(Fit):
     straightened_share: float | None  # as `follow` gives it
 
 
-def _follow(job: Job, published: Fit, sample: TableSample) -> _FollowedFit:
+def _follow(engine: Engine, settings: Config, published: Fit, sample: TableSample) -> _FollowedFit:
     model = published.model
-    move = job.config.micro.clusters != "rows" or model.n_cells is not None
-    with job.engine.timing("fit"):
-        model, share = follow(model, sample.encoded(model.encoder), move, job.engine.threads)
+    move = settings.micro.clusters != "rows" or model.n_cells is not None
+    with engine.timing("fit"):
+        model, share = follow(model, sample.encoded(model.encoder), move, engine.threads)
     return _FollowedFit(model, published.ids, published.texts, share)
 
 
-def _is_unchanged(before: Saved, table: Table, ids: tuple[str, ...], now: Config) -> bool:
+def _is_unchanged(before: Saved, table: Table, ids: tuple[str, ...], settings: Config) -> bool:
     """With the same files and these settings, an update would only repeat the published run."""
     same_rows = table.fingerprint == before.table.input.fingerprint and ids == before.ids
-    same_day = now.input.as_of in (None, before.table.as_of)
-    return same_rows and same_day and has_same_settings(now, before)
+    same_day = settings.input.as_of in (None, before.table.as_of)
+    # Naming the id that `auto` chose changes nothing, unless it repeats: only a named one must not.
+    id_repeats = before.panel is not None and before.panel.own_duplicate_share > 0
+    ignored = _OWN if id_repeats else (*_OWN, "input.id")
+    now, then = (
+        _flat(settings.model_dump(mode="json")),
+        _flat(before.settings.model_dump(mode="json")),
+    )
+    return same_rows and same_day and all(now[k] == then[k] for k in now if k not in ignored)
 
 
 def _roles(before: Saved, table: Table, ids: tuple[str, ...]) -> dict[str, Role]:
@@ -124,3 +164,90 @@ def _roles(before: Saved, table: Table, ids: tuple[str, ...]) -> dict[str, Role]
         elif name not in ids and role.use == "id":
             roles[name] = new
     return roles | {name: role for name, role in published.items() if role.use == "profile"}
+
+
+def _inherit(config: Config, published: Saved) -> tuple[Config, list[str]]:
+    """Return the config with the published run's settings, and the keys that this changed.
+
+    Refuse a config that changes the model.
+    """
+    now = _flat(config.model_dump(mode="json"))
+    then = _flat(published.settings.model_dump(mode="json"))
+    chosen = _as_chosen(published)
+    given = _flat(config.model_dump(mode="json", exclude_unset=True))
+    settings, taken_over = dict(now), []
+    for key, value in now.items():
+        is_given = key in given and not (key in _OPEN and value == _OPEN[key])
+        if key in _FIXED:
+            allowed = [_comparable(key, then[key]), _comparable(key, chosen[key])]
+            agrees = _comparable(key, value) in allowed or _suits_the_cut(key, value, published)
+            if is_given and not agrees:
+                raise _differs(key, value, chosen[key], config.output.path)
+            settings[key] = then[key]
+        elif key not in _OWN and not is_given and value != then[key]:
+            settings[key] = then[key]
+            taken_over.append(key)
+    return load_config(None, settings), taken_over
+
+
+def _as_chosen(saved: Saved) -> dict[str, Any]:
+    """Return a run's settings by dotted key, with what it chose in place of each `auto`."""
+    chosen = _flat(saved.resolved_settings())
+    for key in ("linkage", "gini_threshold", "smoothing"):
+        chosen[f"tree.{key}"] = getattr(saved.model.method, key)
+    if saved.settings.cut.refine == "auto":
+        chosen["cut.refine"] = saved.model.n_cells is not None
+    for column in saved.row_stats.encoder.columns:
+        if column.placeholders:
+            chosen["features.missing_values"][column.name] = list(column.placeholders)
+    return chosen
+
+
+def ways_to_say_the_cut(saved: Saved) -> list[str]:
+    """Return the settings for the cut that agree with a run: as given, and as they came out."""
+    cut = saved.settings.model_dump(mode="json")["cut"]
+    ks = [level.k for level in saved.model.levels]
+    settings = [("cut.k", ks), ("cut.k", cut["k"]), ("cut.height", cut["height"])]
+    return [_as_text(key, value) for key, value in settings if value != _OPEN[key]]
+
+
+def _suits_the_cut(key: str, value: Any, published: Saved) -> bool:
+    """A range allows any k in it. And edits change k, which must not stop a scheduled job."""
+    model = published.model
+    if key == "cut.k" and isinstance(value, str) and value != "auto":
+        among = KRange.parse(value)
+        if among.low <= model.levels[0].k <= among.high:
+            return True
+    return _as_text(key, value) in model.lineage.cuts_before_edits
+
+
+def _as_text(key: str, value: Any) -> str:
+    return f"{key}={_comparable(key, value)}"
+
+
+def _flat(settings: dict[str, Any]) -> dict[str, Any]:
+    flat = {name: value for name, value in settings.items() if name not in SECTIONS}
+    for name in SECTIONS:
+        flat |= {f"{name}.{key}": value for key, value in settings.get(name, {}).items()}
+    return flat
+
+
+def _comparable(key: str, value: Any) -> Any:
+    if key == "cut.k":
+        return [value] if isinstance(value, int) else value
+    return sorted(value) if isinstance(value, list) else value
+
+
+def _differs(key: str, value: Any, published: Any, store: str) -> ConfigError:
+    command = "`scalable-hc run` with this config"
+    if key == "cut.k":
+        typed = value if isinstance(value, str) else ",".join(map(str, value))
+        command = f"`{shell_command('cut', store, '-k', typed)}`"
+        value = value[0] if len(value) == 1 else value
+    elif key == "cut.height":
+        command = f"`{shell_command('cut', store, '--height', value)}`"
+    here, there = (json.dumps(v, ensure_ascii=False) for v in (value, published))
+    return ConfigError(
+        f"{key} is {here} here and {there} in the published run, and update keeps the "
+        f"published model. Apply the change with {command}, or take it back."
+    )

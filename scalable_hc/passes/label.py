@@ -17,7 +17,6 @@ from scalable_hc.engine import Engine
 from scalable_hc.model import Model
 from scalable_hc.native.column_sums import ColumnSums
 from scalable_hc.native.scaler import Tally, zero_rows_error
-from scalable_hc.passes.job import Job
 from scalable_hc.passes.sample import (
     Collector,
     Draw,
@@ -65,46 +64,55 @@ class Labelled:
     from_pilot: bool
 
 
-def label_table(job: Job, plan: SamplePlan, fit: Fit, uniform: TableSample | None) -> Labelled:
-    """Write the job's labels, over any that an earlier pass wrote.
+@dataclass(frozen=True)
+class LabelPass:
+    """Labels the table of `plan` into `folder`."""
 
-    A fit on a pilot has no `uniform` sample yet. It is then drawn on the way, at no extra cost.
-    """
-    model, table, kinds = fit.model, plan.table, plan.kinds
-    encoder, leaves, from_pilot = model.encoder, model.leaves, uniform is None
-    if not from_pilot:
-        summed = [column.name for column in (*encoder.features, *encoder.numbers)]
-        kinds = {name: kinds[name] for name in (*summed, *table.reader.weight_columns)}
-    labeller = Labeller(
-        reader=table.reader,
-        encoder=encoder,
-        centres=leaves.centres,
-        leaf_of_centre=leaves.leaf_of_centre,
-        labels=label_format(table, fit.ids, model, job.config.output.distance),
-        folder=f"{job.folder}/labels",
-        kinds=kinds,
-        profiles=True,
-        panel_threshold=None if fit.ids == POSITION else threshold_for(int(table.rows.sum())),
-        texts=fit.texts,
-        keeps_drawn_rows=from_pilot,
-    )
-    draws = uniform_draws(table, plan.size, plan.seed)
-    totals = label_pieces(labeller, draws, job.engine, "label")
-    assert totals.column_sums is not None and totals.tags is not None
-    if uniform is None:
-        assert totals.drawn_rows is not None
-        uniform = TableSample(table, totals.drawn_rows.combine_chunks(), plan.seed)
-    return Labelled(
-        model=replace(model, leaves=leaves.recounted(totals.sums)),
-        ids=fit.ids,
-        centre_sums=totals.sums,
-        column_sums=grouped(totals.column_sums, leaves.leaf_of_centre),
-        tally=totals.tally,
-        panel=totals.panel,
-        sample=uniform,
-        tags=totals.tags.combine_chunks(),
-        from_pilot=from_pilot,
-    )
+    plan: SamplePlan
+    engine: Engine
+    folder: str
+    with_distance: bool
+
+    def run(self, fit: Fit, uniform: TableSample | None) -> Labelled:
+        """Write the labels, over any that an earlier pass wrote.
+
+        A fit on a pilot has no `uniform` sample yet. It is then drawn on the way, at no extra cost.
+        """
+        model, table, kinds = fit.model, self.plan.table, self.plan.kinds
+        encoder, leaves, from_pilot = model.encoder, model.leaves, uniform is None
+        if not from_pilot:
+            summed = [column.name for column in (*encoder.features, *encoder.numbers)]
+            kinds = {name: kinds[name] for name in (*summed, *table.reader.weight_columns)}
+        labeller = Labeller(
+            reader=table.reader,
+            encoder=encoder,
+            centres=leaves.centres,
+            leaf_of_centre=leaves.leaf_of_centre,
+            labels=label_format(table, fit.ids, model, self.with_distance),
+            folder=self.folder,
+            kinds=kinds,
+            profiles=True,
+            panel_threshold=None if fit.ids == POSITION else threshold_for(int(table.rows.sum())),
+            texts=fit.texts,
+            keeps_drawn_rows=from_pilot,
+        )
+        draws = uniform_draws(table, self.plan.size, self.plan.seed)
+        totals = label_pieces(labeller, draws, self.engine, "label")
+        assert totals.column_sums is not None and totals.tags is not None
+        if uniform is None:
+            assert totals.drawn_rows is not None
+            uniform = TableSample(table, totals.drawn_rows.combine_chunks(), self.plan.seed)
+        return Labelled(
+            model=replace(model, leaves=leaves.recounted(totals.sums)),
+            ids=fit.ids,
+            centre_sums=totals.sums,
+            column_sums=grouped(totals.column_sums, leaves.leaf_of_centre),
+            tally=totals.tally,
+            panel=totals.panel,
+            sample=uniform,
+            tags=totals.tags.combine_chunks(),
+            from_pilot=from_pilot,
+        )
 
 
 def label_pieces(labeller: Labeller, draws: list[Draw], engine: Engine, name: str) -> Totals:

@@ -21,8 +21,7 @@ from scalable_hc.engine import Engine
 from scalable_hc.errors import ConfigError, InputError
 from scalable_hc.model import Model
 from scalable_hc.native.scaler import WILD
-from scalable_hc.passes.job import Job
-from scalable_hc.passes.label import Fit, Labelled, label_table
+from scalable_hc.passes.label import Fit, Labelled, LabelPass
 from scalable_hc.passes.sample import Draw, Kinds, SamplePlan, TableSample, draw_uniform, read_draws
 from scalable_hc.tables.table import Table
 from scalable_hc.tables.values import vector_block, vector_size
@@ -61,22 +60,23 @@ log = logging.getLogger(__name__)
 
 
 def fit_and_label[F: Fit](
-    job: Job, plan: SamplePlan, fit_on: Callable[[TableSample], F], may_pilot: bool = True
+    label: LabelPass, fit_on: Callable[[TableSample], F], may_pilot: bool = True
 ) -> tuple[F, Labelled]:
     """Fit on a pilot where that pays, or else on a uniform sample, and label the table."""
-    piloted = _fit_on_pilot(job, plan, fit_on) if may_pilot and _pilot_pays(plan) else None
+    plan, engine = label.plan, label.engine
+    piloted = _fit_on_pilot(plan, engine, fit_on) if may_pilot and _pilot_pays(plan) else None
     if piloted is None:
-        uniform = draw_uniform(plan, job.engine)
+        uniform = draw_uniform(plan, engine)
     else:
         fit, forecast = piloted
-        labelled = label_table(job, plan, fit, uniform=None)
+        labelled = label.run(fit, uniform=None)
         uniform = labelled.sample
-        with job.engine.timing("fit"):
+        with engine.timing("fit"):
             if _stands(fit.model, forecast, labelled) and (encoder := fit.encoder_for(uniform)):
                 return fit, replace(labelled, model=replace(labelled.model, encoder=encoder))
         log.info("The pilot was unlike the whole table, so the model is fitted again.")
     fit = fit_on(uniform)
-    return fit, label_table(job, plan, fit, uniform)
+    return fit, label.run(fit, uniform)
 
 
 def _pilot_pays(plan: SamplePlan) -> bool:
@@ -86,14 +86,14 @@ def _pilot_pays(plan: SamplePlan) -> bool:
 
 
 def _fit_on_pilot[F: Fit](
-    job: Job, plan: SamplePlan, fit_on: Callable[[TableSample], F]
+    plan: SamplePlan, engine: Engine, fit_on: Callable[[TableSample], F]
 ) -> tuple[F, _Forecast] | None:
     """Return None where no pilot can be had, or none that gives a model."""
     # What a pilot lacks, such as a column that varies, the table may have.
     with suppress(ConfigError, InputError):
-        if pilot := draw_pilot(plan, job.engine):
+        if pilot := draw_pilot(plan, engine):
             fit = fit_on(pilot.fitted_on)
-            with job.engine.timing("fit"):
+            with engine.timing("fit"):
                 return fit, _Forecast(*(_placed(fit.model, rows) for rows in pilot))
     return None
 

@@ -109,13 +109,11 @@ class Store:
             if isinstance(summary, dict) and {"status", "rows", "k"} <= summary.keys():
                 summary.setdefault("as_of", day_begun(run_id))  # Format 1 did not record it.
                 # A store can be moved or mounted elsewhere.
-                return summary | self.places(run_id)
+                return summary | {
+                    "labels_path": f"{self.folder(run_id)}/labels",
+                    "report_path": f"{self.folder(run_id)}/report.html",
+                }
         raise StoreError(f"{path} is damaged.")
-
-    def places(self, run_id: str) -> dict[str, str]:
-        """Return the summary's entries that depend on where the store is."""
-        folder = self.folder(run_id)
-        return {"labels_path": f"{folder}/labels", "report_path": f"{folder}/report.html"}
 
     def write_summary(self, summary: dict[str, Any]) -> None:
         text = json.dumps(summary, indent=2, ensure_ascii=False, allow_nan=False)

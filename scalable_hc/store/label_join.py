@@ -70,6 +70,7 @@ class Portioner:
     usual_rows: int = 400_000  # in a portion; more once there are the most buckets
     most_rows: int = 4_000_000  # in a portion that is to fit in memory
     file_rows: int = 1_000_000  # in a scratch file
+    part_rows: int = 6_000_000  # in the portions whose moves make one file
 
     def portions(self, runs: Sequence[RunLabels], engine: Engine) -> list[Portion]:
         """Return portions that cover all ids. They can be read until the engine closes."""

@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from pydantic import TypeAdapter
 
 from scalable_hc import __version__, files
 from scalable_hc.arrays import to_arrow, to_numpy, whole
@@ -29,9 +30,8 @@ from scalable_hc.describe.kept_sample import RowStats
 from scalable_hc.errors import StoreError
 from scalable_hc.model import Model
 from scalable_hc.store import old_formats
-from scalable_hc.store.manifest import FORMAT_VERSION, Manifest, as_json, parse_manifest
 from scalable_hc.store.old_formats import Arrays
-from scalable_hc.store.saved import Saved
+from scalable_hc.store.saved import FORMAT_VERSION, Manifest, Saved, as_json
 
 _MANIFEST, _CHECKSUMS = "model.json", "checksums.json"
 # These hold the user's own columns. Each is named like the field of `RowStats` that it fills.
@@ -73,7 +73,7 @@ def load_model(run_folder: str) -> Saved:
                 summary = json.loads(files.read(f"{run_folder}/summary.json"))
                 tables = old_formats.upgraded_tables(described, tables)
                 described = old_formats.upgraded_manifest(described, summary)
-        return _assembled(parse_manifest(described), tables, samples)
+        return _assembled(TypeAdapter(Manifest).validate_python(described), tables, samples)
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise StoreError(
             f"The model in {folder} is damaged: {error}. Go back to an earlier run "

@@ -103,8 +103,9 @@ def test_ids_of_each_type(work, kind, monkeypatch):
 
 @pytest.mark.parametrize("order", ["same", "shifted", "shuffled"])
 def test_tables_of_many_row_groups(work, order, monkeypatch):
-    use_sizes(monkeypatch, usual_rows=100_000, most_rows=250_000, file_rows=60_000)
-    monkeypatch.setattr(moves, "_ROWS_READ_PER_PART", 150_000)
+    use_sizes(
+        monkeypatch, usual_rows=100_000, most_rows=250_000, file_rows=60_000, part_rows=150_000
+    )
     rng, n_rows = np.random.default_rng(0), 170_000
     ids = np.arange(n_rows) * 2
     before = week(work, 0, {"id": ids}, 5)

@@ -9,14 +9,14 @@ import pyarrow as pa
 from scalable_hc.columns.roles import Role
 from scalable_hc.config.settings import Config
 from scalable_hc.describe.kept_sample import RowStats, SampledRows
-from scalable_hc.model import StoredColumn
-from scalable_hc.native.column_sums import MISSING_ROWS
+from scalable_hc.features.column_sums import MISSING_ROWS
+from scalable_hc.features.rules import Role
 from scalable_hc.passes.label import Labelled
 from scalable_hc.store.labels import part_name
-from scalable_hc.store.manifest import ColumnFacts, InputFacts, TableFacts
-from scalable_hc.store.saved import Saved
-from scalable_hc.tables.filters import day_of
-from scalable_hc.tables.schema import Schema, nested_fields, plain
+from scalable_hc.store.saved import ColumnFacts, InputFacts, Saved, TableFacts
+from scalable_hc.tables.schema import Schema, plain
+from scalable_hc.tables.selection import day_of
+from scalable_hc.tables.structs import nested_fields
 from scalable_hc.tables.table import Table
 
 _MOST_PATHS = 20
@@ -85,21 +85,18 @@ def _column_facts(
         if name in schema and schema[name].absent_from:
             absent_from = tuple(schema[name].absent_from[:_MOST_PATHS])
             facts[name] = replace(facts[name], absent_from=absent_from)
-    for name, stored in _as_stored(schema).items():
-        path = stored.path if len(stored.path) > 1 else None
-        facts[name] = replace(facts[name], type=stored.type, path=path)
+    paths = _nested_paths(schema)
+    for name, stored in schema.items():  # A query in a warehouse will need these.
+        kind = stored.lossless_type or next(iter(stored.types))
+        facts[name] = replace(facts[name], type=str(plain(kind)), path=paths.get(name))
     return tuple(facts.values())
 
 
-def _as_stored(schema: Schema) -> dict[str, StoredColumn]:
-    """Return each column's type and place, as a query in a warehouse will need them."""
+def _nested_paths(schema: Schema) -> dict[str, tuple[str, ...]]:
+    """Return the names that lead down to each field of a struct."""
     paths: dict[str, tuple[str, ...]] = {}
     for struct in (column for column in schema.values() if column.is_struct):
         for kind in struct.types:
             fields = nested_fields(pa.schema({struct.name: kind}))
-            paths |= {name: nested.path for name, nested in fields.items()}
-    stored = {}
-    for name, column in schema.items():
-        kind = column.lossless_type or next(iter(column.types))
-        stored[name] = StoredColumn(paths.get(name, (name,)), str(plain(kind)))
-    return stored
+            paths |= {name: nested.path for name, nested in fields.items() if len(nested.path) > 1}
+    return paths

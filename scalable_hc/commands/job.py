@@ -12,6 +12,8 @@ from scalable_hc.cluster.recipe import Recipe
 from scalable_hc.config.settings import Config
 from scalable_hc.engine import Engine, Progress
 from scalable_hc.model import UsedIds
+from scalable_hc.passes.label import LabelPass
+from scalable_hc.passes.sample import SamplePlan
 from scalable_hc.result import Run, load
 from scalable_hc.store.folders import WORK, Store
 from scalable_hc.tables.table import Table, open_table
@@ -20,9 +22,8 @@ from scalable_hc.tables.text_rules import Known
 
 @dataclass(frozen=True)
 class Job:
-    """One command's work on a store, from taking its lock to publishing."""
+    """What a command holds from taking the store's lock to publishing. Settings go beside it."""
 
-    config: Config
     store: Store
     engine: Engine
     run_id: str
@@ -35,23 +36,29 @@ class Job:
     def folder(self) -> str:
         return self.store.folder(self.run_id)
 
-    def open_table(self, known: Known | None) -> Table:
-        scratch = f"{self.folder}/{WORK}"
-        return open_table(self.config.input, self.engine, scratch, self.data, known)
-
     @property
-    def recipe(self) -> Recipe:
-        tree, cut, clusters = self.config.tree, self.config.cut, self.config.micro.clusters
-        if clusters == "auto":  # A fresh run replaces this once it has counted the rows.
+    def labels_path(self) -> str:
+        return f"{self.folder}/labels"
+
+    def open_table(self, settings: Config, known: Known | None) -> Table:
+        scratch = f"{self.folder}/{WORK}"
+        return open_table(settings.input, self.engine, scratch, self.data, known)
+
+    def label_pass(self, settings: Config, plan: SamplePlan) -> LabelPass:
+        return LabelPass(plan, self.engine, self.labels_path, settings.output.distance)
+
+    def recipe(self, settings: Config) -> Recipe:
+        tree, cut, clusters = settings.tree, settings.cut, settings.micro.clusters
+        if clusters == "auto":  # A fresh run decides this once it has counted the rows.
             clusters = usual_micro_clusters(tree.linkage, cut.most_segments)
         return Recipe(
-            method=self.config.method(),
+            method=settings.method(),
             clusters=None if clusters == "rows" else clusters,
             k=None if isinstance(cut.k, str) else cut.k,
             height=cut.height,
             min_share=cut.min_share,
             refine=cut.refine,
-            seed=self.config.seed,
+            seed=settings.seed,
             threads=self.engine.threads,
             always_suggests=True,
             spread=partial(self.engine.map, "neighbours"),
@@ -84,4 +91,4 @@ def started(
             store.new_run() as run_id,
             Engine(config.engine.scheduler, config.engine.workers, progress, client) as engine,
         ):
-            yield Job(config, store, engine, run_id, previous, used_ids, data)
+            yield Job(store, engine, run_id, previous, used_ids, data)

@@ -1,0 +1,168 @@
+"""The end of every job: describe the segments, check, write the run, and publish it."""
+
+import logging
+import time
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from scalable_hc import files, identity
+from scalable_hc.arrays import to_numpy, whole
+from scalable_hc.checks import Check
+from scalable_hc.checks.changes import Baseline, Changes, CheckHistory, RunFacts, run_checks
+from scalable_hc.checks.drift import FeatureHistograms, rows_for_drift
+from scalable_hc.checks.panel import Panel, PanelPicker
+from scalable_hc.commands.job import Job
+from scalable_hc.commands.publish import publish_run
+from scalable_hc.commands.summary import Origin, Summary, notes_on, summarise
+from scalable_hc.config import yaml_text
+from scalable_hc.describe.overview import Overview
+from scalable_hc.describe.tree_top import SegmentSizes, has_many_segments
+from scalable_hc.errors import HeldBack, shell_command
+from scalable_hc.passes.members import pick_members
+from scalable_hc.passes.sample import TableSample
+from scalable_hc.report.html import render_report
+from scalable_hc.result import Run
+from scalable_hc.store.model_folder import save_model
+from scalable_hc.store.run_labels import RunLabels
+from scalable_hc.store.saved import Saved
+from scalable_hc.store.segment_tables import tables_of, write_segment_tables
+
+log = logging.getLogger(__name__)
+
+
+def finish(
+    job: Job,
+    origin: Origin,
+    saved: Saved,
+    sample: TableSample | None,
+    notes: Sequence[str],
+    publish: bool,
+) -> Run:
+    """Finish a run whose labels are written. Return it, or raise `HeldBack` with it.
+
+    `sample` is of today's table, and None where the rows are an earlier run's own.
+    """
+    store, previous, is_update = job.store, job.previous, origin.command == "update"
+    saved = replace(saved, model=identity.with_used_ids(saved.model, job.used_ids))
+    with files.syncing(job.labels_path):
+        with job.engine.timing("profiles"):
+            changes, history = None, CheckHistory()
+            if previous is not None:
+                changes, history = _compare(previous, saved, sample, is_update)
+            checks = _checks(saved, changes, is_update) if sample else list(saved.held_by)
+            holding = tuple(check for check in checks if check.holds and not check.passed)
+            status = "held" if holding else "published" if publish else "staged"
+            if is_update and status != "published":
+                # Only a person can publish it now, which makes it the baseline.
+                history = replace(history, baseline=None)
+            overview = _overview(job, saved, sample)
+            summary = summarise(job, origin, saved, overview, changes, checks, status)
+            summary.notes = [*notes, *notes_on(summary, saved)]
+        described = {segment.id: segment.description for segment in overview.segments[summary.k]}
+        saved = replace(saved, check_history=history, descriptions=described, held_by=holding)
+        _write_files(job, saved, overview, summary)
+    run = Run(store, _with_timings(summary, job))
+    run.saved = saved
+    store.seal(run.summary)
+
+    for note in summary.notes:
+        log.warning(note)
+    if status == "published":
+        publish_run(run, previous.run_id if previous else None, saved.settings.output, job.engine)
+    else:
+        store.keep_unpublished(run.run_id)
+    if holding:
+        raise HeldBack(
+            f"Run {run.run_id} is written but not published:\n"
+            + "".join(f"  {check}\n" for check in holding)
+            + f"To accept it: {shell_command('publish', store.path, run.run_id)}",
+            run,
+        )
+    return run
+
+
+def _compare(
+    previous: Run, saved: Saved, sample: TableSample | None, is_update: bool
+) -> tuple[Changes, CheckHistory]:
+    """Return what changed, and what the next run's checks will need if this one passes its own."""
+    before, now = (
+        RunFacts(
+            s.table.rows, s.table.as_of, s.ids, s.panel, s.model.segments_at(), s.check_history
+        )
+        for s in (previous.saved, saved)
+    )
+    if sample is None:  # The rows are an earlier run's own.
+        return Changes(before, now), now.history
+
+    before = before._replace(panel=_panel_in_todays_types(previous, saved))
+    kept = previous.saved.row_stats
+    histograms = FeatureHistograms.of(kept.encoder, kept.sample, kept.sample_weights)
+    today = sample.thinned(rows_for_drift(kept.encoder))
+    drift = histograms.drift(kept.encoder, today.rows, today.weights)
+    if not is_update:
+        return Changes(before, now, drift), CheckHistory()
+    baseline = before.history.baseline
+    since = baseline.spread.drift(kept.encoder, today.rows, today.weights) if baseline else None
+    changes = Changes(before, now, drift, baseline, since)
+    baseline = baseline or Baseline(previous.run_id, before.rows, histograms)
+    return changes, CheckHistory(baseline, changes.ids_found if changes.had_ids else 1.0)
+
+
+def _panel_in_todays_types(previous: Run, saved: Saved) -> Panel | None:
+    """Return the published run's panel. If its ids have since become text, it is picked anew.
+
+    Whole numbers in a CSV file turn to text with the first A12, and text has other hashes.
+    """
+    before = previous.saved
+    retyped = saved.table.text_ids.formats.keys() - before.table.text_ids.formats.keys()
+    retyped &= saved.table.text_formats.keys()
+    if before.panel is None or before.ids != saved.ids or not retyped:
+        return before.panel
+    picker = PanelPicker(before.panel.threshold, seed=0)
+    for group in RunLabels.of_run(previous.summary).groups:
+        *columns, leaves = map(whole, group.read([*before.ids, "micro_cluster"]).columns)
+        pairs = zip(before.ids, columns, strict=True)
+        ids = [column.cast(pa.string()) if name in retyped else column for name, column in pairs]
+        picker.add(ids, to_numpy(leaves, np.int32))
+    return picker.panel()
+
+
+def _checks(saved: Saved, changes: Changes | None, is_update: bool) -> list[Check]:
+    limits, id_is_set = saved.settings.checks, saved.settings.input.id != "auto"
+    return run_checks(limits, saved.panel, changes, id_is_set=id_is_set, is_update=is_update)
+
+
+def _overview(job: Job, saved: Saved, sample: TableSample | None) -> Overview:
+    settings, first_rows = saved.settings, None
+    if has_many_segments(saved.model):
+        sizes, labels = SegmentSizes.of(saved.model), job.labels_path
+        table = None if sample is None else sample.table
+        first_rows = pick_members(sizes.ids[sizes.listed()], labels, saved, table, job.engine)
+    recipe = job.recipe(settings)
+    return Overview(saved.model, saved.row_stats, recipe, settings.cut.stability, first_rows)
+
+
+def _write_files(job: Job, saved: Saved, overview: Overview, summary: Summary) -> None:
+    with job.engine.timing("save"), ThreadPoolExecutor(1) as background:
+        settings = saved.resolved_settings()
+        # Saving is mostly Arrow and waiting for the disk, so the page is made meanwhile.
+        saving = [
+            background.submit(save_model, job.folder, saved),
+            background.submit(write_segment_tables, job.folder, tables_of(overview, saved.ids)),
+            background.submit(files.write, f"{job.folder}/config.yaml", yaml_text.dump(settings)),
+        ]
+        with job.engine.timing("report"):
+            page = render_report(overview, _with_timings(summary, job), settings)
+            files.write(summary.report_path, page)
+        for step in saving:
+            step.result()
+
+
+def _with_timings(summary: Summary, job: Job) -> dict[str, Any]:
+    timings = job.engine.timings | {"total": time.perf_counter() - job.began}
+    return summary.as_json() | {"timings": {name: round(s, 3) for name, s in timings.items()}}

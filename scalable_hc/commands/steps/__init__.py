@@ -1,1 +1,0 @@
-"""The steps that commands share. None of them is a command, and users import none."""
