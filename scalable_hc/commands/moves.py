@@ -21,7 +21,6 @@ from scalable_hc.store.export import ResultFolder
 from scalable_hc.store.folders import Store
 from scalable_hc.store.label_join import LabelJoin, Portioner
 from scalable_hc.store.run_labels import RunLabels, has_own_id, id_names, segment_names
-from scalable_hc.tables.gathering import gathered
 from scalable_hc.tables.schema import Column
 from scalable_hc.tables.source import gathered
 

@@ -13,6 +13,9 @@ from scalable_hc.cluster.fit import fit, fit_rows
 from scalable_hc.cluster.micro.sample import Sample
 from scalable_hc.cluster.min_share import with_min_share
 from scalable_hc.cluster.recipe import Recipe, automatic_clusters
+from scalable_hc.columns.choosing import Roles, first_roles, with_embedding_defaults
+from scalable_hc.columns.encoder import Encoder
+from scalable_hc.columns.fitting import fit_encoder
 from scalable_hc.commands.finish import finish
 from scalable_hc.commands.job import Job, started
 from scalable_hc.commands.summary import Origin

@@ -19,13 +19,13 @@ from scalable_hc.checks.changes import Changes
 from scalable_hc.cluster.min_share import small_segments
 from scalable_hc.cluster.recipe import Recipe
 from scalable_hc.cluster.tree.cut import count_inversions, is_tied
+from scalable_hc.columns.importance import alike_columns
 from scalable_hc.commands.job import Job
 from scalable_hc.describe.overview import Overview
 from scalable_hc.describe.quality import STALE_RATIO, CutScores, is_outgrown, staleness
 from scalable_hc.describe.tree_top import SegmentSizes
 from scalable_hc.engine import DASK_VERSION
 from scalable_hc.errors import counted, listing, shell_command
-from scalable_hc.features.redundancy import alike_columns
 from scalable_hc.model import Model
 from scalable_hc.store.saved import ColumnFacts, InputFacts, Saved, as_json
 

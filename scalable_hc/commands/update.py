@@ -12,6 +12,8 @@ from typing import Any
 from scalable_hc.cluster.clustering import follow
 from scalable_hc.cluster.options import USUAL_MICRO_CLUSTERS, KRange
 from scalable_hc.cluster.recipe import Recipe
+from scalable_hc.columns.ids import checked_ids
+from scalable_hc.columns.roles import Role
 from scalable_hc.commands.finish import finish
 from scalable_hc.commands.job import Job, started
 from scalable_hc.commands.publish import stay_published
@@ -21,8 +23,6 @@ from scalable_hc.config.load import ConfigSource, Overrides, load_config, with_d
 from scalable_hc.config.settings import SECTIONS, Config
 from scalable_hc.engine import Engine, Progress
 from scalable_hc.errors import ConfigError, counted, shell_command
-from scalable_hc.features.id_rules import checked_ids
-from scalable_hc.features.rules import Role
 from scalable_hc.model import Model
 from scalable_hc.passes.label import Fit
 from scalable_hc.passes.pilot import fit_and_label

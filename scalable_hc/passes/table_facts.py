@@ -9,14 +9,12 @@ import pyarrow as pa
 from scalable_hc.columns.roles import Role
 from scalable_hc.config.settings import Config
 from scalable_hc.describe.kept_sample import RowStats, SampledRows
-from scalable_hc.features.column_sums import MISSING_ROWS
-from scalable_hc.features.rules import Role
+from scalable_hc.native.column_sums import MISSING_ROWS
 from scalable_hc.passes.label import Labelled
 from scalable_hc.store.labels import part_name
 from scalable_hc.store.saved import ColumnFacts, InputFacts, Saved, TableFacts
-from scalable_hc.tables.schema import Schema, plain
-from scalable_hc.tables.selection import day_of
-from scalable_hc.tables.structs import nested_fields
+from scalable_hc.tables.filters import day_of
+from scalable_hc.tables.schema import Schema, nested_fields, plain
 from scalable_hc.tables.table import Table
 
 _MOST_PATHS = 20

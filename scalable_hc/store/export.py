@@ -19,10 +19,9 @@ from scalable_hc import files
 from scalable_hc.config.settings import OutputConfig
 from scalable_hc.engine import Engine
 from scalable_hc.errors import ConfigError, ScalableHCError, StoreError, TryAgain, listing
-from scalable_hc.files.scratch import clear_abandoned_scratch
+from scalable_hc.files.owner import EXPORT_MARKER, clear_abandoned_scratch
 from scalable_hc.store import old_formats
 from scalable_hc.store.folders import DRAFT, LOCK, PART, Store, locked
-from scalable_hc.tables.own_output import EXPORT_MARKER
 
 _SUCCESS = "_SUCCESS"
 # The hidden folders in which jobs work. Version 0.3.0 had a second kind.

@@ -21,9 +21,7 @@ from typing import Any, Literal
 from scalable_hc import files
 from scalable_hc.errors import ScalableHCError, StoreError, TryAgain, listing
 from scalable_hc.files import owner
-from scalable_hc.files.owner import UNFINISHED
-from scalable_hc.files.scratch import clear_abandoned_scratch
-from scalable_hc.tables.own_output import RUN_ID
+from scalable_hc.files.owner import RUN_ID, UNFINISHED, clear_abandoned_scratch
 
 SUMMARY = "summary.json"
 _HISTORY = "history.json"
@@ -39,7 +37,7 @@ _IN_MODEL = {
     *("sample.parquet", "sample_rows.parquet", "sample_texts.parquet"),
 }
 PART = re.compile(r"part-\d{6}\.parquet")
-DRAFT = re.compile(r"\..+\.[0-9a-f]{32}\.tmp")  # as `files.disk` names an unfinished file
+DRAFT = re.compile(r"\..+\.[0-9a-f]{32}\.tmp")  # as `files` names an unfinished file
 LOCK = ".lock"
 _NO_LOCKS_HERE = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP)
 

@@ -23,9 +23,9 @@ from scalable_hc import limits
 from scalable_hc.arrays import to_arrow, to_numpy, whole
 from scalable_hc.engine import Engine
 from scalable_hc.errors import TryAgain
-from scalable_hc.files.scratch import Scratch
+from scalable_hc.files.owner import Scratch
 from scalable_hc.store.run_labels import RowGroup, RunLabels
-from scalable_hc.tables.gathering import gathered
+from scalable_hc.tables.source import gathered
 
 # What DuckDB may use in each thread before it spills.
 _LEAST_MEMORY_BYTES, _MOST_MEMORY_BYTES = 256 << 20, 512 << 20

@@ -16,7 +16,7 @@ from scalable_hc.arrays import null_where, texts, to_arrow, to_numpy
 from scalable_hc.cluster.groups import looked_up
 from scalable_hc.model import Model
 from scalable_hc.store.run_labels import opened_table
-from scalable_hc.tables.pieces import FILE
+from scalable_hc.tables.source import FILE
 
 _GROUP_ROWS = 1 << 18
 _LEAF, _DISTANCE, _NAME = "micro_cluster", "distance", "segment_name"

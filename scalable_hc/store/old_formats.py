@@ -19,8 +19,8 @@ import pyarrow.parquet as pq
 
 from scalable_hc import files
 from scalable_hc.errors import StoreError
+from scalable_hc.files.owner import EXPORT_MARKER
 from scalable_hc.store.folders import Store, day_begun
-from scalable_hc.tables.own_output import EXPORT_MARKER
 
 type Arrays = dict[str, np.ndarray]  # the columns of one of a model's tables
 

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 from scalable_hc import files
 from scalable_hc.errors import StoreError, listing
 from scalable_hc.tables.schema import plain
-from scalable_hc.tables.source import FILE, ROW, gathered
+from scalable_hc.tables.source import FILE, ROW
 
 TABLES = ("segments.parquet", "profiles.parquet")
 

@@ -12,9 +12,9 @@ from scalable_hc.checks.changes import CheckHistory
 from scalable_hc.checks.panel import Panel
 from scalable_hc.cluster.clustering import Suggestion
 from scalable_hc.cluster.options import Method
+from scalable_hc.columns.encoder import Encoder
 from scalable_hc.config.settings import Config
 from scalable_hc.describe.kept_sample import RowStats
-from scalable_hc.features.encoder import Encoder
 from scalable_hc.model import InputShape, Lineage, Model, StoredColumn
 from scalable_hc.tables.filters import Condition
 from scalable_hc.tables.text_format import TEXT, TextFormat
@@ -132,7 +132,7 @@ class Saved:
 
 @dataclass(frozen=True)
 class Manifest:
-    """The whole of `model.json`. docs/store.md explains its keys."""
+    """The whole of `model.json`."""
 
     format_version: int
     written_by: str
@@ -148,9 +148,9 @@ class Manifest:
     descriptions: dict[int, str]  # by id, for the first level
     suggestion: Suggestion
     panel_threshold: str | None  # as text, since many readers of JSON would round it
-    memory: CheckHistory
-    lineage: Lineage = field(default_factory=Lineage)
-    held_by: tuple[Check, ...] = ()
+    memory: CheckHistory  # what the next run's checks compare with
+    lineage: Lineage = field(default_factory=Lineage)  # to know a segment that comes back
+    held_by: tuple[Check, ...] = ()  # the checks that held this run back
     recall: float | None = None  # of the search for neighbours, if it was approximate
     why_linkage: str | None = None  # where `linkage: auto` chose the method
 
