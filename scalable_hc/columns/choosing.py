@@ -1,5 +1,6 @@
 """Gives each column a first role: by the user's settings, or else by its type and first rows."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 
@@ -220,9 +221,9 @@ def _missing_values(settings: FeaturesConfig, schema: Schema) -> dict[str, tuple
 
 
 def _by_feature[T](
-    setting: str | dict[str, T], key: str, schema: Schema, roles: dict[str, Role]
+    setting: str | Mapping[str, T], key: str, schema: Schema, roles: dict[str, Role]
 ) -> dict[str, T]:
-    if not isinstance(setting, dict):
+    if isinstance(setting, str):
         return {}
     found = {schema.named(name, key).name: value for name, value in setting.items()}
     for name in found:
