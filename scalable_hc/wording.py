@@ -17,5 +17,10 @@ def amount(value: float, digits: int = 3) -> str:
     return f"{value:,.0f}" if is_whole else f"{value:.{digits}g}"
 
 
+def is_weak(precision: float, recall: float) -> bool:
+    """Return whether a rule is wrong about most rows that meet it, or most of its segment."""
+    return min(precision, recall) < 0.5
+
+
 def shortened(text: str, most: int = 60) -> str:
     return text if len(text) <= most else text[: most - 1] + "…"

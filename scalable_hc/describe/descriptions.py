@@ -35,7 +35,7 @@ class Describer:
 
     def __init__(self, tree_top: TreeTop, row_stats: RowStats, profiles: Profiles) -> None:
         self._tree_top, self._profiles, self._encoder = tree_top, profiles, row_stats.encoder
-        texts = row_stats.joined_texts
+        self._group_of_alike, texts = row_stats.group_of_alike, row_stats.joined_texts
         self._keywords = None if texts is None else Keywords(tree_top, row_stats, texts)
         self._rules, self._examples = Rules(tree_top, row_stats), Examples(tree_top, row_stats)
         self.portrait, self._alone = cache(self._portrait), cache(self._by_itself)
@@ -66,7 +66,7 @@ class Describer:
         if node == self._tree_top.root:
             return "all rows"
         features, strengths = self._encoder.features, self._profiles.strengths[node]
-        phrases: list[str] = []
+        phrases: dict[tuple[str, ...], str] = {}  # at most one for columns that say the same
         for at in np.argsort(-strengths, kind="stable"):
             # Where all that there is to say is faint, it is still said of a vector.
             is_notable = strengths[at] >= _NOTABLE or (
@@ -75,9 +75,9 @@ class Describer:
             if not is_notable or len(phrases) == _MOST_PHRASES:
                 break
             phrase = self._phrase(features[at], node, strengths[at])
-            if phrase and phrase not in phrases:
-                phrases.append(phrase)
-        return ", ".join(phrases) or "close to the average"
+            if phrase and phrase not in phrases.values():
+                phrases.setdefault(self._group_of_alike[features[at].name], phrase)
+        return ", ".join(phrases.values()) or "close to the average"
 
     def _phrase(self, column: Encoding, node: int, strength: float) -> str | None:
         """Return what the column says of the node, if the column's own figures bear that out."""

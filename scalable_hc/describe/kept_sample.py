@@ -12,6 +12,7 @@ from scalable_hc.arrays import to_arrow, to_numpy, to_strings
 from scalable_hc.cluster.micro.sample import Sample
 from scalable_hc.cluster.tree.cut import over_nodes
 from scalable_hc.columns.encoder import Encoder
+from scalable_hc.columns.importance import alike_columns
 from scalable_hc.describe.tree_top import TreeTop
 from scalable_hc.model import Model
 
@@ -70,6 +71,17 @@ class RowStats:
     def joined_texts(self) -> list[str] | None:
         """The text of each row of the kept sample, if the run has `features.text`."""
         return None if self.sample_texts is None else one_text_each(self.sample_texts.columns)
+
+    @cached_property
+    def alike(self) -> list[tuple[str, ...]]:
+        """The groups of features that say nearly the same."""
+        return alike_columns(self.encoder, self.sample, self.sample_weights)
+
+    @cached_property
+    def group_of_alike(self) -> dict[str, tuple[str, ...]]:
+        """Each feature's group. Most are alone in theirs."""
+        alone = {column.name: (column.name,) for column in self.encoder.features}
+        return alone | {name: group for group in self.alike for name in group}
 
     @cached_property
     def scaled(self) -> Sample:

@@ -4,6 +4,7 @@ Counts, means and deviations are exact, from sums over all rows. Medians and the
 values come from the kept sample.
 """
 
+import re
 from typing import NamedTuple
 
 import numpy as np
@@ -15,8 +16,19 @@ from scalable_hc.describe.kept_sample import RowStats
 from scalable_hc.describe.tree_top import TreeTop
 from scalable_hc.native.column_sums import MISSING_ROWS, MISSING_WEIGHT, SQUARES, TOTAL
 from scalable_hc.native.compiling import kernel
+from scalable_hc.tables.names import words
 
 _SPREAD_VALUES = 1 << 16
+
+# Words in the name of a column whose values do not add up. `spend_30_days` is still an amount.
+_NO_AMOUNT = re.compile(
+    r"\b(rate|ratio|pct|percent|percentage|share|fraction|probability|per capita|avg|average|mean"
+    r"|median|score|rating|index|idx|rank|level|temp|temperature|age|birth|recency|tenure|since)\b"
+    r"|(?<!\d )(?<!last )(?<!per )\b([a-z]*(days|weeks|months|years)\b|(day|week|month|year|hour)$)"
+)
+# An amount has a long tail of large values, which lifts its mean this far above its median.
+_SKEW_OF_AMOUNT = 1.2
+_STRAY_SHARE = 0.02  # of a rate's values, that may be over 1
 
 
 class Profiles(NamedTuple):
@@ -64,14 +76,18 @@ def profile(tree_top: TreeTop, row_stats: RowStats) -> Profiles:
 
 
 def _is_amount(column: Encoding, values: np.ndarray) -> bool:
-    """Return whether a column's total means something: refunds may lessen it, but not undo it."""
+    """Return whether a column's total means something, unlike a rate's or an age's."""
     if column.kind != "number" or column.transform == COORDINATE:
         return False
     scaling = column.profile or column.scalings[0]
-    below = values[(values < 0) & (values >= scaling.low)]
-    return (
-        not len(below) or -2 * below.sum() < values[(values > 0) & (values <= scaling.high)].sum()
-    )
+    values = values[(values >= scaling.low) & (values <= scaling.high)]
+    if not len(values) or _NO_AMOUNT.search(" ".join(words(column.name))) or "%" in column.name:
+        return False
+    if values.min() >= 0:  # Fractions are rates, but flags can be counted.
+        return not (values % 1).any() or np.mean(values[values > 0] > 1) > _STRAY_SHARE
+    # Refunds may lessen a total, but not undo it. A temperature lies evenly around its mean.
+    is_undone = -2 * values[values < 0].sum() >= values[values > 0].sum()
+    return not is_undone and values.mean() > _SKEW_OF_AMOUNT * np.median(values)
 
 
 def _text_shares(

@@ -58,6 +58,7 @@ class Rule(NamedTuple):
     text: str
     precision: float  # the share of the rule's rows that are in the segment
     recall: float  # the share of the segment's rows that meet the rule
+    columns: list[str]
 
 
 class Rules:
@@ -102,7 +103,9 @@ class Rules:
         hits = met_weights[held_out].sum()
         misses = met_weights[: held_out.start].sum() + met_weights[held_out.stop :].sum()
         precision = hits / (hits + misses) if hits else 0.0
-        return Rule(" and ".join(texts), float(precision), float(hits / weights[held_out].sum()))
+        recall = hits / weights[held_out].sum()
+        names = [self._columns[condition.column].name for condition in found]
+        return Rule(" and ".join(texts), float(precision), float(recall), names)
 
 
 class BinCondition(NamedTuple):

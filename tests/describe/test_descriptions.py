@@ -20,6 +20,15 @@ def test_descriptions_name_what_sets_a_segment_apart_with_the_base_rate(work):
     ]
 
 
+def test_columns_that_say_the_same_are_named_once(work):
+    rng, rich = np.random.default_rng(0), np.arange(1000) < 200
+    spend, age = rng.random(1000) + 9 * rich, rng.normal(size=1000) + 2 * rich
+    work.write({"spend": spend, "tax": spend / 5, "gross": spend * 1.2, "age": age})
+    for description in descriptions(work.run(2)):
+        first, second = (phrase.split()[-1] for phrase in description.split(", "))
+        assert first in ("spend", "tax", "gross") and second == "age"
+
+
 def test_high_and_low_agree_with_the_mean(work):
     rng, n = np.random.default_rng(0), 6000
     work.write({"orders": rng.lognormal(0, 2.5, n), "other": rng.normal(size=n)})

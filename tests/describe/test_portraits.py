@@ -167,6 +167,22 @@ def test_shares_of_totals_equal_a_group_by(work):
     assert shares == {"spend": pytest.approx([share for (share,) in expected]), "z": [None] * 5}
 
 
+def test_only_amounts_have_shares_of_a_total(work):
+    rng, n = np.random.default_rng(0), 1000
+    skewed = rng.lognormal(4, 1, n)
+    names = ["spend", "spend_last_30_days", "orders_per_month", "day_calls", "umsatz"]
+    amounts = dict.fromkeys(names, skewed) | {"profit": skewed - 20, "churned": skewed > 90}
+    amounts["claims"] = np.where(skewed > 500, skewed, 0)
+    names = ["return_rate", "idleDays", "days_since_order", "AVG_BASKET", "age", "margin %"]
+    others = dict.fromkeys(names, skewed) | {
+        "quote": rng.beta(1, 9, n),
+        "t2m": rng.normal(10, 8, n),
+    }
+    work.write(amounts | others)
+    profiles = table(work.run(2, features_columns=[*amounts, *others]), "profiles").to_pylist()
+    assert {p["column"] for p in profiles if p["share_of_total"] is not None} == set(amounts)
+
+
 def test_the_terminal_shows_rules_and_texts_as_text(work):
     text = [f"\x1b[31m{word}\nsecond line" for word in ("t\u200cea", "\u202erum")] * 500
     work.write({"id": np.arange(1000), "x": [1.5, 7.5] * 500, "note": text})
