@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from scalable_hc.cluster.cuts import height_ratios
 from scalable_hc.cluster.fit import fit
 from scalable_hc.cluster.groups import grouped
 from scalable_hc.cluster.micro.sample import Sample
@@ -13,7 +12,7 @@ from scalable_hc.cluster.settle import SwapSearch
 from scalable_hc.cluster.tree.build import build_tree
 from scalable_hc.cluster.tree.cut import segment_of_leaf
 from scalable_hc.describe.kept_sample import RowStats
-from scalable_hc.describe.tree_top import TreeTop
+from scalable_hc.describe.tree_top import SLIDER_K, TreeTop
 from scalable_hc.errors import InputError
 from scalable_hc.identity.matching import overlap
 from scalable_hc.model import Model
@@ -27,7 +26,7 @@ _ROWS_PER_LEAF = 8
 _COMPARED_ROWS = 8_192
 # Micro-clusters only start the settling, so a few for each cell are enough.
 _FEWEST_ROUGH_LEAVES, _ROUGH_LEAVES_PER_CELL = 96, 6
-_STALENESS_SWAPS = 60
+_STALENESS_SWAPS, _FRESH_SWAPS = 60, 8
 
 
 @dataclass(frozen=True)
@@ -39,42 +38,69 @@ class CutScores:
     height_ratio: float | None
     silhouette: float | None  # on a sample
     variance_explained: float | None
+    # A settled tree suits its own k best. These estimate what a run at this k would score; for
+    # large k, only at the run's levels and at every tenth.
+    fresh_silhouette: float | None
+    fresh_variance_explained: float | None
 
 
 def score_cuts(tree_top: TreeTop, row_stats: RowStats) -> dict[int, CutScores]:
     """Return the scores of the cuts that are shown, and of those that are suggested."""
-    matrix, suggestion = tree_top.model.tree.matrix, tree_top.model.suggestion
-    ks, ratios, silhouettes = tree_top.shown_k, {}, {}
+    model, suggestion, total = tree_top.model, tree_top.model.suggestion, tree_top.total_sq_error
+    ks, matrix, rows = tree_top.shown_k, model.tree.matrix, None
     if suggestion is not None and tree_top.largest is None:
         wanted = {*ks, suggestion.k, *suggestion.runners_up}
-        ks = sorted(k for k in wanted if k <= tree_top.n_branches)
-        ratios, silhouettes = height_ratios(matrix, ks[-1]), _silhouettes(tree_top, row_stats, ks)
-    total = tree_top.total_sq_error
-    return {
-        k: CutScores(
-            k=k,
-            height=float(matrix[1 - k, 2]) if k > 1 else None,
-            height_ratio=ratios.get(k),
-            silhouette=silhouettes.get(k),
-            variance_explained=1 - tree_top.sq_error(k) / total if total else None,
-        )
-        for k in ks
-    }
+        ks, matrix = sorted(k for k in wanted if k <= tree_top.n_branches), tree_top.matrix
+        rows = _ScoredRows(tree_top, row_stats)
+    search = SwapSearch(model.leaves, model.tree.matrix) if rows and model.n_cells else None
+
+    def scores_at(k: int) -> CutScores:
+        height = float(matrix[1 - k, 2]) if k > 1 else None
+        below = float(matrix[-k, 2]) if rows and k <= len(matrix) else None
+        silhouette = rows.silhouette_of_cut(k) if rows else None
+        explained = 1 - tree_top.sq_error(k) / total if total else None
+        fresh: tuple[float | None, float | None] = None, None
+        if rows and search and total and (k <= SLIDER_K or k % 10 == 0 or k in model.segments):
+            is_own_fit = k == model.n_cells and model.lineage.natural_k is None
+            fresh = (silhouette, explained) if is_own_fit else rows.scores_of_cells(search, k)
+        ratio = height / below if height and below else None
+        return CutScores(k, height, ratio, silhouette, explained, *fresh)
+
+    return {k: scores_at(k) for k in ks}
 
 
-def _silhouettes(tree_top: TreeTop, row_stats: RowStats, ks: list[int]) -> dict[int, float | None]:
-    rows = slice(_SILHOUETTE_ROWS)
-    weights = row_stats.sample_weights[rows]
-    branches = tree_top.branch_of_leaf[row_stats.sample_leaves[rows]]
-    seen, branch_of_row = np.unique(branches, return_inverse=True)
-    to_branches = grouped(
-        _distances(row_stats.scaled.block[:, rows]) * weights[:, None], branch_of_row
-    )
-    found = {}
-    for k in ks:
-        segments = np.unique(tree_top.segment_of_branch(k)[seen], return_inverse=True)[1]
-        found[k] = _silhouette(grouped(to_branches, segments), segments[branch_of_row], weights)
-    return found
+class _ScoredRows:
+    """The first rows of the kept sample, on which any segments can be scored."""
+
+    def __init__(self, tree_top: TreeTop, row_stats: RowStats) -> None:
+        rows, self._tree_top = slice(_SILHOUETTE_ROWS), tree_top
+        self._points = row_stats.scaled.block[:, rows].T - tree_top.centre
+        self._weights, self._leaves = row_stats.sample_weights[rows], row_stats.sample_leaves[rows]
+        self._to_rows = _distances(self._points.T) * self._weights[:, None]
+        branches = tree_top.branch_of_leaf[self._leaves]
+        self._branches, self._branch_of_row = np.unique(branches, return_inverse=True)
+        self._to_branches = grouped(self._to_rows, self._branch_of_row)
+
+    def silhouette_of_cut(self, k: int) -> float | None:
+        of_branch = self._tree_top.segment_of_branch(k)[self._branches]
+        segments = np.unique(of_branch, return_inverse=True)[1]
+        to_segments = grouped(self._to_branches, segments)
+        return _silhouette(to_segments, segments[self._branch_of_row], self._weights)
+
+    def scores_of_cells(self, search: SwapSearch, k: int) -> tuple[float | None, float]:
+        """Return the silhouette and the variance explained of `k` briefly settled cells."""
+        tree_top, leaves = self._tree_top, self._tree_top.model.leaves
+        cell_of_leaf = search.best(k, 0.0, _FRESH_SWAPS, seed=0)[0]
+        means = leaves.means(cell_of_leaf) - tree_top.centre
+        # But for each row's own length, these are its squared distances to the means.
+        remoteness = (means**2).sum(axis=1) - 2 * self._points @ means.T
+        # The leaves give ragged borders. Straight ones would save this much of the error.
+        with_leaf = remoteness[np.arange(len(remoteness)), cell_of_leaf[self._leaves]]
+        saved = np.average(with_leaf - remoteness.min(axis=1), weights=self._weights)
+        error = leaves.sq_error(cell_of_leaf) - saved * tree_top.weights[-1]
+        found, cells = np.unique(remoteness.argmin(axis=1), return_inverse=True)
+        to_cells = (cells == np.arange(len(found))[:, None]) @ self._to_rows
+        return _silhouette(to_cells, cells, self._weights), 1 - error / tree_top.total_sq_error
 
 
 def _distances(block: np.ndarray) -> np.ndarray:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from scalable_hc import limits
+from scalable_hc.cluster.clustering import Clustering
 from scalable_hc.cluster.groups import grouped
 from scalable_hc.cluster.segmentation import Segmentation
 from scalable_hc.cluster.tree import cut
@@ -13,8 +14,9 @@ from scalable_hc.cluster.tree.merges import Merges, linkage_matrix
 from scalable_hc.model import Model
 
 DRAWN_BRANCHES = 100
-_SLIDER_K = 30
+SLIDER_K = 30
 _DESCRIBED_OF_MANY = 100
+_HEIGHT_NOISE = 0.005
 
 
 class SegmentSizes(NamedTuple):
@@ -42,6 +44,26 @@ def has_many_segments(model: Model) -> bool:
     return model.finest.k > limits.SEGMENTS
 
 
+def top_with_costs(model: Clustering, n_branches: int) -> np.ndarray:
+    """Return the top of the tree, in which each height is what that merge costs today.
+
+    Settling and edits lift heights to keep the merges in order, and updates bring other rows. Only
+    a linkage that measures the squared error can be measured again from the leaves' means.
+    """
+    leaves, matrix = model.leaves, cut.top(model.tree.matrix, n_branches)
+    if not model.method.traits.measures_error:
+        return matrix
+    branch_of_leaf = cut.segment_of_leaf(model.tree.matrix, n_branches)
+    weights = cut.over_nodes(matrix, grouped(leaves.weights, branch_of_leaf)).clip(1e-100)
+    totals = cut.over_nodes(matrix, leaves.means(branch_of_leaf) * weights[:n_branches, None])
+    means, (a, b) = totals / weights[:, None], matrix[:, :2].astype(int).T
+    distances = np.linalg.norm(means[a] - means[b], axis=1)
+    costs = np.sqrt(2 * weights[a] * weights[b] / (weights[a] + weights[b])) * distances
+    # A height that is as good as true stays the one that `cut.height` goes by.
+    matrix[:, 2] = np.where(np.isclose(matrix[:, 2], costs, _HEIGHT_NOISE, 0), matrix[:, 2], costs)
+    return matrix
+
+
 class TreeTop:
     """The last merges, as a small tree over *branches*. Cuts of it are cuts of the whole tree.
 
@@ -59,7 +81,7 @@ class TreeTop:
         if self.largest is None:
             wanted = max(DRAWN_BRANCHES, model.finest.k)
             self.n_branches = min(wanted, len(model.leaves))
-            self.matrix = cut.top(model.tree.matrix, self.n_branches)
+            self.matrix = top_with_costs(model, self.n_branches)
             self.branch_of_leaf = cut.segment_of_leaf(model.tree.matrix, self.n_branches)
         else:
             rest = len(self.largest)
@@ -101,7 +123,7 @@ class TreeTop:
         """From 2 to 30, or on to the run's levels and the suggested k, where those can be drawn."""
         ks = [level.k for level in self.model.levels]
         suggested = [self.model.suggestion.k] if self.model.suggestion else []
-        last = max(k for k in (_SLIDER_K, *ks, *suggested) if k <= DRAWN_BRANCHES)
+        last = max(k for k in (SLIDER_K, *ks, *suggested) if k <= DRAWN_BRANCHES)
         return range(min(2, *ks), min(last, self.n_branches) + 1)
 
     @cached_property

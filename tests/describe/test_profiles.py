@@ -1,3 +1,5 @@
+from itertools import pairwise
+
 import duckdb
 import numpy as np
 import pyarrow as pa
@@ -5,6 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 from sklearn.metrics import silhouette_score
 
+import scalable_hc as shc
 from tests import reference
 from tests.helpers import blobs, customers, segments
 
@@ -52,6 +55,20 @@ def test_scores_equal_their_definitions(work, clusters):
     assert quality["variance_explained"] == pytest.approx(
         1 - error / (rows.var(axis=0).sum() * 900)
     )
+
+
+def test_a_height_is_what_the_merge_costs_after_settling_and_after_an_edit(work):
+    rows = np.random.default_rng(0).lognormal(0, 0.7, (3000, 3))
+    settled = work.cluster(rows, 6, cut_stability=False)
+    n_moved = 0
+    for source in (settled, shc.edit(work.store, merge=[[0, 5]])):
+        cuts = [shc.cut(work.store, k, run=source.run_id, publish=False) for k in (4, 5, 6)]
+        for coarse, fine in pairwise(cuts):
+            errors = [reference.error_of_cut(rows, segments(run)) for run in (coarse, fine)]
+            cost = np.sqrt(2 * (errors[0] - errors[1]))
+            assert fine.summary["quality"]["height"] == pytest.approx(cost, rel=0.006)
+            n_moved += abs(fine.model.linkage_matrix[1 - fine.summary["k"], 2] / cost - 1) > 0.05
+    assert n_moved
 
 
 @pytest.mark.parametrize("refine", [False, True])
