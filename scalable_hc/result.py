@@ -43,14 +43,37 @@ class Run:
         return replace(self.saved.model, input_shape=self.saved.input_shape)
 
     def plot_dendrogram(
-        self, ax: Any = None, *, leaves: int | None = 40, level: int | None = None
+        self,
+        ax: Any = None,
+        *,
+        leaves: int | None = 40,
+        level: int | None = None,
+        labels: Any = None,
     ) -> Any:
-        """Draw the top of the tree: at most `leaves` branches, or `level` splits deep."""
+        """Draw the top of the tree: at most `leaves` branches, or `level` splits deep.
+
+        `labels` has a text for each row of the run's labels, or maps segment ids to names.
+        """
+        import pyarrow as pa
+
+        from scalable_hc.report import plots
+        from scalable_hc.store.run_labels import RunLabels
+
+        def leaf_of_row() -> Any:
+            parts = [
+                group.read(["micro_cluster"]) for group in RunLabels.of_run(self.summary).groups
+            ]
+            return pa.concat_tables(parts)[0].to_numpy()
+
+        return plots.plot_dendrogram(self.model, ax, leaves, level, labels, leaf_of_row)
+
+    def plot_profiles(self, ax: Any = None) -> Any:
+        """Draw the segments' means as a heat map beside the tree, in the most telling columns."""
         from scalable_hc.report import plots
 
-        model = self.model
-        matrix, weights = model.linkage_matrix, model.leaves.weights
-        return plots.plot_dendrogram(matrix, weights, model.segments_at(), ax, leaves, level)
+        return plots.plot_profiles(
+            self.model, plots.means_of_run(self.model, self.saved.row_stats), ax
+        )
 
     def plot_segments(self, ax: Any = None) -> Any:
         """Draw a sample of rows on the two main components, or on the only two features."""

@@ -101,6 +101,7 @@ class PanelMoves(NamedTuple):
     ids: np.ndarray  # how many of the panel's ids made each move
     arrived: int
     left: int
+    sampled_share: float  # of the table's ids, that are in both panels
 
     @property
     def kept(self) -> float | None:
@@ -123,4 +124,5 @@ def moves(
         ids=counts,
         arrived=int(np.count_nonzero(now.hashes <= threshold)) - len(old),
         left=int(np.count_nonzero(before.hashes <= threshold)) - len(old),
+        sampled_share=int(threshold) / _LARGEST_HASH,
     )

@@ -19,7 +19,6 @@ from scalable_hc.checks.changes import Changes
 from scalable_hc.cluster.min_share import small_segments
 from scalable_hc.cluster.recipe import Recipe
 from scalable_hc.cluster.tree.cut import count_inversions, is_tied
-from scalable_hc.columns.importance import alike_columns
 from scalable_hc.commands.job import Job
 from scalable_hc.describe.overview import Overview
 from scalable_hc.describe.quality import STALE_RATIO, CutScores, is_outgrown, staleness
@@ -115,7 +114,6 @@ def summarise(
     influence = {}
     if overview.tree_top.largest is None:
         influence = dict(zip(stats.encoder.spans, overview.influence(k).tolist(), strict=True))
-    alike = alike_columns(stats.encoder, stats.sample, stats.sample_weights)
     versions = {"scalable_hc": __version__, "python": platform.python_version()}
     versions |= {module.__name__: module.__version__ for module in (np, numba, pa)}
     return Summary(
@@ -139,7 +137,7 @@ def summarise(
         segments=levels[k],
         levels=[{"k": n, "segments": segments} for n, segments in levels.items()],
         influence=influence,
-        alike_columns=[list(group) for group in alike],
+        alike_columns=[list(group) for group in stats.alike],
         tree=_about_tree(model),
         quality=_quality(overview, recipe, origin.command == "update"),
         suggestion=_about_suggestion(overview, recipe),
@@ -228,6 +226,7 @@ def _about_changes(changes: Changes, before: Model, now: Model) -> Record:
     counts = zip(moved.pairs[from_listed].tolist(), moved.ids[from_listed].tolist(), strict=True)
     return record | {
         "kept": moved.kept,
+        "sampled_share": moved.sampled_share,
         "ids_compared": total,
         "ids_arrived": moved.arrived,
         "ids_left": moved.left,

@@ -204,23 +204,44 @@ class HierarchicalClustering(ClusterMixin, BaseEstimator):
         return model.segments_at()[self.micro_labels_]
 
     def plot_dendrogram(
-        self, ax: Any = None, *, leaves: int | None = 40, level: int | None = None
+        self,
+        ax: Any = None,
+        *,
+        leaves: int | None = 40,
+        level: int | None = None,
+        labels: Any = None,
     ) -> Any:
-        """Draw the top of the tree: at most `leaves` branches, or `level` splits deep."""
+        """Draw the top of the tree: at most `leaves` branches, or `level` splits deep.
+
+        `labels` has a text for each row, or maps clusters to names.
+        """
         check_is_fitted(self)
-        model = self._model
         return plots.plot_dendrogram(
-            model.linkage_matrix, model.leaves.weights, model.segments_at(), ax, leaves, level
+            self._model, ax, leaves, level, labels, lambda: self.micro_labels_
+        )
+
+    @available_if(_has_coordinates)
+    def plot_profiles(self, ax: Any = None) -> Any:
+        """Draw the clusters' means as a heat map beside the tree, in the most telling features."""
+        check_is_fitted(self)
+        means, deviations = self.cluster_centers_, self._kept.sample.block.std(axis=1)
+        by_position = means[self._model.levels[0].ids]
+        return plots.plot_profiles(
+            self._model, plots.Means(self._names, by_position, deviations), ax
         )
 
     @available_if(_has_coordinates)
     def plot_segments(self, ax: Any = None) -> Any:
         """Draw a sample of the fitted rows on the two main components, or the only two features."""
         check_is_fitted(self)
-        names = getattr(self, "feature_names_in_", [f"x{n}" for n in range(self.n_features_in_)])
-        view = plots.project(self._kept.sample.block, list(names))
+        view = plots.project(self._kept.sample.block, self._names)
         labels = self.labels_[self._kept.rows]
         return plots.plot_segments(view, labels, np.arange(self.n_clusters_), ax)
+
+    @property
+    def _names(self) -> list[str]:
+        numbered = (f"x{n}" for n in range(self.n_features_in_))
+        return list(getattr(self, "feature_names_in_", numbered))
 
     @property
     def _model(self) -> Clustering:

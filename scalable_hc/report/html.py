@@ -10,27 +10,26 @@ import jinja2
 import numpy as np
 
 from scalable_hc.checks import Check
-from scalable_hc.checks.panel import PANEL_IDS
 from scalable_hc.columns.encoder import Encoder
 from scalable_hc.config import yaml_text
 from scalable_hc.describe.overview import Overview
 from scalable_hc.describe.tree_top import SegmentSizes
 from scalable_hc.errors import counted, listing, shell_command
 from scalable_hc.report.page_data import page_data, shown_numbers
-from scalable_hc.report.plots import colours_of
+from scalable_hc.report.plots import DARK_PALETTE, PALETTE, colours_of
+from scalable_hc.store.run_labels import has_own_id
 from scalable_hc.wording import percent, shortened
 
 _PAGE = Path(__file__).parent / "page"
-_SCRIPTS = ("base.js", "cards.js", "tree.js", "charts.js", "profiles.js", "main.js")
 _MOST_CONFIG_CHARACTERS = 50_000
 _MOST_IN_CONFIG_LIST = 100
 _TABLE_SUFFIXES = (".parquet", ".gz", ".csv")
-_MOST_MOVES = 10
+_MOST_MOVES, _MOST_DRIFTED = 10, 12
 _MOST_SEGMENTS_IN_GRID = 12
 
 
 def render_report(overview: Overview, summary: dict[str, Any], settings: dict[str, Any]) -> str:
-    store, level = settings["output"]["path"], overview.model.levels[0]
+    store, model, level = settings["output"]["path"], overview.model, overview.model.levels[0]
     checks = [Check(**check) for check in summary["checks"]]
     config = yaml_text.dump(_abridged(_without_filter_values(settings)))
     frame = {
@@ -41,9 +40,11 @@ def render_report(overview: Overview, summary: dict[str, Any], settings: dict[st
         "names": level.names,
         "holding": [str(check) for check in checks if check.holds and not check.passed],
         "publish_command": shell_command("publish", store, summary["run_id"]),
+        "has_id": has_own_id(summary),
         "moves": _moves(summary),
+        "drifted": _most_drifted(summary),
         "config": shortened(config, _MOST_CONFIG_CHARACTERS),
-        "style": (_PAGE / "style.css").read_text("utf-8"),
+        "palette": list(zip(PALETTE, DARK_PALETTE, strict=True)),
     }
     template = _environment().get_template
     if overview.tree_top.largest is not None:  # There is no other cut, so no tree and no slider.
@@ -51,13 +52,14 @@ def render_report(overview: Overview, summary: dict[str, Any], settings: dict[st
         return template("largest.html").render(
             frame, bands=bands, texts=overview.first_texts, colours={}
         )
+    is_reshaped = model.n_cells or model.lineage.natural_k
     command = shell_command("cut", store, "--run", summary["run_id"], "-k")
     return template("report.html").render(
         frame,
-        data=page_data(overview, settings, summary["suggestion"]["k"]) | {"command": command},
+        data=page_data(overview, settings, summary["suggestion"]) | {"command": command},
+        heights_are_lifted=is_reshaped and not model.method.traits.measures_error,
         n_numbers=len(shown_numbers(overview)),
-        colours=colours_of(level.ids),
-        script="\n".join((_PAGE / name).read_text("utf-8") for name in _SCRIPTS),
+        colours={id_: PALETTE.index(colour) for id_, colour in colours_of(level.ids).items()},
     )
 
 
@@ -78,15 +80,22 @@ def _moves(summary: dict[str, Any]) -> dict[str, Any] | None:
         grid = {source: dict.fromkeys(targets, 0) for source in sources}
         for move in changes["moves"]:
             grid[move["from"]][move["to"]] = move["ids"]
-    most_rows = max(changes["rows_before"], summary["rows"])
     return {
-        "is_sample": most_rows > PANEL_IDS,
         "moved": round(changes["ids_compared"] * (1 - changes["kept"])),
         "largest": sorted(moved, key=lambda move: -move["ids"])[:_MOST_MOVES],
         "totals": totals,
         "targets": targets,
         "grid": grid,
     }
+
+
+def _most_drifted(summary: dict[str, Any]) -> list[str]:
+    """Return the features that drifted most, and any others that a check names."""
+    changes = summary["changes"] or {}
+    drift, since_baseline = changes.get("drift", {}), changes.get("baseline_drift") or {}
+    ranked = sorted(drift, key=lambda name: -max(drift[name], since_baseline.get(name, 0)))
+    named = " ".join(str(Check(**check)) for check in summary["checks"])
+    return [name for at, name in enumerate(ranked) if at < _MOST_DRIFTED or repr(name) in named]
 
 
 def _size_bands(rows: np.ndarray) -> list[dict[str, int]]:
@@ -118,10 +127,11 @@ def _environment() -> jinja2.Environment:
     environment.policies["json.dumps_kwargs"] = compact
     environment.filters |= {
         "count": _or_blank("{:,}".format),
+        "estimate": lambda count: f"≈{float(f'{count:.3g}'):,.0f}",
         "counted": counted,
         "listing": listing,
         "percent": _or_blank(lambda share: percent(share, 1)),
-        "figure": _or_blank("{:.3g}".format),
+        "figure": _or_blank("{:.4g}".format),
         "short": lambda text: shortened(text, 200),
     }
     return environment

@@ -15,8 +15,8 @@ from scalable_hc.arrays import to_arrow, to_strings
 from scalable_hc.cluster.tree import cut
 from scalable_hc.describe.overview import Overview
 from scalable_hc.describe.tree_top import DRAWN_BRANCHES
-from scalable_hc.report.plots import colours_of, project_kept_sample
-from scalable_hc.wording import amount, shortened
+from scalable_hc.report.plots import PALETTE, colours_of, project_kept_sample
+from scalable_hc.wording import amount, is_weak, shortened
 
 _MOST_INFLUENCES = 12
 # This keeps the page under 2 MB.
@@ -35,7 +35,9 @@ _COLUMNS_IN_EXAMPLES = 4
 _TEXT_CHARACTERS, _RULE_CHARACTERS = 160, 400
 
 
-def page_data(overview: Overview, settings: dict[str, Any], suggested_k: int) -> dict[str, Any]:
+def page_data(
+    overview: Overview, settings: dict[str, Any], suggestion: dict[str, Any]
+) -> dict[str, Any]:
     """Return the content of the page's `DATA`.
 
     Nodes are numbered as in `tree`, a linkage matrix over the branches that can be drawn. Lists
@@ -62,7 +64,9 @@ def page_data(overview: Overview, settings: dict[str, Any], suggested_k: int) ->
     data = {
         "k": min(k, tree_top.slider_k[-1]),
         "levels": list(overview.segments),
-        "suggested": suggested_k,
+        "suggested": suggestion["k"],
+        "runnersUp": [other["k"] for other in suggestion["runners_up"]],
+        "decider": {key: suggestion.get(key) for key in ("rule", "measure", "curve")},
         "weighted": settings["input"]["weight"] is not None,
         "tree": [[int(a), int(b), height] for a, b, height, _ in tree.tolist()],
         "shares": tree_top.shares[in_top].tolist(),
@@ -115,7 +119,7 @@ def _cuts(overview: Overview, tree: np.ndarray, min_share: float) -> dict[int, d
             "nodes": cut.nodes_at(tree, k).tolist(),
             "ids": ids,
             "names": names,
-            "colours": [colours[segment] for segment in ids],
+            "colours": [PALETTE.index(colours[segment]) for segment in ids],
             "descriptions": list(overview.describer.descriptions(nodes.tolist()).values()),
             "stability": stability.get(k),
             "influence": [[int(at), float(f"{influence[at]:.6g}")] for at in leading],
@@ -147,21 +151,28 @@ def _map(overview: Overview, n_drawn: int) -> dict[str, Any]:
 
 
 def _portrait(overview: Overview, node: int, ids: list[str]) -> dict[str, Any]:
-    """Return a node's rule, keywords and typical rows, in the columns that set it apart most."""
+    """Return a node's rule, keywords and typical rows, in its most telling columns."""
     row_stats, (rule, keywords, rows) = overview.row_stats, overview.describer.portrait(node)
     features = row_stats.encoder.features
-    columns: dict[str, list[str | None]] = {}
-    for at in np.argsort(-overview.profiles.strengths[node], kind="stable"):
-        # A part of the id can be a feature too.
-        if features[at].kind != "vector" and features[at].name not in ids:
-            name = features[at].name
-            columns[name] = _cells(row_stats.sample[name].take(to_arrow(rows)))
-        if len(columns) == _COLUMNS_IN_EXAMPLES:
-            break
+    ranked = [features[at] for at in np.argsort(-overview.profiles.strengths[node], kind="stable")]
+    # The rule's columns come first, and then one of each group that says something else.
+    names = dict.fromkeys(rule.columns if rule else ())
+    for column in ranked:
+        is_new = names.keys().isdisjoint(row_stats.group_of_alike[column.name])
+        if column.kind != "vector" and is_new and len(names) < _COLUMNS_IN_EXAMPLES:
+            names[column.name] = None
+    # A part of the id can be a feature too.
+    columns = {n: _cells(row_stats.sample[n].take(to_arrow(rows))) for n in names if n not in ids}
     all_texts = row_stats.joined_texts
     texts = [all_texts[row] for row in rows] if all_texts else []
     return {
-        "rule": rule and rule._replace(text=shortened(rule.text, _RULE_CHARACTERS))._asdict(),
+        "rule": rule
+        and {
+            "text": shortened(rule.text, _RULE_CHARACTERS),
+            "precision": rule.precision,
+            "recall": rule.recall,
+            "weak": is_weak(rule.precision, rule.recall),
+        },
         "keywords": keywords,
         "texts": [shortened(text, _TEXT_CHARACTERS) for text in texts if text],
         "columns": [shortened(name) for name in columns],
@@ -175,10 +186,13 @@ def _largest_segments(overview: Overview, ids: list[str]) -> list[dict[str, Any]
     colours = colours_of(level.ids)
     node_of = dict(zip(level.ids.tolist(), overview.tree_top.nodes_of(level).tolist(), strict=True))
     largest = sorted(overview.segments[level.k], key=lambda segment: -segment.share)
-    shown = ("id", "name", "rows", "share", "description", "stability")
+    shown = ("id", "name", "parent", "rows", "share", "description", "stability")
     return [
         {key: getattr(segment, key) for key in shown}
-        | {"colour": colours[segment.id], "portrait": _portrait(overview, node_of[segment.id], ids)}
+        | {
+            "colour": PALETTE.index(colours[segment.id]),
+            "portrait": _portrait(overview, node_of[segment.id], ids),
+        }
         for segment in largest[:DRAWN_BRANCHES]
     ]
 

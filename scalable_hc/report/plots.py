@@ -1,22 +1,25 @@
-"""The tree and the map on Matplotlib axes, and the colours and axes that the page shares."""
+"""The tree, the means and the map on Matplotlib axes, and what the page shares with them."""
 
 from collections import Counter
-from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from scalable_hc.cluster.groups import grouped
-from scalable_hc.cluster.tree.cut import over_nodes
+from scalable_hc.cluster.clustering import Clustering
+from scalable_hc.cluster.tree.cut import Subtrees, nodes_at, over_nodes
+from scalable_hc.describe.kept_sample import RowStats
+from scalable_hc.describe.profiles import profile
+from scalable_hc.describe.tree_top import TreeTop, top_with_costs
 from scalable_hc.errors import ConfigError
-
-if TYPE_CHECKING:
-    from scalable_hc.describe.kept_sample import RowStats
+from scalable_hc.model import Model
+from scalable_hc.wording import amount, percent, shortened
 
 MAP_ROWS = 2_500
 _POWER_STEPS = 8
 _VALUES_TO_FIND_AXES = 1 << 20
-_MOST_IN_LEGEND = 12
+_MOST_IN_LEGEND, _MOST_LABELS, _MOST_HEAT_COLUMNS = 12, 100, 12
+_BRANCHES_WITH_COSTS = 1_000
 
 # From the palettes of Okabe and Ito and of Paul Tol. No more than ten stay apart under every
 # kind of colour blindness, so they repeat, and figures always show a segment's id as well.
@@ -24,6 +27,8 @@ PALETTE = (
     *("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9"),
     *("#D55E00", "#332288", "#EEDD55", "#661100", "#222222"),
 )
+# On a dark page, the three darkest give way to light ones.
+DARK_PALETTE = (*PALETTE[:6], "#7B5CF0", PALETTE[7], "#A8574A", "#F2F2F2")
 UNCUT = "#8a929c"
 
 
@@ -107,49 +112,149 @@ def _of_axes(axes: list[Axis]) -> Projection:
 
 
 def plot_dendrogram(
-    matrix: np.ndarray,
-    weights: np.ndarray,
-    segments: np.ndarray,
+    model: Clustering,
     ax: Any,
     leaves: int | None,
     level: int | None,
+    labels: Any,
+    leaf_of_row: Callable[[], np.ndarray],
 ) -> Any:
-    """Draw the tree down to `level` splits if that is given, or else to `leaves` branches."""
-    from matplotlib.collections import LineCollection
+    """Draw the tree down to `level` splits if that is given, or else to `leaves` branches.
+
+    `labels` has a text for each row, or is a mapping that names segments by their ids.
+    """
+    from matplotlib.patches import Patch
 
     if (level is not None and level < 1) or (leaves is not None and leaves < 1):
         raise ConfigError("leaves and level must be at least 1.")
-    ax, n_leaves = _axes(ax), len(weights)
-    ids, positions = np.unique(segments, return_inverse=True)
-    colours, k = colours_of(ids), len(ids)
-    shares = over_nodes(matrix, weights / weights.sum())
-    # Below the cut a node lies in one segment, so its leaves' mean position names that segment.
-    mean_positions = over_nodes(matrix, positions) / over_nodes(matrix, np.ones(n_leaves))
-    heights = np.append(np.zeros(n_leaves), matrix[:, 2])
-
-    def colour_of(node: int) -> str:
-        is_above_cut = node >= 2 * n_leaves - k
-        return UNCUT if is_above_cut else colours[ids[round(mean_positions[node])]]
-
-    tips, splits = _drawn_nodes(matrix, leaves, level)
-    place = {node: (float(x), 0.0) for x, node in enumerate(tips)}
-    lines, line_colours = [], []
-    for node in sorted(splits):
-        children = matrix[node - n_leaves, :2].astype(int)
-        place[node] = (sum(place[child][0] for child in children) / 2, heights[node])
-        for child in children:
-            lines.append([place[child], (place[child][0], heights[node]), place[node]])
-            line_colours.append(colour_of(child))
-    ax.add_collection(LineCollection(lines, colors=line_colours))
-    if 1 < k <= n_leaves:
-        ax.axhline((heights[1 - k] + heights[-k]) / 2, color=UNCUT, linestyle="--", linewidth=1)
-    if len(tips) <= 100:
-        labels = [f"{shares[node]:.1%}" for node in tips]
-        ax.set_xticks(range(len(tips)), labels, rotation=90, fontsize="small")
-    ax.set(xlim=(-1, len(tips)), ylim=(0, 1.05 * heights.max() or 1))
-    ax.set(xlabel="Share of rows", ylabel="Merge height")
-    _legend(ax, colours, grouped(weights, positions) / weights.sum())
+    is_by_row = labels is not None and not isinstance(labels, Mapping)
+    tree = _DrawnTree(model, leaves, level, {} if is_by_row else labels or {})
+    texts = list(map(tree.label, tree.tips))
+    if is_by_row:
+        texts = _labels_of_rows(model.linkage_matrix, tree.tips, list(labels), leaf_of_row())
+    ax, k, heights = _axes(ax), model.levels[0].k, tree.heights
+    ax.add_collection(tree.lines(upright=True))
+    # After settling or an edit, no straight line may part the segments. Their colours still do.
+    if k > 1 and (made := heights[: 1 - k].max()) <= (undone := heights[1 - k :].min()):
+        ax.axhline((made + undone) / 2, color=UNCUT, linestyle="--", linewidth=1)
+    if len(texts) <= _MOST_LABELS:
+        ax.set_xticks(range(len(texts)), texts, rotation=90, fontsize="small", parse_math=False)
+    ax.set(xlim=(-1, len(texts)), ylim=(0, 1.05 * heights.max() or 1), ylabel="Merge height")
+    if k <= _MOST_IN_LEGEND:
+        nodes = sorted(nodes_at(model.linkage_matrix, k), key=tree.id_of)
+        patches = [Patch(color=tree.colour(node), label=tree.label(node)) for node in nodes]
+        legend = ax.legend(
+            handles=patches, title="Segment", loc="upper left", bbox_to_anchor=(1, 1)
+        )
+        for text in legend.get_texts():
+            text.set_parse_math(False)
     return ax
+
+
+def _labels_of_rows(
+    matrix: np.ndarray, tips: list[int], labels: list[Any], leaf_of_row: np.ndarray
+) -> list[str]:
+    """Return for each tip the label of one of its rows, and how many more it holds."""
+    if len(labels) != len(leaf_of_row):
+        raise ConfigError(f"labels has {len(labels):,} entries for {len(leaf_of_row):,} rows.")
+    subtrees, texts = Subtrees(matrix, np.bincount(leaf_of_row, minlength=len(matrix) + 1)), []
+    leaves, first_rows = np.unique(leaf_of_row, return_index=True)
+    label_of_leaf = {leaf: labels[row] for leaf, row in zip(leaves, first_rows, strict=True)}
+    for tip in tips:
+        label, n_more = label_of_leaf.get(subtrees.main_leaf[tip], ""), subtrees.weights[tip] - 1
+        texts.append(f"{label} and {n_more:,} more" if n_more > 0 else str(label))
+    return texts
+
+
+class Means(NamedTuple):
+    names: list[str]
+    by_position: np.ndarray  # (segments, columns)
+    deviations: np.ndarray  # in the whole table
+
+
+def means_of_run(model: Model, row_stats: RowStats) -> Means:
+    tree_top, numbers = TreeTop(model), row_stats.encoder.numbers
+    profiles, places = (
+        profile(tree_top, row_stats),
+        np.flatnonzero([c.kind == "number" for c in numbers]),
+    )
+    nodes = tree_top.nodes_of(model.levels[0]) if tree_top.largest is None else []
+    names = [numbers[at].name for at in places]
+    return Means(names, profiles.means[nodes][:, places], profiles.deviations[-1, places])
+
+
+def plot_profiles(model: Clustering, of_segments: Means, ax: Any) -> Any:
+    """Draw the means as a heat map, with the tree on its left."""
+    (names, means, deviations), level, weights = of_segments, model.levels[0], model.leaves.weights
+    if not names or level.k > _MOST_LABELS:
+        raise ConfigError(f"plot_profiles needs a column of numbers, and k up to {_MOST_LABELS}.")
+    shares = np.bincount(level.position_of_leaf, weights) / weights.sum()
+    usual = shares @ np.nan_to_num(means) / (shares @ ~np.isnan(means)).clip(1e-300)
+    contrasts = np.nan_to_num((means - usual) / np.where(deviations, deviations, np.inf))
+    columns = np.argsort(-shares @ contrasts**2, kind="stable")[:_MOST_HEAT_COLUMNS]
+    tree = _DrawnTree(model, level.k, None, {})
+    cells = np.ix_(tree.positions[tree.tips], columns)
+
+    ax = _axes(ax, (6 + 0.7 * len(columns), 3 + 0.3 * level.k))
+    image = ax.imshow(contrasts[cells], cmap="coolwarm", vmin=-2.5, vmax=2.5, aspect="auto")
+    for (y, x), mean in np.ndenumerate(means[cells]):
+        text = "" if np.isnan(mean) else amount(mean)
+        ax.text(x, y, text, ha="center", va="center", fontsize="small", color="black")
+    titles = [shortened(names[at], 30) for at in columns]
+    ax.set_xticks(range(len(titles)), titles, rotation=35, ha="right", parse_math=False)
+    ax.yaxis.tick_right()
+    ax.set_yticks(range(level.k), map(tree.label, tree.tips), parse_math=False)
+    ax.figure.colorbar(image, ax=ax, label="Deviations\nfrom the mean")
+    beside = ax.inset_axes((-0.26, 0, 0.25, 1), xlim=(1.05 * tree.heights.max() or 1, 0))
+    beside.add_collection(tree.lines(upright=False))
+    beside.set(ylim=ax.get_ylim(), xticks=[], yticks=[], frame_on=False)
+    return ax
+
+
+class _DrawnTree:
+    """The part of a model's tree that a plot shows. It ends at `tips`. Arrays are by node."""
+
+    def __init__(
+        self, model: Clustering, leaves: int | None, level: int | None, names: Mapping[int, str]
+    ) -> None:
+        segments, matrix, weights = model.levels[0], model.linkage_matrix, model.leaves.weights
+        self._matrix, self._ids, self._names = matrix, segments.ids, {**segments.names, **names}
+        self._colours, self._shares = colours_of(segments.ids), over_nodes(matrix, weights)
+        self.tips, self._splits = _drawn_nodes(matrix, leaves, level)
+        costs = top_with_costs(model, min(len(weights), _BRANCHES_WITH_COSTS))[:, 2]
+        lower = matrix[: len(matrix) - len(costs), 2]
+        self.heights = np.concatenate([np.zeros(len(weights)), lower, costs])
+        # Below the cut a node lies in one segment, so its leaves' mean position names that segment.
+        n_leaves = over_nodes(matrix, np.ones(len(weights), int))
+        self.positions = over_nodes(matrix, segments.position_of_leaf.astype(int)) // n_leaves
+        self._first_above_cut = 2 * len(weights) - segments.k
+
+    def id_of(self, node: int) -> int | None:
+        return int(self._ids[self.positions[node]]) if node < self._first_above_cut else None
+
+    def colour(self, node: int) -> str:
+        segment = self.id_of(node)
+        return UNCUT if segment is None else self._colours[segment]
+
+    def label(self, node: int) -> str:
+        segment, share = self.id_of(node), percent(self._shares[node] / self._shares[-1], 1)
+        if segment is None:
+            return f"several: {share}"
+        return f"{segment} {shortened(self._names.get(segment, ''), 30)}".strip() + f": {share}"
+
+    def lines(self, upright: bool) -> Any:
+        from matplotlib.collections import LineCollection
+
+        place = {node: (float(x), 0.0) for x, node in enumerate(self.tips)}
+        lines, colours = [], []
+        for node in sorted(self._splits):
+            children = self._matrix[node - len(self._matrix) - 1, :2].astype(int)
+            place[node] = (sum(place[child][0] for child in children) / 2, self.heights[node])
+            for child in children:
+                line = np.array([place[child], (place[child][0], self.heights[node]), place[node]])
+                lines.append(line if upright else line[:, ::-1])
+                colours.append(self.colour(child))
+        return LineCollection(lines, colors=colours)
 
 
 def _drawn_nodes(
@@ -192,18 +297,9 @@ def plot_segments(view: Projection, labels: np.ndarray, ids: np.ndarray, ax: Any
     return ax
 
 
-def _axes(ax: Any) -> Any:
+def _axes(ax: Any, inches: tuple[float, float] = (9, 5)) -> Any:
     if ax is not None:
         return ax
     from matplotlib import pyplot
 
-    return pyplot.subplots(figsize=(9, 5), layout="constrained")[1]
-
-
-def _legend(ax: Any, colours: dict[int, str], shares: np.ndarray) -> None:
-    from matplotlib.patches import Patch
-
-    if len(colours) <= _MOST_IN_LEGEND:
-        entries = zip(sorted(colours.items()), shares, strict=True)
-        patches = [Patch(color=colour, label=f"{i}: {share:.1%}") for (i, colour), share in entries]
-        ax.legend(handles=patches, title="Segment", loc="upper left", bbox_to_anchor=(1, 1))
+    return pyplot.subplots(figsize=inches, layout="constrained")[1]

@@ -1,9 +1,7 @@
 """The page in headless Chromium."""
 
-import json
 import os
 import re
-import shlex
 import shutil
 import subprocess
 from pathlib import Path
@@ -12,74 +10,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from playwright.sync_api import sync_playwright
 
 import scalable_hc as shc
 from tests.helpers import ROOT, blobs, columns_of, customers, segments
-
-QUIET = [
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-    "--disable-quic",
-]
-
-
-@pytest.fixture(scope="module")
-def browser():
-    path = shutil.which("chromium") or shutil.which("chromium-browser")
-    if path is None and not os.environ.get("CI"):
-        pytest.skip("the report's browser tests need chromium on PATH")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path, args=QUIET)
-
-
-@pytest.fixture
-def visit(browser):
-    """Open a run's report. Any console message, dialog or request fails the test."""
-    page, trouble = browser.new_page(), []
-    for event in ("console", "pageerror", "dialog"):
-        page.on(event, lambda what: trouble.append(str(what)))
-    page.on("request", lambda r: r.url.endswith("/report.html") or trouble.append(r.url))
-
-    def visit(run, width=1200):
-        page.set_viewport_size({"width": width, "height": 800})
-        page.goto(Path(run.report_path).as_uri())
-        return page
-
-    yield visit
-    page.close()
-    assert trouble == []
-
-
-def cells(page, table):
-    script = "rows => rows.map(row => [...row.cells].map(cell => cell.innerText))"
-    return page.eval_on_selector_all(f"{table} tbody tr:not(.head)", script)
-
-
-def on_cards(page, part):
-    return page.locator(f".card {part}").all_text_contents()
-
-
-def run_the_pages_command(work, page, k):
-    page.fill("#k", str(k))
-    done = work.command(*shlex.split(page.inner_text("#command"))[1:], "--json")
-    return json.loads(done.stdout)
-
-
-def assert_cards_show(page, records):
-    assert on_cards(page, ".chip") == [str(segment["id"]) for segment in records]
-    assert on_cards(page, "h3 .name") == [segment["name"] or "" for segment in records]
-    assert on_cards(page, ".description") == [segment["description"] for segment in records]
-    assert on_cards(page, ".rule code") == [s["rule"] for s in records if s["rule"]]
-    rows = [facts.split()[0] for facts in on_cards(page, ".facts")]
-    assert rows == [f"{segment['rows']:,}" for segment in records]
-
-
-def held_back(work, **settings):
-    with pytest.raises(shc.HeldBack) as held:
-        work.update(**settings)
-    return held.value.run
+from tests.report.pages import assert_cards_show, cells, held_back, on_cards, run_the_pages_command
 
 
 @pytest.mark.parametrize(("clusters", "k"), [(512, 2), (512, 30), ("rows", 7)])

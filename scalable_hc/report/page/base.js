@@ -1,28 +1,18 @@
-"use strict";
-// Users' text enters the page only through text nodes, never as markup.
 const DATA = JSON.parse(document.getElementById("data").textContent);
 const N_BRANCHES = DATA.tree.length + 1;
 const ROOT = 2 * N_BRANCHES - 2;
-const UNCUT = "#8a929c";
+const UNCUT = "var(--uncut)";
 const MISSING = "\u2013";
 const PAPER_WIDTH = 700;
 let onPaper = false;
 
-const byId = (id) => document.getElementById(id);
 const mergeOf = (node) => DATA.tree[node - N_BRANCHES];
+const colourOf = (place) => `var(--colour-${place})`;
 const profileOf = (node) => DATA.profiled.indexOf(node);
 
-function filled(element, attributes, children) {
-  for (const [name, value] of Object.entries(attributes)) element.setAttribute(name, value);
-  element.append(...children.flat());
-  return element;
-}
-const html = (tag, attributes, ...children) => filled(document.createElement(tag), attributes, children);
-const svg = (tag, attributes, ...children) =>
-  filled(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
-
 // Long column names break between their words.
-const breakable = (name) => name.split(/(?<=[_.])|(?<=[a-z])(?=[A-Z])/).flatMap((word) => [word, html("wbr", {})]);
+const breakable = (name) =>
+  html("span", { dir: "auto" }, name.split(/(?<=[_.])(?!\d)|(?<=[a-z])(?=[A-Z])/).flatMap((word) => [word, html("wbr", {})]));
 
 function segmentsAt(k) {
   const cut = DATA.cuts[k];
@@ -30,7 +20,7 @@ function segmentsAt(k) {
     node,
     id: cut.ids[at],
     name: cut.names[cut.ids[at]] ?? null,
-    colour: cut.colours[at],
+    colour: colourOf(cut.colours[at]),
     stability: cut.stability && cut.stability[at],
     rows: DATA.rows[node],
     share: DATA.shares[node],
@@ -55,6 +45,19 @@ const chip = (segment) =>
   html("span", { class: "chip" }, html("i", { style: `background:${segment.colour}` }), String(segment.id));
 
 const inWords = (segment) => (segment.name ? `${segment.name}: ${segment.description}` : segment.description);
+
+// A segment's label in a figure. It leads to the segment's card.
+function segmentMark(segment, ...parts) {
+  const title = svg("title", {}, `Segment ${segment.id}, ${percent(segment.share)}, ${inWords(segment)}`);
+  const mark = svg("g", { class: "segment", "data-id": segment.id }, title, ...parts);
+  if (!DATA.largest) mark.addEventListener("click", () => byId(`card-${segment.id}`).scrollIntoView());
+  return mark;
+}
+
+// Fades the other segments of a figure; with no `id`, none.
+function pickOut(holder, id = null) {
+  for (const part of holder.querySelectorAll("[data-id]")) part.classList.toggle("faded", id !== null && Number(part.dataset.id) !== id);
+}
 
 // A share is rounded to neither 0% nor 100% unless it is just that.
 function percent(share, digits = 1) {
@@ -102,11 +105,27 @@ const figure = (width, height, label, ...parts) =>
 const RULER = document.createElement("canvas").getContext("2d");
 RULER.font = `13px ${getComputedStyle(document.body).fontFamily}`;
 
+const fits = (text, width) => RULER.measureText(text).width <= width;
+
+// The pieces between which a figure's text can end: single characters, but whole numbers.
+const piecesOf = (text) => text.match(/[-<>]?\d(?:[\d.,]{0,18}\d)?(?:e[-+]\d+|%)?|./gsu) ?? [];
+
 // Shortens a figure's text until it is no wider than `width`.
 function fitted(text, width) {
-  const fits = (candidate) => RULER.measureText(candidate).width <= width;
-  if (fits(text)) return text;
-  const characters = Array.from(text).slice(0, width / 3);
-  while (characters.length && !fits(`${characters.join("")}\u2026`)) characters.pop();
-  return `${characters.join("")}\u2026`;
+  if (fits(text, width)) return text;
+  const pieces = piecesOf(text).slice(0, width / 3);
+  while (pieces.length && !fits(`${pieces.join("")}\u2026`, width)) pieces.pop();
+  return `${pieces.join("")}\u2026`;
+}
+
+// Breaks a text into lines that fit: between words, or inside one that is too long.
+function wrapped(text, width) {
+  const lines = [""];
+  for (const word of text.split(/(?<=[ _])/)) {
+    for (const piece of fits(word, width) ? [word] : piecesOf(word)) {
+      if (lines.at(-1) && !fits((lines.at(-1) + piece).trimEnd(), width)) lines.push("");
+      lines[lines.length - 1] += piece;
+    }
+  }
+  return lines;
 }

@@ -1,47 +1,72 @@
 const SCORES = [
-  ["height", "Merge height", "What it would cost to have one segment fewer. Look for the last high point before a drop.", amount],
-  ["silhouette", "Silhouette", "How well apart the segments are, up to 1. Higher is better.", (v) => v.toFixed(2)],
-  ["variance_explained", "Variance explained", "It always rises with more segments. Look for where it levels off.", (v) => percent(v, 0)],
+  { key: "height", title: "Merge height", format: amount, advice: "What it would cost to have one segment fewer." },
+  { key: "silhouette", title: "Silhouette", format: (v) => v.toFixed(2), advice: "How well apart the segments are, up to 1. Higher is better." },
+  { key: "variance_explained", title: "Variance explained", format: (v) => percent(v, 0), advice: "It always rises. Look for where it levels off.", top: 1 },
 ];
 
+const pointsOf = (key) => Object.values(DATA.cuts).filter((cut) => cut[key] != null).map((cut) => [cut.k, cut[key]]);
+const valueAt = (points, k) => points.find(([at]) => at === k)?.[1];
+
+// The measure that decided the suggestion comes first. The others are of this run's cuts.
+const PANELS = [
+  {
+    key: "decider",
+    title: DATA.decider.measure,
+    format: (v) => v.toFixed(DATA.decider.rule === "silhouette" ? 3 : 2),
+    advice: "This decided the suggestion, when the tree was built. Higher is better.",
+    points: (DATA.decider.curve ?? []).map(({ k, value }) => [k, value]),
+    fresh: [],
+    ringed: DATA.runnersUp,
+  },
+  ...SCORES.map((score) => ({ ...score, points: pointsOf(score.key), fresh: pointsOf(`fresh_${score.key}`), ringed: [] })),
+].filter((panel) => panel.points.length);
+
+function scoreHeading({ key, title, format, points, fresh }, k) {
+  const [own, ofRun] = [valueAt(points, k), valueAt(fresh, k)];
+  const heading = html("h3", { id: `score-${key}` }, own === undefined ? title : `${title}: ${format(own)}`);
+  const differs = own !== undefined && ofRun !== undefined && format(ofRun) !== format(own);
+  return html("div", { class: "heading" }, heading, differs ? html("span", { class: "fresh" }, `a fresh run: about ${format(ofRun)}`) : []);
+}
+
 function drawScores(k, chooseK) {
-  const panels = SCORES.map(([key, title, advice, format]) => {
-    const value = DATA.cuts[k][key];
-    const heading = html("h3", { id: `score-${key}` }, value === null ? title : `${title}: ${format(value)}`);
-    return html("div", {}, heading, html("div", {}), html("p", { class: "quiet" }, advice));
-  });
-  byId("scores").replaceChildren(...panels);
-  SCORES.forEach(([key, title], at) => {
-    const points = Object.values(DATA.cuts).filter((cut) => cut[key] !== null).map((cut) => [cut.k, cut[key]]);
-    const holder = panels[at].children[1];
-    const width = onPaper ? PAPER_WIDTH / SCORES.length : holder.clientWidth;
-    if (points.length) holder.append(scoreChart(points, k, { width, title, isShare: key === "variance_explained" }, chooseK));
+  const places = PANELS.map((panel) =>
+    html("div", { id: `chart-${panel.key}` }, scoreHeading(panel, k), html("p", { class: "quiet" }, panel.advice)));
+  byId("scores").replaceChildren(...places);
+  PANELS.forEach((panel, at) => {
+    const width = onPaper ? PAPER_WIDTH / 2 : places[at].clientWidth;
+    places[at].lastChild.before(scoreChart(panel, k, width, chooseK));
   });
 }
 
-function scoreChart(points, k, { width, title, isShare }, chooseK) {
+function scoreChart({ key, title, format, points, fresh, ringed, top }, k, width, chooseK) {
   const [first, last] = [points[0][0], points.at(-1)[0]];
-  const values = points.map(([, value]) => value);
-  const [low, high] = [Math.min(0, ...values), isShare ? 1 : Math.max(0, ...values)];
+  const values = [...points, ...fresh].map(([, value]) => value);
+  const [low, high] = [Math.min(0, ...values), top ?? Math.max(0, ...values)];
   const x = linear(first, last, 52, width - 12);
-  const y = linear(low, high, 132, 20);
+  const y = linear(low, high, 132, 22);
   const parts = niceTicks(low, high, 4).flatMap(({ value, label }) => [
     svg("line", { x1: 46, x2: width, y1: y(value), y2: y(value), class: "grid" }),
-    svg("text", { x: 42, y: y(value) + 4, "text-anchor": "end" }, isShare ? percent(value, 0) : label),
+    svg("text", { x: 42, y: y(value) + 4, "text-anchor": "end" }, top ? format(value) : label),
   ]);
   for (const { value } of niceTicks(first, last, 6)) {
     if (Number.isInteger(value)) parts.push(svg("text", { x: x(value), y: 149, "text-anchor": "middle" }, String(value)));
   }
   parts.push(svg("text", { x: (width + 40) / 2, y: 165, "text-anchor": "middle" }, "segments"));
-  if (DATA.suggested >= first && DATA.suggested <= last) {
+  const suggested = valueAt(points, DATA.suggested);
+  if (suggested !== undefined) {
     const at = x(DATA.suggested);
+    const label = key === "decider" ? `${DATA.suggested} has ${format(suggested)}` : "suggested";
     parts.push(svg("line", { x1: at, x2: at, y1: 15, y2: 134, stroke: UNCUT, "stroke-dasharray": "2 3" }));
-    parts.push(svg("text", { x: Math.min(at, width - 34), y: 11, "text-anchor": "middle" }, "suggested"));
+    parts.push(svg("text", { x: Math.min(at, width - 46), y: 11, "text-anchor": "middle" }, label));
   }
-  const line = points.map(([at, value]) => `${x(at)},${y(value)}`).join(" ");
-  parts.push(svg("polyline", { points: line, fill: "none", stroke: "#56606b", "stroke-width": 1.5 }));
-  for (const [at, value] of points) {
-    parts.push(svg("circle", { cx: x(at), cy: y(value), r: at === k ? 5.5 : 2, fill: at === k ? "#1d232a" : "#56606b" }));
+  for (const [series, name] of [[fresh, "fresh"], [points, "own"]]) {
+    const dots = series.map(([at, value]) => {
+      const isChosen = name === "own" && at === k;
+      const isRinged = ringed.includes(at) && !isChosen;
+      const dot = { cx: x(at), cy: y(value), r: isChosen ? 5.5 : isRinged ? 4 : 2, class: isRinged ? "ringed" : "" };
+      return svg("circle", dot, svg("title", {}, `${at}: ${format(value)}`));
+    });
+    parts.push(svg("g", { class: name }, svg("polyline", { points: series.map(([at, value]) => `${x(at)},${y(value)}`).join(" ") }), dots));
   }
   const chart = figure(width, 170, `${title} by the number of segments`, parts);
   chart.addEventListener("click", (event) => {
@@ -95,7 +120,7 @@ function drawMap(segments) {
   const owner = segmentOfNode(segments);
   const dots = new Map(segments.map((segment) => [segment, []]));
   DATA.map.branches.forEach((branch, row) => dots.get(owner[branch]).push([x.place(across.values[row]), y.place(up.values[row])]));
-  const clouds = new Map();
+  const clouds = [];
   const labels = [];
   const taken = [];
   const r = segments.length * 30 > width ? 7.5 : 11.5;
@@ -103,18 +128,16 @@ function drawMap(segments) {
     if (!points.length) continue;
     const d = points.map(([px, py]) => `M${px.toFixed(1)},${py.toFixed(1)}h0`).join("");
     const size = DATA.map.branches.length < 200 ? 9 : width > 640 ? 5 : 3.5;
-    clouds.set(segment, svg("path", { d, stroke: segment.colour, "stroke-width": size, "stroke-linecap": "round", opacity: 0.75 }));
+    clouds.push(svg("path", { d, class: "cloud", "data-id": segment.id, stroke: segment.colour, "stroke-width": size }));
     const [cx, cy] = clearSpot([0, 1].map((side) => medianOf(points.map((point) => point[side]))), taken, 2 * r + 1);
-    const label = svg("g", { class: "segment", cursor: "default" },
-      svg("title", {}, `Segment ${segment.id}, ${percent(segment.share)}, ${inWords(segment)}`),
-      svg("circle", { cx, cy, r, fill: "#fff", stroke: segment.colour, "stroke-width": r / 4.6 }),
+    const label = segmentMark(segment,
+      svg("circle", { cx, cy, r, fill: "var(--paper)", stroke: segment.colour, "stroke-width": r / 4.6 }),
       svg("text", { x: cx, y: cy + 0.4 * r, class: "strong", style: `font-size:${1.15 * r}px`, "text-anchor": "middle" }, String(segment.id)));
-    const fade = (others) => clouds.forEach((cloud, s) => cloud.setAttribute("opacity", s === segment ? 0.75 : others));
-    label.addEventListener("pointerenter", () => fade(0.07));
-    label.addEventListener("pointerleave", () => fade(0.75));
+    label.addEventListener("pointerenter", () => pickOut(byId("map"), segment.id));
+    label.addEventListener("pointerleave", () => pickOut(byId("map")));
     labels.push(label);
   }
-  byId("map").replaceChildren(figure(width, height, "Sampled rows, coloured by segment", parts, [...clouds.values()], labels));
+  byId("map").replaceChildren(figure(width, height, "Sampled rows, coloured by segment", parts, clouds, labels));
 }
 
 // Spirals outwards to the first spot where a label hides no other.

@@ -15,19 +15,10 @@ function showCommand(k) {
   byId("command").textContent = `${DATA.command} ${ks}${isUnderMinShare ? " --set cut.min_share=0" : ""} --no-publish`;
 }
 
-function markWideTables() {
-  for (const holder of document.querySelectorAll(".scroll")) {
-    holder.classList.toggle("has-more", holder.scrollWidth > holder.clientWidth + 1);
-  }
-}
-
-function draw() {
+// All that depends on the page's width. The cards do not, so their folds stay as the reader left them.
+function drawFigures() {
   const k = Number(slider.value);
   const segments = segmentsAt(k);
-  byId("k-value").textContent = k;
-  byId("reset").disabled = k === DATA.k;
-  showCommand(k);
-  drawCards(DATA.largest ?? segments);
   drawTree(segments);
   drawScores(k, chooseK);
   drawInfluence(k);
@@ -35,8 +26,18 @@ function draw() {
   drawTotals(segments);
   drawTexts(segments);
   drawMap(segments);
+  isolateRightToLeft();
   markWideTables();
   drawnWidth = document.body.clientWidth;
+}
+
+function draw() {
+  const k = Number(slider.value);
+  byId("k-value").textContent = k;
+  byId("reset").disabled = k === DATA.k;
+  showCommand(k);
+  if (!DATA.largest) drawCards(segmentsAt(k), k);
+  drawFigures();
 }
 
 // The cards and the tree grow with k. The section that the reader is looking at stays in place.
@@ -51,7 +52,7 @@ function chooseK(k) {
 
 function drawFor(paper) {
   onPaper = paper;
-  draw();
+  drawFigures();
 }
 
 Object.assign(slider, { min: offered[0], max: offered.at(-1) });
@@ -59,11 +60,13 @@ slider.addEventListener("input", () => chooseK(slider.value));
 byId("reset").addEventListener("click", () => chooseK(DATA.k));
 byId("all-numbers").addEventListener("click", () => {
   showAllNumbers = !showAllNumbers;
-  draw();
+  drawFigures();
 });
-document.addEventListener("toggle", markWideTables, true);
-addEventListener("resize", () => document.body.clientWidth !== drawnWidth && draw());
+for (const button of document.querySelectorAll("#levels button")) button.addEventListener("click", () => chooseK(button.value));
+document.addEventListener("click", () => pickOut(document), true);
+addEventListener("resize", () => document.body.clientWidth !== drawnWidth && drawFigures());
 addEventListener("beforeprint", () => drawFor(true));
 addEventListener("afterprint", () => drawFor(false));
+if (DATA.largest) drawCards(DATA.largest.map((segment) => ({ ...segment, colour: colourOf(segment.colour) })), DATA.levels[0]);
 slider.value = DATA.k;
 draw();

@@ -7,7 +7,7 @@ const WHOLE_TABLE = profileOf(ROOT);
 
 function shade(contrast) {
   const strength = Math.min(1, Math.abs(contrast || 0) / 2) ** 0.8;
-  return { style: `background:rgba(${contrast > 0 ? "230,130,20" : "60,140,210"},${(0.8 * strength).toFixed(2)})` };
+  return { style: `background:color-mix(in srgb, var(${contrast > 0 ? "--high" : "--low"}) ${Math.round(80 * strength)}%, transparent)` };
 }
 
 function inGroups(items, size) {
@@ -16,7 +16,7 @@ function inGroups(items, size) {
 
 function heatHead(segments) {
   const heads = segments.map((segment) => html("th", { title: segment.description },
-    segment.name ? html("small", { class: "name" }, segment.name) : [],
+    segment.name ? html("small", { class: "name", dir: "auto" }, segment.name) : [],
     chip(segment),
     html("small", {}, percent(segment.share))));
   return html("tr", { class: "head" }, html("th", {}), html("th", { class: "all" }, "All rows"), heads);
