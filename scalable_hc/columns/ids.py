@@ -21,7 +21,7 @@ from scalable_hc.tables.text_rules import FEW_VALUES
 # What the labels carry where no column is the id.
 POSITION = (FILE, ROW)
 
-_OUTPUT_COLUMNS = ("segment", "segment_name", "micro_cluster", "distance")
+_OUTPUT_COLUMNS = ("segment", "segment_name", "micro_cluster", "duplicate_of", "distance")
 _COLUMNS_TO_COMPARE_ROWS = 8
 _MOST_UNUSED_INTEGERS = 3
 _TEXT_ID = r"^(\pL{0,8}[-_#]?\d+|[0-9a-fA-F-]{16,})$"  # C10001, or a UUID

@@ -23,6 +23,7 @@ from scalable_hc.config import yaml_text
 from scalable_hc.describe.overview import Overview
 from scalable_hc.describe.tree_top import SegmentSizes, has_many_segments
 from scalable_hc.errors import HeldBack, shell_command
+from scalable_hc.passes import duplicates
 from scalable_hc.passes.members import pick_members
 from scalable_hc.passes.sample import TableSample
 from scalable_hc.report.html import render_report
@@ -49,6 +50,12 @@ def finish(
     """
     store, previous, is_update = job.store, job.previous, origin.command == "update"
     saved = replace(saved, model=identity.with_used_ids(saved.model, job.used_ids))
+    if duplicates.are_sought(saved):
+        if is_update or not duplicates.rows_are_leaves(saved):
+            notes = [*notes, duplicates.LEFT_OUT]
+        else:
+            with job.engine.timing("duplicates"):
+                duplicates.mark(job.labels_path, saved, job.engine.threads)
     with files.syncing(job.labels_path):
         with job.engine.timing("profiles"):
             changes, history = None, CheckHistory()

@@ -13,6 +13,7 @@ from scalable_hc.describe.tree_top import SegmentSizes
 from scalable_hc.engine import Engine, Progress
 from scalable_hc.errors import ConfigError, HeldBack, counted, listing
 from scalable_hc.native.scaler import WILD
+from scalable_hc.passes import duplicates
 from scalable_hc.passes.label import Labeller, Totals, label_format, label_pieces
 from scalable_hc.passes.sample import uniform_draws
 from scalable_hc.result import Path, Run, load
@@ -80,6 +81,8 @@ def predict(
     wild = int(totals.tally.counts[:, WILD].sum())
     if wild:
         log.warning(f"{counted(wild, 'wild value')}, far outside the model's, counted as missing.")
+    if duplicates.are_sought(source.saved):
+        log.warning(duplicates.LEFT_OUT)
     return Prediction(folder, _summary(source, folder, totals))
 
 
