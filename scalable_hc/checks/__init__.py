@@ -13,10 +13,12 @@ class Check(NamedTuple):
     holds: bool  # whether failing keeps the run from being published
     subject: str
     measured: bool = True  # if not, the value is the worst there is and the subject says why
+    others: str = ""  # what else is past its limit, such as further columns that drifted
 
     def __str__(self) -> str:
         if not self.measured:
             return f"checks.{self.name}: {self.subject}"
         side = "below" if self.name == "kept" else "above"
         found = f"{self.subject} is {self.value:.4g}"
-        return f"checks.{self.name}: {found}, {side} the limit of {self.limit:g}"
+        others = self.others and f"; also {self.others}"
+        return f"checks.{self.name}: {found}, {side} the limit of {self.limit:g}{others}"

@@ -14,11 +14,13 @@ from scalable_hc.checks import Check
 from scalable_hc.checks.drift import FeatureHistograms
 from scalable_hc.checks.panel import Panel, PanelMoves, moves
 from scalable_hc.config.settings import ChecksConfig
+from scalable_hc.errors import listing
 
 # Under this part of the usual share of ids found again, too few are left to judge by.
 _LEAST_PART_OF_USUAL_IDS = 0.5
 # Seasons and ageing add up over the months, so the baseline may be this many limits away.
 _BASELINE_SLACK = 2.0
+_MOST_NAMED = 30
 
 
 @dataclass(frozen=True)
@@ -95,6 +97,7 @@ class _Finding(NamedTuple):
     subject: str
     slack: float = 1.0  # by which the limit is multiplied
     measured: bool = True
+    others: str = ""
 
 
 def run_checks(
@@ -112,7 +115,7 @@ def run_checks(
     findings = {"duplicate_ids": _duplicates(panel)}
     if changes is not None:
         findings["row_change"] = _row_change(changes)
-        findings["drift"] = _drift(changes)
+        findings["drift"] = _drift(changes, limits.drift)
         findings["kept"] = _kept(changes)
         findings["as_of"] = _older_rows(changes)
     checks = []
@@ -120,7 +123,7 @@ def run_checks(
         limit = getattr(limits, name)
         if finding is None or limit is None:
             continue
-        value, subject, slack, measured = finding
+        value, subject, slack, measured, others = finding
         limit *= slack
         passed = measured and (value >= limit if name == "kept" else value <= limit)
         holds = is_update
@@ -128,7 +131,7 @@ def run_checks(
             # A column that `auto` took for the id may always have repeated. It may not begin to.
             began = is_update and changes is not None and changes.ids_began_to_repeat(limit)
             holds = id_is_set or began
-        checks.append(Check(name, value, limit, passed, holds, subject, measured))
+        checks.append(Check(name, value, limit, passed, holds, subject, measured, others))
     return checks
 
 
@@ -146,14 +149,22 @@ def _row_change(changes: Changes) -> _Finding:
     return _Finding(changes.row_change, "the relative change in rows")
 
 
-def _drift(changes: Changes) -> _Finding | None:
-    subject = "the population stability index of"
-    findings = [_Finding(index, f"{subject} {name!r}") for name, index in changes.drift.items()]
-    if changes.baseline is not None:
-        since = f"since run {changes.baseline.run_id}"
-        for name, index in (changes.baseline_drift or {}).items():
-            findings.append(_Finding(index, f"{subject} {name!r} {since}", _BASELINE_SLACK))
-    return max(findings, key=lambda finding: finding.value / finding.slack, default=None)
+def _drift(changes: Changes, limit: float | None) -> _Finding | None:
+    """Return the finding of the feature that drifted most. It names any others past the limit."""
+    if limit is None or not changes.drift:
+        return None
+    findings = []
+    for name, index in changes.drift.items():
+        slow = (changes.baseline_drift or {}).get(name, 0)
+        if changes.baseline and slow / _BASELINE_SLACK > index:
+            since = f"{name!r} since run {changes.baseline.run_id}"
+            findings.append(_Finding(slow, since, _BASELINE_SLACK))
+        else:
+            findings.append(_Finding(index, repr(name)))
+    worst, *rest = sorted(findings, key=lambda finding: -finding.value / finding.slack)
+    over = [f"that of {f.subject} is {f.value:.4g}" for f in rest if f.value > limit * f.slack]
+    subject = f"the population stability index of {worst.subject}"
+    return worst._replace(subject=subject, others=listing(over, _MOST_NAMED))
 
 
 def _older_rows(changes: Changes) -> _Finding | None:
