@@ -56,6 +56,7 @@ def cut(
             if "cut.min_share" in given or not identity.has_had(before, model.finest):
                 model = with_min_share(model, recipe, earlier=before.finest)
             model, notes = identity.after_cut(model, before)
+            notes += identity.unlike_previews(model, saved.model)
         origin, saved = relabelled(
             job, source, settings, model, ["cut", *_as_options(settings.cut)]
         )

@@ -31,6 +31,7 @@ from scalable_hc.store.saved import ColumnFacts, InputFacts, Saved, as_json
 type Record = dict[str, Any]
 
 _LOW_RECALL = 0.9
+_NOTABLE_GAIN = 0.02  # in the silhouette, or in the variance explained
 _MOST_LISTED = 30
 
 
@@ -249,6 +250,7 @@ def notes_on(summary: Summary, saved: Saved) -> list[str]:
     return [
         *_notes_on_small_segments(saved.model, settings.cut.min_share, settings.output.path),
         *_notes_on_model(saved.model, summary.quality, summary.status),
+        *_notes_on_fresh_run(summary, saved),
         *_notes_on_columns(summary.columns),
         *_notes_on_rows(summary.input),
         *(f"{check}." for check in summary.checks if not check.passed and not check.holds),
@@ -295,6 +297,23 @@ def _notes_on_model(model: Model, quality: Quality, status: str) -> list[str]:
             "one inside it. Cuts follow the order of merges."
         )
     return found
+
+
+def _notes_on_fresh_run(summary: Summary, saved: Saved) -> list[str]:
+    """A cut keeps the borders that were settled for another k."""
+    of = summary.quality.scores
+    scores = of.fresh_silhouette, of.silhouette, of.fresh_variance_explained, of.variance_explained
+    is_plain_cut = summary.command == "cut" and not saved.settings.cut.min_share
+    if not is_plain_cut or of.k != saved.model.finest.k or None in scores:
+        return []
+    fresh_silhouette, silhouette, fresh_explained, explained = np.array(scores)
+    if max(fresh_silhouette - silhouette, fresh_explained - explained) < _NOTABLE_GAIN:
+        return []
+    return [
+        f"This cut has a silhouette of {silhouette:.2f} and explains {explained:.0%} of the "
+        f"variance. A fresh `scalable-hc run` with -k {of.k} would fit better, and score about "
+        f"{fresh_silhouette:.2f} and {fresh_explained:.0%}."
+    ]
 
 
 def _notes_on_columns(columns: Sequence[ColumnFacts]) -> list[str]:

@@ -19,7 +19,7 @@ The rules:
 from scalable_hc.identity.editing import after_edit
 from scalable_hc.identity.matching import after_fit, notes_after_fit
 from scalable_hc.identity.memory import at_publishing, caught_up, has_had, with_used_ids
-from scalable_hc.identity.numbering import after_cut, previews
+from scalable_hc.identity.numbering import after_cut, previews, unlike_previews
 
 __all__ = [
     "after_cut",
@@ -30,5 +30,6 @@ __all__ = [
     "has_had",
     "notes_after_fit",
     "previews",
+    "unlike_previews",
     "with_used_ids",
 ]

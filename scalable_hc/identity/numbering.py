@@ -14,6 +14,7 @@ from scalable_hc import limits
 from scalable_hc.cluster.groups import grouped
 from scalable_hc.cluster.segmentation import Segmentation
 from scalable_hc.cluster.tree import cut
+from scalable_hc.errors import listing
 from scalable_hc.identity import matching
 from scalable_hc.identity.memory import IdSupply, as_keys, ids_by_key, leaf_numbers, remembered
 from scalable_hc.model import IdOfKey, Lineage, Model
@@ -54,6 +55,18 @@ def previews(model: Model, ks: Collection[int]) -> dict[int, tuple[list[int], di
         ids = ids_by_key(lineage, level)
         found[level.k] = ([ids[key] for key in cuts.keys_at(level.k)], dict(level.names))
     return found
+
+
+def unlike_previews(model: Model, source: Model) -> list[str]:
+    """Return a note if a cut's ids are not those that the report of its source showed for it."""
+    level = model.levels[0]
+    is_nested = len(model.levels) > 1 or any(level.k == other.k for other in source.levels[1:])
+    is_too_fine = max(level.k, source.finest.k) > limits.SEGMENTS
+    if is_nested or is_too_fine or model.tree is not source.tree:
+        return []
+    pairs = sorted(zip(previews(source, [level.k])[level.k][0], level.ids.tolist(), strict=True))
+    changed = listing((f"{shown} is now {id_}" for shown, id_ in pairs if shown != id_), 30)
+    return [f"Later runs took ids that the report showed: {changed}."] if changed else []
 
 
 def renumbered(model: Model, earlier: Sequence[Segmentation], cuts: _Cuts | None = None) -> Model:
