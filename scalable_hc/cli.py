@@ -134,6 +134,7 @@ def cut(
 _MERGE = typer.Option(metavar="IDS", help="Segments to join, as in 1,5. Repeatable.")
 _SPLIT = typer.Option(metavar="ID", help="A segment to split in two. Repeatable.")
 _NAME = typer.Option(metavar="ID=NAME", help="As in 4=Champions; 4= removes it. Repeatable.")
+_LEVEL = typer.Option(metavar="K", help="Give the names to the nested level with K segments.")
 
 
 @app.command()
@@ -142,6 +143,7 @@ def edit(
     merge: Annotated[list[str] | None, _MERGE] = None,
     split: Annotated[list[str] | None, _SPLIT] = None,
     name: Annotated[list[str] | None, _NAME] = None,
+    level: Annotated[int | None, _LEVEL] = None,
     run: FromRun = None,
     sets: Sets = None,
     no_publish: NoPublish = False,
@@ -154,6 +156,7 @@ def edit(
         "merge": [ids.split(",") for ids in merge or []],
         "split": split,
         "names": parse_names(name or []),
+        "level": level,
     }
     options = {"overrides": _overrides(sets), "run": run, "publish": not no_publish}
     _work(scalable_hc.edit, as_json, store, **edits, **options)

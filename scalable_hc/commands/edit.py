@@ -23,6 +23,7 @@ def edit(
     names: Mapping[int, str | None] | None = None,
     overrides: Overrides | None = None,
     *,
+    level: int | None = None,
     run: str | None = None,
     publish: bool = True,
     progress: Progress | None = None,
@@ -30,9 +31,9 @@ def edit(
     """Merge each list of ids in `merge`, split each id in `split`, then give the `names` by id.
 
     The segments are the published run's, unless `run` gives the id of another. A name of None or
-    "" takes a name away.
+    "" takes a name away. With `level`, the k of a nested level, the names are for its segments.
     """
-    edits = Edits.checked(merge, split, names)
+    edits = Edits.checked(merge, split, names, level)
     check_overrides(overrides, SETTABLE, "edit")
     source = load(store, run)
     settings = settings_from(source, overrides)

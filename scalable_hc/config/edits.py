@@ -18,9 +18,10 @@ class Edits:
     merges: list[list[int]]  # no id is in two of them
     splits: list[int]  # an id can repeat
     names: dict[int, str | None]  # None takes a name away
+    level: int | None = None  # the k of the level whose ids `names` has; None for the first
 
     @classmethod
-    def checked(cls, merge: Any, split: Any, names: Any) -> Self:
+    def checked(cls, merge: Any, split: Any, names: Any, level: int | None = None) -> Self:
         groups = [_merge_group(group) for group in _items(merge, "merge", "[[1, 5]]")]
         splits = [_id(value) for value in _items(split, "split", "[0]")]
         if not isinstance(names, Mapping | None):
@@ -28,16 +29,18 @@ class Edits:
         by_id = {_id(id_): _name(name) for id_, name in (names or {}).items()}
         if not (groups or splits or by_id):
             raise ConfigError("Say what to change, with --merge, --split or --name.")
+        if level is not None and (groups or splits):
+            raise ConfigError("--level is for names. Merges and splits are of the first level.")
         both = {id_ for group in groups for id_ in group}.intersection(splits)
         if both:
             raise ConfigError(
                 f"Segment {min(both)} is to be both merged and split. Do one, then edit again."
             )
-        return cls(_joined_where_they_overlap(groups), splits, by_id)
+        return cls(_joined_where_they_overlap(groups), splits, by_id, level)
 
     def as_options(self) -> list[str]:
         """Return the command line's options for these edits."""
-        options = []
+        options = [] if self.level is None else ["--level", str(self.level)]
         for ids in self.merges:
             options += ["--merge", ",".join(map(str, ids))]
         for id_ in self.splits:

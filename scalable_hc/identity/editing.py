@@ -21,7 +21,8 @@ from scalable_hc.model import Model
 def after_edit(before: Model, edits: Edits, min_share: float) -> tuple[Model, list[str]]:
     """Return the model after the merges, the splits and then the names, and notes on them."""
     reshaped, notes = _reshaped(before, edits, min_share)
-    model = _named(reshaped, _names_by_new_id(edits, before, reshaped))
+    level = _level_with(edits.level, reshaped)
+    model = _named(reshaped, level, _names_by_new_id(edits, before, reshaped))
     return model, notes + names_left_behind(before, reshaped, model)
 
 
@@ -54,8 +55,14 @@ def _names_by_new_id(edits: Edits, before: Model, model: Model) -> dict[int, str
         id_ = _successors(given, before, model)[0] if given in merged_ids else given
         if names.setdefault(id_, name) != name:
             raise ConfigError(f"Segment {id_} is given two names, {names[id_]!r} and {name!r}.")
-    _check_known(names, model)
     return names
+
+
+def _level_with(k: int | None, model: Model) -> Segmentation:
+    ks = [level.k for level in model.levels]
+    if k is not None and k not in ks:
+        raise ConfigError(f"There is no level {k!r}. This run is cut at {listing(map(str, ks))}.")
+    return model.levels[0 if k is None else ks.index(k)]
 
 
 def _successors(id_: int, before: Model, model: Model) -> list[int]:
@@ -63,11 +70,12 @@ def _successors(id_: int, before: Model, model: Model) -> list[int]:
     return sorted(set(model.segments_at()[before.segments_at() == id_].tolist()))
 
 
-def _check_known(ids: Iterable[int], model: Model) -> None:
-    known = sorted(model.levels[0].ids.tolist())
+def _check_known(ids: Iterable[int], model: Model, level: Segmentation | None = None) -> None:
+    level = level or model.levels[0]
+    known = sorted(level.ids.tolist())
     unknown = sorted(set(ids).difference(known))
     if unknown:
-        which = " of the first level" if len(model.levels) > 1 else ""
+        which = f" of level {level.k}" if len(model.levels) > 1 else ""
         raise ConfigError(
             f"There is no segment {unknown[0]}. The ids{which} are {listing(map(str, known), 30)}."
         )
@@ -106,9 +114,9 @@ def _split(model: Model, id_: int, min_share: float) -> Model:
     return _with_first_level(model, group, new_parts=1, graph=graph)
 
 
-def _named(model: Model, names: Mapping[int, str | None]) -> Model:
-    """Give segments these names. None takes a name away."""
-    level = model.levels[0]
+def _named(model: Model, level: Segmentation, names: Mapping[int, str | None]) -> Model:
+    """Give the segments of one of the model's levels these names. None takes a name away."""
+    _check_known(names, model, level)
     wanted = {**level.names, **names}
     id_of_name: dict[str, int] = {}
     for id_, name in sorted(wanted.items()):
@@ -119,8 +127,8 @@ def _named(model: Model, names: Mapping[int, str | None]) -> Model:
             )
         if name is not None:
             id_of_name[name] = id_
-    level = replace(level, names={id_: name for name, id_ in id_of_name.items()})
-    return replace(model, levels=(level, *model.levels[1:]))
+    named = replace(level, names={id_: name for name, id_ in id_of_name.items()})
+    return replace(model, levels=tuple(named if own is level else own for own in model.levels))
 
 
 def _with_first_level(
