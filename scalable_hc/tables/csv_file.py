@@ -3,7 +3,6 @@
 Each file becomes one Parquet shard for the job, which goes by the file's name.
 """
 
-import csv
 import gzip
 import os
 import re
@@ -31,7 +30,14 @@ from scalable_hc.engine import Engine
 from scalable_hc.errors import InputError, TryAgain, counted
 from scalable_hc.files.owner import Scratch
 from scalable_hc.native.threads import on_threads
-from scalable_hc.tables.csv_layout import TOP_ROWS, CsvLayout, Row, row_of_totals
+from scalable_hc.tables.csv_layout import (
+    LONGEST_LINE,
+    TOP_ROWS,
+    CsvLayout,
+    Lines,
+    Row,
+    row_of_totals,
+)
 from scalable_hc.tables.discover import Found
 from scalable_hc.tables.parquet import (
     SCRATCH_OPTIONS,
@@ -44,7 +50,6 @@ from scalable_hc.tables.text_format import TextFormat, where
 from scalable_hc.tables.text_rules import Hints, check_formats, csv_formats
 
 _COPY_BYTES = 4 << 20
-_BUFFER_BYTES = 8 << 20  # DuckDB reserves several for each thread; a line must fit into one.
 _BATCH_BYTES, _GROUP_BYTES, _GROUP_ROWS = 16 << 20, 64 << 20, 122_880
 _SNIFFED_LINES = 1_000
 _LONGEST_QUOTE = 120
@@ -109,7 +114,7 @@ def _convert(parts: list[CsvFile], hints: Hints, threads: int) -> dict[str, Text
                 return list(pool.map(step, parts))
             except BaseException:  # A signal must not wait for a long conversion.
                 for part in parts:
-                    part.interrupt()
+                    part.cursor.interrupt()
                 raise
 
         # The first rows propose the formats, and only later values that change one cost a new pass.
@@ -132,37 +137,31 @@ def _convert(parts: list[CsvFile], hints: Hints, threads: int) -> dict[str, Text
 class CsvFile:
     """The file at `path`. Its scratch files are `stem` and a suffix; `options` is `input.csv`."""
 
-    layout: CsvLayout
-    delimiter: str
-
     def __init__(self, path: str, stem: str, options: Mapping[Any, Any], database: Any) -> None:
         self.path, self._stem, self._options = path, stem, options
         self.copy = f"{stem}.parquet"
-        self._cursor = database.cursor()
+        self.cursor = database.cursor()
         self._is_tidy = False
-        self._n_headers = 0
+        self._n_fillers = 0
         self._stage()
-        self._skipped = self._lines_to_skip()
-        self._sniff()
+        self._lines = Lines(path, stem, options.get("encoding", "utf-8"), options.get("skip", ()))
+        self.layout, self.delimiter, self._escape = self._sniff()
         self.names = self.layout.names
 
     @property
     def notes(self) -> list[str]:
         skipped = {
             "above the table": len(self.layout.titles),
-            "that repeated the header": self._n_headers,
-            "in input.csv.skip": len(self._skipped),
+            "of dashes or a repeated header": self._n_fillers,
+            "in input.csv.skip": len(self._lines.skipped),
         }
         return [f"{counted(n, 'line')} {why} in {self.path}" for why, n in skipped.items() if n]
 
     def follow(self, other: CsvFile) -> None:
         """Take the names of the part that has the header, if this one has as many columns."""
-        layout = CsvLayout(list(islice(self._rows(other.delimiter), TOP_ROWS)))
+        layout = CsvLayout(list(islice(self._lines.rows(other.delimiter, self._escape), TOP_ROWS)))
         if layout.width == len(other.names):
             self.layout, self.delimiter, self.names = layout, other.delimiter, other.names
-
-    def interrupt(self) -> None:
-        self._cursor.interrupt()
 
     def first_values(self, n_bytes: int) -> dict[str, pa.Array]:
         """Return the text of as many rows as fill about so many bytes, and at least 100."""
@@ -219,26 +218,26 @@ class CsvFile:
 
     def _batches(self, limit: int | None = None) -> Iterator[pa.RecordBatch]:
         """Yield the table's rows as text, with null for an empty field. The first has no rows."""
-        self._n_headers = n_rows = 0
+        self._n_fillers = n_rows = 0
         for rows in self._split_rows(limit):
             if self._is_padded:
                 rows = pa.record_batch(list(map(_unpadded, rows.columns)), rows.schema.names)
             if all(column.null_count for column in rows.columns):  # as spreadsheets leave them
                 is_filled = [to_numpy(column.is_valid(), bool) for column in rows.columns]
                 rows = rows.filter(to_arrow(np.any(is_filled, axis=0)))
-            headers, strays = self.layout.sort_out(rows)
+            fillers, strays = self.layout.sort_out(rows)
             if len(strays):
-                found = self._numbered(n_rows + strays - np.searchsorted(headers, strays))
+                found = self._numbered(n_rows + strays - np.searchsorted(fillers, strays))
                 raise self._stray(found, "looks like a second header, units, totals or a note")
-            if len(headers):
-                rows = rows.take(to_arrow(np.delete(np.arange(len(rows)), headers)))
-            self._n_headers += len(headers)
+            if len(fillers):
+                rows = rows.take(to_arrow(np.delete(np.arange(len(rows)), fillers)))
+            self._n_fillers += len(fillers)
             n_rows += len(rows)
             yield rows
 
     def _split_rows(self, limit: int | None) -> Iterator[pa.RecordBatch]:
         header = self.layout.header
-        if self._skipped or "encoding" in self._options or (header and header.line > 1):
+        if self._lines.skipped or "encoding" in self._options or (header and header.line > 1):
             self._tidy()
         path = f"{self._stem}.tidy" if self._is_tidy else self._stem
         columns = {f"c{at}": "VARCHAR" for at in range(len(self.names))}
@@ -246,11 +245,11 @@ class CsvFile:
             FROM read_csv({path}, quote = '"', comment = '', auto_detect = false,
             hive_partitioning = false, columns = {columns}, delim = {self.delimiter},
             escape = {self._escape}, header = {header is not None and not self._is_tidy},
-            buffer_size = {_BUFFER_BYTES}) LIMIT {limit}
+            buffer_size = {LONGEST_LINE}) LIMIT {limit}
         """)
         with _in_duckdb():
             batch_rows = min(_GROUP_ROWS // 2, max(1, _BATCH_BYTES // self._row_bytes))
-            batches = self._cursor.sql(query).to_arrow_reader(batch_rows)
+            batches = self.cursor.sql(query).to_arrow_reader(batch_rows)
             empty = [pa.nulls(0, kind) for kind in batches.schema.types]
             yield pa.record_batch(empty, batches.schema.names)
             yield from batches
@@ -273,7 +272,7 @@ class CsvFile:
 
     def _stray(self, rows: list[Row], problem: str) -> InputError:
         # A last line is the last again next week, however many come before it.
-        end, row = self._count_lines() + 1, rows[0]
+        end, row = self._lines.last + 1, rows[0]
         lines = [one.line - end if one.line > 0.8 * end else one.line for one in rows]
         lines = [*self._options.get("skip", ()), *lines]
         return InputError(
@@ -302,9 +301,12 @@ class CsvFile:
     def _copying(self) -> Any:
         return files.explained(f"copy {self.path} to {os.path.dirname(self._stem)}", InputError)
 
-    def _sniff(self) -> None:
-        """Ask DuckDB for the dialect. Titles and decimal commas mislead it, so ask thrice."""
-        top = "".join(islice(self._lines(), _SNIFFED_LINES)).lstrip("\n")
+    def _sniff(self) -> tuple[CsvLayout, str, str]:
+        """Return the layout, and the delimiter and escape that DuckDB finds.
+
+        Titles and decimal commas mislead it, so it is asked again until the rows make a table.
+        """
+        top = "".join(islice(self._lines, _SNIFFED_LINES)).lstrip("\n")
         self._row_bytes = 1 + len(top) // (1 + top.count("\n"))
         with self._copying():  # A quote that is cut open would hide the delimiter.
             Path(f"{self._stem}.top").write_text(top + '"' * (top.count('"') % 2), "utf-8")
@@ -314,81 +316,35 @@ class CsvFile:
             query = t"""
                 SELECT Delimiter, Escape FROM sniff_csv({self._stem + ".top"}, quote = '"',
                 comment = '', all_varchar = true, ignore_errors = true, null_padding = {is_ragged},
-                buffer_size = {_BUFFER_BYTES}
+                buffer_size = {LONGEST_LINE}
             """ + (t", delim = {delimiter})" if delimiter else t")")
             found, escape = delimiter or ",", '"'
             with suppress(_UnsplitError), _in_duckdb():
-                [(found, escape)] = self._cursor.sql(_sql(query)).fetchall()
-            self._escape = escape if escape == "\\" else '"'
-            layout = CsvLayout(list(islice(self._rows(found), TOP_ROWS)))
-            answers.append((layout, found, self._escape))
+                [(found, escape)] = self.cursor.sql(_sql(query)).fetchall()
+            escape = escape if escape == "\\" else '"'
+            layout = CsvLayout(list(islice(self._lines.rows(found, escape), TOP_ROWS)))
+            answers.append((layout, found, escape))
             if all(layout.merit) and not layout.titles:
                 break
-        self.layout, self.delimiter, self._escape = max(answers, key=lambda one: one[0].merit)
-        self._is_padded = top.count(f"{self.delimiter} ") > 0.9 * top.count(self.delimiter) > 0
+        layout, found, escape = max(answers, key=lambda one: one[0].merit)
+        self._is_padded = top.count(f"{found} ") > 0.9 * top.count(found) > 0
+        return layout, found, escape
 
     def _tidy(self) -> None:
         """Copy the rows to `stem`.tidy: in UTF-8, with one kind of line end, and nothing above."""
         if self._is_tidy:
             return
         first_line = next((row.line for row in self._data_rows()), None)
-        rows = islice(self._lines(), first_line - 1, None) if first_line else []
+        rows = islice(self._lines, first_line - 1, None) if first_line else []
         with self._copying(), open(f"{self._stem}.tidy", "w", encoding="utf-8") as copy:
             copy.writelines(rows)
         self._is_tidy = True
 
-    def _lines(self) -> Iterator[str]:
-        """Yield every line. One that is skipped, or holds only spaces, is empty."""
-        for number, line in enumerate(self._decoded(), 1):
-            yield "\n" if number in self._skipped or line.isspace() else line
-
-    def _decoded(self) -> Iterator[str]:
-        encoding = self._options.get("encoding", "utf-8")
-        try:
-            with open(self._stem, encoding=encoding) as lines:
-                yield lines.readline().removeprefix("\ufeff")
-                yield from lines
-        except UnicodeError:
-            raise InputError(
-                f"{self.path} is not text in {encoding}. Name its encoding, as in "
-                "--set input.csv.encoding=cp1252 for Windows, or utf-16."
-            ) from None
-
-    def _count_lines(self) -> int:
-        """Empty lines at the end do not count."""
-        return max((n for n, line in enumerate(self._decoded(), 1) if line.strip()), default=0)
-
-    def _lines_to_skip(self) -> set[int]:
-        given = self._options.get("skip", ())
-        end = self._count_lines() + 1 if min(given, default=0) < 0 else 0
-        return {line if line > 0 else end + line for line in given}
-
-    def _rows(self, delimiter: str, strict: bool = False) -> Iterator[Row]:
-        """Yield the rows that are not empty. Unlike DuckDB's, these know their line."""
-        csv.field_size_limit(max(csv.field_size_limit(), _BUFFER_BYTES))
-        reader = csv.reader(
-            self._lines(),
-            delimiter=delimiter,
-            escapechar=None if self._escape == '"' else self._escape,
-            skipinitialspace=delimiter != " ",
-            strict=strict,
-        )
-        line = 1
-        try:
-            for fields in reader:
-                if any(map(str.strip, fields)):
-                    yield Row(line, fields)
-                line = reader.line_num + 1
-        except csv.Error as error:
-            raise InputError(f"Line {line} of {self.path} has a stray quote: {error}.") from None
-
     def _data_rows(self, strict: bool = False) -> Iterator[Row]:
         layout = self.layout
-        above = [row.line for row in (*layout.titles, layout.header) if row]
-        rows = (
-            row for row in self._rows(self.delimiter, strict) if row.line > max(above, default=0)
-        )
-        return (row for row in rows if not layout.is_header(row.fields))
+        above = max((row.line for row in (*layout.titles, layout.header) if row), default=0)
+        rows = self._lines.rows(self.delimiter, self._escape, strict)
+        return (row for row in rows if row.line > above and not layout.is_filler(row.fields))
 
     def _numbered(self, numbers: np.ndarray) -> list[Row]:
         """Return the first few of the table's rows with these ascending numbers."""

@@ -49,6 +49,9 @@ DECIMAL_COMMA = (
 )
 AMBIGUOUS = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
 _DECORATION = r"[\s\p{Z}\p{Sc}%'\x{2019}]"  # spaces, currency signs, per cent, Swiss thousands
+# The minus sign, and the full-width forms that East Asian keyboards type.
+LOOK_ALIKES = {"\N{MINUS SIGN}": "-"} | {chr(ord(sign) + 0xFEE0): sign for sign in "-,.0123456789"}
+DIGIT = r"\p{Nd}"
 TRUE, FLAG = r"(?i)^\s*(true|1)\s*$", r"(?i)^\s*(true|false|1|0)\s*$"
 CLOCK = (
     r"^\s*(?:(?P<days>\d{1,5}) ?days?,? ?)?"
@@ -73,6 +76,7 @@ class TextFormat:
     # or none for ISO 8601. Of unclear dates, the patterns that fit, parted by |.
     notation: str = ""
     unit: str = ""  # a word beside each number, such as USD
+    is_exact: bool = False  # Of an id: each value prints back as it was written.
 
     @property
     def kind(self) -> Kind:
@@ -121,8 +125,17 @@ class TextFormat:
             lost |= to_numpy(values, np.float64) == UNREADABLE
         return lost
 
+    def misprints(self, text: pa.Array, values: pa.Array) -> np.ndarray:
+        """Return where the values do not print back as the text."""
+        if self.type == "time":
+            values = values.cast(pa.timestamp("s"), safe=False)
+        is_same = to_numpy(pc.equal(values.cast(text.type), text), bool)
+        return to_numpy(text.is_valid(), bool) & ~is_same
+
     def surprises(self, text: pa.Array, values: pa.Array) -> np.ndarray:
         """Return where the text might have led to another format, had it been seen."""
+        if self.is_exact:
+            return self.misprints(text, values)
         found = self.misfits(text, values)
         if self.type == "unclear date":
             for pattern in self.notation.split("|"):
@@ -247,7 +260,7 @@ def _with_points(text: pa.Array) -> pa.Array:
 
 def _parse_any(text: pa.Array, mark: str) -> np.ndarray:
     """Return the numbers, with NaN for null."""
-    is_missing = ~matches(text, r"\d") | matches(text, BLANK)
+    is_missing = ~matches(text, DIGIT) | matches(text, BLANK)
     text = undecorated(text)
     has_comma = _shows_comma(text)
     if mark == ",":
@@ -273,6 +286,8 @@ def _shows_comma(bare: pa.Array) -> np.ndarray:
 
 def undecorated(text: pa.Array) -> pa.Array:
     text = pc.replace_substring_regex(text, _DECORATION, "")
-    text = pc.replace_substring(text, "\N{MINUS SIGN}", "-")
+    if not to_numpy(pc.string_is_ascii(text), bool, null=True).all():
+        for look_alike, plain in LOOK_ALIKES.items():
+            text = pc.replace_substring(text, look_alike, plain)
     # Accountants write -12 as (12) or as 12-.
     return pc.replace_substring_regex(text, r"^\((.*)\)$|^(.*)-$", r"-\1\2")

@@ -19,6 +19,7 @@ from scalable_hc.tables.text_format import (
     AMBIGUOUS,
     BLANK,
     CLOCK,
+    DIGIT,
     TEXT,
     TIME_TYPES,
     UNREADABLE,
@@ -47,9 +48,13 @@ _WORDS_AND_DIGITS = r"[A-Za-z]{4}.*\d|[A-Za-z] [A-Za-z].*[A-Za-z] [A-Za-z]"
 _CURRENCIES = (
     "AED|ARS|AUD|BDT|BGN|BHD|BRL|CAD|CHF|CLP|CNY|COP|CZK|DKK|EGP|EUR|GBP|GHS|HKD|HUF|IDR|ILS|INR|"
     "ISK|JPY|KES|KRW|KWD|KZT|LKR|MAD|MXN|MYR|NGN|NOK|NZD|OMR|PEN|PHP|PKR|PLN|QAR|RMB|RON|RSD|RUB|"
-    "SAR|SEK|SGD|THB|TRY|TWD|UAH|USD|VND|XAF|XOF|ZAR"
+    "SAR|SEK|SGD|THB|TRY|TWD|UAH|USD|VND|XAF|XOF|ZAR|"
+    r"Ft|Kč|kr\.?|lei|RM|Rp|Rs\.?|zł|円|元|원"
 )
-_CURRENCY = rf"^[\s(+-]*(?P<before>{_CURRENCIES})[^A-Za-z]|[^A-Za-z](?P<after>{_CURRENCIES})\W*$"
+_CURRENCY = (
+    rf"^[\s(+-]*(?:(?P<before>{_CURRENCIES})[^A-Za-z]|(?P<dollar>[A-Z]{{1,2}})\$)"  # USD 12, R$ 12
+    rf"|[^A-Za-z](?P<after>{_CURRENCIES})\W*$"
+)
 _UNIT = r"\d (?P<after>[A-Za-z°][A-Za-z/²³]{0,9})\s*$"
 _ORDERS = ("%d/%m/%Y", "%m/%d/%Y", "%Y/%m/%d", "%d/%m/%y", "%m/%d/%y", "%y/%m/%d")
 _DAYS = [order.replace("/", mark) for mark in "/.-" for order in _ORDERS]
@@ -67,6 +72,8 @@ _TYPE_OF_ARROW: dict[str, TextType] = {
     "string": "text",
     "large_string": "text",
     "time64": "text",
+    "timestamp": "time",
+    "date": "date",
 }
 
 
@@ -107,7 +114,7 @@ def by_values(name: str, text: pa.Array) -> TextFormat:
     first = text[:_FIRST_VALUES]
     if matches(first, r"(?i)^\s*(true|false)\s*$").all() and _all_fit(TextFormat("flag"), text):
         return TextFormat("flag")
-    if not matches(first, r"\d").any():
+    if not matches(first, DIGIT).any():
         return TEXT
     if matches(first, VECTOR).mean() > 0.5:
         return _as_vectors(text)
@@ -241,13 +248,11 @@ def _csv_format(name: str, text: pa.Array, filled: pa.Array, hints: Hints) -> Te
         # Compared as text, such dates would choose the wrong rows.
         is_known = known is not None and known.kind == "time" and _all_fit(known, filled)
         return (known if is_known else _as_times(filled)) or TEXT
-    if known and known.type in ("text", "number") and name in hints.known.ids:
-        return known
     if known == TEXT:
         return TEXT
     found = _as_known(name, filled, known) if known else by_values(name, filled)
     if name in hints.ids or names.ends_like_id(name):
-        return found if _prints_back(found, text) or _is_kept_feature(name, found, hints) else TEXT
+        return _as_id(name, text, replace(found, is_exact=False), hints)
     if found.type == "amount" and not known and (names.is_id(name) or names.is_code(name)):
         return TEXT
     return TEXT if found.type == "unclear date" and name not in hints.compared else found
@@ -264,15 +269,19 @@ def _as_known(name: str, text: pa.Array, known: TextFormat) -> TextFormat:
     return by_values(name, text) if is_other else known
 
 
-def _prints_back(format_: TextFormat, text: pa.Array) -> bool:
-    if format_.type not in ("whole", "date", "empty"):
-        return False
-    return format_.read(text).cast(text.type).equals(text)
-
-
-def _is_kept_feature(name: str, found: TextFormat, hints: Hints) -> bool:
-    """A column that is only named like an id stays the number that the model has used."""
-    return name in hints.known.used and name not in hints.ids and found.kind == "number"
+def _as_id(name: str, text: pa.Array, found: TextFormat, hints: Hints) -> TextFormat:
+    """An id is text, unless it prints back as it was written or the model has another type."""
+    if (
+        found.type in ("whole", "date", "time", "empty")
+        and not found.misprints(text, found.read(text)).any()
+    ):
+        return replace(found, is_exact=True)
+    known = hints.known.format_of(name) or TEXT
+    if name not in hints.ids:  # It is only named like an id.
+        return found if name in hints.known.used and found.kind == "number" else TEXT
+    if known.type == "number":  # as pandas makes of ids that have gaps
+        return known if plain_numbers(text) is not None and not _are_codes(text) else TEXT
+    return found if known.kind == found.kind == "time" and not known.is_exact else TEXT
 
 
 def check_formats(

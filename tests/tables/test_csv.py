@@ -224,6 +224,7 @@ TABLE = {"id": [f"c{n}" for n in range(1, 31)], "a": [*range(1, 31)], "b": [*ran
         "id,b,a",
         "Source: our shop,,",
         "# the end",
+        ",,930",
     ],
 )
 def test_a_stray_row_is_named_wherever_it_stands_and_the_advice_works(work, stray, place):
@@ -234,6 +235,35 @@ def test_a_stray_row_is_named_wherever_it_stands_and_the_advice_works(work, stra
     assert stray in str(refusal.value)
     skip = json.loads(re.search(r"input\.csv\.skip=(\[.*\])", str(refusal.value))[1])
     assert rows_read(path, csv={"skip": skip}) == TABLE
+
+
+@pytest.mark.parametrize("place", [0, 23, 40])
+@pytest.mark.parametrize("spell", [str, lambda n: f"Ann {chr(65 + n % 26)}{chr(65 + n // 26)}"])
+def test_subtotals_and_footers_are_named_among_numbers_and_names(work, spell, place):
+    lines = [f"{spell(n)},{'NS'[n % 2]},{n % 7}.5\n" for n in range(40)]
+    for stray in ("North Total,,3", ",Subtotal,3", "Average,,3.1", "Page 1 of 2,,"):
+        path = saved(
+            work, "".join(["who,region,x\n", *lines[:place], stray + "\n", *lines[place:]])
+        )
+        with pytest.raises(shc.InputError, match=f"Line {place + 2} of"):
+            rows_read(path)
+    path = saved(work, "".join(["who,region,x\n", *lines, "Total Wine,N,3\n", "Ann Lee,,3\n"]))
+    assert rows_read(path)["who"][-2:] == ["Total Wine", "Ann Lee"]
+
+
+@pytest.mark.parametrize("stray", ["Total,6,12", ",kg,kg"])
+def test_a_stray_row_is_named_in_a_short_part_too(work, stray):
+    saved(work, HEADER + ROWS, "a.csv")
+    saved(work, "".join([HEADER, *LINES[:3], stray]), "b.csv")
+    with pytest.raises(shc.InputError, match=r"Line 5 of .*b\.csv"):
+        rows_read(work.table)
+
+
+@pytest.mark.parametrize("place", [0, 17, 30])
+@pytest.mark.parametrize("rule", ["---,---,---", ",-,-", "==,==,=="])
+def test_a_rule_of_dashes_is_no_row(work, rule, place):
+    lines = [HEADER, *LINES[:place], rule + "\n", *LINES[place:]]
+    assert rows_read(saved(work, "".join(lines))) == TABLE
 
 
 @pytest.mark.parametrize("stray", ["c,1", "Who,What,When"])
@@ -274,7 +304,8 @@ def test_skipped_lines_are_noted(work, no_stability):
     text = mixed_rows().to_pandas().to_csv(index=False)
     path = saved(work, "Customers\n" + text + text.partition("\n")[0])
     assert work.run(4, input_path=path).summary["notes"][-1] == (
-        f"Skipped: 1 line above the table in {path}, 1 line that repeated the header in {path}."
+        f"Skipped: 1 line above the table in {path}, "
+        f"1 line of dashes or a repeated header in {path}."
     )
 
 

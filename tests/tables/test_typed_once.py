@@ -1,6 +1,7 @@
 """One reader types text once, in CSV and Parquet alike. Later jobs ask the model."""
 
 import csv
+from unittest.mock import patch
 
 import duckdb
 import numpy as np
@@ -12,12 +13,14 @@ from hypothesis import strategies as st
 
 import scalable_hc as shc
 from tests.helpers import blobs, canonical, column_of, labels, new_workspace, segments
+from tests.tables.alike import rows_read
 
 pytestmark = pytest.mark.usefixtures("no_stability")
 
 N = 200
 ROWS, GROUPS = blobs(N, 2, k=3)
 SWAPPED = str.maketrans(",.", ".,")
+FULL_WIDTH = {ord(sign): ord(sign) + 0xFEE0 for sign in ".0123456789"}
 
 
 def write_csv(path, columns, delimiter=","):
@@ -38,6 +41,7 @@ id_columns = st.one_of(
     for ids in (
         integers.map(str),
         st.dates().map(str),
+        st.datetimes().map(lambda time: str(time.replace(microsecond=0))),
         st.floats(0, 1e6).map(repr),
         spelt,
         spelt | others | anything,
@@ -68,6 +72,32 @@ def test_ids_come_back_as_written_and_are_found_again(staying, leaving, coming, 
         assert (changes["ids_left"], changes["ids_arrived"]) == (len(leaving), len(coming))
         changes = runs[2].summary["changes"]
         assert (changes["ids_left"], changes["ids_arrived"]) == (len(coming), 0)
+
+
+@settings(max_examples=40)
+@given(id_columns, id_columns)
+@example(["12"], ["NA"])
+@example(["2025-01-01"], [" 2025-01-02"])
+@example(["2025-01-01 10:00:00"], ["2025-01-01T10:00:00"])
+def test_an_id_far_down_the_file_is_read_as_written_too(early, late):
+    ids = (early * 150)[:150] + late
+    with new_workspace() as work, patch("scalable_hc.tables.csv_file._FIRST_BYTES", 1):
+        path = write_csv(work.folder / "t.csv", {"who": ids, "x": np.arange(len(ids)) + 0.5})
+        assert list(map(str, rows_read(path, id="who")["who"])) == ids
+
+
+@pytest.mark.parametrize(
+    "ids", [np.arange(N) + 1.0, pd.date_range("2025-01-01", periods=N, freq="1500ms", unit="us")]
+)
+def test_ids_from_parquet_are_found_again_in_csv(work, ids):
+    frame = pd.DataFrame({"who": ids, "x": ROWS[:, 0], "y": ROWS[:, 1]})
+    run = work.run(3, input_path=work.write(frame), input_id="who")
+    frame.to_csv(work.folder / "t.csv", index=False)
+    assert labels(work.update(input_path=work.folder / "t.csv")) == labels(run)
+    frame["who"] = ["A12", *frame["who"][1:].astype(str)]
+    frame.to_csv(work.folder / "t.csv", index=False)
+    predicted = shc.predict(work.store, work.folder / "t.csv", work.folder / "out")
+    assert labels(predicted)["who"].to_pylist() == frame["who"].tolist()
 
 
 def test_moves_and_history_follow_ids_that_turned_to_text(work):
@@ -122,6 +152,8 @@ SPELLINGS = {
     "code first": (AMOUNTS, [f"USD {x:,.2f}" for x in AMOUNTS]),
     "code last": (AMOUNTS, [f"{x:,.2f} EUR".translate(SWAPPED) for x in AMOUNTS]),
     "thousands": (SECONDS, ["40,0", *(f"{x:,} €".translate(SWAPPED) for x in SECONDS[1:])]),
+    "dollar": (AMOUNTS, [f"R$ {x:,.2f}".translate(SWAPPED) for x in AMOUNTS]),
+    "full width": (AMOUNTS, [str(x).translate(FULL_WIDTH) for x in AMOUNTS]),
     "unit": (AMOUNTS, [f"{x} kg" for x in AMOUNTS]),
     "clock": (SECONDS / 86_400, [f"{s // 3600:02}:{s // 60 % 60:02}:{s % 60:02}" for s in SECONDS]),
     "days": (SECONDS / 86_400, [str(pd.Timedelta(seconds=s)) for s in SECONDS]),

@@ -12,7 +12,7 @@ from scalable_hc.model import StoredColumn
 from scalable_hc.model.sql.syntax import Sql, filled, stored
 from scalable_hc.tables import text_format
 from scalable_hc.tables.filters import Condition
-from scalable_hc.tables.text_format import CLOCK, TextFormat
+from scalable_hc.tables.text_format import TextFormat
 from scalable_hc.tables.values import UNITS_IN_DAY
 
 _OPERATORS = {"<": exp.LT, "<=": exp.LTE, ">": exp.GT, ">=": exp.GTE}
@@ -105,20 +105,22 @@ def component(column: StoredColumn, place: int, dialect: str) -> Sql:
 
 def undecorated(column: StoredColumn, dialect: str) -> Sql:
     """Return numbers that are stored as text, without spaces, currency signs and the like."""
-    bare = exp.RegexpReplace(
+    bare: Sql = exp.RegexpReplace(
         this=filled("CAST($x AS TEXT)", x=stored(column)),
         expression=exp.Literal.string(_decoration()),
         replacement=exp.Literal.string(""),
         # The others replace every match unasked.
         modifiers=exp.Literal.string("g") if dialect in _LIKE_POSTGRES else None,
     )
-    return filled("REPLACE($x, $minus, '-')", x=bare, minus="\N{MINUS SIGN}")
+    for look_alike, plain in text_format.LOOK_ALIKES.items():  # MySQL has no TRANSLATE.
+        bare = filled("REPLACE($x, $old, $new)", x=bare, old=look_alike, new=plain)
+    return bare
 
 
 def in_order(undecorated_text: Sql, format_: TextFormat) -> Sql:
     """Return (12) and 12- as -12, with no unit, and a duration as days:hours:minutes:seconds."""
     if format_.type == "duration":
-        clock = re.sub(r"\?P<\w+>|\?:", "", CLOCK)  # Few databases know named groups.
+        clock = re.sub(r"\?P<\w+>|\?:", "", text_format.CLOCK)  # Few databases know named groups.
         return filled(_DAYS_FIRST, x=undecorated_text, clock=clock)
     if format_.unit:
         undecorated_text = filled("REPLACE($x, $unit, '')", x=undecorated_text, unit=format_.unit)
