@@ -181,7 +181,8 @@ def _kept(changes: Changes) -> _Finding | None:
         return _Finding(
             0.0,
             f"it cannot be measured, since only {changes.ids_found:.0%} of the published run's "
-            "ids are in this table. Were they given another type, other values or nulls?",
+            "ids are in this table. Were they given another type, other values or nulls? "
+            "If each table brings new rows, as with tickets, add --set checks.kept=null",
             measured=False,
         )
     if changes.moves is None or changes.moves.kept is None:

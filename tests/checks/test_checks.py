@@ -34,6 +34,7 @@ def test_ids_that_cannot_be_found_again_fail_kept(work, ids):
     work.write(customers(N) | {"id": ids})
     check = check_of(held_update(work), "kept")
     assert (check["passed"], check["measured"], check["value"]) == (False, False, 0)
+    assert "--set checks.kept=null" in check["subject"]
 
 
 def test_a_table_whose_ids_are_new_each_week_is_held_only_once(work):
