@@ -1,7 +1,9 @@
-"""The words that set a segment's texts apart, in any script that has spaces between words."""
+"""The words that set a segment's texts apart. Without spaces, n-grams stand in for words."""
 
 import re
 import unicodedata
+from collections import Counter
+from itertools import chain
 
 import numpy as np
 
@@ -23,6 +25,15 @@ _LONGEST_WORD = 40
 # Persian and Indic words hold these two invisible characters.
 _JOINERS = "\u200c\u200d"
 _APOSTROPHES = "'\u2019"
+
+# Thai, Lao, Myanmar, Khmer, the Japanese kana, and the Chinese characters.
+_UNSPACED = re.compile(
+    "[\u0e01-\u0eff\u1000-\u109f\u1780-\u17d3\u3005\u3041-\u30fa\u30fc"
+    "\u3400-\u9fff\U00020000-\U0003ffff]+"
+)
+_GRAM_LENGTHS, _MOST_UNSPACED_CHARACTERS = (2, 6), 150
+# An n-gram is only a piece of a longer one that is in this share of its texts.
+_SHARE_OF_WHOLE = 0.8
 
 _SHORTEST_STEM, _LONGEST_ENDING = 3, 3
 
@@ -147,7 +158,30 @@ def words_of(texts: list[str]) -> list[set[str]]:
     inner = rf"[\w{marks}{_JOINERS}]"
     rest = rf"(?:{inner}|[{_APOSTROPHES}](?=\w)){{1,{_LONGEST_WORD - 1}}}"
     word = re.compile(rf"(?<!{inner})[^\W\d_]{rest}(?!{inner})")
-    return [set(word.findall(text)) for text in plain]
+    if not _UNSPACED.search("".join(characters)):
+        return [set(word.findall(text)) for text in plain]
+    pairs = zip(plain, _grams_of(plain), strict=True)
+    return [grams.union(word.findall(_UNSPACED.sub(" ", text))) for text, grams in pairs]
+
+
+def _grams_of(texts: list[str]) -> list[set[str]]:
+    """Return the character n-grams of each text's start that are likely to be whole words."""
+    from sklearn.feature_extraction.text import CountVectorizer
+
+    grams_in = CountVectorizer(analyzer="char", ngram_range=_GRAM_LENGTHS).build_analyzer()
+    stretches = (" ".join(_UNSPACED.findall(text))[:_MOST_UNSPACED_CHARACTERS] for text in texts)
+    by_text = [set().union(*map(grams_in, some.split())) for some in stretches]
+    n_texts = Counter(chain.from_iterable(by_text))
+    repeated = {gram for gram, count in n_texts.items() if count > 1}
+    pieces = {
+        piece
+        for gram in repeated
+        for piece in (gram[1:], gram[:-1])
+        if n_texts[gram] >= _SHARE_OF_WHOLE * n_texts[piece]
+    }
+    # No word begins with a combining mark.
+    words = {gram for gram in repeated - pieces if gram[0].isalpha()}
+    return [grams & words for grams in by_text]
 
 
 def is_english_filler(word: str) -> bool:
@@ -161,7 +195,10 @@ def are_forms_of_one_word(first: str, second: str) -> bool:
     """Return whether two words differ only in short endings, as "charged" and "charging" do.
 
     That needs no dictionary, and holds in most languages that inflect at the end of a word.
+    Two n-grams are forms of one word if they overlap.
     """
+    if _UNSPACED.match(first) and _UNSPACED.match(second):
+        return _runs_into(first, second) or _runs_into(second, first)
     first, second = (re.sub(f"[{_APOSTROPHES}]", "", word) for word in (first, second))
     shorter, longer = sorted((first, second), key=len)
     # Up to two letters of the shorter word can be an ending too, unless too little would be left.
@@ -177,3 +214,7 @@ def are_forms_of_one_word(first: str, second: str) -> bool:
     # A stem's last letter may be doubled, as in "shipping".
     ending = longer.removeprefix(stem).removeprefix(stem[-1])
     return len(ending) <= _LONGEST_ENDING
+
+
+def _runs_into(first: str, second: str) -> bool:
+    return second in first or any(second.startswith(first[at:]) for at in range(len(first)))

@@ -45,6 +45,25 @@ def test_keywords_are_whole_words_that_set_a_topic_apart(work, script):
     assert sorted(word for keywords in coarse for word in keywords) == sorted(words)
 
 
+@pytest.mark.parametrize(
+    ("words", "filler"),
+    [
+        (["信用卡", "退款", "iphone"], ["我的", "已经", "为什么", "请问", "今天", "没有"]),
+        (["パスワード", "返金", "配送料"], ["です", "ました", "が", "を", "今日", "ください"]),
+        (["เงิน", "พัสดุ", "รหัส"], ["ของ", "ฉัน", "ไม่", "ได้", "วันนี้", "ครับ"]),
+    ],
+    ids=["chinese", "japanese", "thai"],
+)
+def test_texts_without_spaces_get_whole_words_too(work, words, filler):
+    columns, truth = topics(words, "")
+    rng = np.random.default_rng(0)
+    text = ["".join(rng.permutation([words[topic], *rng.choice(filler, 4)])) for topic in truth]
+    work.write(columns | {"text": text})
+    run = work.run(3)
+    found = [run.summary["segments"][segments(run)[truth == n][0]]["keywords"] for n in range(3)]
+    assert [keywords[0] for keywords in found] == words
+
+
 @pytest.mark.parametrize("text", [None, "", "1 2 3", "same words"])
 def test_texts_without_telling_words_leave_a_description_without_components(work, text):
     work.write(topics(*TOPICS["latin"])[0] | {"text": pa.array([text] * 900, pa.string())})
