@@ -22,7 +22,7 @@ CATEGORIES = 1_000
 MICRO_CLUSTERS = 20_000
 SEGMENTS = 5_000
 LEVELS = 20
-K_RANGE = 100
+K_RANGE = 250
 NEIGHBORS = 1_000
 SMOOTHING = 100
 # Warehouses take queries of about a megabyte, and PostgreSQL a few more columns than this.

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
 
@@ -14,13 +14,27 @@ from scalable_hc.cluster.segmentation import Segmentation
 from scalable_hc.cluster.tree.build import Tree
 from scalable_hc.errors import ConfigError
 
+_MEASURES = {
+    "jump": "Jump in merge height",
+    "error": "Squared error, in percent below its trend",
+    "silhouette": "Cosine silhouette, less a price for each segment",
+}
+
 
 class Suggestion(NamedTuple):
+    """The k that `auto` takes. Runs of version 0.3.0 and before kept no `rule` and no `curve`."""
+
     k: int
     clear: bool
     runners_up: tuple[int, ...]
     reason: str
     among: KRange | None = None  # the range that was asked for
+    rule: Literal["jump", "error", "silhouette"] | None = None
+    curve: tuple[tuple[int, float], ...] = ()  # each k with the rule's measure; higher is better
+
+    @property
+    def measure(self) -> str | None:
+        return _MEASURES[self.rule] if self.rule else None
 
 
 @dataclass(frozen=True)

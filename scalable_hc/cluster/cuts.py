@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from scalable_hc.cluster.clustering import Clustering, Suggestion
+from scalable_hc.cluster.groups import group_means
 from scalable_hc.cluster.leaves import Leaves
 from scalable_hc.cluster.micro.sample import Sample
 from scalable_hc.cluster.options import KRange, Method
@@ -13,7 +14,7 @@ from scalable_hc.cluster.recipe import Recipe
 from scalable_hc.cluster.segmentation import Segmentation
 from scalable_hc.cluster.settle import SwapSearch, converged
 from scalable_hc.cluster.tree.build import Tree, build_tree
-from scalable_hc.cluster.tree.cut import k_at_height, segment_of_leaf
+from scalable_hc.cluster.tree.cut import k_at_height, segment_of_leaf, top
 from scalable_hc.errors import ConfigError, counted
 from scalable_hc.native.threads import on_threads
 
@@ -21,12 +22,23 @@ CLEAR_RATIO = 2.0
 _ANY_K = KRange(2, 100)
 _USUAL_K = KRange(4, 10)
 _RUNNERS_UP = 4
-_NO_JUMP = "There is no clear k: no merge is twice as high as the one before."
+_NO_JUMP = "There is no clear k: no merge of the plain tree is twice as high as the one before."
 # Errors within this share of each other could swap places with the seed; the smaller k then wins.
 _NEAR_TIE = 0.005
 # Each k gets a shorter settling than the chosen one will.
 _SWAPS, _STEPS = 80, 6
 _FEWEST_ROWS, _MOST_VALUES = 4_096, 1 << 19
+
+_FEWEST_EMBEDDING_FEATURES = 32
+_TOPICS_K = KRange(3, 250)
+_TRIED_KS = 60
+_FEWEST_ROWS_PER_TOPIC = 20
+_SILHOUETTE_BRANCHES = 512
+# Ever finer cuts of real texts score a little higher, as they part one wording from another. So
+# 250 segments give up this share of their silhouette, and fewer give up less in proportion.
+_PRICE_OF_MOST_TOPICS = 0.25
+# The top of the curve is flat and rough, and its middle is steadier than its highest point.
+_NEAR_BEST = 0.04
 
 
 def cut[C: Clustering](model: C, recipe: Recipe, some_rows: Callable[[], Sample]) -> C:
@@ -35,7 +47,7 @@ def cut[C: Clustering](model: C, recipe: Recipe, some_rows: Callable[[], Sample]
     `some_rows` gives rows like those it was fitted on, in case k has to be chosen anew.
     """
     recipe, suggestion = replace(recipe, method=model.method), model.suggestion
-    if recipe.chooses_k and (suggestion is None or suggestion.among != recipe.k_range):
+    if recipe.chooses_k and not _still_holds(suggestion, model.leaves, recipe):
         if model.n_cells is None:
             suggestion = suggest(model.leaves, model.tree, recipe)
         else:  # A settled tree has a jump at its own cells, so the leaves get a plain one.
@@ -44,6 +56,13 @@ def cut[C: Clustering](model: C, recipe: Recipe, some_rows: Callable[[], Sample]
             suggestion = suggest(leaves, plain, recipe, some_rows)
     levels = wanted_levels(model.leaves, model.tree, suggestion, recipe, "the run made no more")
     return replace(model, levels=levels, suggestion=suggestion)
+
+
+def _still_holds(suggestion: Suggestion | None, leaves: Leaves, recipe: Recipe) -> bool:
+    if suggestion is None or suggestion.among != recipe.k_range:
+        return False
+    # Before there was a `rule`, embeddings got the k of a table.
+    return suggestion.rule is not None or not _are_embeddings(leaves)
 
 
 def wanted_levels(
@@ -116,16 +135,21 @@ def suggest(
 ) -> Suggestion:
     """Return the k that `auto` takes: a clear jump in the merge heights decides, if there is one.
 
-    Real tables seldom have one, and which small jump is the largest depends on the seed. So if the
-    cut is to be `settled_on` some rows, the squared error decides then.
+    Real tables seldom have one, and which small jump is the largest depends on the seed. So the
+    silhouette then decides for embeddings, and the squared error for a cut that is to be
+    `settled_on` some rows.
     """
     by_heights = _by_heights(plain.matrix, recipe.k_range)
-    if by_heights.clear or settled_on is None:
+    if by_heights.clear:
+        return by_heights
+    if _are_embeddings(leaves):
+        return _by_silhouettes(leaves, plain.matrix, recipe.k_range) or by_heights
+    if settled_on is None:
         return by_heights
     return _by_errors(settled_on(), leaves, plain.matrix, recipe) or by_heights
 
 
-def height_ratios(matrix: np.ndarray, largest_k: int) -> dict[int, float]:
+def _height_ratios(matrix: np.ndarray, largest_k: int) -> dict[int, float]:
     """Return by k the height of the first merge undone over that of the last one made."""
     heights = np.maximum.accumulate(matrix[matrix[:, 2] > 0, 2])
     ks = range(2, min(largest_k, len(heights)) + 1)
@@ -135,16 +159,16 @@ def height_ratios(matrix: np.ndarray, largest_k: int) -> dict[int, float]:
 def _by_heights(matrix: np.ndarray, among: KRange | None) -> Suggestion:
     """Return the k with the largest jump in heights. The tree has at least `among.low` leaves."""
     # Among the lowest merges large ratios are chance, hence the bound of half the leaves.
-    ratios = height_ratios(matrix, among.high if among else min(_ANY_K.high, len(matrix) // 2))
+    ratios = _height_ratios(matrix, among.high if among else min(_ANY_K.high, len(matrix) // 2))
     lowest = (among or _ANY_K).low
     ranked = sorted((k for k in ratios if k >= lowest), key=lambda k: -ratios[k])
     if not ranked:
         k = min(lowest, len(matrix) + 1)
-        return Suggestion(k, False, (), "There is no clear k: too few leaves.", among)
+        return Suggestion(k, False, (), "There is no clear k: too few leaves.", among, "jump")
     k, usual = ranked[0], among or _USUAL_K
     clear = ratios[k] >= CLEAR_RATIO
     reason = (
-        f"Going below {k} segments would take a merge {ratios[k]:.1f} times as high "
+        f"Going below {k} segments would take a merge {ratios[k]:.2f} times as high "
         "as the last one."
     )
     if not clear:
@@ -153,7 +177,8 @@ def _by_heights(matrix: np.ndarray, among: KRange | None) -> Suggestion:
         lead = f"Of {usual.low} to {usual.high} segments" if usual_ks else "Still"
         reason = f"{_NO_JUMP} {lead}, {k} has the largest jump ({ratios[k]:.2f} times)."
     runners_up = tuple(other for other in ranked if other != k)[:_RUNNERS_UP]
-    return Suggestion(k, clear, runners_up, reason, among)
+    curve = tuple((other, ratios[other]) for other in sorted(ranked))
+    return Suggestion(k, clear, runners_up, reason, among, "jump", curve)
 
 
 def _by_errors(
@@ -186,4 +211,61 @@ def _by_errors(
         f"{_NO_JUMP} Of {usual.low} to {usual.high} segments, {k} leave the least squared error "
         "for their number."
     )
-    return Suggestion(k, False, tuple(others[:_RUNNERS_UP]), reason, among)
+    curve = tuple(zip(candidates.tolist(), (-100 * np.expm1(-gains)).tolist(), strict=True))
+    return Suggestion(k, False, tuple(others[:_RUNNERS_UP]), reason, among, "error", curve)
+
+
+def _are_embeddings(leaves: Leaves) -> bool:
+    """Return whether the rows are long vectors of length 1, as the cosine metric makes them."""
+    some = np.flatnonzero(leaves.weights)[:_SILHOUETTE_BRANCHES]
+    centroids, variances = leaves.centroids[some], leaves.sq_errors[some] / leaves.weights[some]
+    of_length_1 = np.abs((centroids**2).sum(axis=1) + variances - 1) < 0.1
+    return centroids.shape[1] >= _FEWEST_EMBEDDING_FEATURES and of_length_1.mean() > 0.9
+
+
+def _by_silhouettes(leaves: Leaves, matrix: np.ndarray, among: KRange | None) -> Suggestion | None:
+    """Return the middle one of the ks whose cuts score near the best. None if leaves are too few.
+
+    Topics come by the dozen, and the squared error falls as smoothly there as it does anywhere.
+    """
+    n_rows, usual = int(leaves.rows.sum()), among or _TOPICS_K
+    low, high = usual.low, min(usual.high, len(leaves) // 2)
+    if among is None:
+        high = min(high, max(_USUAL_K.high, n_rows // _FEWEST_ROWS_PER_TOPIC))
+    if high < low:
+        return None
+    ks = np.unique(np.geomspace(low, high, _TRIED_KS).round().astype(int))
+
+    n_branches = min(len(leaves), _SILHOUETTE_BRANCHES)
+    branch_of_leaf, tree_top = segment_of_leaf(matrix, n_branches), top(matrix, n_branches)
+    points = leaves.means(branch_of_leaf).astype(np.float32)
+    sizes = np.bincount(branch_of_leaf, leaves.weights) * n_rows / leaves.weights.sum()
+    scores = np.array([_silhouette(points, sizes, segment_of_leaf(tree_top, k)) for k in ks])
+    scores *= 1 - _PRICE_OF_MOST_TOPICS * ks / _TOPICS_K.high
+
+    near_best = ks[scores >= scores.max() - _NEAR_BEST * abs(scores.max())].tolist()
+    k = near_best[(len(near_best) - 1) // 2]
+    curve = dict(zip(ks.tolist(), scores.tolist(), strict=True))
+    others = sorted((other for other in curve if other != k), key=lambda other: -curve[other])
+    reason = (
+        f"Of {low} to {high} segments, {k} is the middle one of those whose silhouette is within "
+        f"{_NEAR_BEST:.0%} of the best."
+    )
+    runners_up = tuple(others[:_RUNNERS_UP])
+    return Suggestion(k, False, runners_up, reason, among, "silhouette", tuple(curve.items()))
+
+
+def _silhouette(points: np.ndarray, sizes: np.ndarray, segment: np.ndarray) -> float:
+    """Return the cosine silhouette of groups of rows, given their means and their sizes in rows.
+
+    Between rows of length 1, the mean cosine of two groups is the product of their means. So no
+    row is needed, and the work does not grow with the table.
+    """
+    distances = 1 - points @ group_means(points, sizes, segment).T
+    own, n_inside = (np.arange(len(points)), segment), np.bincount(segment, sizes)[segment]
+    # A row's distance to itself does not count.
+    inside = distances[own] * n_inside / (n_inside - 1).clip(1e-9)
+    distances[own] = np.inf
+    outside = distances.min(axis=1)
+    widths = (outside - inside) / np.maximum(inside, outside).clip(1e-9)
+    return float(np.average(np.where(n_inside > 1, widths, 0), weights=sizes))

@@ -166,6 +166,9 @@ def _about_suggestion(overview: Overview, recipe: Recipe) -> Record:
         "chosen": recipe.chooses_k,
         "clear": suggestion.clear,
         "reason": suggestion.reason,
+        "rule": suggestion.rule,
+        "measure": suggestion.measure,
+        "curve": [{"k": k, "value": value} for k, value in suggestion.curve],
         "runners_up": [scores.get(other, {"k": other}) for other in suggestion.runners_up],
     }
 

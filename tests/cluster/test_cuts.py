@@ -1,8 +1,16 @@
 import numpy as np
+import pyarrow as pa
 import pytest
+from scipy.cluster.hierarchy import fcluster
 from sklearn.cluster import AgglomerativeClustering
+from sklearn.metrics import adjusted_rand_score, silhouette_score
 
 import scalable_hc as shc
+from benchmarks.tables import Embeddings
+from scalable_hc.cluster.fit import fit
+from scalable_hc.cluster.micro.sample import Sample
+from scalable_hc.cluster.options import Method
+from scalable_hc.cluster.recipe import Recipe
 from tests.helpers import blobs, canonical, segments
 
 
@@ -54,3 +62,49 @@ def test_rows_that_do_not_fit_are_refused(monkeypatch):
     monkeypatch.setattr("scalable_hc.limits.memory_budget_bytes", lambda: 1 << 20)
     with pytest.raises(shc.ConfigError, match="in place of any height"):
         shc.HierarchicalClustering(linkage="average", distance_threshold=1).fit(triplets())
+
+
+def topics(k, n_rows=3000, seed=1):
+    table = next(Embeddings(n_rows, 64, k, seed=seed).shards())
+    return np.stack(table["embedding"].to_numpy()), table["truth"].to_numpy()
+
+
+@pytest.mark.parametrize(
+    ("n_clusters", "options"),
+    [("auto", {}), ("20..150", {}), ("auto", {"refine": False, "metric": "cosine"})],
+)
+def test_embeddings_get_about_as_many_segments_as_they_have_topics(n_clusters, options):
+    rows, truth = topics(40)
+    fitted = shc.HierarchicalClustering(n_clusters, random_state=0, **options).fit(rows)
+    assert 32 <= fitted.n_clusters_ <= 48
+    assert adjusted_rand_score(truth, fitted.labels_) > 0.8
+
+
+def test_a_cut_finds_the_topics_of_a_run_that_was_given_too_few(work):
+    rows, _ = topics(40)
+    table = pa.table({"embedding": list(rows)})
+    settings = {"output.path": work.store, "cut.k": 5, "cut.stability": False}
+    assert 32 <= shc.run(settings, data=table).summary["suggestion"]["k"] <= 48
+    assert 32 <= shc.cut(work.store, "20..60").summary["k"] <= 48
+    assert shc.load(work.store).model.suggestion.rule == "silhouette"
+
+
+def test_the_silhouettes_that_decide_are_scikit_learns_less_their_price():
+    rows = topics(30, n_rows=400)[0].astype(float)
+    model = fit(Sample(rows.T.copy(), np.ones(400), whole=True), Recipe(Method(), None))
+    assert model.suggestion.rule == "silhouette"
+    leaf_of_row = model.leaves.of_block(rows.T.copy())
+    for k, score in model.suggestion.curve[::5]:
+        labels = fcluster(model.tree.matrix, k, "maxclust")[leaf_of_row]
+        right = silhouette_score(rows, labels, metric="cosine") * (1 - k / 1000)
+        assert score == pytest.approx(right, abs=1e-4)
+
+
+@pytest.mark.parametrize(("gap", "rule"), [(20, "jump"), (1.6, "error")])
+def test_the_suggested_k_is_the_top_of_the_curve_that_a_run_keeps(work, gap, rule):
+    rng = np.random.default_rng(0)
+    rows = gap * np.eye(8)[rng.integers(5, size=6000)] + rng.normal(size=(6000, 8))
+    suggested = work.cluster(rows, 3, cut_stability=False).summary["suggestion"]
+    curve = {point["k"]: point["value"] for point in suggested["curve"]}
+    assert (suggested["rule"], suggested["k"], max(curve, key=curve.get)) == (rule, 5, 5)
+    assert dict(shc.load(work.store).model.suggestion.curve) == curve
