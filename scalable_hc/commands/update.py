@@ -141,7 +141,7 @@ def _follow(engine: Engine, settings: Config, published: Fit, sample: TableSampl
 
 def _is_unchanged(before: Saved, table: Table, ids: tuple[str, ...], settings: Config) -> bool:
     """With the same files and these settings, an update would only repeat the published run."""
-    same_rows = table.fingerprint == before.table.input.fingerprint and ids == before.ids
+    same_rows = table.source.fingerprint == before.table.input.fingerprint and ids == before.ids
     same_day = settings.input.as_of in (None, before.table.as_of)
     # Naming the id that `auto` chose changes nothing, unless it repeats: only a named one must not.
     id_repeats = before.panel is not None and before.panel.own_duplicate_share > 0

@@ -18,10 +18,10 @@ from scalable_hc.columns.encoder import Encoder, Encoding
 from scalable_hc.errors import InputError
 from scalable_hc.native.raw_columns import RawColumns
 from scalable_hc.native.scaler import RawRows
-from scalable_hc.tables import text_format as number_text
+from scalable_hc.tables.text_format import PLAIN
 
 _PLAIN_NUMBERS = (float, int, Decimal, np.floating, np.bool_, np.int64, np.int32)
-_PLAIN_TEXT = re.compile(number_text.PLAIN, re.ASCII)
+_PLAIN_TEXT = re.compile(PLAIN, re.ASCII)
 _DAY = timedelta(days=1)
 
 

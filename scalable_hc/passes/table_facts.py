@@ -36,11 +36,11 @@ def _table_facts(
         path=config.input.path,
         format=table.source.format,
         version=None if table.source.version is None else str(table.source.version),
-        latest=table.latest,
-        shards=len(table.shards),
+        latest=table.source.latest,
+        shards=len(table.source.shards),
         pieces=len(table.pieces),
-        fingerprint=table.fingerprint,
-        ignored_files=tuple(table.ignored[:_MOST_PATHS]),
+        fingerprint=table.source.fingerprint,
+        ignored_files=tuple(table.source.ignored[:_MOST_PATHS]),
         skipped_lines=tuple(table.source.skipped[:_MOST_PATHS]),
         id=labelled.ids,
         null_ids=labelled.panel.null_ids if labelled.panel else 0,
@@ -51,7 +51,7 @@ def _table_facts(
         centres_from="pilot" if labelled.from_pilot else "all shards",
     )
     label_files = tuple(part_name(piece.number) for piece in table.pieces)
-    as_of = config.input.as_of or day_of(table.latest) or datetime.now(UTC).date()
+    as_of = config.input.as_of or day_of(table.source.latest) or datetime.now(UTC).date()
     columns = _column_facts(table.schema, labelled, roles)
     formats = {name: column.format for name, column in table.schema.items() if column.format}
     return TableFacts(about_input, rows, columns, label_files, as_of, formats)

@@ -39,25 +39,18 @@ from scalable_hc.tables.csv_layout import (
     row_of_totals,
 )
 from scalable_hc.tables.discover import Found
-from scalable_hc.tables.parquet import (
-    SCRATCH_OPTIONS,
-    check_unchanged,
-    copy_of,
-    open_parquet,
-)
+from scalable_hc.tables.parquet import SCRATCH_OPTIONS, check_unchanged, copy_of, open_parquet
 from scalable_hc.tables.source import Source, fingerprint_of
 from scalable_hc.tables.text_format import TextFormat, where
 from scalable_hc.tables.text_rules import Hints, check_formats, csv_formats
 
 _COPY_BYTES = 4 << 20
+_FIRST_BYTES = 1 << 20  # of all files together
 _BATCH_BYTES, _GROUP_BYTES, _GROUP_ROWS = 16 << 20, 64 << 20, 122_880
 _SNIFFED_LINES = 1_000
 _LONGEST_QUOTE = 120
 _MOST_STRAYS = 10
 _ADVICE = "Mend the file, or describe it with input.csv.delimiter or input.csv.encoding."
-
-
-_FIRST_BYTES = 1 << 20  # of all files together
 
 
 class _UnsplitError(Exception):
@@ -73,7 +66,8 @@ def open_csv(
 ) -> Source:
     """Open some CSV files, and any Parquet shards named with them. `options` is `input.csv`."""
     texts, folder = [file for file in found if file.is_csv and file.size], scratch.local
-    settings = _OFFLINE | {"temp_directory": f"{folder}/spill", "threads": engine.threads}
+    settings: dict[str, Any] = {"temp_directory": f"{folder}/spill", "threads": engine.threads}
+    settings |= {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
     with engine.timing("convert"), duckdb.connect(config=settings) as database:
 
         def opened(at: int) -> CsvFile:
@@ -198,18 +192,15 @@ class CsvFile:
         batches = self._batches()
         rows = next(batches)
         group = pa.table(list(map(read, range(len(formats)))), self.names)
-        with (
-            self._copying(),
-            pq.ParquetWriter(self.copy, group.schema, **SCRATCH_OPTIONS) as writer,
-        ):
+        with self._copying(), pq.ParquetWriter(self.copy, group.schema, **SCRATCH_OPTIONS) as file:
             for rows in batches:
                 values = on_threads(read, range(len(formats)), threads)
                 group = pa.concat_tables([group, pa.table(values, self.names)])
                 n_rows += len(rows)
                 if len(group) >= _GROUP_ROWS or group.nbytes >= _GROUP_BYTES:
-                    writer.write_table(group)
+                    file.write_table(group)
                     group = pa.Table.from_batches([], group.schema)
-            writer.write_table(group)
+            file.write_table(group)
         found = {}
         for at in np.flatnonzero(n_surprises):
             share = 1 if formats[at].type == "empty" else self._n_first / n_rows
@@ -382,9 +373,3 @@ def _literal(value: object) -> str:
     if isinstance(value, str):
         return "'" + value.replace("'", "''") + "'"
     return "NULL" if value is None else str(value)
-
-
-_OFFLINE: dict[str, Any] = {
-    "autoinstall_known_extensions": False,
-    "autoload_known_extensions": False,
-}

@@ -1,6 +1,6 @@
 """What a column's name hints at, word by word: `CustomerID` is an id, and `paid` is not.
 
-A name decides nothing by itself. `rules` weighs it against the values.
+A name decides nothing by itself. Each rule weighs it against the values.
 """
 
 import re

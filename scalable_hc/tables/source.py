@@ -92,7 +92,7 @@ class Source:
     pieces: list[Piece]  # which hold every row once, in order, and are numbered from 0
     fingerprint: str  # It changes whenever the rows may have.
     version: int | None = None  # in a format that numbers them
-    latest: str | None = None  # the value of `input.latest`, if only its partitions were kept
+    latest: str | None = None  # the value that `input.latest` chose; a format sets it if it can
     ignored: Sequence[str] = ()  # files that lie among them and are not read
     skipped: Sequence[str] = ()  # lines of its files that are no rows, in words
 

@@ -52,24 +52,10 @@ class Table:
     rows: np.ndarray  # per piece, the rows that pass
     weighted_rows: np.ndarray  # of those, the ones that weigh more than zero
     stored_rows: int  # in all the source's pieces, before the filter
-    latest: str | None  # the value that `input.latest` chose
 
     @property
     def schema(self) -> Schema:
         return self.source.schema
-
-    @property
-    def shards(self) -> list[str]:
-        return self.source.shards
-
-    @property
-    def ignored(self) -> list[str]:
-        return list(self.source.ignored)
-
-    @property
-    def fingerprint(self) -> str:
-        digest = self.source.fingerprint
-        return digest if self.latest is None else f"{digest} {self.latest}"
 
 
 def open_table(
@@ -99,6 +85,8 @@ def open_table(
         column = schema.named(settings.latest, "input.latest").name
         value = _newest_in_rows(Selection(conditions, column), pieces, engine)
         conditions, latest = [*conditions, Condition(column, "==", value)], str(value)
+    if latest is not None:
+        source = replace(source, latest=latest, fingerprint=f"{source.fingerprint} {latest}")
     weight = None if settings.weight is None else _weight_column(schema, settings.weight)
     reader = Reader(tuple(conditions), weight)
 
@@ -114,7 +102,7 @@ def open_table(
         raise InputError(f"input.weight: {reader.weight!r} is 0 in every row.")
     filled = np.flatnonzero(rows)
     pieces = [pieces[number] for number in filled]
-    table = Table(source, reader, pieces, rows[filled], weighted_rows[filled], stored_rows, latest)
+    table = Table(source, reader, pieces, rows[filled], weighted_rows[filled], stored_rows)
     return _with_text_formats(table, hints, engine)
 
 

@@ -42,6 +42,8 @@ BLANK = (
     r"(?i)^\s*(|-+|\?|\.|#?n/?a|nan|nat|null|none|<na>|\\N|[+-]?inf(inity)?"
     r"|#(div/0|value|ref|num|null|name)[!?])\s*$"
 )
+
+# The one grammar of numbers. Only those that are AMBIGUOUS depend on their column's decimal mark.
 PLAIN = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
 COMMA_THOUSANDS = r"^[+-]?[1-9]\d{0,2}((,\d\d)*,\d{3})+(\.\d*)?$"  # India groups by two
 DECIMAL_COMMA = (
@@ -52,6 +54,7 @@ _DECORATION = r"[\s\p{Z}\p{Sc}%'\x{2019}]"  # spaces, currency signs, per cent, 
 # The minus sign, and the full-width forms that East Asian keyboards type.
 LOOK_ALIKES = {"\N{MINUS SIGN}": "-"} | {chr(ord(sign) + 0xFEE0): sign for sign in "-,.0123456789"}
 DIGIT = r"\p{Nd}"
+
 TRUE, FLAG = r"(?i)^\s*(true|1)\s*$", r"(?i)^\s*(true|false|1|0)\s*$"
 CLOCK = (
     r"^\s*(?:(?P<days>\d{1,5}) ?days?,? ?)?"

@@ -1,4 +1,4 @@
-"""The rules that give a column of text its `TextFormat`. docs/sources.md lists the same rules.
+"""The rules that give a column of text its `TextFormat`.
 
 `by_values` judges one column. `csv_formats` and `stored_text_format` add what is known besides:
 in a CSV file everything is text, while elsewhere a writer has chosen to store text.
