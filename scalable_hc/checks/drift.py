@@ -25,8 +25,8 @@ _TIMES_AS_MANY = 3
 _RANGE_MARGIN = 0.1
 # Gaps and new text values are usual in new rows, so this share of them is forgiven.
 _USUAL_GAPS = 0.25
-# A row is far from its centre at this many times the squared distance that 99% of rows kept to.
-_TIMES_AS_FAR = 4
+# A row is odd if it passes nearly all the seen ones, by this share of their lead over the median.
+_ODD_MARGIN = 0.25
 _FEWEST_ODD_ROWS = 3
 
 
@@ -148,17 +148,16 @@ class _OddRows(NamedTuple):
 
 
 def check_inside(
-    model: Model, kept: pa.Table, sample: pa.Table, n_rows: int, limit: float
+    model: Model, kept: pa.Table, n_seen: int, sample: pa.Table, n_rows: int, limit: float
 ) -> Check:
     """Judge `n_rows` new rows by a uniform sample of them. The value is the worst excess share.
 
-    BinShares alone cannot tell, since any subset of the run's own table is fair input. So rows of a
+    Shares alone cannot tell, since any subset of the run's own table is fair input. So rows of a
     kind count only if they are both far more common and far more numerous than they were there.
     """
     kinds = [odd for c in model.encoder.features for odd in _by_column(c, kept, sample)]
     # A column's own finding names the cause, so it comes first.
-    kinds.append(_far_from_centres(model, kept, sample))
-    n_seen = int(model.leaves.rows.sum())
+    kinds += _by_oddness(model, kept, sample)
     worst, subject = 0.0, "the share of rows outside what the model saw"
     for odd in kinds:
         excess = _excess_share(odd, n_seen, n_rows)
@@ -203,12 +202,12 @@ def _by_column(column: Encoding, kept: pa.Table, sample: pa.Table) -> Iterator[_
         yield _OddRows(f"whose {name} lies outside the model's range", *beyond)
 
 
-def _far_from_centres(model: Model, kept: pa.Table, sample: pa.Table) -> _OddRows:
-    leaves, encoder = model.leaves, model.encoder
-    seen = leaves.centres.assign(encoder.unscaled(kept).features).sq_distances
-    new = leaves.centres.assign(encoder.unscaled(sample).features).sq_distances
-    variance = leaves.sq_error(np.zeros(len(leaves), np.int64)) / leaves.weights.sum()
-    # With few rows to a leaf, the seen ones lie nearer to their centres than new ones can.
-    least = variance * np.clip(8 * len(leaves) / leaves.rows.sum(), 0.25, 2)
-    far = max(_TIMES_AS_FAR * np.quantile(seen, 0.99), least)
-    return _OddRows("far from every micro-cluster", seen > far, new > far)
+def _by_oddness(model: Model, kept: pa.Table, sample: pa.Table) -> Iterator[_OddRows]:
+    seen, new = (model.oddness.of(model.encoder.unscaled(rows).features) for rows in (kept, sample))
+    # A few rows of a large table could all be from its oddest hundredth, but not beyond that.
+    median, *highs = np.quantile(seen, [0.5, 0.99, 1])
+    for high in highs:
+        far = high + _ODD_MARGIN * (high - median)
+        yield _OddRows(
+            f"with an oddness over {far:.3g}, far from all segments", seen > far, new > far
+        )

@@ -9,6 +9,7 @@ import numpy as np
 from scalable_hc.cluster.leaves import Leaves
 from scalable_hc.cluster.micro.centres import Cells, Centres
 from scalable_hc.cluster.micro.sample import Sample
+from scalable_hc.cluster.oddness import Oddness
 from scalable_hc.cluster.options import KRange, Method
 from scalable_hc.cluster.segmentation import Segmentation
 from scalable_hc.cluster.tree.build import Tree
@@ -68,6 +69,7 @@ class Clustering:
     suggestion: Suggestion | None  # the k that `auto` would take, if that was worked out
     why_linkage: str | None = None  # where `linkage: auto` chose the method
     lineage: Reshaping = field(default_factory=Reshaping)
+    oddness: Oddness | None = None  # fitted apart from the rest, and only on coordinates
 
     @property
     def linkage_matrix(self) -> np.ndarray:
@@ -104,10 +106,14 @@ class Followed[C: Clustering](NamedTuple):
 def follow[C: Clustering](model: C, sample: Sample, move: bool, threads: int) -> Followed[C]:
     """Move a model a little, to follow today's rows. Its tree and its segments stay.
 
-    The cells take a step, then the centres inside them, if those may `move`.
+    The cells take a step, then the centres inside them, if those may `move`. Outliers move nothing.
     """
     leaves, centres, straightened_share = model.leaves, model.leaves.centres, None
     if centres.approximate:  # These leaves are too many for sums of every feature.
+        return Followed(model, None)
+    if model.oddness is not None:
+        sample = model.oddness.inliers(sample)
+    if not len(sample):
         return Followed(model, None)
     divided = _cells_of_finest_level(model)
     cells = divided or centres.cells

@@ -15,11 +15,27 @@ from scalable_hc.cluster.leaves import Leaves, filled_leaves, first_leaves, why_
 from scalable_hc.cluster.micro.centres import Cells, Centres
 from scalable_hc.cluster.micro.sample import Sample
 from scalable_hc.cluster.min_share import enough_cells, with_min_share
-from scalable_hc.cluster.options import USUAL_MICRO_CLUSTERS
+from scalable_hc.cluster.oddness import Oddness, noise_share
+from scalable_hc.cluster.options import USUAL_MICRO_CLUSTERS, most_segments
 from scalable_hc.cluster.recipe import Recipe
 from scalable_hc.cluster.settle import centres_inside, settle
 from scalable_hc.cluster.tree.build import Tree, build_nested_tree, build_tree, build_trees
 from scalable_hc.native.threads import on_threads
+
+# Less noise than this share of the rows hides no shape.
+_NOISE_THAT_MATTERS = 0.03
+
+
+def oddness_for(model: Clustering, sample: Sample, recipe: Recipe) -> Oddness:
+    """Return the oddness of a clustering that was fitted on all rows."""
+    return Oddness.without_limit(sample, replace(recipe, method=model.method), model.finest.k)
+
+
+def oddness_with_limit(sample: Sample, recipe: Recipe) -> Oddness:
+    """Return the oddness that says which rows to fit on. An open k takes a trial fit."""
+    needs_k = recipe.chooses_k and not recipe.follows_shapes
+    k = fit(sample, recipe).finest.k if needs_k else most_segments(recipe.k)
+    return Oddness.fitted(sample, recipe, k)
 
 
 def fit(sample: Sample, recipe: Recipe) -> Clustering:
@@ -34,6 +50,8 @@ def fit(sample: Sample, recipe: Recipe) -> Clustering:
 
 def _fit_best_linkage(sample: Sample, recipe: Recipe) -> Clustering:
     for_ward = ward_recipe(recipe)
+    if recipe.clusters is not None and not recipe.outliers:
+        sample = _without_noise(sample, recipe)
 
     def build_rivals() -> tuple[Leaves, list[Recipe], list[Tree]]:
         leaves = first_leaves(sample, recipe)
@@ -57,6 +75,16 @@ def _fit_best_linkage(sample: Sample, recipe: Recipe) -> Clustering:
             rival = replace(rival, suggestion=ward.suggestion)
         rivals.append(rival)
     return best_of(ward, rivals, links)
+
+
+def _without_noise(sample: Sample, recipe: Recipe) -> Sample:
+    """Thick noise has clumps that outweigh a small shape. Its rows later join the nearest leaf."""
+    share = noise_share(sample, recipe, k=1)
+    if share < _NOISE_THAT_MATTERS:
+        return sample
+    kept = Oddness.fitted(sample, replace(recipe, outliers=share), k=1).inliers(sample)
+    has_enough = kept.distinct_rows(most_segments(recipe.k)) is None
+    return kept if has_enough else sample
 
 
 def _decided_for(leaves: Leaves, recipe: Recipe) -> Recipe:

@@ -51,7 +51,7 @@ def _fill_means(
 
 
 def looked_up(table: np.ndarray, keys: np.ndarray) -> np.ndarray:
-    """Return `table[keys]` for an int32 table, in a third of NumPy's time."""
+    """Return `table[keys]` for an int32 table, in a third of NumPy's time. -1 stays -1."""
     found, keys = np.empty(len(keys), np.int32), np.ascontiguousarray(keys).view()
     keys.flags.writeable = False  # One type of array to compile for.
     if not _look_up(table, keys, found):
@@ -62,7 +62,10 @@ def looked_up(table: np.ndarray, keys: np.ndarray) -> np.ndarray:
 @kernel
 def _look_up(table: np.ndarray, keys: np.ndarray, found: np.ndarray) -> bool:
     for at in range(len(keys)):
-        if np.uint32(keys[at]) >= len(table):
+        if np.uint32(keys[at]) < len(table):
+            found[at] = table[np.uint32(keys[at])]
+        elif keys[at] == -1:
+            found[at] = -1
+        else:
             return False
-        found[at] = table[np.uint32(keys[at])]
     return True

@@ -15,6 +15,7 @@ USUAL_MICRO_CLUSTERS = 512
 # A ring or a spiral takes many more leaves to trace than a round group does.
 MICRO_CLUSTERS_FOR_SHAPES = 4_096
 USUAL_GINI_THRESHOLD = 0.3
+MOST_OUTLIERS = 0.5
 SEARCHES = ("auto", "exact", "approximate")
 
 

@@ -41,6 +41,7 @@ class Recipe:
     k: tuple[int, ...] | KRange | None = None  # a k for each level, or else k is chosen
     height: float | None = None  # instead of k
     min_share: float = 0.0  # of the weight, for each segment
+    outliers: float | Literal["auto"] = 0.0  # the share of the weight that gets no segment
     refine: bool | Literal["auto"] = "auto"
     seed: int = 0
     threads: int = 1
@@ -57,6 +58,11 @@ class Recipe:
     @property
     def chooses_k(self) -> bool:
         return self.height is None and not isinstance(self.k, tuple)
+
+    @property
+    def follows_shapes(self) -> bool:
+        has_links = self.method.traits.builder == "spanning tree" or self.method.neighbors
+        return bool(has_links) and self.height is None
 
     def settles(self, tree_is_exact: bool) -> bool:
         """Return whether the cut is settled. k-means lowers the error that Ward goes by."""

@@ -1,8 +1,11 @@
 """`cut`: other segments from a run's tree and labels. The input is never opened."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+
+import numpy as np
 
 from scalable_hc import identity
 from scalable_hc.cluster import cuts
@@ -18,13 +21,15 @@ from scalable_hc.errors import ConfigError, StoreError, shell_command
 from scalable_hc.model import Model
 from scalable_hc.result import Path, Run, load
 from scalable_hc.store.export import check_exports
-from scalable_hc.store.labels import SegmentColumns, relabel
+from scalable_hc.store.labels import OF_BORDERS, SegmentColumns, relabel
 from scalable_hc.store.saved import Saved
 
 SETTABLE = (
     *("cut.stability", "output.export", "output.replace", "output.keep"),
     *("cut.min_share", "engine.scheduler", "engine.workers"),
 )
+
+log = logging.getLogger(__name__)
 
 
 def cut(
@@ -68,7 +73,7 @@ def settings_from(source: Run, overrides: Overrides | None) -> Config:
     # Where the earlier job ran, exported and pruned says nothing about this one.
     # The store itself knows its fixed export.
     then = source.saved.settings
-    output = {"path": source.store.path, "distance": then.output.distance}
+    output = {"path": source.store.path} | then.output.model_dump(include={"distance", "scores"})
     settings = load_config(
         then.model_dump(mode="json") | {"output": output, "engine": {}}, overrides
     )
@@ -84,7 +89,10 @@ def relabelled(
     `command` is the command's name, and the options that say what it changes.
     """
     before, folder = source.saved, source.labels_path
-    task = partial(relabel, folder, job.labels_path, before.ids, SegmentColumns.of(model))
+    stale = () if np.array_equal(model.segments_at(), before.model.segments_at()) else OF_BORDERS
+    if stale and settings.output.scores:
+        log.warning("runner_up and margin need the input, so they are null until the next update.")
+    task = partial(relabel, folder, job.labels_path, before.ids, SegmentColumns.of(model), stale)
     rows = sum(job.engine.map("label", task, before.table.label_files))
     if rows != before.table.rows:
         raise StoreError(f"{folder} is damaged: it holds {rows:,} rows of the run's.")

@@ -16,6 +16,7 @@ from scalable_hc.passes.label import LabelPass
 from scalable_hc.passes.sample import SamplePlan
 from scalable_hc.result import Run, load
 from scalable_hc.store.folders import WORK, Store
+from scalable_hc.store.labels import measures_for
 from scalable_hc.tables.table import Table, open_table
 from scalable_hc.tables.text_rules import Known
 
@@ -45,7 +46,7 @@ class Job:
         return open_table(settings.input, self.engine, scratch, self.data, known)
 
     def label_pass(self, settings: Config, plan: SamplePlan) -> LabelPass:
-        return LabelPass(plan, self.engine, self.labels_path, settings.output.distance)
+        return LabelPass(plan, self.engine, self.labels_path, measures_for(settings.output))
 
     def recipe(self, settings: Config) -> Recipe:
         tree, cut, clusters = settings.tree, settings.cut, settings.micro.clusters
@@ -57,6 +58,7 @@ class Job:
             k=None if isinstance(cut.k, str) else cut.k,
             height=cut.height,
             min_share=cut.min_share,
+            outliers=cut.outliers,
             refine=cut.refine,
             seed=settings.seed,
             threads=self.engine.threads,

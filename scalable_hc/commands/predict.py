@@ -19,12 +19,13 @@ from scalable_hc.passes.sample import uniform_draws
 from scalable_hc.result import Path, Run, load
 from scalable_hc.store.export import ResultFolder
 from scalable_hc.store.folders import WORK
+from scalable_hc.store.labels import measures_for
 from scalable_hc.tables.table import OPENING_KEYS, Table, open_table
 
 _SETTABLE = (
     *OPENING_KEYS,
-    *("input.id", "input.filter", "input.require", "output.distance", "output.replace"),
-    *("checks.outside", "engine.scheduler", "engine.workers"),
+    *("input.id", "input.filter", "input.require", "output.distance", "output.scores"),
+    *("output.replace", "checks.outside", "engine.scheduler", "engine.workers"),
 )
 _CHECKED_ROWS = 4_096
 
@@ -52,8 +53,8 @@ def predict(
     """Write labels for `input` into the new or empty folder `output`. The store is only read.
 
     The model is the published run's, unless `run` gives the id of another. That run's filter, id,
-    `output.distance` and `checks.outside` apply unless overridden. `data` and `client` are as
-    for `run`.
+    `output.distance`, `output.scores` and `checks.outside` apply unless overridden. `data` and
+    `client` are as for `run`.
     """
     if output is None or (input is None) == (data is None):
         raise ConfigError("predict needs output, and one of input and data.")
@@ -62,7 +63,10 @@ def predict(
     of_run = source.saved.settings.model_dump(mode="json")
     settings = {
         "input": {"path": input, "filter": of_run["input"]["filter"], "id": of_run["input"]["id"]},
-        "output": {"path": output, "distance": of_run["output"]["distance"]},
+        "output": {
+            "path": output,
+            **{key: of_run["output"][key] for key in ("distance", "scores")},
+        },
         "checks": of_run["checks"],
     }
     config = load_config(settings, with_data(overrides, data))
@@ -116,9 +120,9 @@ def _labeller(run: Run, table: Table, config: Config, folder: str) -> Labeller:
     return Labeller(
         reader=table.reader,
         encoder=encoder,
-        centres=model.leaves.centres,
+        scorer=model.scorer,
         leaf_of_centre=model.leaves.leaf_of_centre,
-        labels=label_format(table, _ids(run, table, config), model, config.output.distance),
+        labels=label_format(table, _ids(run, table, config), model, measures_for(config.output)),
         folder=folder,
         kinds={column.name: column.kind for column in encoder.features},
     )
@@ -127,18 +131,21 @@ def _labeller(run: Run, table: Table, config: Config, folder: str) -> Labeller:
 def _check(run: Run, totals: Totals, limit: float | None) -> None:
     if limit is None:
         return
-    n_rows = int(totals.sums.rows.sum())
-    check = check_inside(run.model, run.saved.row_stats.sample, totals.drawn_rows, n_rows, limit)
+    kept, n_seen = run.saved.row_stats.sample, run.saved.table.rows
+    check = check_inside(run.model, kept, n_seen, totals.drawn_rows, totals.rows, limit)
     if not check.passed:
+        causes = "other units or missing columns"
+        if any(column.kind == "vector" for column in run.model.encoder.features):
+            causes = f"vectors from another embedding model, texts on other subjects, {causes}"
         raise HeldBack(
             f"These rows are unlike those that the model saw, so no labels were kept:\n  {check}\n"
-            "Look for other units or missing columns. If the rows are right, "
+            f"Look for {causes}. If the rows are right, "
             "--set checks.outside=null labels them anyway."
         )
 
 
 def _summary(run: Run, folder: str, totals: Totals) -> dict[str, Any]:
-    level, total = run.model.levels[0], int(totals.sums.rows.sum())
+    level, total = run.model.levels[0], totals.rows
     rows = grouped(totals.sums.rows, level.position_of_leaf[run.model.leaves.leaf_of_centre])
     segments = [
         {
@@ -151,4 +158,4 @@ def _summary(run: Run, folder: str, totals: Totals) -> dict[str, Any]:
         for at in SegmentSizes.of(run.model).listed()
     ]
     about = {"run_id": run.run_id, "labels_path": folder, "rows": total, "k": level.k}
-    return about | {"segments": segments}
+    return about | {"segments": segments, "outliers": totals.outlier_rows}

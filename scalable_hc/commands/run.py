@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, override
@@ -9,12 +10,14 @@ from typing import Any, override
 import pyarrow as pa
 
 from scalable_hc import identity
-from scalable_hc.cluster.fit import fit, fit_rows
+from scalable_hc.arrays import to_arrow
+from scalable_hc.cluster.clustering import Clustering
+from scalable_hc.cluster.fit import fit, fit_rows, oddness_for, oddness_with_limit
 from scalable_hc.cluster.micro.sample import Sample
 from scalable_hc.cluster.min_share import with_min_share
 from scalable_hc.cluster.recipe import Recipe, automatic_clusters
 from scalable_hc.columns.choosing import Roles, first_roles, with_embedding_defaults
-from scalable_hc.columns.encoder import Encoder
+from scalable_hc.columns.encoder import Encoder, Encoding
 from scalable_hc.columns.fitting import fit_encoder
 from scalable_hc.commands.finish import finish
 from scalable_hc.commands.job import Job, started
@@ -22,6 +25,7 @@ from scalable_hc.commands.summary import Origin
 from scalable_hc.config.load import ConfigSource, Overrides, load_config, with_data
 from scalable_hc.config.settings import Config
 from scalable_hc.engine import Progress
+from scalable_hc.errors import ConfigError, InputError
 from scalable_hc.model import Model
 from scalable_hc.passes.label import Fit, Labelled, LabelPass
 from scalable_hc.passes.pilot import fit_and_label
@@ -92,12 +96,15 @@ class _FreshFit(Fit):
     """A new model, with the roles that its sample gave the columns."""
 
     roles: Roles
+    of_all_rows: Encoder  # scaled with any outliers
     fit_columns: Callable[[pa.Table], tuple[Encoder, Roles]]
 
     @override
     def encoder_for(self, uniform: TableSample) -> Encoder | None:
         own, (better, roles) = self.model.encoder, self.fit_columns(uniform.rows)
-        if roles.by_column != self.roles.by_column or _outline(better) != _outline(own):
+        if roles.by_column != self.roles.by_column or _outline(better) != _outline(
+            self.of_all_rows
+        ):
             return None
         # The pass has used the features and numbers. Profiled text can still take the better's.
         used = {column.name: column for column in (*own.features, *own.numbers)}
@@ -116,15 +123,51 @@ def _fit_on(job: Job, settings: Config, first: Roles, sample: TableSample) -> _F
     table, recipe, engine = sample.table, job.recipe(settings), job.engine
     fit_columns = partial(fit_encoder, table, roles=first, config=settings, threads=engine.threads)
     with engine.timing("fit"):
-        encoder, roles = fit_columns(sample.rows)
-        scaled = sample.encoded(encoder)
-        if recipe.clusters is not None or scaled.whole:
-            clustering = fit(scaled, recipe)
-        else:
-            dtype = recipe.point_type(scaled.block)
-            clustering = fit_rows(*gather_rows(table, encoder, dtype, engine), recipe)
-        model = _with_previous_ids(job, Model.of(clustering, encoder), sample, scaled)
-    return _FreshFit(model, roles.ids, first.texts, roles, fit_columns)
+        of_all_rows, roles = fit_columns(sample.rows)
+        encoder, scaled = of_all_rows, sample.encoded(of_all_rows)
+        if recipe.outliers:
+            oddness = oddness_with_limit(scaled, recipe)
+            inliers = sample.rows.filter(to_arrow(~oddness.is_over(oddness.of_block(scaled.block))))
+            with suppress(ConfigError, InputError):  # Only the outliers may differ at all.
+                encoder = _scaled_like(fit_columns(inliers)[0], encoder)
+                scaled = sample.encoded(encoder)
+        model = Model.of(_clustering(job, table, encoder, scaled, recipe), encoder)
+        model = _with_previous_ids(job, model, sample, scaled)
+    return _FreshFit(model, roles.ids, first.texts, roles, of_all_rows, fit_columns)
+
+
+def _scaled_like(of_inliers: Encoder, encoder: Encoder) -> Encoder:
+    """Return the encoder with the inliers' scales. Its bounds stay, or outliers would be wild."""
+    others = {column.name: column for column in of_inliers.features}
+
+    def rescaled(own: Encoding) -> Encoding:
+        other = others.get(own.name)
+        if other is None or other.transform == "constant":
+            return own
+        as_own = replace(other, scalings=own.scalings, transform=own.transform, profile=own.profile)
+        if as_own != own or len(other.scalings) != len(own.scalings):
+            return own
+        pairs = zip(other.scalings, own.scalings, strict=True)
+        scalings = tuple(new._replace(low=old.low, high=old.high) for new, old in pairs)
+        return replace(own, scalings=scalings, transform=other.transform)
+
+    return replace(encoder, columns=tuple(map(rescaled, encoder.columns)))
+
+
+def _clustering(
+    job: Job, table: Table, encoder: Encoder, scaled: Sample, recipe: Recipe
+) -> Clustering:
+    """Fit on the rows that are no outliers."""
+    oddness = oddness_with_limit(scaled, recipe) if recipe.outliers else None
+    if recipe.clusters is not None or scaled.whole:
+        clustering = fit(oddness.inliers(scaled) if oddness else scaled, recipe)
+    else:
+        points, weights = gather_rows(table, encoder, recipe.point_type(scaled.block), job.engine)
+        if oddness:
+            is_kept = ~oddness.is_over(oddness.of_block(points.T))
+            points, weights = points[is_kept], weights[is_kept]
+        clustering = fit_rows(points, weights, recipe)
+    return replace(clustering, oddness=oddness or oddness_for(clustering, scaled, recipe))
 
 
 def _with_previous_ids(job: Job, model: Model, sample: TableSample, scaled: Sample) -> Model:

@@ -41,7 +41,7 @@ def _keys_of(*sections: str) -> tuple[str, ...]:
 # These made the model, so `update` cannot change them.
 _FIXED = (
     *_keys_of("features", "tree"),
-    *("input.weight", "micro.clusters", "cut.k", "cut.height", "cut.refine"),
+    *("input.weight", "micro.clusters", "cut.k", "cut.height", "cut.refine", "cut.outliers"),
 )
 # These say where and how one job runs. Every other setting is inherited unless it is given.
 _OWN = (
@@ -91,7 +91,7 @@ def _update(job: Job, given: Config, previous: Run, publish: bool) -> Run:
     ids = checked_ids(
         table.schema, before.ids if settings.input.id == "auto" else settings.input.id
     )
-    if _is_unchanged(before, table, ids, settings):
+    if _is_unchanged(previous, table, ids, settings):
         for note in notes:
             log.info(note)
         log.info(f"The input and the settings are unchanged since run {previous.run_id}.")
@@ -139,8 +139,9 @@ def _follow(engine: Engine, settings: Config, published: Fit, sample: TableSampl
     return _FollowedFit(model, published.ids, published.texts, share)
 
 
-def _is_unchanged(before: Saved, table: Table, ids: tuple[str, ...], settings: Config) -> bool:
+def _is_unchanged(previous: Run, table: Table, ids: tuple[str, ...], settings: Config) -> bool:
     """With the same files and these settings, an update would only repeat the published run."""
+    before = previous.saved
     same_rows = table.source.fingerprint == before.table.input.fingerprint and ids == before.ids
     same_day = settings.input.as_of in (None, before.table.as_of)
     # Naming the id that `auto` chose changes nothing, unless it repeats: only a named one must not.
@@ -150,6 +151,8 @@ def _is_unchanged(before: Saved, table: Table, ids: tuple[str, ...], settings: C
         _flat(settings.model_dump(mode="json")),
         _flat(before.settings.model_dump(mode="json")),
     )
+    if settings.output.scores and previous.summary["command"] in ("cut", "edit"):
+        return False  # Its labels may lack the scores that need the input.
     return same_rows and same_day and all(now[k] == then[k] for k in now if k not in ignored)
 
 

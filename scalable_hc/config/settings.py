@@ -8,6 +8,7 @@ from scalable_hc import limits
 from scalable_hc.cluster.options import (
     LINKAGES,
     METRICS,
+    MOST_OUTLIERS,
     SEARCHES,
     USUAL_GINI_THRESHOLD,
     Method,
@@ -40,6 +41,7 @@ from scalable_hc.config.values import (
 Importance = Annotated[Limit, Field(le=10**6)]
 MicroClusters = Annotated[Count, Field(le=limits.MICRO_CLUSTERS)]
 Neighbors = Annotated[Count, Field(le=limits.NEIGHBORS)]
+Outliers = Annotated[Number, Field(ge=0, le=MOST_OUTLIERS)]
 Smoothing = Annotated[Whole, Field(ge=0, le=limits.SMOOTHING)]
 Workers = Annotated[Count, Field(le=limits.WORKERS)]
 
@@ -108,6 +110,7 @@ class CutConfig(Section):
     k: K = "auto"
     height: Limit | None = None
     min_share: Share = 0.0
+    outliers: Annotated[Literal["auto"] | Outliers, ANY_CASE] = 0.0
     refine: Annotated[Literal["auto"] | bool, ANY_CASE] = "auto"
     stability: bool | None = None
 
@@ -127,6 +130,7 @@ class OutputConfig(Section):
 
     path: Location
     distance: bool = False
+    scores: bool = False
     export: Location | None = None
     replace: bool = False
     keep: Annotated[Literal["all"] | Count, ANY_CASE] = "all"

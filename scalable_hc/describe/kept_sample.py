@@ -40,7 +40,7 @@ class RowStats:
     column_sums: np.ndarray  # (leaves, encoder.numbers, 4), as `ColumnSums` gives them
     sample: pa.Table  # the encoder's columns and no id, in random order
     sample_weights: np.ndarray
-    sample_leaves: np.ndarray
+    sample_leaves: np.ndarray  # -1 for an outlier
     sample_ids: pa.Table | None = None  # format 1 kept none
     sample_texts: pa.Table | None = None  # the columns of features.text, if there are any
 
@@ -52,13 +52,12 @@ class RowStats:
         rows = np.random.default_rng(seed).permutation(sampled.values.num_rows)[:size]
         chosen = to_arrow(rows)
         kept = sampled.values.select([column.name for column in encoder.columns]).take(chosen)
-        centres = model.leaves.centres.assign(encoder.unscaled(kept).features).centres
         return cls(
             encoder=encoder,
             column_sums=column_sums,
             sample=kept,
             sample_weights=sampled.weights[rows],
-            sample_leaves=model.leaves.leaf_of_centre[centres],
+            sample_leaves=model.leaves_of(encoder.unscaled(kept).features),
             sample_ids=sampled.ids.take(chosen),
             sample_texts=None if sampled.texts is None else sampled.texts.take(chosen),
         )

@@ -4,6 +4,7 @@ import os
 import warnings
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -15,6 +16,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from scalable_hc.cluster import cuts
 from scalable_hc.cluster.clustering import Clustering
 from scalable_hc.cluster.min_share import with_min_share
+from scalable_hc.cluster.oddness import OUTLIER
 from scalable_hc.cluster.options import USUAL_GINI_THRESHOLD
 from scalable_hc.errors import ConfigError, InputError
 from scalable_hc.estimator import fitting
@@ -77,6 +79,9 @@ class HierarchicalClustering(ClusterMixin, BaseEstimator):
         with no graph and no threshold.
     min_share : float
         No cluster holds less than this share of the weight.
+    outliers : float or "auto"
+        The oddest rows, up to this share of the weight, get the label -1 and shape nothing. "auto"
+        takes the rows that are far out, and any noise between the clusters.
     compute_distances, compute_full_tree : bool or "auto"
         Taken as scikit-learn takes them. The whole tree and its heights are always there.
     n_jobs : int or None
@@ -86,7 +91,9 @@ class HierarchicalClustering(ClusterMixin, BaseEstimator):
     Attributes
     ----------
     labels_ : int32 (rows,)
-        Each row's cluster, numbered from the heaviest.
+        Each row's cluster, numbered from the heaviest, or -1 for an outlier.
+    oddness_ : float32 (rows,)
+        How far each row is from the nearest crowd of rows. The median row has 1.
     cluster_centers_ : (clusters, features)
         The weighted mean of each cluster's rows; under cosine, of its unit rows.
     children_, distances_, linkage_matrix_ : arrays of rows - 1 merges
@@ -118,6 +125,7 @@ class HierarchicalClustering(ClusterMixin, BaseEstimator):
         smoothing: int | Literal["auto"] = "auto",
         refine: bool | Literal["auto"] = "auto",
         min_share: float = 0.0,
+        outliers: float | Literal["auto"] = 0.0,
         compute_distances: bool = True,
         compute_full_tree: bool | Literal["auto"] = "auto",
         n_jobs: int | None = None,
@@ -135,6 +143,7 @@ class HierarchicalClustering(ClusterMixin, BaseEstimator):
         self.smoothing = smoothing
         self.refine = refine
         self.min_share = min_share
+        self.outliers = outliers
         self.compute_distances = compute_distances
         self.compute_full_tree = compute_full_tree
         self.n_jobs = n_jobs
@@ -183,7 +192,11 @@ class HierarchicalClustering(ClusterMixin, BaseEstimator):
     def predict(self, X: Any) -> np.ndarray:
         """Return each row's cluster: that of its nearest leaf, within its cell if settled."""
         check_is_fitted(self)
-        return self._clusters_of(self._rows(self._validated(X, reset=False)))
+        rows, oddness = self._rows(self._validated(X, reset=False)), self._model.oddness
+        clusters = self._clusters_of(rows)
+        if oddness is not None and oddness.limit is not None:
+            clusters[oddness.is_over(rows.oddness(oddness, threads_of(self.n_jobs)))] = OUTLIER
+        return clusters
 
     @available_if(_has_coordinates)
     def score_samples(self, X: Any) -> np.ndarray:
@@ -201,7 +214,7 @@ class HierarchicalClustering(ClusterMixin, BaseEstimator):
         if (n_clusters is None) == (distance_threshold is None):
             raise ConfigError("Pass either n_clusters or distance_threshold.")
         model = self._cut(*where_to_cut(n_clusters, distance_threshold))
-        return model.segments_at()[self.micro_labels_]
+        return self._labels_under(model)
 
     def plot_dendrogram(
         self,
@@ -270,6 +283,14 @@ class HierarchicalClustering(ClusterMixin, BaseEstimator):
             return fitting.on_distances(distances, weights, graph, recipe)
         if rows.n_rows == rows.n_features:
             warn_if_distances(rows.block(slice(None)).T)
+        fit_by = partial(self._fit_coordinates, rows, graph)
+        fitted, self.oddness_ = fitting.with_oddness(rows, weights, recipe, fit_by)
+        return fitted
+
+    def _fit_coordinates(
+        self, rows: ArrayRows, graph: Any, weights: np.ndarray | None
+    ) -> fitting.FittedRows:
+        recipe = self._recipe
         rng = np.random.default_rng(recipe.seed)
         # These rows are drawn on the map, and choose k for a later cut.
         self._kept = fitting.choose_rows(rows, weights, plots.MAP_ROWS, rng)
@@ -280,7 +301,7 @@ class HierarchicalClustering(ClusterMixin, BaseEstimator):
     def _set_attributes(self) -> None:
         model = self._model
         self.micro_labels_ = self._fitted.leaf_of_row
-        self.labels_ = model.segments_at()[self.micro_labels_]
+        self.labels_ = self._labels_under(model)
         self.micro_linkage_matrix_ = model.linkage_matrix
         self.linkage_, self.linkage_reason_ = model.method.linkage, model.why_linkage
         self.n_clusters_ = model.levels[0].k
@@ -291,7 +312,14 @@ class HierarchicalClustering(ClusterMixin, BaseEstimator):
         if _has_coordinates(self):
             self.cluster_centers_ = model.leaves.means(model.segments_at())
         else:
-            self.__dict__.pop("cluster_centers_", None)  # An earlier fit may have left them.
+            for name in ("cluster_centers_", "oddness_"):  # An earlier fit may have left them.
+                self.__dict__.pop(name, None)
+
+    def _labels_under(self, model: Clustering) -> np.ndarray:
+        labels, oddness = model.segments_at()[self.micro_labels_], model.oddness
+        if oddness is not None and oddness.limit is not None:
+            labels[oddness.is_over(self.oddness_)] = OUTLIER
+        return labels
 
     def _clusters_of(self, rows: ArrayRows) -> np.ndarray:
         leaves = self._model.leaves

@@ -20,6 +20,7 @@ from scalable_hc.cluster.leaves import Leaves
 from scalable_hc.cluster.micro.centres import BatchAssigner, Centres, CentreSums
 from scalable_hc.cluster.micro.row_index import as_points
 from scalable_hc.cluster.micro.sample import Sample
+from scalable_hc.cluster.oddness import Oddness
 from scalable_hc.cluster.recipe import Recipe
 from scalable_hc.cluster.tree.build import build_tree
 from scalable_hc.cluster.tree.graph import edges_of_connectivity, edges_to, nearest_in
@@ -34,6 +35,8 @@ from scalable_hc.native.threads import on_threads
 _BATCH_VALUES = 1 << 19
 _FEWEST_BATCH_ROWS = 1024
 _MOST_TASKS = 64
+# Oddness is fitted on a sample of so many values. A limit on it needs a larger one.
+_FEWEST_ODDNESS_ROWS, _VALUES_FOR_LIMIT = 16_384, 1 << 21
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,6 +82,26 @@ def choose_rows(
     return Chosen(Sample(rows.block(chosen), own_weights * (n_rows / len(chosen)), whole), chosen)
 
 
+def with_oddness(
+    rows: ArrayRows,
+    weights: np.ndarray | None,
+    recipe: Recipe,
+    fit_by: Callable[[np.ndarray | None], FittedRows],
+) -> tuple[FittedRows, np.ndarray]:
+    """Fit by weights in which the outliers have none. Return each row's oddness too."""
+    size = max(_FEWEST_ODDNESS_ROWS, _VALUES_FOR_LIMIT // rows.n_features * bool(recipe.outliers))
+    sample = choose_rows(rows, weights, size, np.random.default_rng(recipe.seed)).sample
+    if recipe.outliers:
+        oddness = fit.oddness_with_limit(sample, recipe)
+        values = rows.oddness(oddness, recipe.threads)
+        fitted = fit_by(np.where(oddness.is_over(values), 0, 1.0 if weights is None else weights))
+    else:
+        fitted = fit_by(weights)
+        oddness = fit.oddness_for(fitted.model, sample, recipe)
+        values = rows.oddness(oddness, recipe.threads)
+    return replace(fitted, model=replace(fitted.model, oddness=oddness)), values
+
+
 def on_coordinates(
     rows: ArrayRows, weights: np.ndarray | None, recipe: Recipe, rng: np.random.Generator
 ) -> FittedRows:
@@ -89,7 +112,7 @@ def on_coordinates(
         return _on_all_rows(rows, weights, recipe, recipe.point_type(sample.block))
     model = fit.fit(sample, recipe)
     leaves = model.leaves
-    if leaves.centres.exact:
+    if leaves.centres.exact and leaves.rows.sum() == len(sample):
         centre_of_row = rows.nearest(leaves.centres, recipe.threads)
     else:
         centre_of_row, leaves = rows.in_leaves(leaves, weights, recipe.threads)
@@ -235,6 +258,16 @@ class ArrayRows:
         sums = CentreSums.total(part_sums)
         means = sums.centroids(centres, origin, part_totals)
         return assigner.centre_of_row(), Leaves.around(centres, leaves.leaf_of_centre, sums, means)
+
+    def oddness(self, oddness: Oddness, threads: int) -> np.ndarray:
+        values = np.empty(self.n_rows, np.float32)
+
+        def measure(batches: list[slice]) -> None:
+            for rows in batches:
+                values[rows] = oddness.of(self._raw(rows))
+
+        self._in_tasks(measure, threads)
+        return values
 
     def distances_to(
         self, points: np.ndarray, point_of_row: np.ndarray, threads: int

@@ -9,6 +9,7 @@ from sklearn.utils import check_random_state
 from scalable_hc import limits
 from scalable_hc.cluster.options import (
     GEOMETRIC_METRICS,
+    MOST_OUTLIERS,
     KRange,
     Method,
     checked_method,
@@ -55,6 +56,7 @@ def recipe_of(options: dict[str, Any], n_rows: int) -> Recipe:
         k=k,
         height=height,
         min_share=_share(options["min_share"]),
+        outliers=_outliers(options["outliers"], method),
         refine=refine,
         seed=check_random_state(options["random_state"]).randint(2**31),
         threads=threads_of(options["n_jobs"]),
@@ -116,6 +118,14 @@ def _share(value: Any) -> float:
     if not (isinstance(value, Real) and 0 <= float(value) <= 1):
         raise _invalid("min_share", value, "a number from 0 to 1")
     return float(value)
+
+
+def _outliers(value: Any, method: Method) -> Any:
+    if not (_is_auto(value) or (isinstance(value, Real) and 0 <= float(value) <= MOST_OUTLIERS)):
+        raise _invalid("outliers", value, f'a share from 0 to {MOST_OUTLIERS}, or "auto"')
+    if value and method.metric == "precomputed":
+        raise ConfigError("outliers needs coordinates, not a function or precomputed distances.")
+    return value if _is_auto(value) else float(value)
 
 
 def _switch(name: str, value: Any) -> Any:

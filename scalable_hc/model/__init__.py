@@ -4,7 +4,7 @@ Beside its clustering it records its past (`Lineage`, which `identity/` reads an
 *keys* are explained) and the table that it was made for (`InputShape`, which `sql/` needs).
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, field, fields
 from functools import cached_property
 from typing import Any, NamedTuple, Self, overload
@@ -12,10 +12,13 @@ from typing import Any, NamedTuple, Self, overload
 import numpy as np
 
 from scalable_hc.cluster.clustering import Clustering, Reshaping
-from scalable_hc.cluster.micro.centres import BatchAssigner
+from scalable_hc.cluster.groups import looked_up
+from scalable_hc.cluster.micro.centres import Assignment, BatchAssigner
+from scalable_hc.cluster.oddness import OUTLIER, Oddness
+from scalable_hc.cluster.scores import Scorer, Scores
 from scalable_hc.columns.encoder import Encoder
 from scalable_hc.model.one_row import RowReader
-from scalable_hc.native.scaler import zero_rows_error
+from scalable_hc.native.scaler import RawRows, zero_rows_error
 from scalable_hc.tables.any_table import columns_of
 from scalable_hc.tables.filters import Condition
 
@@ -79,6 +82,7 @@ class Model(Clustering):
     """A clustering, with the `encoder` that scales a table's rows for it."""
 
     encoder: Encoder
+    oddness: Oddness
     lineage: Lineage = field(default_factory=Lineage)
     input_shape: InputShape = field(default_factory=InputShape)  # known to a `Run`'s model
 
@@ -106,11 +110,19 @@ class Model(Clustering):
         """Return the segment id of each row of a pandas, Polars, Arrow, DuckDB or Dask table.
 
         A mapping from column to value is one row, and gets one id. `k` picks one of several levels.
+        An outlier gets -1.
         """
         segment_of_leaf = self.segments_at(k)
+        leaves = [self.leaves_of(*batch) for batch in self.assigned(frame)]
+        segments = looked_up(segment_of_leaf, np.concatenate(leaves))
+        return int(segments[0]) if isinstance(frame, Mapping) else segments
+
+    def scores(self, frame: Any) -> Scores:
+        """Return `segment`, `oddness`, `runner_up` and `margin`: arrays, or numbers for one row."""
+        parts = [self.scorer.scores(*batch) for batch in self.assigned(frame)]
         if isinstance(frame, Mapping):
-            return int(segment_of_leaf[self._leaf_of_row(frame)])
-        return segment_of_leaf[self._leaves_of_table(frame)]
+            return Scores(*(values.item() for values in parts[0]))
+        return Scores(*map(np.concatenate, zip(*parts, strict=True)))
 
     def to_sql(self, table: str, dialect: str = "duckdb") -> str:
         """Return a SELECT that gives the rows of `table` their segments, under the run's filter.
@@ -126,21 +138,37 @@ class Model(Clustering):
     def _row_reader(self) -> RowReader:
         return RowReader(self.encoder)
 
-    def _leaf_of_row(self, row: Mapping[str, Any]) -> int:
-        assignment = self.leaves.centres.assign(self._row_reader.read(row))
-        self.encoder.check_missing(assignment.tally, "the row")
-        if assignment.tally.zero_rows:
-            raise zero_rows_error(1, "row 0")
-        return self.leaves.leaf_of_centre[assignment.centres[0]]
+    @cached_property
+    def scorer(self) -> Scorer:
+        segment_of_centre = self.segments_at()[self.leaves.leaf_of_centre]
+        return Scorer(self.leaves.centres, segment_of_centre, self.oddness)
 
-    def _leaves_of_table(self, frame: Any) -> np.ndarray:
-        encoder = self.encoder
+    def leaves_of(self, rows: RawRows, assignment: Assignment | None = None) -> np.ndarray:
+        """Return each row's leaf, or -1 for an outlier."""
+        assignment = assignment or self.leaves.centres.assign(rows)
+        leaves = self.leaves.leaf_of_centre[assignment.centres]
+        if self.oddness.limit is not None:
+            leaves[self.oddness.is_over(self.oddness.of(rows))] = OUTLIER
+        return leaves
+
+    def assigned(self, frame: Any) -> Iterator[tuple[RawRows, Assignment]]:
+        """Yield a table's rows in batches, or a mapping's one row, with their centres."""
+        encoder, centres = self.encoder, self.leaves.centres
+        if isinstance(frame, Mapping):
+            rows = self._row_reader.read(frame)
+            assignment = centres.assign(rows)
+            encoder.check_missing(assignment.tally, "the row")
+            if assignment.tally.zero_rows:
+                raise zero_rows_error(1, "row 0")
+            yield rows, assignment
+            return
         table = columns_of(frame, [column.name for column in encoder.features])
         encoder.check_present(table.column_names, "the frame")
         assigner = BatchAssigner(
-            self.leaves.centres, table.num_rows, lambda met: encoder.check_missing(met, "the frame")
+            centres, table.num_rows, lambda met: encoder.check_missing(met, "the frame")
         )
         step = max(1024, _PREDICT_VALUES // encoder.width)
-        for start in range(0, table.num_rows, step):
-            assigner.assign(start, encoder.unscaled(table.slice(start, step)).features)
-        return self.leaves.leaf_of_centre[assigner.centre_of_row()]
+        for start in range(0, max(1, table.num_rows), step):
+            rows = encoder.unscaled(table.slice(start, step)).features
+            yield rows, assigner.assign(start, rows)
+        assigner.centre_of_row()  # It refuses the rows with no direction.

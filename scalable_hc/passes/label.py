@@ -7,16 +7,19 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from scalable_hc.arrays import texts, to_strings, undictionary, without_views
+from scalable_hc.arrays import texts, to_arrow, to_strings, undictionary, without_views
 from scalable_hc.checks.panel import Panel, PanelPicker, threshold_for
 from scalable_hc.cluster.groups import grouped, looked_up
-from scalable_hc.cluster.micro.centres import Assignment, Centres, CentreSums
-from scalable_hc.columns.encoder import Encoder, Unscaled
+from scalable_hc.cluster.micro.centres import Assignment, CentreSums
+from scalable_hc.cluster.oddness import OUTLIER
+from scalable_hc.cluster.scores import Scorer
+from scalable_hc.columns.encoder import Encoder
 from scalable_hc.columns.ids import POSITION
 from scalable_hc.engine import Engine
+from scalable_hc.errors import ConfigError, InputError
 from scalable_hc.model import Model
 from scalable_hc.native.column_sums import ColumnSums
-from scalable_hc.native.scaler import Tally, zero_rows_error
+from scalable_hc.native.scaler import RawRows, Tally, zero_rows_error
 from scalable_hc.passes.sample import (
     Collector,
     Draw,
@@ -62,6 +65,7 @@ class Labelled:
     sample: TableSample  # uniform, also where the model came from a pilot
     tags: pa.Table  # the ids and texts of the sample's rows
     from_pilot: bool
+    outlier_weight: float
 
 
 @dataclass(frozen=True)
@@ -71,7 +75,7 @@ class LabelPass:
     plan: SamplePlan
     engine: Engine
     folder: str
-    with_distance: bool
+    measures: tuple[str, ...]
 
     def run(self, fit: Fit, uniform: TableSample | None) -> Labelled:
         """Write the labels, over any that an earlier pass wrote.
@@ -86,9 +90,9 @@ class LabelPass:
         labeller = Labeller(
             reader=table.reader,
             encoder=encoder,
-            centres=leaves.centres,
+            scorer=model.scorer,
             leaf_of_centre=leaves.leaf_of_centre,
-            labels=label_format(table, fit.ids, model, self.with_distance),
+            labels=label_format(table, fit.ids, model, self.measures),
             folder=self.folder,
             kinds=kinds,
             profiles=True,
@@ -98,6 +102,11 @@ class LabelPass:
         )
         draws = uniform_draws(table, self.plan.size, self.plan.seed)
         totals = label_pieces(labeller, draws, self.engine, "label")
+        if not totals.sums.weights.any():
+            raise InputError(
+                "Every row is an outlier to the published model. Look for other units or missing "
+                "columns. If the rows are right, `scalable-hc run` fits a new model."
+            )
         assert totals.column_sums is not None and totals.tags is not None
         if uniform is None:
             assert totals.drawn_rows is not None
@@ -112,6 +121,7 @@ class LabelPass:
             sample=uniform,
             tags=totals.tags.combine_chunks(),
             from_pilot=from_pilot,
+            outlier_weight=totals.outlier_weight,
         )
 
 
@@ -124,17 +134,23 @@ def label_pieces(labeller: Labeller, draws: list[Draw], engine: Engine, name: st
     return totals
 
 
-def label_format(table: Table, ids: tuple[str, ...], model: Model, distance: bool) -> LabelFormat:
+def label_format(
+    table: Table, ids: tuple[str, ...], model: Model, measures: tuple[str, ...]
+) -> LabelFormat:
+    for name in set(ids) & set(measures):
+        raise ConfigError(f"output.scores writes a column {name!r}, so no id can have that name.")
     schema = table.schema
     types = [schema[n].lossless_type if n in schema else _POSITION_TYPES[n] for n in ids]
-    return LabelFormat(tuple(zip(ids, types, strict=True)), SegmentColumns.of(model), distance)
+    return LabelFormat(tuple(zip(ids, types, strict=True)), SegmentColumns.of(model), measures)
 
 
 @dataclass(frozen=True)
 class Totals:
     """What the pass found in some pieces. Its size does not grow with their number."""
 
-    sums: CentreSums
+    sums: CentreSums  # like `column_sums`, without the outliers
+    outlier_rows: int
+    outlier_weight: float
     tally: Tally
     column_sums: np.ndarray | None  # by centre, as `ColumnSums.by_group` gives them
     panel: Panel | None
@@ -142,12 +158,18 @@ class Totals:
     tags: pa.Table | None  # the ids and texts of the drawn rows
     first_zero_row: str  # where the first row with no direction is, under cosine
 
+    @property
+    def rows(self) -> int:
+        return int(self.sums.rows.sum()) + self.outlier_rows
+
     @classmethod
     def combined(cls, parts: list[Self]) -> Self:
         column_sums = [part.column_sums for part in parts if part.column_sums is not None]
         panels = [part.panel for part in parts if part.panel is not None]
         return cls(
             sums=CentreSums.total([part.sums for part in parts]),
+            outlier_rows=sum(part.outlier_rows for part in parts),
+            outlier_weight=sum(part.outlier_weight for part in parts),
             tally=Tally.total([part.tally for part in parts]),
             column_sums=np.sum(column_sums, axis=0) if column_sums else None,
             panel=Panel.merged(panels) if panels else None,
@@ -163,7 +185,7 @@ class Labeller:
 
     reader: Reader
     encoder: Encoder
-    centres: Centres
+    scorer: Scorer
     leaf_of_centre: np.ndarray
     labels: LabelFormat
     folder: str
@@ -175,13 +197,15 @@ class Labeller:
 
     def __call__(self, draw: Draw) -> Totals:
         reader, encoder, id_names = self.reader, self.encoder, self.labels.id_names
-        sums, tallies = CentreSums.zeros(len(self.centres)), []
+        # Outliers are summed up apart, as if at one more centre.
+        centres = self.scorer.centres
+        sums, tallies = CentreSums.zeros(len(centres) + 1), []
         kept_positions = draw.positions if self.keeps_drawn_rows else draw.positions[:0]
         collector = Collector(kept_positions, self.kinds)
         tags = TagPicker(self.labels.ids, self.texts, draw.positions)
         column_sums = picker = first_zero = None
         if self.profiles:
-            column_sums = ColumnSums(encoder.number_scalings[:, :3], len(self.centres))
+            column_sums = ColumnSums(encoder.number_scalings[:, :3], len(centres) + 1)
         if self.panel_threshold is not None:
             picker = PanelPicker(self.panel_threshold, draw.piece.number)
 
@@ -191,11 +215,13 @@ class Labeller:
         with self.labels.writer(f"{self.folder}/{part_name(draw.piece.number)}") as writer:
             for where, batch in batches:
                 unscaled, weights = encoder.unscaled(batch), reader.weights(batch, where)
-                assignment = self.centres.assign(unscaled.features)
+                assignment = centres.assign(unscaled.features)
                 encoder.check_missing(assignment.tally, where)
                 ids = [batch[name] for name in id_names]
                 leaves = looked_up(self.leaf_of_centre, assignment.centres)
-                writer.write(ids, leaves, self._distances(unscaled, assignment))
+                measures, outliers = self._measured(unscaled.features, assignment)
+                leaves[outliers], assignment.centres[outliers] = OUTLIER, len(centres)
+                writer.write(ids, leaves, measures)
 
                 if first_zero is None and assignment.tally.zero_rows:
                     first_zero = int(sums.rows.sum() + assignment.is_zero.argmax())
@@ -208,20 +234,33 @@ class Labeller:
                 if picker is not None:
                     picker.add(ids, leaves)
         return Totals(
-            sums=sums,
+            sums=CentreSums(sums.rows[:-1], sums.weights[:-1], sums.sq_distances[:-1]),
+            outlier_rows=int(sums.rows[-1]),
+            outlier_weight=float(sums.weights[-1]),
             tally=Tally.total(tallies),
-            column_sums=None if column_sums is None else column_sums.by_group(),
+            column_sums=None if column_sums is None else column_sums.by_group()[:-1],
             panel=None if picker is None else picker.panel(),
             drawn_rows=collector.table(),
             tags=tags.table(),
             first_zero_row="" if first_zero is None else self._place_of(draw.piece, first_zero),
         )
 
-    def _distances(self, unscaled: Unscaled, assignment: Assignment) -> np.ndarray | None:
+    def _measured(self, rows: RawRows, assignment: Assignment) -> tuple[list[pa.Array], np.ndarray]:
+        """Return the measures that the labels hold, and the places of the outliers."""
+        wanted, oddness, found = self.labels.measures, self.scorer.oddness, {}
+        if "distance" in wanted:
+            found["distance"] = self._distances(rows, assignment)
+        if "oddness" in wanted:
+            found |= self.scorer.scores(rows, assignment)._asdict()
+        outliers = np.empty(0, np.intp)
+        if oddness.limit is not None:
+            values = found["oddness"] if "oddness" in found else oddness.of(rows)
+            outliers = np.flatnonzero(oddness.is_over(values))
+        return [to_arrow(found[name]) for name in wanted], outliers
+
+    def _distances(self, rows: RawRows, assignment: Assignment) -> np.ndarray:
         """The search's own distances lack the last digits, so they are measured again."""
-        if not self.labels.with_distance:
-            return None
-        gaps = unscaled.features.encoded().block - self.centres.points[assignment.centres].T
+        gaps = rows.encoded().block - self.scorer.centres.points[assignment.centres].T
         lengths = np.sqrt(np.einsum("ij,ij->j", gaps, gaps))
         return lengths.clip(max=np.finfo(np.float32).max).astype(np.float32)
 

@@ -54,7 +54,9 @@ def _table_facts(
     as_of = config.input.as_of or day_of(table.source.latest) or datetime.now(UTC).date()
     columns = _column_facts(table.schema, labelled, roles)
     formats = {name: column.format for name, column in table.schema.items() if column.format}
-    return TableFacts(about_input, rows, columns, label_files, as_of, formats)
+    return TableFacts(
+        about_input, rows, columns, label_files, as_of, formats, labelled.outlier_weight
+    )
 
 
 def _column_facts(

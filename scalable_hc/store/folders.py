@@ -34,7 +34,7 @@ _BESIDE_LABELS = {
 _IN_MODEL = {
     *("model.json", "checksums.json"),
     *("cells.parquet", "centres.parquet", "leaves.parquet", "panel.parquet", "tree.parquet"),
-    *("sample.parquet", "sample_rows.parquet", "sample_texts.parquet"),
+    *("anchors.parquet", "sample.parquet", "sample_rows.parquet", "sample_texts.parquet"),
 }
 PART = re.compile(r"part-\d{6}\.parquet")
 DRAFT = re.compile(r"\..+\.[0-9a-f]{32}\.tmp")  # as `files` names an unfinished file

@@ -14,12 +14,27 @@ import pyarrow.parquet as pq
 from scalable_hc import files
 from scalable_hc.arrays import null_where, texts, to_arrow, to_numpy
 from scalable_hc.cluster.groups import looked_up
+from scalable_hc.config.settings import OutputConfig
 from scalable_hc.model import Model
 from scalable_hc.store.run_labels import opened_table
 from scalable_hc.tables.source import FILE
 
 _GROUP_ROWS = 1 << 18
-_LEAF, _DISTANCE, _NAME = "micro_cluster", "distance", "segment_name"
+_LEAF, _NAME = "micro_cluster", "segment_name"
+# What the labels can say of a row beyond its leaf.
+_MEASURES = {
+    "distance": pa.field("distance", pa.float32(), False),
+    "oddness": pa.field("oddness", pa.float32(), False),
+    "runner_up": pa.field("runner_up", pa.int32()),
+    "margin": pa.field("margin", pa.float32()),
+}
+SCORES = ("oddness", "runner_up", "margin")
+# These hold only for the segments that the row was labelled under.
+OF_BORDERS = ("runner_up", "margin")
+
+
+def measures_for(output: OutputConfig) -> tuple[str, ...]:
+    return ("distance",) * output.distance + SCORES * output.scores
 
 
 def part_name(number: int) -> str:
@@ -49,7 +64,7 @@ class SegmentColumns:
         """Return each row's segment name, as codes: those are far quicker to write than text."""
         places = looked_up(self._place_of_name, leaves)
         codes = to_arrow(places)
-        if self._place_of_name.min() < 0:
+        if places.min(initial=0) < 0:
             codes = null_where(codes, places < 0)
         return pa.DictionaryArray.from_arrays(codes, texts(self.names.values()), safe=False)
 
@@ -60,7 +75,7 @@ class LabelFormat:
 
     ids: tuple[tuple[str, pa.DataType], ...]
     segments: SegmentColumns
-    with_distance: bool
+    measures: tuple[str, ...]
 
     @property
     def id_names(self) -> list[str]:
@@ -70,8 +85,7 @@ class LabelFormat:
     def _schema(self) -> pa.Schema:
         fields = [pa.field(name, kind) for name, kind in self.ids]
         fields += [pa.field(name, pa.int32(), False) for name in (*self.segments.ids, _LEAF)]
-        if self.with_distance:
-            fields.append(pa.field(_DISTANCE, pa.float32(), False))
+        fields += [_MEASURES[name] for name in self.measures]
         if self.segments.names:
             fields.append(pa.field(_NAME, pa.dictionary(pa.int32(), pa.string())))
         return pa.schema(fields)
@@ -86,16 +100,16 @@ class LabelFormat:
         return {"ARROW:schema": base64.b64encode(pa.schema(fields).serialize())}
 
     def rows(
-        self, ids: list[pa.Array], leaves: np.ndarray, distances: np.ndarray | None
+        self, ids: list[pa.Array], leaves: np.ndarray, measures: list[pa.Array]
     ) -> pa.RecordBatch:
         ids = [
             column if column.type == kind else column.cast(kind)
             for column, (_, kind) in zip(ids, self.ids, strict=True)
         ]
         ours = [looked_up(segments, leaves) for segments in self.segments.ids.values()]
-        ours += [leaves] if distances is None else [leaves, distances]
         names = [self.segments.names_of(leaves)] if self.segments.names else []
-        return pa.RecordBatch.from_arrays([*ids, *map(to_arrow, ours), *names], schema=self._schema)
+        columns = [*ids, *map(to_arrow, [*ours, leaves]), *measures, *names]
+        return pa.RecordBatch.from_arrays(columns, schema=self._schema)
 
     @contextmanager
     def writer(self, path: str) -> Iterator[LabelWriter]:
@@ -104,10 +118,11 @@ class LabelFormat:
         Plain and dictionary encodings, with statistics, are the ones that every reader knows.
         """
         schema = self._schema
-        few_values = [*self.segments.ids, _LEAF, _NAME]
+        few_values = [*self.segments.ids, _LEAF, _NAME, "runner_up"]
         few_values += [name for name, kind in self.ids if pa.types.is_dictionary(kind)]
-        # Whole numbers cost more to compress than to write.
+        # Whole numbers cost more to compress than to write, and measures do not shrink.
         compressed = [field.name for field in schema if not pa.types.is_integer(field.type)]
+        compressed = [name for name in compressed if name not in self.measures]
         with (
             files.writing(path, durable=False) as sink,
             pq.ParquetWriter(
@@ -133,8 +148,8 @@ class LabelWriter:
         self._labels, self._parquet = labels, parquet
         self._waiting: list[pa.RecordBatch] = []
 
-    def write(self, ids: list[pa.Array], leaves: np.ndarray, distances: np.ndarray | None) -> None:
-        self._waiting.append(self._labels.rows(ids, leaves, distances))
+    def write(self, ids: list[pa.Array], leaves: np.ndarray, measures: list[pa.Array]) -> None:
+        self._waiting.append(self._labels.rows(ids, leaves, measures))
         if sum(map(len, self._waiting)) >= _GROUP_ROWS:
             self.flush()
 
@@ -149,24 +164,27 @@ def relabel(
     folder: str,
     ids: tuple[str, ...],
     segments: SegmentColumns,
+    stale: tuple[str, ...],
     name: str,
 ) -> int:
-    """Write a label file again under other segments; return its rows."""
+    """Write a label file again under other segments, with null for `stale`; return its rows."""
     as_dictionary = [FILE] if FILE in ids else []
     with opened_table(f"{source_folder}/{name}", as_dictionary) as parquet:
         schema = parquet.schema_arrow
         typed = tuple((column, schema.field(column).type) for column in ids)
-        _copy(parquet, LabelFormat(typed, segments, _DISTANCE in schema.names), folder, name)
+        measures = tuple(m for m in _MEASURES if m in schema.names and m not in ids)
+        _copy(parquet, LabelFormat(typed, segments, measures), stale, f"{folder}/{name}")
         return parquet.metadata.num_rows
 
 
-def _copy(parquet: pq.ParquetFile, labels: LabelFormat, folder: str, name: str) -> None:
-    columns = [*labels.id_names, _LEAF]
-    if labels.with_distance:
-        columns.append(_DISTANCE)
-    with labels.writer(f"{folder}/{name}") as writer:
+def _copy(parquet: pq.ParquetFile, labels: LabelFormat, stale: tuple[str, ...], path: str) -> None:
+    columns = [*labels.id_names, _LEAF, *labels.measures]
+    with labels.writer(path) as writer:
         for group in range(parquet.num_row_groups):
             for batch in parquet.iter_batches(_GROUP_ROWS, [group], columns, use_threads=False):
-                distances = to_numpy(batch[_DISTANCE], np.float32) if labels.with_distance else None
                 ids = [batch[column] for column in labels.id_names]
-                writer.write(ids, to_numpy(batch[_LEAF], np.int32), distances)
+                measures = [
+                    pa.nulls(len(batch), batch[name].type) if name in stale else batch[name]
+                    for name in labels.measures
+                ]
+                writer.write(ids, to_numpy(batch[_LEAF], np.int32), measures)

@@ -24,6 +24,8 @@ from scalable_hc.arrays import to_arrow, to_numpy, whole
 from scalable_hc.checks.panel import Panel
 from scalable_hc.cluster.leaves import Leaves
 from scalable_hc.cluster.micro.centres import Cells, Centres
+from scalable_hc.cluster.oddness import Oddness
+from scalable_hc.cluster.recipe import Recipe
 from scalable_hc.cluster.segmentation import Segmentation
 from scalable_hc.cluster.tree.build import Tree
 from scalable_hc.describe.kept_sample import RowStats
@@ -121,6 +123,8 @@ def _manifest(saved: Saved) -> Manifest:
         why_linkage=model.why_linkage,
         lineage=model.lineage,
         held_by=saved.held_by,
+        usual_oddness=model.oddness.usual,
+        oddness_limit=model.oddness.limit,
     )
 
 
@@ -137,6 +141,7 @@ def _tables(saved: Saved) -> dict[str, Arrays]:
             **{name: stats.column_sums[..., at] for at, name in enumerate(_SUM_COLUMNS)},
             **{f"segment_k{k}": segments for k, segments in model.segments.items()},
         },
+        "anchors": {"point": model.oddness.points, "spread": model.oddness.spreads},
         "tree": dict(zip(_TREE_COLUMNS, model.tree.matrix.T, strict=True)),
         "sample_rows": {"weight": stats.sample_weights, "leaf": stats.sample_leaves},
     }
@@ -159,6 +164,16 @@ def _assembled(
         Segmentation.of_ids(by_leaf[f"segment_k{k}"], manifest.names.get(k, {}))
         for k in manifest.levels
     ]
+    place_of = {name: at for at, name in enumerate(manifest.summed_columns)}
+    places = [place_of[column.name] for column in manifest.encoder.numbers]
+    sums = np.stack([by_leaf[name][:, places] for name in _SUM_COLUMNS], axis=-1)
+    stats = RowStats(
+        manifest.encoder,
+        sums,
+        sample_weights=by_row["weight"],
+        sample_leaves=by_row["leaf"],
+        **samples,
+    )
     model = Model(
         leaves=_leaves(manifest, tables),
         method=manifest.method,
@@ -168,23 +183,15 @@ def _assembled(
         why_linkage=manifest.why_linkage,
         encoder=manifest.encoder,
         lineage=manifest.lineage,
+        oddness=_oddness(manifest, tables, stats),
     )
-    place_of = {name: at for at, name in enumerate(manifest.summed_columns)}
-    places = [place_of[column.name] for column in manifest.encoder.numbers]
-    sums = np.stack([by_leaf[name][:, places] for name in _SUM_COLUMNS], axis=-1)
     panel = None
     if manifest.panel_threshold is not None:
         by_id, threshold = tables["panel"], int(manifest.panel_threshold)
         panel = Panel(threshold, by_id["id_hash"], by_id["leaf"], by_id["rows"])
     return Saved(
         model=model,
-        row_stats=RowStats(
-            manifest.encoder,
-            sums,
-            sample_weights=by_row["weight"],
-            sample_leaves=by_row["leaf"],
-            **samples,
-        ),
+        row_stats=stats,
         panel=panel,
         settings=manifest.settings,
         table=manifest.table,
@@ -192,6 +199,15 @@ def _assembled(
         descriptions=manifest.descriptions,
         held_by=manifest.held_by,
     )
+
+
+def _oddness(manifest: Manifest, tables: dict[str, Arrays], stats: RowStats) -> Oddness:
+    """A model from before format 3 gets one from its kept sample."""
+    if manifest.usual_oddness is None:
+        recipe = Recipe(manifest.method, clusters=None, height=manifest.settings.cut.height)
+        return Oddness.without_limit(stats.scaled, recipe, max(manifest.levels))
+    points, spreads = tables["anchors"]["point"], tables["anchors"]["spread"]
+    return Oddness(points, spreads, manifest.usual_oddness, manifest.oddness_limit)
 
 
 def _leaves(manifest: Manifest, tables: dict[str, Arrays]) -> Leaves:

@@ -20,7 +20,7 @@ from scalable_hc.tables.filters import Condition
 from scalable_hc.tables.text_format import TEXT, TextFormat
 from scalable_hc.tables.text_rules import Known
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 @dataclass(frozen=True)
@@ -73,6 +73,7 @@ class TableFacts:
     label_files: tuple[str, ...]
     as_of: date  # the day that the rows describe
     text_formats: dict[str, TextFormat] = field(default_factory=dict)  # by column
+    outlier_weight: float = 0.0  # of the rows in segment -1, which no leaf holds
 
     @property
     def known(self) -> Known:
@@ -153,6 +154,8 @@ class Manifest:
     held_by: tuple[Check, ...] = ()  # the checks that held this run back
     recall: float | None = None  # of the search for neighbours, if it was approximate
     why_linkage: str | None = None  # where `linkage: auto` chose the method
+    usual_oddness: float | None = None  # none before format 3
+    oddness_limit: float | None = None
 
 
 def as_json(value: Any) -> Any:

@@ -17,7 +17,7 @@ A row's result depends on that row alone, never on its neighbours in the tile: `
 repeat a run's labels however the rows are batched.
 """
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -65,16 +65,34 @@ class Assignment(NamedTuple):
     is_zero: np.ndarray  # by row, whether it has no direction under cosine
 
 
+class Frame(NamedTuple):
+    """Points are compared as float32 `point * unit + offset`."""
+
+    unit: float  # a power of two, so that it rounds nothing
+    offset: np.ndarray
+
+    @classmethod
+    def around(cls, centres: np.ndarray) -> Self:
+        """Narrowing far from the origin would lose the digits that tell rows apart."""
+        middle = len(centres) // 2
+        origin = np.partition(centres, middle, axis=0)[middle]
+        extent = np.abs(centres - origin).max() or max(1.0, np.abs(origin).max())
+        unit = _CENTRE_SIZE * 2.0 ** -max(np.frexp(extent)[1], -400)
+        return cls(float(unit), -origin * unit)
+
+    def placed(self, points: np.ndarray) -> np.ndarray:
+        return (points * self.unit + self.offset).clip(-_ROW_SIZE, _ROW_SIZE)
+
+
 class SearchIndex(NamedTuple):
-    """Centres and cells as float32 `point * unit + offset`, and the lists in which to search.
+    """Centres and cells in their frame, and the lists in which to search.
 
     List n is `listed[starts[n] : starts[n + 1]]`, in whole steps. There is one of centres for
     each cell, and the last is of the cells themselves.
     """
 
     n_cells: int
-    unit: float  # a power of two, so that it rounds nothing
-    offset: np.ndarray
+    frame: Frame
     points: np.ndarray  # the cells, then the centres; each is followed by -|point|^2 / 2
     listed: np.ndarray
     starts: np.ndarray
@@ -86,7 +104,7 @@ class _Results(NamedTuple):
     is_zero: np.ndarray  # (rows,): whether a unit row has no direction
 
 
-class _Tile(NamedTuple):
+class Tile(NamedTuple):
     """The rows that are being searched."""
 
     values: np.ndarray  # float32 (features padded to bands, TILE)
@@ -94,6 +112,16 @@ class _Tile(NamedTuple):
     rows: np.ndarray  # (TILE,), like the rest
     winners: np.ndarray
     sq_distances: np.ndarray
+
+    @classmethod
+    def empty(cls, n_features: int) -> Self:
+        return cls(
+            values=aligned_zeros((n_features + -n_features % BAND, TILE), np.float32),
+            scaled=aligned_empty((n_features, TILE), np.float64),
+            rows=np.zeros(TILE, np.uint32),
+            winners=np.zeros(TILE, np.int32),
+            sq_distances=np.zeros(TILE, np.float32),
+        )
 
 
 class _Queues(NamedTuple):
@@ -113,13 +141,8 @@ class _Queues(NamedTuple):
 
 def build_index(centres: np.ndarray, cells: np.ndarray, cell_of_centre: np.ndarray) -> SearchIndex:
     """Index `centres` (centres, features) under their `cells`, each of which has at least one."""
-    # Narrowing far from the origin would lose the digits that tell rows apart.
-    middle = len(centres) // 2
-    origin = np.partition(centres, middle, axis=0)[middle].copy()
-    extent = np.abs(centres - origin).max() or max(1.0, np.abs(origin).max())
-    unit = _CENTRE_SIZE * 2.0 ** -max(np.frexp(extent)[1], -400)
-    points = ((np.concatenate([cells, centres]) - origin) * unit).clip(-_ROW_SIZE, _ROW_SIZE)
-    points = points.astype(np.float32).astype(np.float64)
+    frame = Frame.around(centres)
+    points = frame.placed(np.concatenate([cells, centres])).astype(np.float32).astype(np.float64)
     biases = (points**2).sum(axis=1) / -2
 
     list_of_point = np.append(np.full(len(cells), len(cells)), cell_of_centre)
@@ -130,8 +153,7 @@ def build_index(centres: np.ndarray, cells: np.ndarray, cell_of_centre: np.ndarr
     repeats[np.cumsum(lengths) - 1] += padding
     return SearchIndex(
         n_cells=len(cells),
-        unit=float(unit),
-        offset=-origin * unit,
+        frame=frame,
         points=np.column_stack([points, biases]).astype(np.float32, order="C"),
         listed=by_list.repeat(repeats).astype(np.uint32),
         starts=np.append(0, np.cumsum(lengths + padding)),
@@ -141,18 +163,11 @@ def build_index(centres: np.ndarray, cells: np.ndarray, cell_of_centre: np.ndarr
 def search(index: SearchIndex, rows: RawRows) -> Assignment:
     """Scale the rows, and return the nearest centre of each within its nearest cell."""
     n_features, n_rows = len(rows.columns), len(rows)
-    if n_features != len(index.offset):
-        raise ValueError(f"Expected {len(index.offset)} features, not {n_features}.")
-    width = n_features + -n_features % BAND
-    tile = _Tile(
-        values=aligned_zeros((width, TILE), np.float32),
-        scaled=aligned_empty((n_features, TILE), np.float64),
-        rows=np.zeros(TILE, np.uint32),
-        winners=np.zeros(TILE, np.int32),
-        sq_distances=np.zeros(TILE, np.float32),
-    )
+    if n_features != len(index.frame.offset):
+        raise ValueError(f"Expected {len(index.frame.offset)} features, not {n_features}.")
+    tile = Tile.empty(n_features)
     found = _Results(np.empty(n_rows, np.int32), np.empty(n_rows), np.zeros(n_rows, bool))
-    scaler, queues = rows.scaler(), _empty_queues(index.n_cells, width)
+    scaler, queues = rows.scaler(), _empty_queues(index.n_cells, len(tile.values))
     _search_rows(scaler, rows.unit_rows, index, tile, queues, found)
     return Assignment(found.centre, found.sq_distance, scaler.tally(found.is_zero), found.is_zero)
 
@@ -179,14 +194,15 @@ def _search_rows(
     scaler: Scaler,
     unit_rows: bool,
     index: SearchIndex,
-    tile: _Tile,
+    tile: Tile,
     queues: _Queues,
     found: _Results,
 ) -> None:
     n_rows, n_cells = len(found.centre), index.n_cells
     for start in range(0, n_rows, TILE):
         count = min(TILE, n_rows - start)
-        sq_lengths = _fill(tile, scaler, unit_rows, index, start, found.is_zero[start:][:count])
+        is_zero = found.is_zero[start:][:count]
+        sq_lengths = fill_tile(tile, scaler, unit_rows, index.frame, start, is_zero)
         first_list = n_cells if n_cells > 1 else 0  # One cell need not be searched for.
         sq_distances, nearest = _nearest_in_list(index, tile.values, sq_lengths, first_list, count)
         if n_cells == 1:
@@ -202,17 +218,12 @@ def _search_rows(
 
 
 @inlined
-def _fill(
-    tile: _Tile,
-    scaler: Scaler,
-    unit_rows: bool,
-    index: SearchIndex,
-    start: int,
-    is_zero: np.ndarray,
+def fill_tile(
+    tile: Tile, scaler: Scaler, unit_rows: bool, frame: Frame, start: int, is_zero: np.ndarray
 ) -> Any:
     """Bring rows from `start` on into the tile, one for each of `is_zero`.
 
-    Return their squared lengths in the index's frame.
+    Return their squared lengths in the frame.
     """
     sq_lengths, squares = filled(np.float32(0), TILE), filled(0.0, TILE)
     for feature in range(len(tile.scaled)):
@@ -221,12 +232,12 @@ def _fill(
             store(tile.scaled, feature * TILE, values)
             squares = squares + values * values
         else:
-            sq_lengths = _put(tile.values, feature, _in_frame(index, feature, values), sq_lengths)
+            sq_lengths = _put(tile.values, feature, _in_frame(frame, feature, values), sq_lengths)
     if unit_rows:
         factors = unit_factors(tile.scaled, squares, is_zero)
         for feature in range(len(tile.scaled)):
             values = load(tile.scaled, feature * TILE, TILE) * factors
-            sq_lengths = _put(tile.values, feature, _in_frame(index, feature, values), sq_lengths)
+            sq_lengths = _put(tile.values, feature, _in_frame(frame, feature, values), sq_lengths)
     return sq_lengths
 
 
@@ -237,9 +248,9 @@ def _put(tile: np.ndarray, feature: int, values: Any, sq_lengths: Any) -> Any:
 
 
 @inlined
-def _in_frame(index: SearchIndex, feature: int, values: Any) -> Any:
-    """Return lanes of one scaled feature in the index's terms."""
-    values = larger(narrowed(multiply_add(values, index.unit, index.offset[feature])), -_ROW_SIZE)
+def _in_frame(frame: Frame, feature: int, values: Any) -> Any:
+    """Return lanes of one scaled feature in the frame's terms."""
+    values = larger(narrowed(multiply_add(values, frame.unit, frame.offset[feature])), -_ROW_SIZE)
     return where(values < _ROW_SIZE, values, _ROW_SIZE)
 
 
@@ -253,7 +264,7 @@ def _nearest_in_list(
     """
     listed = index.listed[index.starts[number] : index.starts[number + 1]]
     sq_distances, winners = filled(np.float32(-np.inf), TILE), filled(np.int32(0), TILE)
-    if len(index.offset) > _ALWAYS_DIRECT_FEATURES:
+    if len(index.frame.offset) > _ALWAYS_DIRECT_FEATURES:
         scores, winners = _scan(index.points, tile, listed, False)
         sq_distances = multiply_add(scores, 2, sq_lengths)
     unsure = sq_distances < sq_lengths * _TOO_NEAR
@@ -366,7 +377,7 @@ def _dequeue(queues: _Queues, cell: int, tile: np.ndarray) -> tuple[np.ndarray, 
 
 @inlined
 def _search_queue(
-    index: SearchIndex, tile: _Tile, queues: _Queues, cell: int, found: _Results
+    index: SearchIndex, tile: Tile, queues: _Queues, cell: int, found: _Results
 ) -> None:
     if queues.n_arrived[cell] > queues.n_left[cell]:
         rows, sq_lengths = _dequeue(queues, cell, tile.values)
@@ -377,7 +388,7 @@ def _search_queue(
 @inlined
 def _record(
     index: SearchIndex,
-    tile: _Tile,
+    tile: Tile,
     rows: np.ndarray,
     sq_distances: Any,
     nearest: Any,
@@ -385,7 +396,7 @@ def _record(
 ) -> None:
     store(tile.sq_distances, 0, sq_distances)
     store(tile.winners, 0, nearest)
-    per_sq_unit = 1 / (index.unit * index.unit)
+    per_sq_unit = 1 / (index.frame.unit * index.frame.unit)
     for lane in range(len(rows)):
         found.centre[rows[lane]] = tile.winners[lane] - index.n_cells
         found.sq_distance[rows[lane]] = tile.sq_distances[lane] * per_sq_unit
