@@ -74,6 +74,13 @@ def options(bench):
             bench.compare("options", workload, contenders)
 
 
+def profile(bench):
+    """`profile` of two columns of the largest table, beside its `run`."""
+    with bench.table(workload := Workload(100 * MILLION)) as table:
+        joined = partial(table.on_store, "profile", "--input", table.folder, "--columns", "x0,x1")
+        bench.compare("profile", workload, {"run": table.run, "profile": joined})
+
+
 def cluster(bench):
     """`run` on two threads, two processes and two single-threaded distributed workers."""
     with bench.table(workload := Workload(20 * MILLION)) as table, _two_workers() as address:
@@ -176,6 +183,7 @@ SUITES = {
         awkward,
         commands,
         options,
+        profile,
         cluster,
         pieces,
         sources,

@@ -25,6 +25,7 @@ _HOMES = {
     "load": "result",
     "moves": "commands.moves",
     "predict": "commands.predict",
+    "profile": "commands.profile",
     "publish": "commands.publish",
     "run": "commands.run",
     "runs": "result",
@@ -38,6 +39,7 @@ if TYPE_CHECKING:
     from scalable_hc.commands.history import history as history
     from scalable_hc.commands.moves import moves as moves
     from scalable_hc.commands.predict import predict as predict
+    from scalable_hc.commands.profile import profile as profile
     from scalable_hc.commands.publish import publish as publish
     from scalable_hc.commands.run import run as run
     from scalable_hc.commands.update import update as update

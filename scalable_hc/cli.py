@@ -3,6 +3,7 @@
 Commands import their work late, so that --help and a config error come at once.
 """
 
+import csv
 import errno
 import gc
 import json
@@ -208,6 +209,25 @@ def moves(
         options = {"overrides": _overrides(sets), "progress": progress}
         found = _call(scalable_hc.moves, store, output, from_run, to_run, **options)
     terminal.print_moves(found.summary, as_json)
+
+
+@app.command()
+def profile(
+    store: StoreArgument,
+    input: Annotated[list[str], _INPUT],
+    columns: Annotated[list[str], typer.Option(metavar="A,B", help="Repeatable.")],
+    run: FromRun = None,
+    sets: Sets = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show another table's columns by segment, joined by id."""
+    from scalable_hc import terminal
+
+    names = [name for line in csv.reader(columns, skipinitialspace=True) for name in line]
+    with terminal.showing_progress() as progress:
+        options = {"overrides": _overrides(sets), "run": run, "progress": progress}
+        records = _call(scalable_hc.profile, store, input, names, **options)
+    terminal.print_profile(records, as_json)
 
 
 @app.command()

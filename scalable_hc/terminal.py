@@ -11,9 +11,9 @@ from typing import Any
 from rich.cells import cell_len
 
 from scalable_hc.errors import counted, listing
-from scalable_hc.wording import amount, percent
+from scalable_hc.wording import amount, estimate_in_words, outcome_name, percent
 
-_PASSES = ("survey", "gather", "neighbours", "label", "predict", "export", "moves")
+_PASSES = ("survey", "gather", "neighbours", "label", "predict", "export", "moves", "profile")
 _MOST_SEGMENTS = 100
 # Control characters, line breaks, overrides of the text's direction, and bytes that were no text
 _STEERING = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -195,6 +195,20 @@ def print_moves(summary: dict[str, Any], as_json: bool) -> None:
     ]
     sys.stdout.flush()
     print("", *map(_printable, lines), sep="\n", file=sys.stderr)
+
+
+def print_profile(records: list[dict[str, Any]], as_json: bool) -> None:
+    if as_json:
+        print(json.dumps(records, indent=2))
+        return
+    rows = [
+        [
+            *(_segment_in(one), percent(one["matched"] / one["ids"]), f"{one['rows']:,}"),
+            *(*estimate_in_words(one), outcome_name(one)),
+        ]
+        for one in records
+    ]
+    _print_table(["segment", "matched", "rows", "mean", "95% interval", "lift", "column"], rows)
 
 
 def _segment_in(record: dict[str, Any], suffix: str = "") -> str:

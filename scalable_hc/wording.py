@@ -1,5 +1,7 @@
 """Figures and long texts as people read them, alike in descriptions, the terminal and the page."""
 
+from typing import Any
+
 
 def percent(share: float, digits: int = 0) -> str:
     """Return a share that is rounded to neither 0% nor 100% unless it is just that."""
@@ -24,3 +26,17 @@ def is_weak(precision: float, recall: float) -> bool:
 
 def shortened(text: str, most: int = 60) -> str:
     return text if len(text) <= most else text[: most - 1] + "…"
+
+
+def outcome_name(record: dict[str, Any]) -> str:
+    return record["column"] + ("" if record["value"] is None else f" = {record['value']}")
+
+
+def estimate_in_words(record: dict[str, Any]) -> tuple[str, str, str]:
+    """Return a mean or a rate, its interval and its lift."""
+    mean, low, high = (
+        "-" if value is None else percent(value, 1) if record["is_rate"] else amount(value)
+        for value in (record["mean"], record["low"], record["high"])
+    )
+    lift = "-" if record["lift"] is None else f"{record['lift']:.2f}"
+    return mean, "-" if record["low"] is None else f"{low} to {high}", lift

@@ -123,12 +123,11 @@ def _common_ids(before: pa.Schema, after: pa.Schema) -> pa.Schema:
 def _write_moves(
     join: LabelJoin, before: RunLabels, after: RunLabels, writer: _Writer, engine: Engine
 ) -> Counts:
-    portioner = Portioner(join.read)
-    runs = [before, after]
+    portioner = Portioner(join.read, len(join.ids))
+    runs = [before.groups, after.groups]
     if pa.types.is_integer(before.ids[0].type) != pa.types.is_integer(after.ids[0].type):
         # Numbers and text are in different orders, so the bounds of their ids say nothing.
-        unbounded = ([group._replace(low=None, high=None) for group in run.groups] for run in runs)
-        runs = [RunLabels(join.ids, groups) for groups in unbounded]
+        runs = [[group._replace(low=None, high=None) for group in run] for run in runs]
     portions = portioner.portions(runs, engine)
     parts = list(gathered(portions, lambda portion: portion.rows, portioner.part_rows))
 

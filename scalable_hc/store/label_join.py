@@ -9,9 +9,10 @@ into buckets, by a hash of the id. Arrow reads the files, so every file system w
 import tempfile
 from bisect import bisect_right
 from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial, reduce
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import duckdb
@@ -24,7 +25,7 @@ from scalable_hc.arrays import to_arrow, to_numpy, whole
 from scalable_hc.engine import Engine
 from scalable_hc.errors import TryAgain
 from scalable_hc.files.owner import Scratch
-from scalable_hc.store.run_labels import RowGroup, RunLabels
+from scalable_hc.store.run_labels import RowGroup
 from scalable_hc.tables.source import gathered
 
 # What DuckDB may use in each thread before it spills.
@@ -52,40 +53,45 @@ _MOVES_OF_ANY_IDS = """
 """
 
 
+type Groups = list[Any]
 type Reader = Callable[[], Iterator[pa.Table]]
 
 
 class Portion(NamedTuple):
     """All the rows of some ids, which no other portion has. So it is joined by itself."""
 
-    rows: int  # at most, of all runs together
-    readers: list[Reader]  # one for each run
+    rows: int  # at most, of all tables together
+    readers: list[Reader]  # one for each table
 
 
 @dataclass(frozen=True)
 class Portioner:
-    """Divides several runs' labels by id. `read` gives a row group's ids and one more column."""
+    """Divides the rows of several tables by id.
 
-    read: Callable[[RowGroup], pa.Table]
+    Each table comes as groups of rows, with `rows`, `low` and `high` as in a `RowGroup`.
+    """
+
+    read: Callable[[Any], Iterator[pa.Table]]  # gives a group's rows
+    n_ids: int  # The ids are so many of their first columns.
     usual_rows: int = 400_000  # in a portion; more once there are the most buckets
     most_rows: int = 4_000_000  # in a portion that is to fit in memory
     file_rows: int = 1_000_000  # in a scratch file
     part_rows: int = 6_000_000  # in the portions whose moves make one file
 
-    def portions(self, runs: Sequence[RunLabels], engine: Engine) -> list[Portion]:
+    def portions(self, tables: Sequence[Groups], engine: Engine) -> list[Portion]:
         """Return portions that cover all ids. They can be read until the engine closes."""
-        ranges = self._ranges(runs)
+        ranges = self._ranges(tables)
         if ranges and max(portion.rows for portion in ranges) <= self.most_rows:
             return ranges
-        everything = self._range([run.groups for run in runs], None, None)
+        everything = self._range(tables, None, None)
         if everything.rows <= self.most_rows:
             return [everything]
         n_buckets = min(1 + everything.rows // self.usual_rows, _MOST_BUCKETS)
-        return self._buckets(runs, n_buckets, engine)
+        return self._buckets(tables, n_buckets, engine)
 
-    def _ranges(self, runs: Sequence[RunLabels]) -> list[Portion] | None:
+    def _ranges(self, tables: Sequence[Groups]) -> list[Portion] | None:
         """Return narrow ranges, or None if the row groups overlap so much that it does not pay."""
-        groups = [group for run in runs for group in run.groups]
+        groups = [group for table in tables for group in table]
         if any(group.low is None for group in groups):
             return None
         borders = self._borders(groups)
@@ -97,14 +103,14 @@ class Portioner:
         if rows_read > _MOST_READS_PER_ROW * sum(group.rows for group in groups):
             return None
         lows, highs = [None, *borders], [*borders, None]
-        by_range: list[list[list[RowGroup]]] = [[[] for _ in runs] for _ in lows]
-        for place, run in enumerate(runs):
-            for group in run.groups:
+        by_range: list[list[Groups]] = [[[] for _ in tables] for _ in lows]
+        for place, table in enumerate(tables):
+            for group in table:
                 for number in reach(group):
                     by_range[number][place].append(group)
         return list(map(self._range, by_range, lows, highs, strict=True))
 
-    def _borders(self, groups: list[RowGroup]) -> list[Any]:
+    def _borders(self, groups: Groups) -> list[Any]:
         """Return some of the groups' lowest ids, with about the usual rows between two."""
         borders, rows, last_low = [], 0, None
         for group in sorted(groups, key=lambda group: group.low):
@@ -115,63 +121,72 @@ class Portioner:
             last_low = group.low
         return borders
 
-    def _range(self, by_run: list[list[RowGroup]], low: Any, high: Any) -> Portion:
+    def _range(self, by_table: Sequence[Groups], low: Any, high: Any) -> Portion:
         """The first id column goes from `low` up to but without `high`. None leaves an end open."""
 
-        def rows_within(groups: list[RowGroup]) -> Iterator[pa.Table]:
+        def rows_within(groups: Groups) -> Iterator[pa.Table]:
             for group in groups:
-                rows = self.read(group)
-                kind = rows.schema.types[0]
-                if low is not None and group.low < low:
-                    rows = rows.filter(pc.greater_equal(rows[0], pa.scalar(low, kind)))
-                if high is not None and group.high >= high:
-                    rows = rows.filter(pc.less(rows[0], pa.scalar(high, kind)))
-                yield rows
+                for rows in self.read(group):
+                    kind = rows.schema.types[0]
+                    if low is not None and group.low < low:
+                        rows = rows.filter(pc.greater_equal(rows[0], pa.scalar(low, kind)))
+                    if high is not None and group.high >= high:
+                        rows = rows.filter(pc.less(rows[0], pa.scalar(high, kind)))
+                    yield rows
 
-        n_rows = sum(group.rows for groups in by_run for group in groups)
-        return Portion(n_rows, [partial(rows_within, groups) for groups in by_run])
+        n_rows = sum(group.rows for groups in by_table for group in groups)
+        return Portion(n_rows, [partial(rows_within, groups) for groups in by_table])
 
-    def _buckets(self, runs: Sequence[RunLabels], n_buckets: int, engine: Engine) -> list[Portion]:
-        """Copy the rows into scratch files. Bucket n of a run is batch n of each of its files."""
+    def _buckets(self, tables: Sequence[Groups], n_buckets: int, engine: Engine) -> list[Portion]:
+        """Copy the rows into scratch files, each in rounds of one batch for each bucket."""
         folder = Scratch(engine, None).local
-        by_run = []
-        for place, run in enumerate(runs):
-            by_file = gathered(run.groups, lambda group: group.rows, self.file_rows)
-            by_run.append({f"{folder}/{place}-{n}.arrow": some for n, some in enumerate(by_file)})
-        files = [file for of_run in by_run for file in of_run.items()]
+        by_table = []
+        for place, table in enumerate(tables):
+            by_file = gathered(table, lambda group: group.rows, self.file_rows)
+            by_table.append({f"{folder}/{place}-{n}.arrow": some for n, some in enumerate(by_file)})
+        files = [file for of_table in by_table for file in of_table.items()]
         counts = engine.map("buckets", partial(self._write_by_bucket, n_buckets), files)
+        read = partial(_read_bucket, n_buckets)
         return [
-            Portion(int(n_rows), [partial(_read_bucket, list(paths), bucket) for paths in by_run])
+            Portion(int(n_rows), [partial(read, list(paths), bucket) for paths in by_table])
             for bucket, n_rows in enumerate(np.sum(list(counts), axis=0))
         ]
 
-    def _write_by_bucket(self, n_buckets: int, file: tuple[str, list[RowGroup]]) -> np.ndarray:
+    def _write_by_bucket(self, n_buckets: int, file: tuple[str, Groups]) -> np.ndarray:
         """Write one scratch file, and return the number of its rows in each bucket."""
-        from scalable_hc.tables.ids import hash_ids
-
         path, groups = file
-        table = pa.concat_tables([self.read(group) for group in groups])
-        rows = pa.record_batch([whole(column) for column in table.columns], schema=table.schema)
-        hashes = hash_ids(rows.columns[:-1])
-        buckets = (hashes.astype(np.uint16) % n_buckets).astype(np.uint8)
-        rows = rows.take(to_arrow(np.argsort(buckets, kind="stable")))
-        counts = np.bincount(buckets, minlength=n_buckets)
-        starts = np.cumsum(counts) - counts
+        tables = (table for group in groups for table in self.read(group))
+        counts, writer = np.zeros(n_buckets, np.int64), None
         try:
-            with pa.OSFile(path, "wb") as sink, pa.ipc.new_file(sink, rows.schema) as writer:
-                for start, count in zip(starts.tolist(), counts.tolist(), strict=True):
-                    writer.write_batch(rows.slice(start, count))
+            with pa.OSFile(path, "wb") as sink, ExitStack() as opened:
+                # One group can be far larger than memory.
+                for some in gathered(tables, len, 2 * self.file_rows):
+                    writer = writer or opened.enter_context(pa.ipc.new_file(sink, some[0].schema))
+                    for n, rows in enumerate(self._by_bucket(pa.concat_tables(some), n_buckets)):
+                        writer.write_batch(rows)
+                        counts[n] += len(rows)
         except OSError as error:
             raise _no_room(error) from None
         return counts
 
+    def _by_bucket(self, table: pa.Table, n_buckets: int) -> list[pa.RecordBatch]:
+        from scalable_hc.tables.ids import hash_ids
 
-def _read_bucket(paths: list[str], bucket: int) -> Iterator[pa.Table]:
+        rows = pa.record_batch([whole(column) for column in table.columns], schema=table.schema)
+        hashes = hash_ids(rows.columns[: self.n_ids])
+        buckets = (hashes.astype(np.uint16) % n_buckets).astype(np.uint8)
+        rows = rows.take(to_arrow(np.argsort(buckets, kind="stable")))
+        ends = np.cumsum(np.bincount(buckets, minlength=n_buckets)).tolist()
+        return [rows[start:end] for start, end in pairwise([0, *ends])]
+
+
+def _read_bucket(n_buckets: int, paths: list[str], bucket: int) -> Iterator[pa.Table]:
     options = pa.ipc.IpcReadOptions(use_threads=False)
     for path in paths:
         with pa.OSFile(path) as source:
-            batch = pa.ipc.open_file(source, options=options).get_batch(bucket)
-        yield pa.Table.from_batches([batch])
+            file = pa.ipc.open_file(source, options=options)
+            for number in range(bucket, file.num_record_batches, n_buckets):
+                yield pa.Table.from_batches([file.get_batch(number)])
 
 
 @dataclass(frozen=True)
@@ -189,13 +204,13 @@ class LabelJoin:
     def schema(self) -> pa.Schema:
         return pa.schema([*self.ids, ("segment_before", pa.int32()), ("segment", pa.int32())])
 
-    def read(self, group: RowGroup) -> pa.Table:
-        """Return a row group's ids and then its segments, as a `Portion` must give them."""
+    def read(self, group: RowGroup) -> Iterator[pa.Table]:
+        """Yield a row group's ids and then its segments, as a `Portion` must give them."""
         rows = group.read([*self.ids.names, "segment"])
         ids = rows.columns[:-1]
         if all(column.null_count for column in ids):
             rows = rows.filter(reduce(pc.or_, map(pc.is_valid, ids)))
-        return _cast(rows, self._inner_schema)
+        yield _cast(rows, self._inner_schema)
 
     def moves_in(self, portions: list[Portion], most_rows: int) -> Generator[pa.Table]:
         """Yield the moves in each portion, on this thread. One of over `most_rows` is streamed."""

@@ -1,11 +1,16 @@
-"""64-bit hashes of ids. Stores keep them, so they must never change between versions."""
+"""Ids as 64-bit numbers. Stores keep their hashes, so those must never change between versions."""
+
+from functools import reduce
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from pyarrow import types
 
-from scalable_hc.arrays import texts, to_numpy, undictionary
+from scalable_hc.arrays import null_where, texts, to_arrow, to_numpy, undictionary
 from scalable_hc.native.compiling import kernel
+from scalable_hc.tables.schema import kind_of
+from scalable_hc.tables.text_format import may_hold
 
 _NULL = np.uint64(0x6A09E667F3BCC908)
 
@@ -63,3 +68,61 @@ def _mix(hashes: np.ndarray, values: np.ndarray) -> None:
         state = (state ^ (state >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
         state = (state ^ (state >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
         hashes[row] = state ^ (state >> np.uint64(31))
+
+
+def keys_of(columns: list[pa.Array], own: pa.Schema, other: pa.Schema) -> pa.Array:
+    """Return an int64 for each row, to join on with ids of the `other` types; null for no id.
+
+    The key is the id itself if that is an integer in both tables, and otherwise a hash.
+    """
+    ids = list(map(_comparable, map(undictionary, columns), own.types, other.types, strict=True))
+    if len(ids) == 1 and types.is_integer(ids[0].type):
+        return ids[0].cast(pa.int64(), safe=False)
+    is_absent = to_numpy(reduce(pc.and_, map(pc.is_null, ids)), bool)
+    return null_where(to_arrow(hash_ids(ids).view(np.int64)), is_absent)
+
+
+def _comparable(ids: pa.Array, own: pa.DataType, other: pa.DataType) -> pa.Array:
+    """Ids of unlike types are compared as text, in which 7.0 is 7 and a day has no midnight."""
+    ids, kinds = ids.cast(own), {kind_of(own), kind_of(other)}
+    if own == other or kinds == {"text"} or (types.is_integer(own) and types.is_integer(other)):
+        return ids
+    if isinstance(own, pa.UuidType):
+        return texts(id_ and str(id_) for id_ in ids.to_pylist())
+    text = ids.cast(pa.string())
+    if types.is_floating(own):  # Arrow would write 1e+12.
+        in_digits = ids.cast(pa.int64(), safe=False).cast(pa.string())
+        text = pc.if_else(pc.equal(pc.floor(ids), ids), in_digits, text)
+    if "time" in kinds:
+        return pc.replace_substring_regex(text, r"( 00:00:00)?(\.0+)?Z?$", "")
+    return pc.replace_substring_regex(text, r"\.0+$", "") if may_hold(text, ".") else text
+
+
+class KeyIndex:
+    """Finds the first place of a key among some keys. Arrow's hashing takes five times as long."""
+
+    def __init__(self, keys: np.ndarray) -> None:
+        self._keys = keys
+        self._slots = np.full(2 << len(keys).bit_length(), len(keys), np.int32)
+        self.firsts = self.find(keys, adds=True)
+
+    def find(self, wanted: np.ndarray, adds: bool = False) -> np.ndarray:
+        """Return each key's place, which is past the last for one that is not there."""
+        places = np.empty(len(wanted), np.int64)
+        _probe(self._slots, self._keys, wanted, adds, places)
+        return places
+
+
+@kernel
+def _probe(
+    slots: np.ndarray, keys: np.ndarray, wanted: np.ndarray, adds: bool, places: np.ndarray
+) -> None:
+    mask, free = len(slots) - 1, len(keys)
+    for row in range(len(wanted)):
+        mixed = np.uint64(wanted[row] ^ (wanted[row] >> 32)) * np.uint64(0x9E3779B97F4A7C15)
+        slot = np.int64(mixed >> np.uint64(32)) & mask
+        while slots[slot] != free and keys[slots[slot]] != wanted[row]:
+            slot = (slot + 1) & mask
+        if adds and slots[slot] == free:
+            slots[slot] = row
+        places[row] = slots[slot]

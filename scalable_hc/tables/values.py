@@ -5,13 +5,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from scalable_hc import limits
-from scalable_hc.arrays import null_where, to_arrow, to_numpy, undictionary, whole
+from scalable_hc.arrays import null_where, to_arrow, to_numpy, to_strings, undictionary, whole
 from scalable_hc.errors import InputError
 from scalable_hc.tables.schema import Kind, kind_of
 from scalable_hc.tables.text_format import parse_numbers
 
 _TYPES = {"number": pa.float64(), "text": pa.large_string(), "vector": pa.large_list(pa.float32())}
 _WIDE_VECTOR = pa.large_list(pa.float64())
+ANSWERS = {"yes": 1, "y": 1, "true": 1, "t": 1, "1": 1, "no": 0, "n": 0, "false": 0, "f": 0, "0": 0}
 UNITS_IN_DAY = {"s": 86_400, "ms": 86_400e3, "us": 86_400e6, "ns": 86_400e9}
 
 
@@ -127,3 +128,14 @@ def text_codes(
     if len(missing):
         absent = absent | to_numpy(pc.is_in(values, missing), bool)
     return np.where(absent, -1, codes)
+
+
+def as_answers(column: pa.Array | pa.ChunkedArray, name: str, *no_and_yes: str) -> np.ndarray:
+    """Return 0 for no and 1 for yes, in `ANSWERS` or these two words, and NaN for all else."""
+    coded = whole(column)
+    if not isinstance(coded, pa.DictionaryArray):
+        coded = standardised(coded, name, "text").dictionary_encode()
+    meanings = ANSWERS | {word.strip().lower(): n for n, word in enumerate(no_and_yes)}
+    words = [*to_strings(standardised(coded.dictionary, name, "text")), None]
+    answers = [meanings.get((word or "").strip().lower(), np.nan) for word in words]
+    return np.array(answers, np.float64)[to_numpy(coded.indices, np.int64, -1)]
