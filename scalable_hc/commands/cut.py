@@ -26,7 +26,7 @@ from scalable_hc.store.saved import Saved
 
 SETTABLE = (
     *("cut.stability", "output.export", "output.replace", "output.keep"),
-    *("cut.min_share", "engine.scheduler", "engine.workers"),
+    *("cut.min_share", "cut.borders", "engine.scheduler", "engine.workers"),
 )
 
 log = logging.getLogger(__name__)

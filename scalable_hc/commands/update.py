@@ -135,7 +135,8 @@ def _follow(engine: Engine, settings: Config, published: Fit, sample: TableSampl
     model = published.model
     move = settings.micro.clusters != "rows" or model.n_cells is not None
     with engine.timing("fit"):
-        model, share = follow(model, sample.encoded(model.encoder), move, engine.threads)
+        scaled, is_fixed = sample.encoded(model.encoder), settings.cut.borders == "fixed"
+        model, share = follow(model, scaled, move, engine.threads, is_fixed)
     return _FollowedFit(model, published.ids, published.texts, share)
 
 

@@ -112,6 +112,7 @@ class CutConfig(Section):
     min_share: Share = 0.0
     outliers: Annotated[Literal["auto"] | Outliers, ANY_CASE] = 0.0
     refine: Annotated[Literal["auto"] | bool, ANY_CASE] = "auto"
+    borders: Annotated[Literal["follow", "fixed"], ANY_CASE] = "follow"
     stability: bool | None = None
 
     @model_validator(mode="after")
