@@ -19,7 +19,7 @@ from scalable_hc.config.settings import Config, CutConfig
 from scalable_hc.engine import Progress
 from scalable_hc.errors import ConfigError, StoreError, shell_command
 from scalable_hc.model import Model
-from scalable_hc.result import Path, Run, load
+from scalable_hc.result import Path, Run, load, named_run
 from scalable_hc.store.export import check_exports
 from scalable_hc.store.labels import OF_BORDERS, SegmentColumns, relabel
 from scalable_hc.store.saved import Saved
@@ -50,6 +50,7 @@ def cut(
         raise ConfigError("Say where to cut, with either -k or --height.")
     check_overrides(overrides, SETTABLE, "cut")
     given = {"cut.k": k, "cut.height": height, **(overrides or {})}
+    run = named_run(store, run)
     source = load(store, run)
     settings = settings_from(source, given)
     with started(settings, progress, source if run is None else None) as job:

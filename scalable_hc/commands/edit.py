@@ -13,7 +13,7 @@ from scalable_hc.config.load import Overrides, check_overrides
 from scalable_hc.config.settings import Config
 from scalable_hc.engine import Progress
 from scalable_hc.model import Model
-from scalable_hc.result import Path, Run, load
+from scalable_hc.result import Path, Run, load, named_run
 
 
 def edit(
@@ -35,6 +35,7 @@ def edit(
     """
     edits = Edits.checked(merge, split, names, level)
     check_overrides(overrides, SETTABLE, "edit")
+    run = named_run(store, run)
     source = load(store, run)
     settings = settings_from(source, overrides)
     with started(settings, progress, source if run is None else None) as job:

@@ -38,6 +38,10 @@ class Moves(NamedTuple):
     path: str
     summary: Summary
 
+    def __repr__(self) -> str:
+        counts = ", ".join(f"{self.summary[kind]:,} {kind}" for kind in ("moved", "came", "left"))
+        return f"<Moves: {counts}, in {self.path}>"
+
 
 def moves(
     store: Path,

@@ -38,6 +38,9 @@ class Prediction(NamedTuple):
     labels_path: str
     summary: dict[str, Any]
 
+    def __repr__(self) -> str:
+        return f"<Prediction: {counted(self.summary['rows'], 'row')} in {self.labels_path}>"
+
 
 def predict(
     store: Path,

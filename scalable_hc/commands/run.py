@@ -31,7 +31,7 @@ from scalable_hc.passes.label import Fit, Labelled, LabelPass
 from scalable_hc.passes.pilot import fit_and_label
 from scalable_hc.passes.sample import SamplePlan, TableSample, gather_rows
 from scalable_hc.passes.table_facts import to_save
-from scalable_hc.result import Run
+from scalable_hc.result import Run, TemporaryStore
 from scalable_hc.store.export import check_exports
 from scalable_hc.store.saved import Saved
 from scalable_hc.tables.schema import Kind
@@ -52,9 +52,11 @@ def run(
     """Run a config, given as a YAML file or a mapping. `overrides` maps dotted keys to values.
 
     `data` is a pandas, Polars, Arrow, DuckDB or Dask table to read in place of `input.path`, and
-    `client` a `distributed.Client` to use in place of `engine.scheduler`.
+    `client` a `distributed.Client` to use in place of `engine.scheduler`. With `data` and no
+    `output.path`, the store is a temporary one.
     """
-    given = load_config(config, with_data(overrides, data))
+    spare_store = None if data is None else TemporaryStore().make
+    given = load_config(config, with_data(overrides, data), spare_store)
     with started(given, progress, data=data, client=client) as job:
         return fresh_run(job, given, publish)
 

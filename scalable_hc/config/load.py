@@ -3,7 +3,7 @@
 import contextlib
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from pydantic import ValidationError
@@ -24,8 +24,15 @@ _CSV_ENDINGS = (".csv", ".tsv", ".csv.gz", ".tsv.gz")
 _RIVALS = {"cut.k": "height", "cut.height": "k"}
 
 
-def load_config(source: ConfigSource, overrides: Overrides | None = None) -> Config:
-    """Return the settings of a YAML file or a mapping, with dotted `overrides` applied."""
+def load_config(
+    source: ConfigSource,
+    overrides: Overrides | None = None,
+    spare_store: Callable[[], str] | None = None,
+) -> Config:
+    """Return the settings of a YAML file or a mapping, with dotted `overrides` applied.
+
+    `spare_store` gives an `output.path` if they have none.
+    """
     places: dict[Key, str] = {}
     if isinstance(source, Config):
         source = source.model_dump(exclude_unset=True)
@@ -45,6 +52,9 @@ def load_config(source: ConfigSource, overrides: Overrides | None = None) -> Con
         rival = _RIVALS.get(dotted)
         if rival and value is not None and f"cut.{rival}" not in overrides:
             raw["cut"].pop(rival, None)
+    output = raw.get("output") or {}
+    if spare_store and isinstance(output, dict) and "path" not in output:
+        raw["output"] = output | {"path": spare_store()}
     try:
         return Config.model_validate(dict.fromkeys(SECTIONS) | raw)
     except ValidationError as error:
