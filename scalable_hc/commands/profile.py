@@ -4,9 +4,9 @@ Each id becomes one number, its *key*: itself if it is an integer, and otherwise
 """
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from scalable_hc import limits
-from scalable_hc.arrays import texts, to_arrow, to_numpy, to_strings, whole
+from scalable_hc.arrays import texts, to_arrow, to_numpy, to_strings
 from scalable_hc.columns.ids import checked_ids
 from scalable_hc.config.load import Overrides, check_overrides, load_config, with_data
 from scalable_hc.describe.outcomes import estimates
@@ -106,17 +106,31 @@ class _Column(NamedTuple):
 
     name: str
     values: tuple[str, ...] = ()
-    yes: str | None = None
+    is_yes_or_no: bool = False
     origin: float = 0.0  # Sums count from a usual value, which keeps their digits.
 
     def read(self, batch: pa.RecordBatch) -> pa.Array:
         column = batch[self.name]
-        if self.yes:
+        if self.is_yes_or_no:
             return to_arrow(as_answers(column, self.name))
         if not self.values:
             return standardised(column, self.name, "number")
         known = texts(self.values).cast(pa.large_string())
         return to_arrow(text_codes(column, self.name, known, known[:0]).astype(np.int16))
+
+    def summed(self, read: pa.ChunkedArray, groups: np.ndarray, n_groups: int) -> np.ndarray:
+        """Return by group the count of each value, or else the sums of `ColumnSums`."""
+        if not self.values:
+            return _sums(to_numpy(read, np.float64, np.nan), groups, n_groups, self.origin)
+        width = len(self.values) + 2  # with the missing and the blank ones
+        cells = groups * width + to_numpy(read, np.int32) + 1
+        return np.bincount(cells, minlength=n_groups * width).reshape(-1, width)[:, 1:-1]
+
+
+def _sums(numbers: np.ndarray, groups: np.ndarray, n_groups: int, origin: float = 0) -> np.ndarray:
+    sums = ColumnSums(np.array([[-limits.MAGNITUDE, limits.MAGNITUDE, origin]]), n_groups)
+    sums.add(RawColumns([numbers], len(groups)), groups, np.ones(len(groups)))
+    return sums.by_group()[:, 0]
 
 
 def _column(table: Table, name: str, engine: Engine) -> _Column:
@@ -128,29 +142,24 @@ def _column(table: Table, name: str, engine: Engine) -> _Column:
         return _Column(name, origin=usable[len(usable) // 2] if len(usable) else 0.0)
     if column.kind not in ("text", "number", "empty"):
         raise ConfigError(f"{name!r} is {column.types_in_words()}. profile takes numbers and text.")
+    most = min(limits.CATEGORIES, max(10, table.rows.sum() / 2))
 
     def values_in(piece: Piece) -> set[str]:
+        batches = table.reader.batches(piece, [name], few_values=frozenset([name]))
+        distinct = (standardised(batch[name].unique(), name, "text") for _, batch in batches)
+        return union(set(filter(None, to_strings(values))) for values in distinct)
+
+    def union(sets: Iterable[set[str]]) -> set[str]:
         found: set[str] = set()
-        for _, batch in table.reader.batches(piece, [name], few_values=frozenset([name])):
-            found.update(
-                map(str, to_strings(standardised(pc.unique(batch[name]).drop_null(), name, "text")))
-            )
-            if len(found) > limits.CATEGORIES:
-                break
+        for values in sets:
+            if len(found := found | values) > most:
+                raise InputError(f"{name!r} has too many different texts to count. Group them.")
         return found
 
-    found: set[str] = set()
-    for of_piece in engine.map("values", values_in, table.pieces):
-        found |= of_piece
-        if len(found) > min(limits.CATEGORIES, max(10, table.rows.sum() / 2)):
-            raise InputError(f"{name!r} has too many different texts to count. Group them first.")
-    values = sorted(value for value in found if value.strip())
-    answers = [
-        ANSWERS.get(word.strip().lower()) for word in without_blanks(texts(values)).to_pylist()
-    ]
-    if answers and None not in answers:
-        return _Column(name, yes="yes")
-    return _Column(name, tuple(values))
+    values = sorted(filter(str.strip, engine.reduce("values", values_in, table.pieces, union)))
+    words = {word.strip().lower() for word in without_blanks(texts(values)).to_pylist()}
+    is_yes_or_no = bool(words) and words <= ANSWERS.keys()
+    return _Column(name, () if is_yes_or_no else tuple(values), is_yes_or_no)
 
 
 class _Span(NamedTuple):
@@ -158,22 +167,22 @@ class _Span(NamedTuple):
 
     piece: Piece
     rows: int
-    low: int | None
-    high: int | None
+    low: int | None = None
+    high: int | None = None
 
 
 class _Sums(NamedTuple):
-    """By segment, and last for the segments that are not listed."""
+    """By group: each of the listed segments, and then the others as one."""
 
     ids: np.ndarray
     matched: np.ndarray  # of the ids
     rows: np.ndarray  # of the table
     row_pairs: np.ndarray  # the sum over ids of the square of their rows
-    columns: list[np.ndarray]  # for a number as `ColumnSums` gives them, or else counts by value
+    columns: list[np.ndarray]
 
     def plus(self, other: _Sums) -> _Sums:
-        columns = list(map(np.add, self.columns, other.columns, strict=True))
-        return _Sums(*map(np.add, self[:-1], other[:-1], strict=True), columns)
+        *counts, columns = zip(self, other, strict=True)
+        return _Sums._make([*map(sum, counts), list(map(np.add, *columns, strict=True))])
 
 
 @dataclass(frozen=True)
@@ -187,82 +196,70 @@ class _Join:
     segments: list[int]  # ascending
 
     def run(self, engine: Engine) -> _Sums:
-        groups, table = self.labels.groups, self.table
-        spans = [
-            _Span(p, int(n), None, None) for p, n in zip(table.pieces, table.rows, strict=True)
-        ]
+        spans = list(map(_Span, self.table.pieces, self.table.rows.tolist(), strict=True))
         types = [*self.ids.types, *self.labels.ids.types]
         if len(self.ids) == 1 and all(map(pa.types.is_signed_integer, types)):
             spans = list(engine.map("bounds", self._with_bounds, spans))
-        portioner = Portioner(self._read, n_ids=1)
-        portions = portioner.portions([groups, spans], engine)
+        portions = Portioner(self._read, n_ids=1).portions([self.labels.groups, spans], engine)
         return reduce(_Sums.plus, engine.map("profile", self._sums_in, portions))
 
     def _with_bounds(self, span: _Span) -> _Span:
-        batches = self.table.reader.batches(span.piece, self.ids.names)
-        ends = [end.as_py() for _, batch in batches for end in pc.min_max(batch[0]).values()]
+        [name] = self.ids.names
+        batches = self.table.reader.batches(span.piece, [name])
+        ends = [end.as_py() for _, batch in batches for end in pc.min_max(batch[name]).values()]
         ends = [end for end in ends if end is not None] or [0]
         return span._replace(low=min(ends), high=max(ends))
 
-    def _read(self, group: RowGroup | _Span) -> Iterator[pa.Table]:
+    def _read(self, part: RowGroup | _Span) -> Iterator[pa.Table]:
         """Yield the keys, and then the segments or the columns. Null ids are passed over."""
-        if isinstance(group, RowGroup):
-            rows = group.read([*self.labels.ids.names, "segment"])
-            keys = keys_of(rows.columns[:-1], self.labels.ids, self.ids)
-            yield _keyed(keys, [rows["segment"]])
+        if isinstance(part, RowGroup):
+            *ids, segments = part.read([*self.labels.ids.names, "segment"]).columns
+            yield _keyed(keys_of(ids, self.labels.ids, self.ids), [segments])
             return
         names = [*self.ids.names, *(column.name for column in self.columns)]
-        few_values = frozenset(
-            column.name for column in self.columns if column.values or column.yes
-        )
-        for _, batch in self.table.reader.batches(group.piece, names, few_values=few_values):
+        few_values = frozenset(c.name for c in self.columns if c.values or c.is_yes_or_no)
+        for _, batch in self.table.reader.batches(part.piece, names, few_values=few_values):
             keys = keys_of([batch[name] for name in self.ids.names], self.ids, self.labels.ids)
             yield _keyed(keys, [column.read(batch) for column in self.columns])
 
-    @cached_property
-    def _places(self) -> np.ndarray:
-        """By segment id plus one, the segment's place in the sums."""
-        places = np.full(self.segments[-1] + 3, len(self.segments), np.int32)
-        places[np.array(self.segments) + 1] = range(len(self.segments))
-        return places
+    def _groups_of(self, segments: np.ndarray) -> np.ndarray:
+        groups = np.full(self.segments[-1] + 3, len(self.segments), np.int32)
+        groups[np.array(self.segments) + 1] = range(len(self.segments))
+        return groups.take(segments + 1, mode="clip")
 
     def _sums_in(self, portion: Portion) -> _Sums:
         read_labels, read_table = portion.readers
-        nowhere = len(self.segments) + 1
-        labels = list(read_labels())
-        keys, segments = (
-            to_numpy(pa.chunked_array([whole(rows[n]) for rows in labels], kind), np.int64)
-            for n, kind in enumerate([pa.int64(), pa.int32()])
-        )
-        index = KeyIndex(keys)
-        rounds = _places_by_id(index.firsts, self._places.take(segments + 1, mode="clip"), nowhere)
+        no_labels = _keyed(pa.nulls(0, pa.int64()), [pa.nulls(0, pa.int32())])
+        keys, segments = pa.concat_tables([no_labels, *read_labels()]).columns
+        index = KeyIndex(to_numpy(keys, np.int64))
+        n_groups = len(self.segments) + 2  # The very last takes the rows that match no id.
+        layers = _layers(index.firsts, self._groups_of(to_numpy(segments, np.int32)), n_groups - 1)
 
-        n_rows = np.zeros(len(keys) + 1)
-        sums = [_summed(column, None, np.zeros(0, np.int32), nowhere) for column in self.columns]
+        rows_of_id = np.zeros(len(keys) + 1)
+        sums = [column.summed(keys[:0], layers[0][:0], n_groups) for column in self.columns]
         for some in gathered(read_table(), len, _ROWS_AT_ONCE):
-            rows = pa.concat_tables(some)
-            found = index.find(to_numpy(rows[0], np.int64))
-            n_rows += np.bincount(found, minlength=len(n_rows))
-            for places in (by_id[found] for by_id in rounds):
-                for n, column in enumerate(self.columns):
-                    sums[n] += _summed(column, rows[1 + n], places, nowhere)
-        counts = [
-            sum(np.bincount(by_id, weights, nowhere + 1)[:-1] for by_id in rounds)
-            for weights in (None, n_rows > 0, n_rows, n_rows**2)
-        ]
-        return _Sums(*counts, sums)
+            wanted, *columns = pa.concat_tables(some).columns
+            found = index.find(to_numpy(wanted, np.int64))
+            np.add.at(rows_of_id, found, 1.0)
+            for groups in (layer[found] for layer in layers):
+                for column, values, total in zip(self.columns, columns, sums, strict=True):
+                    total += column.summed(values, groups, n_groups)
+        rows_of_id[rows_of_id == 0] = np.nan
+        of_ids = np.sum([_sums(rows_of_id, layer, n_groups) for layer in layers], axis=0)[:-1].T
+        ids = np.sum([np.bincount(layer, minlength=n_groups) for layer in layers], axis=0)[:-1]
+        matched = ids - of_ids[MISSING_ROWS]
+        return _Sums(ids, matched, of_ids[TOTAL], of_ids[SQUARES], [total[:-1] for total in sums])
 
     def no_match_error(self) -> InputError:
-        of_run = self.labels.groups[0].read(self.labels.ids.names)
+        def shown(rows: pa.Table, ids: pa.Schema) -> str:
+            first = rows.select(ids.names)[:3].to_pylist()
+            return listing(" ".join(map(str, row.values())) for row in first)
+
         _, of_table = next(self.table.reader.batches(self.table.pieces[0], self.ids.names))
-        ours, theirs = (
-            listing(
-                " ".join(map(str, row.values())) for row in rows.select(ids.names)[:3].to_pylist()
-            )
-            for rows, ids in ((of_run, self.labels.ids), (of_table, self.ids))
-        )
+        of_run = self.labels.groups[0].read(self.labels.ids.names)
         return InputError(
-            f"No id of this table is in the run. The table has {theirs}, and the run {ours}."
+            f"No id of this table is in the run. The table has {shown(of_table, self.ids)}, "
+            f"and the run {shown(of_run, self.labels.ids)}."
         )
 
 
@@ -271,50 +268,37 @@ def _keyed(keys: pa.Array, columns: list[pa.Array]) -> pa.Table:
     return rows.filter(keys.is_valid()) if keys.null_count else rows
 
 
-def _places_by_id(ids: np.ndarray, places: np.ndarray, nowhere: int) -> list[np.ndarray]:
-    """Return the place of each id's segment: in one array, unless ids are in several segments."""
-    rounds, size = [], len(ids) + 1
-    while len(ids) or not rounds:
-        rounds.append(np.full(size, nowhere, np.int32))
-        rounds[-1][ids] = places
-        is_left = rounds[-1][ids] != places
-        ids, places = ids[is_left], places[is_left]
-    return rounds
-
-
-def _summed(column: _Column, values: Any, places: np.ndarray, nowhere: int) -> np.ndarray:
-    values = pa.nulls(0) if values is None else values
-    if column.values:
-        width = len(column.values) + 2  # with the missing and the blank ones
-        cells = places * width + to_numpy(values, np.int32) + 1
-        return np.bincount(cells, minlength=(nowhere + 1) * width).reshape(-1, width)[:-1, 1:-1]
-    sums = ColumnSums(np.array([[-limits.MAGNITUDE, limits.MAGNITUDE, column.origin]]), nowhere + 1)
-    numbers = RawColumns([to_numpy(values, np.float64, np.nan)], len(places))
-    sums.add(numbers, places, np.ones(len(places)))
-    return sums.by_group()[:-1, 0]
+def _layers(ids: np.ndarray, groups: np.ndarray, no_group: int) -> list[np.ndarray]:
+    """Return each id's group: in one array, unless some id is in several segments."""
+    layers: list[np.ndarray] = []
+    size = len(ids) + 1
+    while len(ids) or not layers:
+        layers.append(np.full(size, no_group, np.int32))
+        layers[-1][ids] = groups
+        is_left = layers[-1][ids] != groups
+        ids, groups = ids[is_left], groups[is_left]
+    return layers
 
 
 def _records(join: _Join, sums: _Sums, names: dict[int, str]) -> Iterator[dict[str, Any]]:
-    def with_total(by_segment: np.ndarray) -> np.ndarray:
-        return np.concatenate([by_segment, by_segment.sum(axis=0, keepdims=True)])
+    def with_total(by_group: np.ndarray) -> np.ndarray:
+        return np.concatenate([by_group, by_group.sum(axis=0, keepdims=True)])
 
     # The rows of one id are no independent evidence, so together they count about as one.
     independence = with_total(sums.rows) / with_total(sums.row_pairs).clip(1)
     for column, summed in zip(join.columns, map(with_total, sums.columns), strict=True):
         if column.values:
             rows = summed.sum(axis=1)
-            moments = {value: (summed[:, n], summed[:, n]) for n, value in enumerate(column.values)}
+            moments = [(value, summed.T[[n, n]]) for n, value in enumerate(column.values)]
         else:
             rows = with_total(sums.rows) - summed[:, MISSING_ROWS]
-            moments = {column.yes: (summed[:, TOTAL], summed[:, SQUARES])}
-        for value, totals in moments.items():
-            offsets, squares = np.array(totals) / np.where(rows, rows, np.nan)
-            found = estimates(
-                rows, rows * independence, offsets + column.origin, squares - offsets**2
-            )
-            for at, segment in enumerate(join.segments):
-                if sums.ids[at]:
-                    about = {"segment": segment, "segment_name": names.get(segment)}
-                    about |= {"column": column.name, "value": value}
-                    counts = {"ids": int(sums.ids[at]), "matched": int(sums.matched[at])}
-                    yield about | found[at]._asdict() | counts
+            moments = [("yes" if column.is_yes_or_no else "", summed.T[[TOTAL, SQUARES]])]
+        for value, totals in moments:
+            offsets, squares = totals / np.where(rows, rows, np.nan)
+            means, variances = offsets + column.origin, squares - offsets**2
+            found = estimates(rows, rows * independence, means, variances)
+            for at in np.flatnonzero(sums.ids[:-1]):
+                about = {"segment": join.segments[at], "segment_name": names.get(join.segments[at])}
+                counts = {"ids": int(sums.ids[at]), "matched": int(sums.matched[at])}
+                of_column = {"column": column.name, "value": value or None}
+                yield about | of_column | found[at]._asdict() | counts

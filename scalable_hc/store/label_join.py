@@ -33,6 +33,7 @@ _LEAST_MEMORY_BYTES, _MOST_MEMORY_BYTES = 256 << 20, 512 << 20
 # A row group is read once for each range that it reaches into.
 _MOST_READS_PER_ROW = 4
 _MOST_BUCKETS = 256  # A bucket's number is one byte, which NumPy sorts in linear time.
+_MOST_FILES = 16  # for one table, since each bucket opens them all
 
 _MOVES_OF_UNIQUE_IDS = """
     SELECT {either_id}, b.segment AS segment_before, a.segment
@@ -75,7 +76,7 @@ class Portioner:
     n_ids: int  # The ids are so many of their first columns.
     usual_rows: int = 400_000  # in a portion; more once there are the most buckets
     most_rows: int = 4_000_000  # in a portion that is to fit in memory
-    file_rows: int = 1_000_000  # in a scratch file
+    file_rows: int = 1_000_000  # in each round of a scratch file
     part_rows: int = 6_000_000  # in the portions whose moves make one file
 
     def portions(self, tables: Sequence[Groups], engine: Engine) -> list[Portion]:
@@ -112,13 +113,16 @@ class Portioner:
 
     def _borders(self, groups: Groups) -> list[Any]:
         """Return some of the groups' lowest ids, with about the usual rows between two."""
-        borders, rows, last_low = [], 0, None
-        for group in sorted(groups, key=lambda group: group.low):
-            if rows >= self.usual_rows and group.low != last_low:
+        groups = sorted(groups, key=lambda group: group.low)
+        borders, rows, high = [], 0, groups[0].high
+        # A group that a border divides is read twice, so a gap is worth waiting for.
+        overdue_rows = 2 * max(group.rows for group in groups)
+        for last, group in pairwise(groups):
+            rows, high = rows + last.rows, max(high, last.high)
+            is_due = group.low > high or (rows >= overdue_rows and group.low != last.low)
+            if rows >= self.usual_rows and is_due:
                 borders.append(group.low)
                 rows = 0
-            rows += group.rows
-            last_low = group.low
         return borders
 
     def _range(self, by_table: Sequence[Groups], low: Any, high: Any) -> Portion:
@@ -142,7 +146,8 @@ class Portioner:
         folder = Scratch(engine, None).local
         by_table = []
         for place, table in enumerate(tables):
-            by_file = gathered(table, lambda group: group.rows, self.file_rows)
+            file_rows = max(self.file_rows, sum(group.rows for group in table) // _MOST_FILES)
+            by_file = gathered(table, lambda group: group.rows, file_rows)
             by_table.append({f"{folder}/{place}-{n}.arrow": some for n, some in enumerate(by_file)})
         files = [file for of_table in by_table for file in of_table.items()]
         counts = engine.map("buckets", partial(self._write_by_bucket, n_buckets), files)
@@ -159,8 +164,7 @@ class Portioner:
         counts, writer = np.zeros(n_buckets, np.int64), None
         try:
             with pa.OSFile(path, "wb") as sink, ExitStack() as opened:
-                # One group can be far larger than memory.
-                for some in gathered(tables, len, 2 * self.file_rows):
+                for some in gathered(tables, len, self.file_rows):
                     writer = writer or opened.enter_context(pa.ipc.new_file(sink, some[0].schema))
                     for n, rows in enumerate(self._by_bucket(pa.concat_tables(some), n_buckets)):
                         writer.write_batch(rows)

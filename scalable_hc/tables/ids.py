@@ -104,25 +104,36 @@ class KeyIndex:
     def __init__(self, keys: np.ndarray) -> None:
         self._keys = keys
         self._slots = np.full(2 << len(keys).bit_length(), len(keys), np.int32)
+        self._bounds = (int(keys.min()), int(keys.max())) if len(keys) else (0, 0)
         self.firsts = self.find(keys, adds=True)
 
     def find(self, wanted: np.ndarray, adds: bool = False) -> np.ndarray:
         """Return each key's place, which is past the last for one that is not there."""
         places = np.empty(len(wanted), np.int64)
-        _probe(self._slots, self._keys, wanted, adds, places)
+        _probe(self._slots, self._keys, self._bounds, wanted, adds, places)
         return places
 
 
 @kernel
 def _probe(
-    slots: np.ndarray, keys: np.ndarray, wanted: np.ndarray, adds: bool, places: np.ndarray
+    slots: np.ndarray,
+    keys: np.ndarray,
+    bounds: tuple[int, int],
+    wanted: np.ndarray,
+    adds: bool,
+    places: np.ndarray,
 ) -> None:
-    mask, free = len(slots) - 1, len(keys)
+    (low, high), mask, free = bounds, len(slots) - 1, len(keys)
+    # Keys that lie close together are their own slots, which keeps sorted ones in the cache.
+    are_close = np.uint64(high) - np.uint64(low) <= np.uint64(mask)
     for row in range(len(wanted)):
-        mixed = np.uint64(wanted[row] ^ (wanted[row] >> 32)) * np.uint64(0x9E3779B97F4A7C15)
-        slot = np.int64(mixed >> np.uint64(32)) & mask
-        while slots[slot] != free and keys[slots[slot]] != wanted[row]:
-            slot = (slot + 1) & mask
-        if adds and slots[slot] == free:
-            slots[slot] = row
-        places[row] = slots[slot]
+        key = slot = wanted[row]
+        if not are_close:
+            slot = np.int64(np.uint64(key ^ (key >> 32)) * np.uint64(0x9E3779B97F4A7C15)) >> 32
+        places[row] = free
+        if low <= key <= high:
+            while slots[slot & mask] != free and keys[slots[slot & mask]] != key:
+                slot += 1
+            if adds and slots[slot & mask] == free:
+                slots[slot & mask] = row
+            places[row] = slots[slot & mask]
