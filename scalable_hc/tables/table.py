@@ -7,6 +7,7 @@ import posixpath
 import sys
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -28,7 +29,8 @@ from scalable_hc.tables.lake import Plan, open_lake
 from scalable_hc.tables.parquet import open_parquet, read_footers
 from scalable_hc.tables.schema import Column, Kind, Schema
 from scalable_hc.tables.source import Piece, Reader, Source
-from scalable_hc.tables.text_rules import Hints, Known, stored_text_format
+from scalable_hc.tables.text_format import TEXT, TextFormat
+from scalable_hc.tables.text_rules import Hints, Known, are_words, stored_text_format
 from scalable_hc.tables.values import standardised
 
 # The settings that say how to read the input at a path.
@@ -38,7 +40,7 @@ OPENING_KEYS = (
     "input.csv.skip",
 )
 _HEAD_ROWS = 10_000
-_HEAD_PIECES = 4
+_HEAD_PIECES, _SPREAD_PARTS = 4, 32
 _HEAD_BATCH_ROWS = 2_000  # Few, since a row can hold a long vector.
 
 
@@ -256,19 +258,29 @@ def _count(reader: Reader, piece: Piece) -> tuple[int, int]:
 def _with_text_formats(table: Table, hints: Hints, engine: Engine) -> Table:
     """Give each column that is stored as text its format, and have the reader apply it."""
     known = hints.known
-    texts = [column for column in table.schema.values() if _may_spell_more(column, hints.ids)]
-    head = Head(table, [] if known.used else [column.name for column in texts], engine)
+    names = [name for name, column in table.schema.items() if _may_spell_more(column, hints.ids)]
+    if known.used:
+        used = [name for name in names if name in known.used]
+        found = {name: known.formats[name] for name in used if name in known.formats}
+    else:
+        found = _formats_by_values(table, names, engine)
     formats = []
-    for column in texts:
-        name = column.name
-        if not known.used:
-            column.format = stored_text_format(name, head.values(name, "text"))
-        elif name in known.used and name in known.formats:
-            column.format = known.formats[name]
+    for name, format_ in found.items():
+        table.schema[name].format = format_
         # Whole numbers may yet prove to be the id, so they stay text until they are encoded.
-        if column.format and column.kind in ("number", "vector") and column.spells != "whole":
-            formats.append((name, column.format))
+        if format_.kind in ("number", "vector") and format_.type != "whole":
+            formats.append((name, format_))
     return replace(table, reader=replace(table.reader, formats=tuple(formats)))
+
+
+def _formats_by_values(table: Table, names: list[str], engine: Engine) -> dict[str, TextFormat]:
+    """Words in the first rows settle it. Any other column is judged on rows from all over."""
+    head = Head(table, names, engine)
+    doubtful = [name for name in names if not are_words(name, head.values(name, "text"))]
+    if table.rows.sum() > _HEAD_ROWS:
+        head = Head(table, doubtful, engine, from_all_over=True)
+    found = {name: stored_text_format(name, head.values(name, "text")) for name in doubtful}
+    return dict.fromkeys(names, TEXT) | found
 
 
 def _may_spell_more(column: Column, ids: tuple[str, ...]) -> bool:
@@ -282,10 +294,14 @@ def _may_spell_more(column: Column, ids: tuple[str, ...]) -> bool:
 class Head:
     """Some columns of a table's first rows: enough to see what kind of values they hold."""
 
-    def __init__(self, table: Table, names: list[str], engine: Engine) -> None:
+    def __init__(
+        self, table: Table, names: list[str], engine: Engine, from_all_over: bool = False
+    ) -> None:
+        runs = [(table.pieces[:_HEAD_PIECES], _HEAD_ROWS)]
+        if from_all_over:
+            runs += [([piece], _HEAD_BATCH_ROWS) for piece in _spread(table.pieces)]
         task = partial(_first_batches, table.reader, names)
-        pieces = table.pieces[:_HEAD_PIECES]
-        self._batches = next(engine.map("head", task, [pieces])) if names else []
+        self._batches = list(chain(*engine.map("head", task, runs))) if names else []
 
     def values(self, name: str, kind: Kind) -> pa.Array:
         """Return a column, standardised."""
@@ -299,8 +315,16 @@ class Head:
         return np.concatenate([to_numpy(batch[name].is_valid(), bool) for batch in self._batches])
 
 
-def _first_batches(reader: Reader, names: list[str], pieces: list[Piece]) -> list[pa.RecordBatch]:
-    batches, wanted = [], _HEAD_ROWS
+def _spread(pieces: list[Piece]) -> list[Piece]:
+    """Return some of the later parts, evenly spaced up to the last, each as a piece."""
+    later = [piece._replace(parts=(part,)) for piece in pieces for part in piece.parts][1:]
+    return later[:: -(1 + len(later) // _SPREAD_PARTS)]
+
+
+def _first_batches(
+    reader: Reader, names: list[str], run: tuple[list[Piece], int]
+) -> list[pa.RecordBatch]:
+    (pieces, wanted), batches = run, []
     for piece in pieces:
         for _, batch in reader.batches(piece, names, needed_rows=_HEAD_BATCH_ROWS):
             batches.append(batch.slice(0, wanted))

@@ -312,6 +312,11 @@ def check_formats(
             )
 
 
+def are_words(name: str, text: pa.Array) -> bool:
+    """Return whether some values spell nothing else, so that no others need be seen."""
+    return by_values(name, without_blanks(text)) == TEXT
+
+
 def stored_text_format(name: str, text: pa.Array) -> TextFormat:
     """Return the format of a column that its writer stored as text. Codes and dates stay text."""
     filled = without_blanks(text)

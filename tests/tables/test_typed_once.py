@@ -7,6 +7,7 @@ import duckdb
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
@@ -185,6 +186,16 @@ def test_text_gives_the_result_of_what_it_spells_in_every_reader(work, spelling,
             database.register("customers", rows)
             found = database.sql(run.model.to_sql("customers")).order("id").df()
         assert found["segment"].tolist() == labelled
+
+
+@pytest.mark.parametrize(("early", "expected"), [("12.345", 12_345), ("", None), (None, None)])
+def test_text_in_parquet_is_judged_over_all_files(work, early, expected):
+    work.table.mkdir(exist_ok=True)
+    for number, values in enumerate([[early] * 6000, [early] * 6000, ["1.234,5"] * 10]):
+        rows = pa.table({"amount": pa.array(values, pa.string())})
+        pq.write_table(rows, work.table / f"{number}.parquet")
+    amounts = rows_read(work.table)["amount"]
+    assert (amounts[0], amounts[-1]) == (expected, 1234.5)
 
 
 @pytest.mark.parametrize("stored_as", ["csv", "parquet"])
