@@ -15,6 +15,7 @@ from scalable_hc.wording import amount, estimate_in_words, outcome_name, percent
 
 _PASSES = ("survey", "gather", "neighbours", "label", "predict", "export", "moves", "profile")
 _MOST_SEGMENTS = 100
+_WEAK_STABILITY = 0.5  # as on the page
 # Control characters, line breaks, overrides of the text's direction, and bytes that were no text
 _STEERING = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -103,6 +104,10 @@ def _choices_and_changes(summary: dict[str, Any]) -> list[str]:
         lines.append(f"linkage = {tree['linkage']}. {tree['linkage_reason']}")
     if command in ("run", "cut") and summary["suggestion"]["chosen"]:
         lines.append(f"k = {summary['k']}. {summary['suggestion']['reason']}")
+    weak = {id_: s for id_, s in _stabilities(summary).items() if round(s, 2) < _WEAK_STABILITY}
+    if weak:
+        found = listing((f"{id_} ({stability:.2f})" for id_, stability in weak.items()), 8)
+        lines.append(f"Weak segments, whose rows part when the tree is rebuilt: {found}.")
     kept = (summary["changes"] or {}).get("kept")
     if kept is not None:
         lines.append(f"{percent(kept, 1)} of ids kept their segment.")
@@ -165,11 +170,30 @@ def print_runs(summaries: list[dict[str, Any]]) -> None:
     rows = [
         [
             *(run["run_id"], run["command"], run["status"], f"{run['rows']:,}", str(run["k"])),
+            *_merits(run),
+            listing(run["features"], 4),
             "current" if run["current"] else listing(_failed(run)),
         ]
         for run in summaries
     ]
-    _print_table(["run", "command", "status", "rows", "k", ""], rows)
+    header = ["run", "command", "status", "rows", "k", "variance", "stability", "outcome"]
+    _print_table([*header, "features", ""], rows, n_of_words=2)
+
+
+def _merits(run: dict[str, Any]) -> list[str]:
+    """Return the variance explained, the weakest stability, and the first outcome's part."""
+    variance = run["quality"]["variance_explained"]
+    weakest = min(_stabilities(run).values(), default=None)
+    outcomes = [one for one in run.get("outcomes", [])[:1] if one["explained"] is not None]
+    return [
+        "-" if variance is None else percent(variance),
+        "-" if weakest is None else f"{weakest:.2f}",
+        listing(f"{percent(one['explained'])} of {one['column']}" for one in outcomes) or "-",
+    ]
+
+
+def _stabilities(run: dict[str, Any]) -> dict[int, float]:
+    return {s["id"]: s["stability"] for s in run["segments"] if s["stability"] is not None}
 
 
 def print_history(records: list[dict[str, Any]], as_json: bool) -> None:

@@ -95,7 +95,7 @@ class Changes:
 class _Finding(NamedTuple):
     value: float
     subject: str
-    slack: float = 1.0  # by which the limit is multiplied
+    limit: float | None = None  # in place of the setting
     measured: bool = True
     others: str = ""
 
@@ -115,7 +115,7 @@ def run_checks(
     findings = {"duplicate_ids": _duplicates(panel)}
     if changes is not None:
         findings["row_change"] = _row_change(changes)
-        findings["drift"] = _drift(changes, limits.drift)
+        findings["drift"] = _drift(changes, limits)
         findings["kept"] = _kept(changes)
         findings["as_of"] = _older_rows(changes)
     checks = []
@@ -123,8 +123,8 @@ def run_checks(
         limit = getattr(limits, name)
         if finding is None or limit is None:
             continue
-        value, subject, slack, measured, others = finding
-        limit *= slack
+        value, subject, own_limit, measured, others = finding
+        limit = limit if own_limit is None else own_limit
         passed = measured and (value >= limit if name == "kept" else value <= limit)
         holds = is_update
         if name == "duplicate_ids":
@@ -149,22 +149,24 @@ def _row_change(changes: Changes) -> _Finding:
     return _Finding(changes.row_change, "the relative change in rows")
 
 
-def _drift(changes: Changes, limit: float | None) -> _Finding | None:
-    """Return the finding of the feature that drifted most. It names any others past the limit."""
-    if limit is None or not changes.drift:
-        return None
+def _drift(changes: Changes, limits: ChecksConfig) -> _Finding | None:
+    """Return the finding of the feature that is worst for its limit, with others past theirs."""
     findings = []
     for name, index in changes.drift.items():
-        slow = (changes.baseline_drift or {}).get(name, 0)
+        limit, slow = limits.drift_of(name), (changes.baseline_drift or {}).get(name, 0)
+        if limit is None:
+            continue
         if changes.baseline and slow / _BASELINE_SLACK > index:
             since = f"{name!r} since run {changes.baseline.run_id}"
-            findings.append(_Finding(slow, since, _BASELINE_SLACK))
+            findings.append((slow, since, limit * _BASELINE_SLACK))
         else:
-            findings.append(_Finding(index, repr(name)))
-    worst, *rest = sorted(findings, key=lambda finding: -finding.value / finding.slack)
-    over = [f"that of {f.subject} is {f.value:.4g}" for f in rest if f.value > limit * f.slack]
-    subject = f"the population stability index of {worst.subject}"
-    return worst._replace(subject=subject, others=listing(over, _MOST_NAMED))
+            findings.append((index, repr(name), limit))
+    if not findings:
+        return None
+    (index, name, limit), *rest = sorted(findings, key=lambda one: -one[0] / (one[2] or 1e-300))
+    over = [f"that of {other} is {value:.4g}" for value, other, own in rest if value > own]
+    subject = f"the population stability index of {name}"
+    return _Finding(index, subject, limit, others=listing(over, _MOST_NAMED))
 
 
 def _older_rows(changes: Changes) -> _Finding | None:

@@ -22,7 +22,7 @@ from scalable_hc.commands.summary import Origin, Summary, notes_on, summarise
 from scalable_hc.config import yaml_text
 from scalable_hc.describe.overview import Overview
 from scalable_hc.describe.tree_top import SegmentSizes, has_many_segments
-from scalable_hc.errors import HeldBack, shell_command
+from scalable_hc.errors import ConfigError, HeldBack, did_you_mean, shell_command
 from scalable_hc.passes import duplicates
 from scalable_hc.passes.members import pick_members
 from scalable_hc.passes.sample import TableSample
@@ -141,6 +141,12 @@ def _panel_in_todays_types(previous: Run, saved: Saved) -> Panel | None:
 
 def _checks(saved: Saved, changes: Changes | None, is_update: bool) -> list[Check]:
     limits, id_is_set = saved.settings.checks, saved.settings.input.id != "auto"
+    names = ["*", *(column.name for column in saved.table.columns)]
+    for name in limits.drift if isinstance(limits.drift, dict) else ():
+        if name not in names:
+            raise ConfigError(
+                f"checks.drift names no column: {name!r}. {did_you_mean(name, names)}"
+            )
     return run_checks(limits, saved.panel, changes, id_is_set=id_is_set, is_update=is_update)
 
 

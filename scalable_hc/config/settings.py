@@ -45,6 +45,8 @@ Outliers = Annotated[Number, Field(ge=0, le=MOST_OUTLIERS)]
 Smoothing = Annotated[Whole, Field(ge=0, le=limits.SMOOTHING)]
 Workers = Annotated[Count, Field(le=limits.WORKERS)]
 
+_USUAL_DRIFT = 0.25
+
 
 class Section(BaseModel):
     """A group of settings that refuses unknown keys and cannot be changed."""
@@ -142,10 +144,15 @@ class ChecksConfig(Section):
 
     duplicate_ids: Share | None = 0.001
     row_change: Limit | None = 0.2
-    drift: Limit | None = 0.25
+    drift: Limit | dict[Name, Limit | None] | None = _USUAL_DRIFT
     kept: Share | None = 0.6
     as_of: Limit | None = 0
     outside: Share | None = 0.05
+
+    def drift_of(self, column: str) -> float | None:
+        if not isinstance(self.drift, dict):
+            return self.drift
+        return self.drift.get(column, self.drift.get("*", _USUAL_DRIFT))
 
 
 class EngineConfig(Section):

@@ -104,3 +104,20 @@ def test_slow_decay_is_held_until_someone_accepts_it(work, decay, check):
     shc.publish(work.store, held.value.run.run_id)
     write_week(week + 0.5)
     assert work.update().status == "published"
+
+
+def test_drift_takes_a_limit_for_each_column(work):
+    rows = customers(1000)
+    work.write(rows)
+    work.run(4, checks_kept=None)
+    work.write(rows | {"x0": rows["x0"] + 30, "x1": rows["x1"] + 30})
+    for limits, limit in (
+        ({"x0": 99}, 0.25),
+        ({"x0": None, "*": 0.5}, 0.5),
+        ({"x1": 1, "*": 99}, 1),
+    ):
+        check = check_of(held_update(work, checks_drift=limits), "drift")
+        assert (check["subject"][-4:], check["limit"], check["others"]) == ("'x1'", limit, "")
+    with pytest.raises(shc.ConfigError, match="Did you mean 'x1'"):
+        work.update(checks_drift={"x11": 1})
+    assert work.update(checks_drift={"x0": None, "x1": 99}).status == "published"
