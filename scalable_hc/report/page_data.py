@@ -66,7 +66,7 @@ def page_data(
         "levels": list(overview.segments),
         "suggested": suggestion["k"],
         "runnersUp": [other["k"] for other in suggestion["runners_up"]],
-        "decider": {key: suggestion.get(key) for key in ("rule", "measure", "curve")},
+        "decider": {key: suggestion[key] for key in ("rule", "measure", "curve")},
         "weighted": settings["input"]["weight"] is not None,
         "tree": [[int(a), int(b), height] for a, b, height, _ in tree.tolist()],
         "shares": tree_top.shares[in_top].tolist(),
