@@ -196,6 +196,7 @@ def test_a_run_held_for_slow_drift_names_every_column_and_says_when_it_is_accept
     page = visit(shc.publish(work.store, run.run_id))
     assert "was accepted" in page.inner_text("header") and "failed" not in page.inner_text("body")
     assert cells(page, "#checks")[0][:2] == ["drift", "accepted"]
+    assert all(repr(name) in cells(page, "#checks")[0][4] for name in quoted)
 
 
 def test_cut_says_when_its_ids_are_not_those_that_the_page_showed(work, visit):

@@ -10,9 +10,11 @@ const mergeOf = (node) => DATA.tree[node - N_BRANCHES];
 const colourOf = (place) => `var(--colour-${place})`;
 const profileOf = (node) => DATA.profiled.indexOf(node);
 
-// Long column names break between their words.
-const breakable = (name) =>
-  html("span", { dir: "auto" }, name.split(/(?<=[_.])(?!\d)|(?<=[a-z])(?=[A-Z])/).flatMap((word) => [word, html("wbr", {})]));
+// Long column names break between their words, and inside a word only if it is very long.
+function breakable(name) {
+  const words = name.split(/(?<=[_.])(?!\d)|(?<=[a-z])(?=[A-Z])/).flatMap((word) => word.match(/\S{1,16}|\s+/gu) ?? []);
+  return html("span", { dir: "auto" }, words.flatMap((word) => [word, html("wbr", {})]));
+}
 
 function segmentsAt(k) {
   const cut = DATA.cuts[k];
