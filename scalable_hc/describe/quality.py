@@ -12,7 +12,7 @@ from scalable_hc.cluster.settle import SwapSearch
 from scalable_hc.cluster.tree.build import build_tree
 from scalable_hc.cluster.tree.cut import segment_of_leaf
 from scalable_hc.describe.kept_sample import RowStats
-from scalable_hc.describe.tree_top import SLIDER_K, TreeTop
+from scalable_hc.describe.tree_top import TreeTop
 from scalable_hc.errors import InputError
 from scalable_hc.identity.matching import overlap
 from scalable_hc.model import Model
@@ -27,6 +27,8 @@ _COMPARED_ROWS = 8_192
 # Micro-clusters only start the settling, so a few for each cell are enough.
 _FEWEST_ROUGH_LEAVES, _ROUGH_LEAVES_PER_CELL = 96, 6
 _STALENESS_SWAPS, _FRESH_SWAPS = 60, 8
+# Each costs some milliseconds, and the scores of large ks change slowly.
+_FRESH_KS = {*range(2, 13), 15, 20, 25, 30, 40, 60, 80, 100}
 
 
 @dataclass(frozen=True)
@@ -38,8 +40,7 @@ class CutScores:
     height_ratio: float | None
     silhouette: float | None  # on a sample
     variance_explained: float | None
-    # A settled tree suits its own k best. These estimate what a run at this k would score; for
-    # large k, only at the run's levels and at every tenth.
+    # A settled tree suits its own k best. These estimate what a run at this k would score.
     fresh_silhouette: float | None
     fresh_variance_explained: float | None
 
@@ -60,7 +61,7 @@ def score_cuts(tree_top: TreeTop, row_stats: RowStats) -> dict[int, CutScores]:
         silhouette = rows.silhouette_of_cut(k) if rows else None
         explained = 1 - tree_top.sq_error(k) / total if total else None
         fresh: tuple[float | None, float | None] = None, None
-        if rows and search and total and (k <= SLIDER_K or k % 10 == 0 or k in model.segments):
+        if rows and search and total and (k in _FRESH_KS or k in model.segments):
             is_own_fit = k == model.n_cells and model.lineage.natural_k is None
             fresh = (silhouette, explained) if is_own_fit else rows.scores_of_cells(search, k)
         ratio = height / below if height and below else None

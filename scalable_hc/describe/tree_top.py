@@ -14,7 +14,7 @@ from scalable_hc.cluster.tree.merges import Merges, linkage_matrix
 from scalable_hc.model import Model
 
 DRAWN_BRANCHES = 100
-SLIDER_K = 30
+_SLIDER_K = 30
 _DESCRIBED_OF_MANY = 100
 _HEIGHT_NOISE = 0.005
 
@@ -123,7 +123,7 @@ class TreeTop:
         """From 2 to 30, or on to the run's levels and the suggested k, where those can be drawn."""
         ks = [level.k for level in self.model.levels]
         suggested = [self.model.suggestion.k] if self.model.suggestion else []
-        last = max(k for k in (SLIDER_K, *ks, *suggested) if k <= DRAWN_BRANCHES)
+        last = max(k for k in (_SLIDER_K, *ks, *suggested) if k <= DRAWN_BRANCHES)
         return range(min(2, *ks), min(last, self.n_branches) + 1)
 
     @cached_property
