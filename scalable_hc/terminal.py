@@ -11,7 +11,7 @@ from typing import Any
 from rich.cells import cell_len
 
 from scalable_hc.errors import counted, listing
-from scalable_hc.wording import amount, estimate_in_words, outcome_name, percent
+from scalable_hc.wording import amount, estimate_in_words, is_weak, outcome_name, percent
 
 _PASSES = ("survey", "gather", "neighbours", "label", "predict", "export", "moves", "profile")
 _MOST_SEGMENTS = 100
@@ -158,7 +158,10 @@ def _rules(segments: list[dict[str, Any]]) -> list[str]:
     for segment in segments[:_MOST_SEGMENTS]:
         if segment.get("rule"):
             precision, recall = percent(segment["rule_precision"]), percent(segment["rule_recall"])
-            lines.append(f"{segment['id']:>7}  {precision:>9}  {recall:>6}  {segment['rule']}")
+            mark = "  (weak)" if is_weak(segment["rule_precision"], segment["rule_recall"]) else ""
+            lines.append(
+                f"{segment['id']:>7}  {precision:>9}  {recall:>6}  {segment['rule']}{mark}"
+            )
     key = [
         "Precision: how many of the rows that meet the rule are in the segment.",
         "Recall: how many of the segment's rows meet the rule.",

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import scalable_hc as shc
+from scalable_hc.terminal import print_result
 from tests import reference
 from tests.helpers import blobs, columns_of, customers, segments
 from tests.report.pages import cells, held_back, on_cards
@@ -240,7 +241,7 @@ def test_nested_segments_show_their_parents_and_can_be_named(work, visit):
             shc.edit(work.store, **wrong)
 
 
-def test_typical_rows_have_the_rules_columns_and_weak_rules_are_marked(work, visit):
+def test_typical_rows_have_the_rules_columns_and_weak_rules_are_marked(work, visit, capsys):
     work.write(columns_of(np.random.default_rng(0).normal(size=(3000, 12))))
     run = work.run(12)
     page = visit(run)
@@ -250,6 +251,8 @@ def test_typical_rows_have_the_rules_columns_and_weak_rules_are_marked(work, vis
         assert set(re.findall(r"x\d+", segment["rule"])) <= set(columns) and len(columns) == 4
     is_weak = [min(s["rule_precision"], s["rule_recall"]) < 0.5 for s in found]
     assert [rule.startswith("Weak") for rule in on_cards(page, ".rule")] == is_weak
+    print_result(run, as_json=False)
+    assert capsys.readouterr().err.count("(weak)") == sum(is_weak)
     page.fill("#k", "2")
     assert any(is_weak) and "Weak" not in page.inner_text("#segments")
 
