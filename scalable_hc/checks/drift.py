@@ -191,7 +191,7 @@ def _by_column(column: Encoding, kept: pa.Table, sample: pa.Table) -> Iterator[_
         yield _OddRows(f"with no {name}", seen < 0, new < 0, _USUAL_GAPS)
         return
     # A vector goes by its length.
-    seen, new = column.profiled(column.raw(kept)), column.profiled(column.raw(sample))
+    seen, new = column.profiled(kept), column.profiled(sample)
     yield _OddRows(f"with no {name}", np.isnan(seen), np.isnan(new), _USUAL_GAPS)
     scaling = column.profile or column.scalings[0]
     usual = seen[(seen >= scaling.low) & (seen <= scaling.high)]

@@ -19,6 +19,7 @@ from scalable_hc.columns.roles import (
     used_as,
 )
 from scalable_hc.config.settings import Config, FeaturesConfig
+from scalable_hc.config.values import ColumnType
 from scalable_hc.engine import Engine
 from scalable_hc.errors import ConfigError, InputError, listing
 from scalable_hc.tables.schema import Column, Kind, Schema
@@ -42,6 +43,8 @@ class Roles:
     scales: dict[str, str]
     importance: dict[str, float]
     missing_values: dict[str, tuple[float | str, ...]]
+    types: dict[str, ColumnType]  # from features.types
+    orders: dict[str, tuple[str, ...]]  # the values of the table's own ordered categories
     maybe_ids: tuple[str, ...]  # unused integers, sampled only to see if one is the id
 
     @property
@@ -54,7 +57,8 @@ def first_roles(table: Table, config: Config, engine: Engine) -> Roles:
     schema, settings = table.schema, config.features
     seeks_id = config.input.id == "auto"
     ids = () if seeks_id else checked_ids(schema, config.input.id)
-    roles = _by_settings_and_type(table, settings, ids)
+    types = _by_column(settings.types, "features.types", schema)
+    roles = _by_settings_and_type(table, settings, ids, set(types))
     check_width(len(used_as(roles, "feature")))
 
     free = [name for name, role in roles.items() if not role.listed and role.use != "weight"]
@@ -69,14 +73,16 @@ def first_roles(table: Table, config: Config, engine: Engine) -> Roles:
     maybe_texts = text_candidates(schema, roles) if settings.text == "auto" else []
     taken = _listed(schema, "features.exclude", settings.exclude) | set(ids)
     maybe_texts = [name for name in maybe_texts if name not in taken]
-    head = Head(table, [*vectors, *maybe_texts], engine)
+    ordered = [name for name in used_as(roles, "feature", "profile") if schema[name].is_ordered]
+    head = Head(table, [*vectors, *maybe_texts, *ordered], engine)
     roles |= free_text(maybe_texts, head)
 
     n_components = sum(vector_size(head.values(name, "vector")) for name in vectors)
     check_width(n_components)
-    if not used_as(roles, "feature"):
+    used = used_as(roles, "feature", "profile")
+    if not used:
         raise no_features_error(roles)
-    kinds = {name: _read_as(schema[name]) for name in used_as(roles, "feature", "profile")}
+    kinds = {name: _read_as(schema[name], types.get(name)) for name in used}
     kinds |= dict.fromkeys(maybe_ids, "number")
     return Roles(
         by_column=roles,
@@ -85,7 +91,9 @@ def first_roles(table: Table, config: Config, engine: Engine) -> Roles:
         width=len(kinds) + n_components,
         scales=_by_feature(settings.scale, "features.scale", schema, roles),
         importance=_by_feature(settings.importance, "features.importance", schema, roles),
-        missing_values=_missing_values(settings, schema),
+        missing_values=_by_column(settings.missing_values, "features.missing_values", schema),
+        types=types,
+        orders={name: head.order(name) for name in ordered},
         maybe_ids=maybe_ids,
     )
 
@@ -106,7 +114,7 @@ def with_embedding_defaults(config: Config, roles: dict[str, Role]) -> Config:
 
 
 def _by_settings_and_type(
-    table: Table, settings: FeaturesConfig, ids: tuple[str, ...]
+    table: Table, settings: FeaturesConfig, ids: tuple[str, ...], typed: set[str]
 ) -> dict[str, Role]:
     schema = table.schema
     listed = partial(_listed, schema)
@@ -141,6 +149,8 @@ def _by_settings_and_type(
             roles[name] = Role("left out", "in features.exclude")
         elif settings.columns != "auto":
             roles[name] = Role("left out", "not in features.columns")
+        elif name in typed:
+            roles[name] = _listed_role(column, "features.types")
         else:
             roles[name] = by_type(column)
     for name in listed("features.text", settings.text) - excluded:
@@ -200,23 +210,23 @@ def _by_first_rows(
     return roles | found
 
 
-def _read_as(column: Column) -> Kind:
+def _read_as(column: Column, declared: ColumnType | None) -> Kind:
+    if declared:
+        return "number" if declared == "number" else "text"
     if column.is_category and column.kind == "number":
         return "text"
     kinds: dict[Kind, Kind] = {"empty": "number", "time": "text"}
     return kinds.get(column.kind, column.kind)
 
 
-def _missing_values(settings: FeaturesConfig, schema: Schema) -> dict[str, tuple[float | str, ...]]:
-    found = {}
-    for name, values in settings.missing_values.items():
-        column = schema.named(name, "features.missing_values")
-        if column.kind in ("vector", "other"):
+def _by_column[T](setting: Mapping[str, T], key: str, schema: Schema) -> dict[str, T]:
+    found = {schema.named(name, key).name: value for name, value in setting.items()}
+    for name in found:
+        if schema[name].kind in ("vector", "other"):
             raise ConfigError(
-                f"features.missing_values names {name!r}, which is {column.types_in_words()}. "
+                f"{key} names {name!r}, which is {schema[name].types_in_words()}. "
                 "It applies to numbers and text."
             )
-        found[column.name] = values
     return found
 
 

@@ -23,6 +23,9 @@ from scalable_hc.tables.values import (
 
 type Rows = pa.RecordBatch | pa.Table
 
+COORDINATE = "coordinate, true to distance"
+EARTH_RADIUS_KM = 6371.0088
+
 # By id, which is quicker to look up than a type. A wide table has many columns in each batch.
 _READ_AS_THEY_LIE = {pa.from_numpy_dtype(dtype).id for dtype in READABLE_TYPES}
 
@@ -32,7 +35,8 @@ class Encoding:
     """How one column is used.
 
     As a feature, a number gives one scaled value, a text one per category and a vector one per
-    component. In profiles, a number stands for itself and a vector for its length.
+    component. An `ordered` text gives its rank, and a coordinate its axes of the `place`. A
+    `missing_flag` comes last. In profiles, a number stands for itself and a vector for its length.
     """
 
     name: str
@@ -45,6 +49,18 @@ class Encoding:
     from_text: bool = False  # whether a database would hold its values as text
     eastward: bool = False  # whether it is a longitude that counts from 0 to 360
     text_format: TextFormat | None = None  # how it was read from text, and so may be again
+    ordered: bool = False  # whether the categories go from low to high
+    place: Place | None = None  # none in the models of 0.3 and before, whose map is flat
+    missing_flag: bool = False
+
+    @property
+    def is_coordinate(self) -> bool:
+        return self.transform.startswith(COORDINATE)
+
+    @property
+    def sources(self) -> tuple[Encoding, ...]:
+        """The columns that `raw` reads."""
+        return (self.place.latitude, self.place.longitude) if self.place else (self,)
 
     @cached_property
     def _categories(self) -> pa.Array:
@@ -67,6 +83,8 @@ class Encoding:
 
     def can_read(self, sample: pa.Table) -> bool:
         """Return whether a standardised sample has this column, of the same kind and size."""
+        if self.place:
+            return all(column.can_read(sample) for column in self.sources)
         if self.name not in sample.column_names or kind_of(sample[self.name].type) != self.kind:
             return False
         return self.kind != "vector" or vector_size(sample[self.name]) in (0, len(self.scalings))
@@ -79,14 +97,29 @@ class Encoding:
 
         They can be of any of `READABLE_TYPES`. A standardised sample's numbers are float64.
         """
-        if self.kind == "text":
-            codes = self.codes(rows)
-            flags = codes == np.arange(len(self.scalings))[:, None]
-            return flags + np.where(codes < 0, np.float32("nan"), np.float32(0))
         if self.kind == "vector":
             vectors = standardised(self._read(rows[self.name]), self.name, "vector")
             return vector_block(vectors, self.name, len(self.scalings))
-        return self.cleaned(self._numbers(rows[self.name]))[None]
+        if self.kind == "text":
+            codes = self.codes(rows)
+            if not self.ordered:
+                flags = codes == np.arange(len(self.scalings))[:, None]
+                return flags + np.where(codes < 0, np.float32("nan"), np.float32(0))
+            values = np.where((codes >= 0) & (codes < len(self.categories)), codes, np.nan)[None]
+        elif self.place:
+            values = self.place.axes_of(self.name, rows)
+        else:
+            values = self.cleaned(self._numbers(rows[self.name]))[None]
+        return np.vstack([values, self.flag_of(values[0])]) if self.missing_flag else values
+
+    def flag_of(self, values: Any) -> np.ndarray:
+        """Return 0, or NaN where the first raw value is missing or wild. Scaling makes that 1."""
+        return np.where(self.is_usable(values), 0.0, np.nan)
+
+    def is_usable(self, values: Any) -> Any:
+        """Return whether first raw values are neither missing nor wild."""
+        scaling = self.scalings[0]
+        return (values >= np.float64(scaling.low)) & (values <= np.float64(scaling.high))
 
     def cleaned(self, values: Any) -> Any:
         """Return a number, or an array of them, with NaN for placeholders and longitudes turned."""
@@ -96,8 +129,11 @@ class Encoding:
             values = np.where((values < 0) & (values >= -180), values + 360.0, values)
         return values
 
-    def profiled(self, raw: np.ndarray) -> np.ndarray:
-        """Return, from its `raw` values, the number that stands for each row in profiles."""
+    def profiled(self, rows: Rows, raw: np.ndarray | None = None) -> np.ndarray:
+        """Return the number that stands for each row in profiles, from its `raw` if at hand."""
+        if self.place:
+            return self.cleaned(self._numbers(rows[self.name]))
+        raw = self.raw(rows) if raw is None else raw
         return _vector_lengths(raw, self._bounds) if self.kind == "vector" else raw[0]
 
     def _numbers(self, values: pa.Array | pa.ChunkedArray) -> np.ndarray:
@@ -115,6 +151,35 @@ class Encoding:
             raise wrong_type_error(values, self.name, self.kind)
         format_ = (self.text_format or TextFormat("number")).widened
         return format_.read(standardised(values, self.name, "text"))
+
+
+@dataclass(frozen=True)
+class Place:
+    """A latitude and its longitude as a point in space: kilometres east, north and up of `centre`.
+
+    The longitude's feature is east, and the latitude has the other two. Distances are chords,
+    which up to 3,000 km are within 1% of the way over the ground.
+    """
+
+    latitude: Encoding  # these two read the degrees, and their scalings only bound them
+    longitude: Encoding
+    centre: tuple[float, float]  # a latitude and a longitude, in radians
+
+    def axes_of(self, name: str, rows: Rows) -> np.ndarray:
+        """Return one column's axes (axes, rows). All are NaN if either coordinate is missing."""
+        latitudes = _radians(self.latitude, rows)
+        longitudes = _radians(self.longitude, rows) - self.centre[1]
+        if name == self.longitude.name:
+            return EARTH_RADIUS_KM * (np.cos(latitudes) * np.sin(longitudes))[None]
+        to_pole, to_equator = np.sin(latitudes), np.cos(latitudes) * np.cos(longitudes)
+        sin, cos = np.sin(self.centre[0]), np.cos(self.centre[0])
+        north, up = to_pole * cos - to_equator * sin, to_pole * sin + to_equator * cos - 1
+        return EARTH_RADIUS_KM * np.array([north, up])
+
+
+def _radians(coordinate: Encoding, rows: Rows) -> np.ndarray:
+    degrees = coordinate.raw(rows)[0]
+    return np.radians(np.where(coordinate.is_usable(degrees), degrees, np.nan), dtype=np.float64)
 
 
 def _vector_lengths(block: np.ndarray, bounds: np.ndarray) -> np.ndarray:
@@ -223,7 +288,7 @@ class Encoder:
                 if tally.counts[self.spans[column.name], count].any():
                     raise InputError(
                         f"Column {column.name!r} has {what} in {where}, and features.missing is "
-                        "error. Mend them, filter them out, or set features.missing: median."
+                        "error. Mend them, filter them out, or set features.missing: auto."
                     )
 
     def summed(self, rows: Rows, unscaled: Unscaled) -> RawColumns:
@@ -234,9 +299,9 @@ class Encoder:
 
     @cached_property
     def _numbers_are_the_features(self) -> bool:
-        return self.numbers == self.features and all(c.kind == "number" for c in self.numbers)
+        is_plain = all(column.kind == "number" and not column.place for column in self.numbers)
+        return is_plain and self.numbers == self.features and self.width == len(self.numbers)
 
     def profiled(self, rows: Rows, known: dict[str, np.ndarray] | None = None) -> list[np.ndarray]:
         """Return the values of `numbers`, reusing the raw ones that `unscaled` already read."""
-        known = known or {}
-        return [c.profiled(known[c.name] if c.name in known else c.raw(rows)) for c in self.numbers]
+        return [column.profiled(rows, (known or {}).get(column.name)) for column in self.numbers]

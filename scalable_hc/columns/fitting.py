@@ -12,12 +12,18 @@ from scalable_hc.arrays import texts, to_numpy, whole
 from scalable_hc.columns import ids
 from scalable_hc.columns.choosing import Roles, check_width, no_features_error
 from scalable_hc.columns.encoder import Encoder, Encoding
-from scalable_hc.columns.importance import alike_columns, weighted
-from scalable_hc.columns.missing import UsableValues, find_placeholders, usable_values
-from scalable_hc.columns.roles import NUMBERS_THE_ROWS, Role, by_sample, text_by_sample
-from scalable_hc.columns.scaling import are_degrees, fit_scaling, flag_size, share_scale
+from scalable_hc.columns.importance import alike_columns, alike_gaps, spread_rows, weighted
+from scalable_hc.columns.missing import UsableValues, find_placeholders, telling_gaps, usable_values
+from scalable_hc.columns.roles import CONSTANT, NUMBERS_THE_ROWS, Role, by_sample, text_by_sample
+from scalable_hc.columns.scaling import (
+    fit_scaling,
+    flag_size,
+    in_kilometres,
+    on_the_sphere,
+    with_missing_flag,
+)
 from scalable_hc.config.settings import Config
-from scalable_hc.errors import ConfigError, InputError
+from scalable_hc.errors import ConfigError, InputError, listing
 from scalable_hc.native.scaler import Scaling
 from scalable_hc.native.threads import on_threads
 from scalable_hc.tables import names
@@ -30,29 +36,49 @@ from scalable_hc.tables.values import vector_block, vector_size
 _FEWEST_NAMES = 10  # Fewer different texts can be categories, even if most rows have their own.
 # So many of a vector's numbers share a line of the processor's cache.
 _COMPONENTS_AT_ONCE = 16
+_ROWS_TO_JUDGE_GAPS = 8192
+
+# Columns get a second chance in these roles. They are "listed", so that no rule overrules them.
+_TELLING_GAPS = Role("feature", "one value or none", listed=True)
+_ONLY_TEXT = Role("feature", "text, in a table with no other feature", listed=True)
 
 
 def fit_encoder(
     table: Table, sample: pa.Table, roles: Roles, config: Config, threads: int
 ) -> tuple[Encoder, Roles]:
     """Return the encoder and the final roles. `sample` has the columns of `roles.kinds`."""
-    fitter = _Fitter(table, sample, roles, config, threads)
+    fitter, settings = _Fitter(table, sample, roles, config, threads), config.features
     used = list(roles.kinds)
-    fitted = dict(zip(used, on_threads(fitter.fit, used, threads), strict=True))
+    fits = on_threads(lambda name: fitter.fit(name, roles.by_column[name]), used, threads)
+    fitted = dict(zip(used, fits, strict=True))
     encodings = {name: found for name, found in fitted.items() if isinstance(found, Encoding)}
     dropped = {name: found for name, found in fitted.items() if isinstance(found, Role)}
-    encodings |= fitter.coordinates(encodings)
-
     # A column that was sampled only because it might be the id keeps its first role.
     by_column = roles.by_column | {n: r for n, r in dropped.items() if n not in roles.maybe_ids}
+    check_width(sum(len(encoding.scalings) for encoding in encodings.values()))
+
+    encodings |= fitter.places(encodings)
+    if settings.missing == "auto":
+        constants = [name for name in dropped if dropped[name] == CONSTANT]
+        flagged = fitter.with_missing_flags(encodings, constants)
+        by_column |= {name: _TELLING_GAPS for name in constants if name in flagged}
+        encodings |= flagged
+    features = [encoding for encoding in encodings.values() if encoding.scalings]
+    if not features:
+        answers = fitter.text_as_features(encodings)
+        by_column |= dict.fromkeys(answers, _ONLY_TEXT)
+        encodings |= answers
+    elif all(feature.place for feature in features):
+        encodings |= {feature.name: in_kilometres(feature) for feature in features}
+
     roles = replace(roles, by_column=by_column)
     if roles.ids == ids.POSITION and config.input.id == "auto":
         counters = [table.schema[name] for name in dropped if dropped[name] == NUMBERS_THE_ROWS]
         if best := min(filter(ids.can_be_id, counters), key=ids.rank_of_counter, default=None):
             by_column[best.name], roles.ids = NUMBERS_THE_ROWS._replace(use="id"), (best.name,)
 
-    settings = config.features
-    encoder = Encoder(tuple(encodings.values()), config.tree.metric == "cosine", settings.missing)
+    columns = tuple(encodings[name] for name in used if name in encodings)
+    encoder = Encoder(columns, config.tree.metric == "cosine", settings.missing)
     check_width(encoder.width)
     if not encoder.width:
         raise no_features_error(by_column)
@@ -75,29 +101,57 @@ class _Fitter:
             {name: self._numbers(name) for name in ids.columns_to_compare(numbers)}
         )
 
-    def fit(self, name: str) -> Encoding | Role:
+    def fit(self, name: str, role: Role) -> Encoding | Role:
         """Return how the column is encoded, or the role that leaves it out."""
         if name in self._roles.maybe_ids:
             is_id = self._numbers_the_rows(name)
-            return NUMBERS_THE_ROWS if is_id else self._roles.by_column[name]
+            return NUMBERS_THE_ROWS if is_id else role
         match self._roles.kinds[name]:
             case "text":
-                return self._fit_text(name)
+                return self._fit_text(name, role)
             case "vector":
                 return self._fit_vector(name)
-        return self._fit_number(name)
+        return self._fit_number(name, role)
 
-    def coordinates(self, encodings: dict[str, Encoding]) -> dict[str, Encoding]:
+    def places(self, encodings: dict[str, Encoding]) -> dict[str, Encoding]:
         """Return new encodings for each latitude and longitude that are scaled by `auto`."""
         numbers = [n for n, e in encodings.items() if e.kind == "number" and e.scalings]
         scaled_by_auto = [name for name in numbers if self._scale(name) == "auto"]
-        shared: dict[str, Encoding] = {}
-        for pair in names.coordinate_pairs(scaled_by_auto):
-            latitude, longitude = (encodings[name] for name in pair)
-            north, east = self._usable(latitude), self._usable(longitude)
-            if are_degrees(north, east):
-                shared |= {e.name: e for e in share_scale(latitude, longitude, north, east)}
-        return shared
+        found: dict[str, Encoding] = {}
+        for north, east in names.coordinate_pairs(scaled_by_auto):
+            weights = self._table.reader.weights(self._sample)
+            found |= on_the_sphere(encodings[north], encodings[east], self._sample, weights)
+        return found
+
+    def with_missing_flags(
+        self, encodings: dict[str, Encoding], constants: list[str]
+    ) -> dict[str, Encoding]:
+        """Return, each with a flag, the columns whose gaps say something of the rows.
+
+        `constants` are judged too, since a pivot table has only ones and blanks.
+        """
+        features = [encoding for encoding in encodings.values() if encoding.scalings]
+        encoder = Encoder((*features, *self._refitted(constants, _TELLING_GAPS)))
+        weights = self._table.reader.weights(self._sample)
+        sample, shares = spread_rows(self._sample, weights, _ROWS_TO_JUDGE_GAPS)
+        gaps = telling_gaps(encoder, sample, shares)
+        columns, flagged = [column for column in encoder.features if column.name in gaps], {}
+        for group in alike_gaps(list(gaps.values()), shares) if gaps else []:
+            for column in (columns[at] for at in group):  # They share the weight of one flag.
+                codes = np.where(gaps[column.name], 0, -1)
+                size = flag_size(codes, shares, self._scale(column.name)) / len(group) ** 0.5
+                flagged[column.name] = with_missing_flag(column, size)
+        return flagged
+
+    def text_as_features(self, profiled: dict[str, Encoding]) -> dict[str, Encoding]:
+        """Return as features the texts that vary, unless the user has them only described."""
+        texts = [c for c in profiled.values() if c.kind == "text" and np.ptp(c.codes(self._sample))]
+        unlisted = [c.name for c in texts if not self._roles.by_column[c.name].listed]
+        in_files = [name for name in unlisted if not self._table.schema[name].is_folder_key]
+        return {column.name: column for column in self._refitted(in_files, _ONLY_TEXT)}
+
+    def _refitted(self, columns: list[str], role: Role) -> list[Encoding]:
+        return [found for name in columns if isinstance(found := self.fit(name, role), Encoding)]
 
     def _scale(self, name: str) -> str:
         return self._roles.scales.get(name, self._usual_scale)
@@ -114,8 +168,8 @@ class _Fitter:
         """Return the sampled values that are not missing, wild or placeholders."""
         return usable_values(encoding.raw(self._sample)[0], self._weights)
 
-    def _fit_number(self, name: str) -> Encoding | Role:
-        role, column = self._roles.by_column[name], self._table.schema[name]
+    def _fit_number(self, name: str, role: Role) -> Encoding | Role:
+        column = self._table.schema[name]
         given = self._roles.missing_values.get(name)
         encoding = replace(self._as_read(name, "number"), placeholders=_as_numbers(given or ()))
         values = self._usable(encoding)
@@ -123,6 +177,8 @@ class _Fitter:
             encoding = replace(encoding, placeholders=found)
             values = self._usable(encoding)
 
+        if name in self._roles.types and not len(values.values):
+            raise InputError(f"features.types makes {name!r} a number, but the sample has none.")
         if role.use == "profile":
             return replace(encoding, profile=fit_scaling(values, "none")[0])
         if not role.listed:
@@ -146,8 +202,7 @@ class _Fitter:
         context = ids.IdContext(leads, int(self._table.rows.sum()), self._table.stored_rows)
         return ids.numbers_the_rows(column, values, context)
 
-    def _fit_text(self, name: str) -> Encoding | Role:
-        role = self._roles.by_column[name]
+    def _fit_text(self, name: str, role: Role) -> Encoding | Role:
         placeholders = tuple(map(_as_text, self._roles.missing_values.get(name, ())))
         values = whole(self._sample[name]).drop_null()
         if placeholders:
@@ -172,15 +227,36 @@ class _Fitter:
         ranked = sorted(zip(-to_numpy(counts, np.int64), found.to_pylist(), strict=True))
         categories = tuple(value.decode(errors="replace") for _, value in ranked)
         encoding = Encoding(name, "text", placeholders=placeholders)
+        order = self._order(name, categories, placeholders)
         if role.use == "profile":
-            return replace(encoding, categories=categories[:FEW_VALUES])
+            return replace(encoding, categories=order or categories[:FEW_VALUES])
         if not categories:
             raise _no_value_error(name)
-        encoding = replace(encoding, categories=categories)
+        encoding = replace(encoding, categories=order or categories, ordered=bool(order))
+        if order:
+            scaling, transform = fit_scaling(self._usable(encoding), self._scale(name))
+            return replace(encoding, transform=f"rank, then {transform}", scalings=(scaling,))
         factor = flag_size(encoding.codes(self._sample), self._weights, self._scale(name))
         flags = (Scaling(low=0, high=1, median=0, factor=factor),) * len(categories)
         transform = "0/1 per value" if factor == 1 else f"0/{factor:.3g} per value"
         return replace(encoding, transform=transform, scalings=flags)
+
+    def _order(
+        self, name: str, found: tuple[str, ...], missing: tuple[str, ...]
+    ) -> tuple[str, ...]:
+        """Return a text's values from low to high, or none if they have no order."""
+        declared = self._roles.types.get(name)
+        if declared == "category":
+            return ()
+        given = map(_as_text, declared or self._roles.orders.get(name, ()))
+        order = tuple(value for value in dict.fromkeys(given) if value not in missing)
+        strangers = [repr(value) for value in found if value not in order]
+        if strangers and declared:
+            raise ConfigError(
+                f"features.types gives the order of {name!r} without {listing(strangers, 5)}. "
+                "Give each value its place, or list it in features.missing_values."
+            )
+        return () if strangers or len(order) > limits.CATEGORIES else order
 
     def _fit_vector(self, name: str) -> Encoding:
         vectors = whole(self._sample[name])
@@ -205,7 +281,7 @@ class _Fitter:
             transform=f"vector of {size:,}, scale {scale}",
             scalings=scalings,
         )
-        lengths = usable_values(encoding.profiled(block), self._weights)
+        lengths = usable_values(encoding.profiled(self._sample, block), self._weights)
         return replace(encoding, profile=fit_scaling(lengths, "none")[0])
 
 

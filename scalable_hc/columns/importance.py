@@ -7,7 +7,6 @@ import pyarrow as pa
 
 from scalable_hc.arrays import to_arrow
 from scalable_hc.columns.encoder import Encoder, Encoding
-from scalable_hc.columns.scaling import COORDINATE
 
 # The share of a column that the other explains: for two numbers, a correlation of 0.9.
 _ALIKE = 0.81
@@ -35,13 +34,25 @@ def alike_columns(encoder: Encoder, sample: pa.Table, weights: np.ndarray) -> li
     `sample` is standardised. Numbers are compared as they are scaled. Vectors are not compared,
     nor are coordinates, which must keep their shared scale.
     """
-    columns = [c for c in encoder.features if c.kind != "vector" and c.transform != COORDINATE]
+    columns = [c for c in encoder.features if c.kind != "vector" and not c.is_coordinate]
     if len(columns) < 2 or sample.num_rows < _FEWEST_ROWS:
         return []
-    rows = np.linspace(0, sample.num_rows - 1, min(sample.num_rows, _MOST_ROWS)).astype(np.int64)
-    sample = sample.select([column.name for column in columns]).take(to_arrow(rows))
-    likeness = _likeness(columns, sample, weights[rows] / weights[rows].sum())
-    return [tuple(columns[number].name for number in group) for group in _groups(likeness)]
+    sample = sample.select([column.name for column in columns])
+    likeness = _likeness(columns, *spread_rows(sample, weights, _MOST_ROWS))
+    groups = [group for group in _groups(likeness) if len(group) > 1]
+    return [tuple(columns[number].name for number in group) for group in groups]
+
+
+def spread_rows(sample: pa.Table, weights: np.ndarray, most: int) -> tuple[pa.Table, np.ndarray]:
+    """Return rows from all over a sample, and each one's share of their weight."""
+    rows = np.linspace(0, sample.num_rows - 1, min(sample.num_rows, most)).astype(np.int64)
+    return sample.take(to_arrow(rows)), weights[rows] / weights[rows].sum()
+
+
+def alike_gaps(gaps: list[np.ndarray], shares: np.ndarray) -> list[list[int]]:
+    """Group the columns that are missing in nearly the same rows. Any other is a group of one."""
+    z_scores = np.concatenate([_z_scores(values, shares) for values in gaps])
+    return _groups(np.square(z_scores * shares @ z_scores.T))
 
 
 def _likeness(columns: list[Encoding], sample: pa.Table, shares: np.ndarray) -> np.ndarray:
@@ -50,10 +61,10 @@ def _likeness(columns: list[Encoding], sample: pa.Table, shares: np.ndarray) -> 
     That is the squared correlation for two numbers, the squared correlation ratio for a number
     and a text, and the square of Cramér's V for two texts.
     """
-    numbers = tuple(column for column in columns if column.kind == "number")
-    scaled = iter(Encoder(numbers).encode(sample).block if numbers else ())
+    numbers = Encoder(tuple(column for column in columns if column.kind == "number"))
+    scaled = numbers.encode(sample).block if numbers.columns else np.empty(0)
     parts = [
-        _z_scores(next(scaled), shares)
+        _z_scores(scaled[numbers.spans[column.name].start], shares)
         if column.kind == "number"
         else _flags(column.codes(sample), shares)
         for column in columns
@@ -101,4 +112,4 @@ def _groups(likeness: np.ndarray) -> list[list[int]]:
             group_of[members[joining]] = kept
             members[kept] += members.pop(joining)
             least[kept] = least[:, kept] = np.minimum(least[kept], least[joining])
-    return sorted(sorted(group) for group in members.values() if len(group) > 1)
+    return sorted(map(sorted, members.values()))

@@ -3,6 +3,8 @@
 A *wild* value is so far from the rest that it can only be an error. A *placeholder* stands for
 "unknown", such as -999 in an age. It is repeated and lies beyond all the other values, by far. How
 far depends on whether it is written like a code. Zeros and a cap on a long tail are real.
+
+That a value is missing can itself say something of a row, which `telling_gaps` finds out.
 """
 
 import re
@@ -11,6 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from scalable_hc.columns.encoder import Encoder, Rows
 from scalable_hc.limits import MAGNITUDE
 
 _WILD_SPANS = 1000
@@ -31,6 +34,13 @@ _GAP_IN_TAILS = 6
 _LONG_CODE = 999_990  # no price, so it need not stand clear of a tail
 # One mistyped value beside a placeholder must not hide it.
 _ROWS_PER_STRAY, _OUTER_VALUES = 50, 12
+_SURVEY_CODES = (7, 8, 9, 55, 66, 77, 88)  # for "don't know", "refused" and the like
+_TOP_OF_RATINGS = 10
+
+_LEAST_SHARE_OF_GAPS = 0.02
+# The rows that lack a value must differ from the rest by this many standard deviations, and by
+# some standard errors more.
+_TELLING_DIFFERENCE, _STANDARD_ERRORS = 0.5, 3
 
 
 class UsableValues(NamedTuple):
@@ -98,7 +108,31 @@ def find_placeholders(ascending: np.ndarray) -> tuple[float, ...]:
     starts = np.flatnonzero(np.append(True, ascending[1:] != ascending[:-1]))
     if len(starts) == len(ascending):
         return ()
-    values, rows = _without_strays(ascending[starts], np.diff(starts, append=len(ascending)))
+    values, rows = ascending[starts], np.diff(starts, append=len(ascending))
+    codes = _codes_above_ratings(values, rows)
+    is_other = ~np.isin(values, codes)
+    return (*_far_ends(*_without_strays(values[is_other], rows[is_other])), *codes)
+
+
+def _codes_above_ratings(values: np.ndarray, rows: np.ndarray) -> list[float]:
+    """Return a survey's codes, such as 9 beside 1 to 5. A count's common values have no gap."""
+    is_judged = (values >= 0) & ((values <= _TOP_OF_RATINGS) | (rows > 1))  # not a slip such as 44
+    values, rows = values[is_judged], rows[is_judged]
+    gaps = np.flatnonzero(np.diff(values) != 1)
+    if not len(gaps):
+        return []
+    top = gaps[0]
+    ratings, codes = values[: top + 1].tolist(), values[top + 1 :].tolist()
+    if ratings[0] not in (0, 1, 2) or not ratings[0] < ratings[-1] <= _TOP_OF_RATINGS:
+        return []
+    are_codes = all(code in _SURVEY_CODES or _is_written_like_code(code) for code in codes)
+    # Cylinders, cores and seats end in 7 or 8 too. A code from 97 on has its own rule.
+    is_plain = any(9 <= code < 97 for code in codes) or (ratings, codes[0]) == ([1, 2, 3, 4, 5], 8)
+    are_common = min(rows[top], rows[top + 1 :].sum()) >= _FEWEST_ROWS_OF_OTHER
+    return codes if are_codes and is_plain and are_common else []
+
+
+def _far_ends(values: np.ndarray, rows: np.ndarray) -> tuple[float, ...]:
     n_low, n_high = _repeated_at_start(values, rows), _repeated_at_start(values[::-1], rows[::-1])
 
     # The most first, as -999 is not far from all others while -998 is among them.
@@ -170,3 +204,36 @@ def _tail(value: float, others: _Counted) -> float:
     values, rows = others if value < others.values[0] else (part[::-1] for part in others)
     reached = np.cumsum(rows)
     return float(abs(values[reached.searchsorted(reached[-1] / 10)] - values[0]))
+
+
+def telling_gaps(encoder: Encoder, sample: Rows, shares: np.ndarray) -> dict[str, np.ndarray]:
+    """Return where a column is missing, for each whose rows that lack it differ from the rest.
+
+    They can differ in another feature, or in what else they lack.
+    """
+    columns = [c for c in encoder.features if c.kind == "number" or c.ordered]
+    gaps = {c.name: ~c.is_usable(c.raw(sample)[0]) for c in columns}
+    names = [n for n in gaps if gaps[n] @ shares > _LEAST_SHARE_OF_GAPS and not gaps[n].all()]
+    if not names:
+        return {}
+    block = np.array([gaps[name] for name in names])
+    differs = _differ(block, np.vstack([encoder.encode(sample).block, block]), shares)
+    for at, name in enumerate(names):  # Its own column does not count.
+        differs[at, encoder.spans[name]] = differs[at, encoder.width + at] = False
+    return {name: gaps[name] for at, name in enumerate(names) if differs[at].any()}
+
+
+def _differ(gaps: np.ndarray, traits: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """Return (gaps, traits): whether the rows in a gap differ from the rest in a trait."""
+    centred = traits - (traits @ shares)[:, None]
+    squares = centred**2
+    variances = squares @ shares
+    means, sq_errors = [], []
+    for side in (gaps, ~gaps):
+        weights = side * shares / (side @ shares)[:, None]
+        means.append(weights @ centred.T)
+        # A few rows can be alike by chance, or hold a rare value by chance: take the wider spread.
+        spread = np.maximum(variances, weights @ squares.T - means[-1] ** 2)
+        sq_errors.append(spread * np.sum(weights**2, axis=1, keepdims=True))
+    beyond_chance = np.abs(means[0] - means[1]) - _STANDARD_ERRORS * np.sqrt(sum(sq_errors))
+    return beyond_chance > _TELLING_DIFFERENCE * np.sqrt(variances)

@@ -18,6 +18,7 @@ import pyarrow.compute as pc
 from scalable_hc.arrays import to_numpy
 from scalable_hc.engine import Engine
 from scalable_hc.errors import counted
+from scalable_hc.limits import MAGNITUDE
 from scalable_hc.tables import names
 from scalable_hc.tables.schema import Column, Schema
 from scalable_hc.tables.table import Head, Table
@@ -35,6 +36,7 @@ class Role(NamedTuple):
 
 AMBIGUOUS_NUMBERS = Role("left out", "text in which 1.234 or 1,234 can be read in two ways")
 NUMBERS_THE_ROWS = Role("left out", "distinct integers that count the rows")
+CONSTANT = Role("left out", "constant")
 EMBEDDING = Role("feature", "an embedding")
 _MANY_VALUES = Role("left out", "text with many values")
 
@@ -52,6 +54,8 @@ _FEWEST_WORDS = 3
 _FEWEST_EMBEDDING_NUMBERS = 64
 _MOST_NUMBERS_BESIDE_EMBEDDING = 2
 _VECTORS_TO_JUDGE = 200
+_MOST_UNEVEN_SPREADS = 5
+_MOST_CORRELATION_OF_NEIGHBOURS = 0.3
 
 
 def used_as(roles: dict[str, Role], *uses: str) -> list[str]:
@@ -110,7 +114,7 @@ def by_first_rows(column: Column, role: Role, head: Head) -> Role:
 def by_sample(column: Column, ascending: np.ndarray, numbers_the_rows: bool) -> Role | None:
     """Return a role for a column of numbers if its usable values show that it is no feature."""
     if not len(ascending) or ascending[0] == ascending[-1]:
-        return Role("left out", "constant" if len(ascending) else "all missing")
+        return CONSTANT if len(ascending) else Role("left out", "all missing")
     low, high = ascending[[len(ascending) // 20, -1 - len(ascending) // 20]]
     ranges = (*_TIME_RANGES, _SPREADSHEET_DAYS) if names.is_date(column.name) else _TIME_RANGES
     if names.is_time(column.name) and any(a <= low and high <= b for a, b in ranges):
@@ -176,14 +180,27 @@ def around_lone_vector(
 
 
 def _is_embedding(name: str, head: Head) -> bool:
-    """Return whether a vector is long, of length 1, and not constant."""
+    """Return whether a vector is long and not constant, and of length 1 or else like a model's."""
     vectors = head.values(name, "vector").drop_null()[:_VECTORS_TO_JUDGE]
     size = vector_size(vectors)
     if size < _FEWEST_EMBEDDING_NUMBERS:
         return False
     block = vector_block(vectors, name, size).astype(np.float64)
-    of_length_1 = np.abs(np.linalg.norm(block, axis=0) - 1) < 0.01
-    return bool(of_length_1.mean() > 0.9 and np.ptp(block[:, of_length_1], axis=1).any())
+    block = block[:, (np.abs(block) <= MAGNITUDE).all(axis=0)]
+    if not block.size or not np.ptp(block, axis=1).any():
+        return False
+    if np.mean(np.abs(np.linalg.norm(block, axis=0) - 1) < 0.01) > 0.9:
+        return True
+
+    are_counts = block.min() >= 0 and (block == np.floor(block)).all()
+    # Measures that were packed into a vector differ in their units.
+    narrow, wide = np.quantile(block.std(axis=1), [0.1, 0.9])
+    if are_counts or wide >= _MOST_UNEVEN_SPREADS * narrow:
+        return False
+    # In a series or a picture, a number is like the next. A model's come in no order.
+    centred = block - block.mean(axis=1, keepdims=True)
+    correlation = np.sum(centred[1:] * centred[:-1]) / np.sum(centred**2)
+    return bool(correlation < _MOST_CORRELATION_OF_NEIGHBOURS)
 
 
 def text_candidates(schema: Schema, roles: dict[str, Role]) -> list[str]:

@@ -4,11 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from scalable_hc.columns.encoder import Encoding
-from scalable_hc.columns.missing import UsableValues, ascending_with_weights, usable_values
+from scalable_hc.columns.encoder import COORDINATE, Encoding, Place, Rows
+from scalable_hc.columns.missing import UsableValues, ascending_with_weights
+from scalable_hc.limits import MAGNITUDE
 from scalable_hc.native.scaler import Scaling
-
-COORDINATE = "coordinate, true to distance"
 
 _CAP = 10.0
 _SKEWED = 2.0
@@ -84,42 +83,64 @@ def flag_size(codes: np.ndarray, weights: np.ndarray | None, scale: str) -> floa
     return min(size, _LARGEST_FLAG) if scale == "auto" else size
 
 
-def are_degrees(latitudes: UsableValues, longitudes: UsableValues) -> bool:
-    """Return whether the values fit their names, a few faulty ones aside."""
-
-    def within(column: UsableValues, low: float, high: float) -> bool:
-        inside = (column.values >= low) & (column.values <= high)
-        return column.n_distinct > 1 and bool(inside.mean() >= 0.99)
-
-    return within(latitudes, -90, 90) and within(longitudes, -180, 360)
+def with_missing_flag(encoding: Encoding, size: float) -> Encoding:
+    # Its raw value is 0 or else missing, which becomes the "median".
+    scalings = (*encoding.scalings, Scaling(low=0, high=0, median=1, factor=size))
+    transform = f"{encoding.transform}, and a flag for missing"
+    return replace(encoding, transform=transform, scalings=scalings, missing_flag=True)
 
 
-def share_scale(
-    latitude: Encoding, longitude: Encoding, north: UsableValues, east: UsableValues
-) -> tuple[Encoding, Encoding]:
-    """Return both on a flat map that is true at the mean latitude. They weigh two z-scores."""
-    # Around the date line, 179 and -179 are neighbours only when counted from 0 to 360.
-    eastward = usable_values(east.values % 360, east.weights)
-    wraps = np.ptp(eastward.values) < np.ptp(east.values) / 2
-    if wraps:
-        east = eastward
+def on_the_sphere(
+    latitude: Encoding, longitude: Encoding, sample: Rows, weights: np.ndarray
+) -> dict[str, Encoding]:
+    """Return both as one `Place` that weighs two z-scores; nothing if they are no degrees."""
+    north, east = _in_degrees(latitude, -90, 90, sample), _in_degrees(longitude, -180, 360, sample)
+    if north is None or east is None:
+        return {}
+    degrees = np.array([north.raw(sample)[0], east.raw(sample)[0]])
+    is_known = north.is_usable(degrees[0]) & east.is_usable(degrees[1])
+    if not is_known.any() or not np.ptp(degrees[:, is_known], axis=1).all():
+        return {}
+    degrees, weights = degrees[:, is_known], weights[is_known]
+    latitudes, longitudes = np.radians(degrees)
+    centre = np.median(latitudes), np.arctan2(np.sin(longitudes).sum(), np.cos(longitudes).sum())
+    place = Place(north, east, centre)
+    axes = {c.name: place.axes_of(c.name, sample)[:, is_known] for c in (north, east)}
+    variance = sum(_moments(axis, weights)[1] ** 2 for axis in np.vstack(list(axes.values())))
+    per_km = float(np.sqrt(2 / variance))
 
-    mean_north, north_variance = _mean_and_variance(north)
-    mean_east, east_variance = _mean_and_variance(east)
-    shrink = abs(np.cos(np.radians(mean_north)))
-    spread = np.sqrt((north_variance + shrink**2 * east_variance) / 2)
+    def scaling(axis: np.ndarray) -> Scaling:
+        middle, mean = median(*ascending_with_weights(axis, weights)), _moments(axis, weights)[0]
+        return Scaling(-MAGNITUDE, MAGNITUDE, middle, mean, factor=per_km, cap=_CAP)
 
-    def scaled(encoding: Encoding, column: UsableValues, mean: float, factor: float) -> Encoding:
-        middle = median(column.values, column.weights)
-        scaling = Scaling(column.low, column.high, middle, mean, factor=float(factor), cap=_CAP)
-        return replace(encoding, transform=COORDINATE, scalings=(scaling,))
+    # For profiles: around the date line, 179 and -179 have a mean only if counted from 0 to 360.
+    if np.ptp(degrees[1] % 360) < np.ptp(degrees[1]) / 2:
+        profile = Scaling(0, 360, float(np.median(degrees[1] % 360)))
+        east = replace(east, eastward=True, scalings=(profile,))
+    return {
+        column.name: replace(
+            column,
+            transform=COORDINATE,
+            scalings=tuple(map(scaling, axes[column.name])),
+            profile=column.scalings[0],
+            place=place,
+        )
+        for column in (north, east)
+    }
 
-    return (
-        scaled(latitude, north, mean_north, 1 / spread),
-        scaled(replace(longitude, eastward=bool(wraps)), east, mean_east, shrink / spread),
-    )
+
+def _in_degrees(column: Encoding, low: float, high: float, sample: Rows) -> Encoding | None:
+    """Return the column within these bounds, if its values are too, a few faulty ones aside."""
+    values = column.raw(sample)[0]
+    values = values[column.is_usable(values)]
+    if not len(values) or np.mean((values >= low) & (values <= high)) < 0.99:
+        return None
+    return replace(column, scalings=(Scaling(low, high, column.scalings[0].median),))
 
 
-def _mean_and_variance(column: UsableValues) -> tuple[float, float]:
-    mean = float(np.average(column.values, weights=column.weights))
-    return mean, float(np.average((column.values - mean) ** 2, weights=column.weights))
+def in_kilometres(coordinate: Encoding) -> Encoding:
+    """Return a coordinate in the unit of its `Place`, with no cap. Its flag keeps its weight."""
+    per_km = coordinate.scalings[0].factor
+    scalings = [s._replace(factor=s.factor / per_km, cap=MAGNITUDE) for s in coordinate.scalings]
+    transform = coordinate.transform.replace(COORDINATE, f"{COORDINATE} in km")
+    return replace(coordinate, transform=transform, scalings=tuple(scalings))

@@ -36,6 +36,7 @@ from scalable_hc.store.export import check_exports
 from scalable_hc.store.saved import Saved
 from scalable_hc.tables.schema import Kind
 from scalable_hc.tables.table import Table
+from scalable_hc.tables.text_rules import Known
 
 log = logging.getLogger(__name__)
 
@@ -65,7 +66,9 @@ def fresh_run(job: Job, given: Config, publish: bool) -> Run:
     """Sample, fit, label, finish."""
     before = job.previous.saved if job.previous else None
     check_exports(given.output)
-    table = job.open_table(given, before.table.text_ids if before else None)
+    categories = tuple(name for name, type_ in given.features.types.items() if type_ != "number")
+    known = before.table.text_ids if before else Known()
+    table = job.open_table(given, replace(known, categories=categories))
     roles = first_roles(table, given, job.engine)
     settings = with_embedding_defaults(_with_micro_clusters(given, table), roles.by_column)
     recipe = job.recipe(settings)

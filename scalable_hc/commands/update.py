@@ -54,6 +54,7 @@ _OPEN = {
     "input.id": "auto",
     "features.columns": "auto",
     "features.text": "auto",
+    "features.missing": "auto",
     "micro.clusters": "auto",
     "tree.linkage": "auto",
     "tree.smoothing": "auto",

@@ -20,6 +20,7 @@ from scalable_hc.config.values import (
     ANY_CASE,
     AutoNames,
     ByColumn,
+    ColumnType,
     Conditions,
     Count,
     CsvOptions,
@@ -84,8 +85,9 @@ class FeaturesConfig(Section):
     balance: bool = False
     describe: Several[Name] = ()
     text: AutoNames = "auto"
-    missing: Annotated[Literal["median", "error"], ANY_CASE] = "median"
+    missing: Annotated[Literal["auto", "median", "error"], ANY_CASE] = "auto"
     missing_values: ByColumn[Several[Number | str]] = {}
+    types: ByColumn[ColumnType] = {}
 
 
 class MicroConfig(Section):

@@ -84,6 +84,14 @@ AutoNames = Annotated[Literal["auto"] | Several[Name], BeforeValidator(_auto_or_
 Scale = Annotated[Literal["auto", "standard", "centred", "none"], ANY_CASE]
 
 
+def _type_or_order(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else choice(value, ("category", "number"))
+
+
+_Order = Annotated[tuple[Number | str, ...], Field(min_length=2)]
+ColumnType = Annotated[Literal["category", "number"] | _Order, BeforeValidator(_type_or_order)]
+
+
 def _day(value: Any) -> datetime.date:
     if isinstance(value, datetime.datetime):
         return value.date()

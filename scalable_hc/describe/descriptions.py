@@ -82,6 +82,8 @@ class Describer:
     def _phrase(self, column: Encoding, node: int, strength: float) -> str | None:
         """Return what the column says of the node, if the column's own figures bear that out."""
         name = shortened(column.name)
+        if column.missing_flag and (phrase := self._gap_phrase(column, node)):
+            return phrase
         if column.kind == "text":
             return self._text_phrase(column, node)
         if column.kind == "vector":
@@ -91,7 +93,10 @@ class Describer:
             return f"apart in {name}, by {strength:.3f} standard deviations"
 
         profiles, at = self._profiles, self._encoder.place_of_number[column.name]
-        sign = np.sign(profiles.contrasts[node, self._encoder.spans[column.name].start])
+        contrast = profiles.contrasts[node, self._encoder.spans[column.name].start]
+        sign, strength = np.sign(contrast), abs(contrast).round(9)
+        if strength < _NOTABLE:  # The column is here for its flag, or another of its axes.
+            return None
         mean, usual_mean = profiles.means[[node, -1], at]
         median, usual_median = profiles.medians[[node, -1], at]
         if _is_flag(column):
@@ -102,6 +107,23 @@ class Describer:
         # A few large values can pull the table's mean above that of a segment of high ones.
         if sign * (median - usual_median) > 0:
             return f"median {name} {amount(median)} vs {amount(usual_median)}"
+        return None
+
+    def _gap_phrase(self, column: Encoding, node: int) -> str | None:
+        """Say that the node lacks the column, or has it, unless its values say more."""
+        profiles, name = self._profiles, shortened(column.name)
+        if column.ordered:
+            share, usual = profiles.text_shares[column.name][[node, -1], -2:].sum(axis=1)
+        else:
+            missing = profiles.missing[[node, -1], self._encoder.place_of_number[column.name]]
+            share, usual = missing / self._tree_top.rows[[node, -1]]
+        of_values, *_, of_flag = np.abs(profiles.contrasts[node, self._encoder.spans[column.name]])
+        if share == 1:
+            return f"no {name}"
+        if share > usual and (share > 0.5 or of_flag > of_values):
+            return f"no {name} ({percent(share)} vs {percent(usual)})"
+        if share < usual and of_values < _NOTABLE:
+            return f"has {name} ({percent(1 - share)} vs {percent(1 - usual)})"
         return None
 
     def _text_phrase(self, column: Encoding, node: int) -> str | None:
@@ -125,9 +147,12 @@ class Describer:
             words = {node: ", ".join(keywords) for node, keywords in further.items() if keywords}
             return words if len(set(words.values())) > 1 else {}
         if column.kind == "text":
-            at = ranges[encoder.spans[column.name]].argmax()
-            shares = np.nan_to_num(profiles.text_shares[column.name][twins, at])
-            figures = [f"{_value_name(column, at)} ({percent(share)})" for share in shares]
+            shares = np.nan_to_num(profiles.text_shares[column.name][twins, :-2])
+            by_value = (
+                np.ptp(shares, axis=0) if column.ordered else ranges[encoder.spans[column.name]]
+            )
+            at = by_value.argmax()
+            figures = [f"{_value_name(column, at)} ({percent(share)})" for share in shares[:, at]]
         else:
             means = profiles.means[twins, encoder.place_of_number[column.name]]
             figures = [f"mean {shortened(column.name)} {mean}" for mean in _told_apart(means)]
@@ -136,7 +161,7 @@ class Describer:
 
 def _is_flag(column: Encoding) -> bool:
     scaling = column.scalings[0]
-    return column.transform == "0/1" and (scaling.origin, scaling.factor) == (0, 1)
+    return column.transform.startswith("0/1") and (scaling.origin, scaling.factor) == (0, 1)
 
 
 def _value_name(column: Encoding, at: int | np.integer) -> str:

@@ -11,7 +11,6 @@ import numpy as np
 
 from scalable_hc.cluster.tree.cut import over_nodes
 from scalable_hc.columns.encoder import Encoder, Encoding
-from scalable_hc.columns.scaling import COORDINATE
 from scalable_hc.describe.kept_sample import RowStats
 from scalable_hc.describe.tree_top import TreeTop
 from scalable_hc.native.column_sums import MISSING_ROWS, MISSING_WEIGHT, SQUARES, TOTAL
@@ -77,7 +76,7 @@ def profile(tree_top: TreeTop, row_stats: RowStats) -> Profiles:
 
 def _is_amount(column: Encoding, values: np.ndarray) -> bool:
     """Return whether a column's total means something, unlike a rate's or an age's."""
-    if column.kind != "number" or column.transform == COORDINATE:
+    if column.kind != "number" or column.is_coordinate:
         return False
     scaling = column.profile or column.scalings[0]
     values = values[(values >= scaling.low) & (values <= scaling.high)]

@@ -122,15 +122,20 @@ class Comparison(NamedTuple):
 
     name: str
     operator: str
-    value: float | str | None = None
+    value: float | str | tuple[str, ...] | None = None
 
     def __str__(self) -> str:
         is_plain = self.name.isidentifier() and self.name.lower() not in _RESERVED
         name = self.name if is_plain else _quoted(self.name, '"')
         if self.value is None:
             return f"{name} {self.operator}"
-        value = _quoted(self.value, "'") if isinstance(self.value, str) else f"{self.value:.15g}"
-        return f"{name} {self.operator} {value}"
+        return f"{name} {self.operator} {_literal(self.value)}"
+
+
+def _literal(value: float | str | tuple[str, ...]) -> str:
+    if isinstance(value, tuple):
+        return f"({', '.join(map(_literal, value))})"
+    return _quoted(value, "'") if isinstance(value, str) else f"{value:.15g}"
 
 
 @dataclass(frozen=True, eq=False)
@@ -138,7 +143,7 @@ class BinnedColumn:
     """A column's values as a few bins, which is all that a rule can ask of it.
 
     From bin 1 on, a bin ends at one of `marks`, or is one of them if `by_value`. One more bin holds
-    all that is left.
+    all that is left. Ordered text is not `by_value`, so that a condition takes a stretch of it.
     """
 
     name: str
@@ -147,12 +152,20 @@ class BinnedColumn:
     fitted_bins: np.ndarray  # uint8
     held_out: np.ndarray  # the numbers, or for text the places in `marks`; NaN is null
 
+    @property
+    def is_text(self) -> bool:
+        return any(isinstance(mark, str) for mark in self.marks)
+
     def comparison(self, condition: BinCondition) -> Comparison:
         _, first, last, skipped = condition
         if last == NULL_BIN:
             return Comparison(self.name, "is null")
         if skipped != NO_BIN:
             return Comparison(self.name, "!=", self.marks[skipped - 1])
+        if not self.by_value and self.is_text and (first, last) != (1, LAST_BIN):
+            texts = tuple(map(str, self.marks))
+            operator = "in" if first <= len(texts) else "not in"
+            return Comparison(self.name, operator, texts[first - 1 : last] or texts)
         if last != LAST_BIN:
             return Comparison(self.name, "=" if self.by_value else "<=", self.marks[last - 1])
         if first > 1:
@@ -163,6 +176,9 @@ class BinnedColumn:
         is_null, value = np.isnan(self.held_out), comparison.value
         if value is None:
             return is_null if comparison.operator == "is null" else ~is_null
+        if isinstance(value, tuple):
+            places = [at for at, mark in enumerate(self.marks) if mark in value]
+            return np.isin(self.held_out, places, invert=comparison.operator != "in") & ~is_null
         number = self.marks.index(value) if isinstance(value, str) else value  # type: ignore[arg-type]
         return _COMPARISONS[comparison.operator](self.held_out, number) & ~is_null
 
@@ -194,7 +210,8 @@ def _binned_text(
     codes = column.codes(sample)
     places = np.where(codes < 0, len(marks), codes.clip(max=len(marks)))
     bins = np.where(is_null, NULL_BIN, 1 + places)[fitted].astype(np.uint8)
-    return BinnedColumn(column.name, True, marks, bins, np.where(is_null, np.nan, places)[held_out])
+    values = np.where(is_null, np.nan, places)[held_out]
+    return BinnedColumn(column.name, not column.ordered, marks, bins, values)
 
 
 def _thresholds(values: np.ndarray, distinct: np.ndarray) -> np.ndarray:
@@ -243,7 +260,7 @@ class RuleSearch:
         self._mark_costs = np.zeros((len(columns), LAST_BIN + 1))
         for at, column in enumerate(columns):
             self._bins[at] = column.fitted_bins
-            if not column.by_value:
+            if not column.by_value and not column.is_text:
                 digits = [_count_digits(float(mark)) for mark in column.marks]
                 self._mark_costs[at, 1 : 1 + len(digits)] = _DIGIT_COST * np.array(digits)
         every_column, every_row = np.arange(len(columns)), np.arange(len(weights))

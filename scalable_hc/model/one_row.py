@@ -49,11 +49,15 @@ class RowReader:
                 value /= _DAY
             elif isinstance(value, str) and _is_plain_number(value, column):
                 value = float(value)
-            if column.kind == "number" and isinstance(value, _PLAIN_NUMBERS):
+            if column.place:
+                raw[start:end] = _as_in_a_table(column, row)
+            elif column.kind == "number" and isinstance(value, _PLAIN_NUMBERS):
                 is_clean = not (column.placeholders or column.eastward)
                 values[start] = value if is_clean else column.cleaned(float(value))
             elif value is None or (isinstance(value, float) and value != value):
                 values[start:end] = nan
+            elif column.ordered and isinstance(value, str):
+                values[start] = self._code_of[column.name].get(value, nan)
             elif column.kind == "text" and isinstance(value, str):
                 values[start:end] = nan if value in column.placeholders else 0
                 code = self._code_of[column.name].get(value)
@@ -62,7 +66,9 @@ class RowReader:
             elif column.kind == "vector" and _is_whole_vector(value, end - start):
                 values[start:end] = value
             else:
-                raw[start:end] = _as_in_a_table(column, value)
+                raw[start:end] = _as_in_a_table(column, {column.name: value})
+            if column.missing_flag:
+                values[end - 1] = column.flag_of(values[start])
             start = end
         return RawRows(RawColumns([raw], 1), self._encoder.scalings, self._encoder.unit_rows)
 
@@ -80,12 +86,14 @@ def _is_whole_vector(value: Any, size: int) -> bool:
     return isinstance(value, list) and len(value) == size and set(map(type, value)) <= {float, int}
 
 
-def _as_in_a_table(column: Encoding, value: Any) -> np.ndarray:
-    try:
-        values = pa.array([value], from_pandas=True)  # so that pandas.NA is null
-    except pa.ArrowException, OverflowError:
-        raise InputError(f"Column {column.name!r} cannot hold {value!r}.") from None
-    return column.raw(pa.table({column.name: values}))
+def _as_in_a_table(column: Encoding, row: Mapping[str, Any]) -> np.ndarray:
+    arrays = {}
+    for name in (source.name for source in column.sources):
+        try:
+            arrays[name] = pa.array([row[name]], from_pandas=True)  # so that pandas.NA is null
+        except pa.ArrowException, OverflowError:
+            raise InputError(f"Column {name!r} cannot hold {row[name]!r}.") from None
+    return column.raw(pa.table(arrays))
 
 
 def _with_fields(row: Mapping[Any, Any]) -> dict[str, Any]:

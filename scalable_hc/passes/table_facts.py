@@ -69,8 +69,8 @@ def _column_facts(
         facts[column.name] = replace(facts[column.name], missing=int(rows))
     for column in encoder.features:
         counts = labelled.tally.counts[encoder.spans[column.name]]
-        # Each of a text column's 0/1 values is missing on the same rows.
-        missing, wild, capped = (counts[0] if column.kind == "text" else counts.sum(0)).tolist()
+        # But for a vector's, a column's features are all missing on the same rows.
+        missing, wild, capped = (counts.sum(0) if column.kind == "vector" else counts[0]).tolist()
         facts[column.name] = replace(
             facts[column.name],
             transform=column.transform,

@@ -15,7 +15,7 @@ from scalable_hc.arrays import to_arrow, to_strings
 from scalable_hc.cluster.tree import cut
 from scalable_hc.describe.overview import Overview
 from scalable_hc.describe.tree_top import DRAWN_BRANCHES
-from scalable_hc.report.plots import PALETTE, colours_of, project_kept_sample
+from scalable_hc.report.plots import PALETTE, colours_of, has_own_axes, project_kept_sample
 from scalable_hc.wording import amount, is_weak, shortened
 
 _MOST_INFLUENCES = 12
@@ -146,7 +146,8 @@ def _map(overview: Overview, n_drawn: int) -> dict[str, Any]:
         }
         for axis in view
     ]
-    is_reduced = overview.row_stats.encoder.width > 2
+    encoder = overview.row_stats.encoder
+    is_reduced = encoder.width > 2 and not has_own_axes(encoder)
     return {"axes": axes, "branches": drawn_branches.tolist(), "reduced": is_reduced}
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from scalable_hc.cluster.clustering import Clustering
 from scalable_hc.cluster.tree.cut import Subtrees, nodes_at, over_nodes
+from scalable_hc.columns.encoder import Encoder
 from scalable_hc.describe.kept_sample import RowStats
 from scalable_hc.describe.profiles import profile
 from scalable_hc.describe.tree_top import TreeTop, top_with_costs
@@ -64,15 +65,21 @@ class Projection(NamedTuple):
     y: Axis
 
 
+def has_own_axes(encoder: Encoder) -> bool:
+    """Return whether the map can show the feature columns themselves."""
+    return len(encoder.features) <= 2 and all(c.kind == "number" for c in encoder.features)
+
+
 def project_kept_sample(row_stats: RowStats) -> Projection:
     """Return the view of the first rows of the kept sample."""
     encoder = row_stats.encoder
-    if encoder.width > 2 or any(column.kind != "number" for column in encoder.features):
+    if not has_own_axes(encoder):
         names = [column.name for column in encoder.features]
         return project(row_stats.scaled.block[:, :MAP_ROWS], names, as_they_are=False)
     axes = []
     for column in encoder.features:
-        values, scaling = column.raw(row_stats.sample.slice(0, MAP_ROWS))[0], column.scalings[0]
+        values = column.profiled(row_stats.sample.slice(0, MAP_ROWS))
+        scaling = column.profile or column.scalings[0]
         present = (values >= scaling.low) & (values <= scaling.high)
         axes.append(Axis(column.name, np.where(present, values, scaling.median), scaling.knee))
     return _of_axes(axes)

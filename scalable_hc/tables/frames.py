@@ -143,7 +143,10 @@ def _write(batches: Iterable[pa.RecordBatch], stem: str) -> list[_Written]:
     for number, of_file in enumerate(gathered(plain, lambda batch: batch.nbytes, _FILE_BYTES)):
         rows = pa.Table.from_batches(of_file)
         path = f"{stem}-{number}.parquet"
+        # Only its dictionary keeps a category's order.
+        ordered = [field.name for field in rows.schema if getattr(field.type, "ordered", False)]
+        options = SCRATCH_OPTIONS | {"use_dictionary": ordered}
         with files.writing(path, durable=False) as sink:
-            pq.write_table(rows, sink, row_group_size=_GROUP_ROWS, **SCRATCH_OPTIONS)
+            pq.write_table(rows, sink, row_group_size=_GROUP_ROWS, **options)
         written.append((path, rows.num_rows))
     return written

@@ -64,11 +64,12 @@ class PandasNotes(NamedTuple):
 
     index_columns: tuple[str, ...] = ()
     categories: tuple[str, ...] = ()
+    ordered: tuple[str, ...] = ()
     unstored_index: Mapping[str, range] = {}  # Of evenly spaced integers, it keeps only a note.
 
     def layout(self, fields: Fields, folder_keys: tuple[str, ...] = ()) -> Layout:
         fields += tuple((name, pa.int64()) for name in self.unstored_index)
-        return Layout(fields, folder_keys, self.index_columns, self.categories)
+        return Layout(fields, folder_keys, self.index_columns, self.categories, self.ordered)
 
 
 def pandas_notes(schema: pa.Schema, n_rows: int) -> PandasNotes:
@@ -76,15 +77,16 @@ def pandas_notes(schema: pa.Schema, n_rows: int) -> PandasNotes:
     try:
         notes = json.loads(schema.metadata[b"pandas"])
         categorical = [c for c in notes["columns"] if c["pandas_type"] == "categorical"]
-        categories = tuple(str(c.get("field_name", c["name"])) for c in categorical)
+        about = {str(c.get("field_name", c["name"])): c.get("metadata") or {} for c in categorical}
+        categories, ordered = tuple(about), tuple(n for n in about if about[n].get("ordered"))
         for index in notes["index_columns"]:
             if isinstance(index, dict) and isinstance(index["name"], str):
                 name, span = index["name"], range(index["start"], index["stop"], index["step"])
                 if len(span) == n_rows and name not in schema.names:
-                    return PandasNotes((name,), categories, {name: span})
+                    return PandasNotes((name,), categories, ordered, {name: span})
         stored = tuple(index for index in notes["index_columns"] if isinstance(index, str))
-        return PandasNotes(stored, categories)
-    except KeyError, TypeError, ValueError:
+        return PandasNotes(stored, categories, ordered)
+    except AttributeError, KeyError, TypeError, ValueError:
         return PandasNotes()
 
 

@@ -59,6 +59,7 @@ class Layout(NamedTuple):
     folder_keys: tuple[str, ...] = ()
     index_columns: tuple[str, ...] = ()
     categories: tuple[str, ...] = ()  # columns that their writer declares to be categories
+    ordered: tuple[str, ...] = ()  # those of them that have an order
 
 
 @dataclass
@@ -71,6 +72,7 @@ class Column:
     is_folder_key: bool = False
     is_index: bool = False
     is_category: bool = False
+    is_ordered: bool = False  # whether it is a category whose order is known
     format: TextFormat | None = None  # how it is read from text, in a CSV file or as it is stored
 
     @property
@@ -151,7 +153,7 @@ def unify(shards: Iterable[tuple[str, Layout]]) -> Schema:
     # Shards that share their fields are told apart without comparing each type.
     alike: dict[tuple[object, ...], tuple[Layout, list[str]]] = {}
     for shard, layout in shards:
-        key = (id(layout.fields), layout.folder_keys, layout.index_columns, layout.categories)
+        key = (id(layout.fields), *layout[1:])
         alike.setdefault(key, (layout, []))[1].append(shard)
 
     schema, names_in_shards = Schema(), []
@@ -167,6 +169,10 @@ def unify(shards: Iterable[tuple[str, Layout]]) -> Schema:
             column.is_folder_key |= name in layout.folder_keys
             column.is_index |= name in layout.index_columns
             column.is_category |= name in layout.categories
+            if types.is_dictionary(arrow_type):
+                column.is_ordered |= arrow_type.ordered
+            else:  # Parquet keeps no dictionary of numbers, so their own order must serve.
+                column.is_ordered |= name in layout.ordered and kind_of(arrow_type) == "number"
         names_in_shards.append((stored.keys() | keys, group))
     for names, group in names_in_shards:
         for name in schema.keys() - names:

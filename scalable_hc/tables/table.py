@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 
 from scalable_hc import files
-from scalable_hc.arrays import texts, to_arrow, to_numpy, undictionary
+from scalable_hc.arrays import texts, to_arrow, to_numpy, to_strings, undictionary
 from scalable_hc.config.settings import InputConfig
 from scalable_hc.config.values import CATALOG, FRAME
 from scalable_hc.engine import Engine
@@ -258,7 +258,8 @@ def _count(reader: Reader, piece: Piece) -> tuple[int, int]:
 def _with_text_formats(table: Table, hints: Hints, engine: Engine) -> Table:
     """Give each column that is stored as text its format, and have the reader apply it."""
     known = hints.known
-    names = [name for name, column in table.schema.items() if _may_spell_more(column, hints.ids)]
+    labels = (*hints.ids, *known.categories)
+    names = [name for name, column in table.schema.items() if _may_spell_more(column, labels)]
     if known.used:
         used = [name for name in names if name in known.used]
         found = {name: known.formats[name] for name in used if name in known.formats}
@@ -283,9 +284,9 @@ def _formats_by_values(table: Table, names: list[str], engine: Engine) -> dict[s
     return dict.fromkeys(names, TEXT) | found
 
 
-def _may_spell_more(column: Column, ids: tuple[str, ...]) -> bool:
+def _may_spell_more(column: Column, labels: tuple[str, ...]) -> bool:
     name = column.name
-    if name in ids or column_names.is_id(name) or column_names.is_code(name):
+    if name in labels or column_names.is_id(name) or column_names.is_code(name):
         return False
     is_label = column.is_category or column.is_folder_key or column.is_index
     return column.is_stored_as_text and column.format is None and not is_label
@@ -306,6 +307,16 @@ class Head:
     def values(self, name: str, kind: Kind) -> pa.Array:
         """Return a column, standardised."""
         return pa.concat_arrays([standardised(batch[name], name, kind) for batch in self._batches])
+
+    def order(self, name: str) -> tuple[str, ...]:
+        """Return the values of a column that `is_ordered`, from low to high."""
+        parts = [batch[name] for batch in self._batches]
+        dictionaries = [part.dictionary for part in parts if pa.types.is_dictionary(part.type)]
+        if dictionaries:
+            order = max(dictionaries, key=len)
+        else:
+            order = self.values(name, "number").drop_null().unique().sort()
+        return tuple(map(str, to_strings(standardised(order, name, "text"))))
 
     def hashes(self, name: str) -> np.ndarray:
         """Return a uint64 for each value, whatever its type."""

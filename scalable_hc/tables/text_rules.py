@@ -85,6 +85,7 @@ class Known:
     types: Mapping[str, str] = field(default_factory=dict)  # as Arrow writes them
     ids: tuple[str, ...] = ()
     used: tuple[str, ...] = ()
+    categories: tuple[str, ...] = ()  # stored text that stays text, whatever it spells
 
     def format_of(self, name: str) -> TextFormat | None:
         """Return the column's format, or else the one that gives its type."""

@@ -153,11 +153,11 @@ def test_a_field_can_be_the_id_or_be_filtered_on(work):
 def test_coordinates_are_true_to_distance(work, names, centre):
     north = rng.normal(centre[0], 0.05, N)
     east = (rng.normal(centre[1], 1, N) + 180) % 360 - 180
-    work.write(rows := pa.table([north, east], names))
-    block = fitted(work)[0].encode(rows).block
+    work.write(rows := pa.table([north, east, OTHER], [*names, "other"]))
+    block = fitted(work)[0].encode(rows).block[:-1]
     arcs = haversine_distances(np.radians(np.c_[north, east]))[np.triu_indices(N, 1)]
     ratios = pdist(block.T) / arcs
-    assert ratios.max() / ratios.min() < 1.02
+    assert ratios.max() / ratios.min() < 1.001
     assert block.var(axis=1).sum() == pytest.approx(2)
 
 

@@ -28,6 +28,13 @@ def found(values, codes, share):
         (RATING, [1000], 0.02),
         (RATING, [-1], 0.02),
         (RATING, [97, 98, 99], 0.02),
+        (RATING, [9], 0.2),
+        (RATING, [8], 0.02),
+        (RATING, [-1, 7, 9], 0.02),
+        (RATING, [9, 99], 0.02),
+        (RATING % 2 + 1, [9], 0.02),
+        (AGE % 7 + 1, [9], 0.02),
+        (AGE % 11, [77, 88, 99], 0.02),
         (RATING / 2, [99], 0.02),
         (RATING % 2, [-9], 0.05),
         (AGE, [-999], 0.2),
@@ -58,6 +65,11 @@ def test_placeholders_are_found(values, codes, share):
         (rng.choice([0, 19, 49], N), [999], 0.05),
         (np.zeros(N), [999], 0.05),
         (RATING, [50], 0.05),
+        (AGE % 8 + 1, [9], 0.2),
+        (AGE % 4 + 3, [8], 0.2),  # cylinders
+        (AGE % 4 + 1, [8], 0.2),  # cores
+        (RATING, [9, 12], 0.05),  # instalments
+        (np.append(RATING, [6, 7]), [9], 0.002),  # a count's thin tail
         (rng.integers(2, size=N), [500], 0.05),
         (rng.random(N) / 20, [1], 0.5),
         (rng.integers(2, size=N), [-1], 0.5),

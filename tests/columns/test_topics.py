@@ -6,7 +6,8 @@ import pytest
 
 import scalable_hc as shc
 from scalable_hc.commands.init import init
-from tests.helpers import blobs, column_of, labels
+from tests.columns.fitted import fitted
+from tests.helpers import blobs, canonical, column_of, labels, segments
 
 pytestmark = pytest.mark.usefixtures("no_stability")
 
@@ -52,9 +53,9 @@ def test_ids_and_texts_can_be_views_as_polars_writes_them(work, conditions):
     assert kept.sample_ids["id"].to_pylist() == kept.sample_texts["text"].to_pylist()
 
 
-def embeddings(length=1.0):
+def embeddings():
     rows = blobs(N, 64, spread=9)[0] + 20
-    rows *= length / np.linalg.norm(rows, axis=1, keepdims=True)
+    rows /= np.linalg.norm(rows, axis=1, keepdims=True)
     return rows, {"id": np.arange(N), "v": pa.array(rows.tolist(), pa.list_(pa.float64()))}
 
 
@@ -74,19 +75,41 @@ def test_embeddings_are_compared_by_direction_from_their_mean(work):
         assert again.model.encoder == run.model.encoder
 
 
+def test_an_embedding_of_any_length_outranks_a_rating(work):
+    rng, (rows, topics) = np.random.default_rng(0), blobs(N, 96, spread=12)
+    rows = (rows + rng.normal(0, 12, 96)) * rng.lognormal(-2, 0.2, (N, 1))
+    work.write({"id": np.arange(N), "stars": rng.integers(1, 6, N), "v": rows.tolist()})
+    run = work.run(4)
+    assert canonical(segments(run)) == canonical(topics)
+    assert column_of(run, "stars")["role"] == "profile"
+
+
 @pytest.mark.parametrize(
-    ("length", "settings"),
+    "vectors",
     [
-        (3, {}),
-        (1, {"features_columns": "v"}),
-        (1, {"features_scale": "auto"}),
-        (1, {"tree_metric": "cosine"}),
-        (1, {"micro_clusters": "rows"}),
-        (1, {"cut_k": "auto", "cut_height": 2}),
+        lambda rng: rng.normal(size=(N, 96)).cumsum(axis=1),
+        lambda rng: rng.poisson(3, (N, 96)),
+        lambda rng: rng.normal(size=(N, 96)) * rng.lognormal(0, 2, 96),
+    ],
+    ids=["series", "counts", "packed measures"],
+)
+def test_other_long_vectors_are_no_embeddings(work, vectors):
+    work.write({"id": np.arange(N), "v": vectors(np.random.default_rng(0)).tolist()})
+    assert fitted(work)[1].by_column["v"].reason.startswith("the only vector")
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"features_columns": "v"},
+        {"features_scale": "auto"},
+        {"tree_metric": "cosine"},
+        {"micro_clusters": "rows"},
+        {"cut_k": "auto", "cut_height": 2},
     ],
 )
-def test_other_vectors_and_chosen_methods_stay_unscaled(work, length, settings):
-    work.write(embeddings(length)[1])
+def test_chosen_methods_stay_unscaled(work, settings):
+    work.write(embeddings()[1])
     run = work.run(4, **settings)
     assert column_of(run, "v")["transform"] == "vector of 64, scale none"
 

@@ -1,13 +1,15 @@
 """An encoder in SQL: from the user's columns to the scaled features `z0`, `z1` and so on."""
 
+import math
+
 from sqlglot import exp
 
-from scalable_hc.columns.encoder import Encoder, Encoding
+from scalable_hc.columns.encoder import EARTH_RADIUS_KM, Encoder, Encoding, Place
 from scalable_hc.errors import ConfigError
 from scalable_hc.limits import MAGNITUDE
 from scalable_hc.model import InputShape, StoredColumn
 from scalable_hc.model.sql import reading
-from scalable_hc.model.sql.syntax import Sql, Step, filled, number, total
+from scalable_hc.model.sql.syntax import Sql, Step, case_of, filled, number, total
 from scalable_hc.native.scaler import Scaling
 from scalable_hc.tables.text_format import TextFormat
 
@@ -15,23 +17,31 @@ from scalable_hc.tables.text_format import TextFormat
 def feature_steps(encoder: Encoder, shape: InputShape, dialect: str) -> dict[str, Step]:
     """Return the steps by name. A feature is null in a row that `predict` would refuse."""
     read: Step = {}
+    parts: dict[str, list[Sql]] = {}  # by column, what is read of it
+    numbers_as_text: dict[str, TextFormat] = {}
+    for column in encoder.features:
+        for value in _values(column, shape.column(column.name), dialect):
+            name = f"shc_x{len(read)}"
+            read[name] = value
+            parts.setdefault(column.name, []).append(exp.column(name))
+            if column.from_text:
+                numbers_as_text[name] = column.text_format or TextFormat("number")
+
     cleaned: Step = {}
     scaled: list[Sql] = []
-    numbers_as_text: dict[str, TextFormat] = {}
     fills_in = encoder.missing != "error"
     for column in encoder.features:
         source = shape.column(column.name)
-        for part, value in enumerate(_values(column, source, dialect)):
-            name = f"shc_x{len(read)}"
-            read[name] = value
-            if column.from_text:
-                numbers_as_text[name] = column.text_format or TextFormat("number")
-            if column.kind == "text":
-                cleaned[name] = exp.column(name)
-                scaled += _flags(exp.column(name), column, source, fills_in)
-            else:
-                cleaned[name] = _cleaned(exp.column(name), column, column.scalings[part], fills_in)
-                scaled.append(_scaled(exp.column(name), column.scalings[part], fills_in))
+        if column.kind == "text" and not column.ordered:
+            name = f"shc_y{len(cleaned)}"
+            cleaned[name] = parts[column.name][0]
+            scaled += _flags(exp.column(name), column, source, fills_in)
+            continue
+        for value, scaling in zip(_raw(column, source, parts), column.scalings, strict=True):
+            name = f"shc_y{len(cleaned)}"
+            or_median = filled("COALESCE($x, $median)", x=value, median=scaling.median)
+            cleaned[name] = or_median if fills_in else value
+            scaled.append(_scaled(exp.column(name), scaling, fills_in))
 
     steps = {"read": read}
     if numbers_as_text:
@@ -74,8 +84,40 @@ def _values(column: Encoding, source: StoredColumn, dialect: str) -> list[Sql]:
     return [reading.component(source, place, dialect) for place in range(len(column.scalings))]
 
 
-def _cleaned(value: Sql, column: Encoding, scaling: Scaling, fills_in: bool) -> Sql:
-    """Return a number as `Encoding.cleaned` does, with the median for a missing or wild one."""
+def _raw(column: Encoding, source: StoredColumn, parts: dict[str, list[Sql]]) -> list[Sql]:
+    """Return the values of `Encoding.raw`, with null for a missing or wild one."""
+    own = parts[column.name]
+    if column.ordered:
+        categories = [reading.category(value, source) for value in column.categories]
+        values = [case_of(own[0], [(one, number(rank)) for rank, one in enumerate(categories)])]
+    elif column.place:
+        latitude, longitude = (_usable(parts[c.name][0], c, c.scalings[0]) for c in column.sources)
+        values = _axes(column.name, column.place, latitude, longitude)
+    else:
+        values = [_usable(value, column, column.scalings[at]) for at, value in enumerate(own)]
+    return [*values, filled("$x * 0", x=values[0])] if column.missing_flag else values
+
+
+def _axes(name: str, place: Place, latitude: Sql, longitude: Sql) -> list[Sql]:
+    """Return what `Place.axes_of` does. Not every database has RADIANS."""
+    degree = math.radians(1)
+    known = {
+        "radius": EARTH_RADIUS_KM,
+        "lat": filled("$x * $degree", x=latitude, degree=degree),
+        "lon": filled("$x * $degree - $centre", x=longitude, degree=degree, centre=place.centre[1]),
+        "sin": math.sin(place.centre[0]),
+        "cos": math.cos(place.centre[0]),
+    }
+    if name == place.longitude.name:
+        return [filled("$radius * COS($lat) * SIN($lon)", **known)]
+    return [
+        filled("$radius * (SIN($lat) * $cos - COS($lat) * COS($lon) * $sin)", **known),
+        filled("$radius * (SIN($lat) * $sin + COS($lat) * COS($lon) * $cos - 1)", **known),
+    ]
+
+
+def _usable(value: Sql, column: Encoding, scaling: Scaling) -> Sql:
+    """Return a number as `Encoding.cleaned` does, with null for a missing or wild one."""
     stored_value = value
     if column.eastward:
         value = filled("CASE WHEN $x < 0 AND $x >= -180 THEN $x + 360 ELSE $x END", x=value)
@@ -84,8 +126,7 @@ def _cleaned(value: Sql, column: Encoding, scaling: Scaling, fills_in: bool) -> 
     if column.placeholders:
         placeholders = map(number, map(float, column.missing_numbers))
         is_usable = is_usable.and_(stored_value.isin(*placeholders).not_())
-    cleaned = exp.case().when(is_usable, value)
-    return cleaned.else_(number(scaling.median)) if fills_in else cleaned
+    return exp.case().when(is_usable, value)
 
 
 def _scaled(value: Sql, scaling: Scaling, fills_in: bool) -> Sql:
