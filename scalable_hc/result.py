@@ -126,14 +126,14 @@ class Run:
         from scalable_hc.report import plots
 
         return plots.plot_profiles(
-            self.model, plots.means_of_run(self.model, self.saved.row_stats), ax
+            self.model, plots.means_of_run(self.model, self.saved.row_stats.without_outliers()), ax
         )
 
     def plot_segments(self, ax: Any = None) -> Any:
         """Draw a sample of rows on the two main components, or on the only two features."""
         from scalable_hc.report import plots
 
-        row_stats, segments = self.saved.row_stats, self.model.segments_at()
+        row_stats, segments = self.saved.row_stats.without_outliers(), self.model.segments_at()
         view = plots.project_kept_sample(row_stats)
         labels = segments[row_stats.sample_leaves[: len(view.x.values)]]
         return plots.plot_segments(view, labels, self.model.levels[0].ids, ax)

@@ -94,6 +94,10 @@ def _outcome(summary: dict[str, Any]) -> list[str]:
     if summary["status"] != "unchanged":  # If so, the summary is that of an earlier job.
         lines += _choices_and_changes(summary)
     size = f"{counted(summary['rows'], 'row')} in {counted(summary['k'], 'segment')}"
+    if summary.get("outliers"):
+        size += f", with {counted(summary['outliers'], 'outlier')}"
+    if summary.get("duplicates"):
+        size += f", with {counted(summary['duplicates'], 'duplicate')}"
     return [*lines, f"Run {summary['run_id']} is {summary['status']}: {size}."]
 
 

@@ -12,6 +12,8 @@ import numpy as np
 import pyarrow as pa
 
 from scalable_hc.arrays import to_numpy
+from scalable_hc.cluster.groups import looked_up
+from scalable_hc.cluster.oddness import OUTLIER
 from scalable_hc.tables.ids import hash_ids
 
 PANEL_IDS = 100_000
@@ -30,7 +32,7 @@ class Panel:
 
     threshold: int
     hashes: np.ndarray  # uint64; distinct and ascending once `merged`
-    leaves: np.ndarray  # of each id's first row
+    leaves: np.ndarray  # of each id's first row; -1 for an outlier
     rows: np.ndarray  # how many rows have each id
     null_ids: int = 0  # rows without an id, counted over the whole table
     random_rows: np.ndarray = field(default_factory=lambda: np.empty(0, np.uint64))  # not saved
@@ -116,11 +118,12 @@ def moves(
     """Compare two panels under the lower of their thresholds. The arrays map leaves to ids."""
     threshold = np.uint64(min(before.threshold, now.threshold))
     _, old, new = np.intersect1d(before.hashes, now.hashes, assume_unique=True, return_indices=True)
-    sources, targets = segments_before[before.leaves[old]], segments[now.leaves[new]]
+    sources = looked_up(segments_before, before.leaves[old]).astype(np.int64) - OUTLIER
+    targets = looked_up(segments, now.leaves[new]) - OUTLIER
     # One number for each pair of segments, which is quicker to count than rows of two.
-    keys, counts = np.unique(sources.astype(np.int64) << 32 | targets, return_counts=True)
+    keys, counts = np.unique(sources << 32 | targets, return_counts=True)
     return PanelMoves(
-        pairs=np.column_stack(np.divmod(keys, 1 << 32)),
+        pairs=np.column_stack(np.divmod(keys, 1 << 32)) + OUTLIER,
         ids=counts,
         arrived=int(np.count_nonzero(now.hashes <= threshold)) - len(old),
         left=int(np.count_nonzero(before.hashes <= threshold)) - len(old),

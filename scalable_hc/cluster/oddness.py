@@ -62,8 +62,8 @@ class Oddness:
         share = noise_share(sample, recipe, k) if recipe.outliers == "auto" else recipe.outliers
         limit = float(np.quantile(values, 1 - share, weights=weights, method="inverted_cdf"))
         if recipe.outliers == "auto":
-            fence = _fence(values, weights)
-            limit = min(limit, fence) if share else fence
+            far = fence(values, weights)
+            limit = min(limit, far) if share else far
         return replace(oddness, limit=_between_rows(limit, values))
 
     @classmethod
@@ -94,6 +94,13 @@ class Oddness:
 
     def of_sq_distances(self, to_anchor: np.ndarray) -> np.ndarray:
         return np.sqrt(to_anchor) / np.float32(math.sqrt(self.usual) * self.entrants.frame.unit)
+
+    def nearest_anchors(self, rows: np.ndarray) -> np.ndarray:
+        """Return the point that decides the oddness of each of `rows` (rows, features)."""
+        origin = self.points[0]
+        points = self.points - origin
+        remoteness = (points**2).sum(axis=1) + self.spreads - 2 * (rows - origin) @ points.T
+        return self.points[remoteness.argmin(axis=1)]
 
     def is_over(self, values: np.ndarray) -> np.ndarray:
         return values > (np.inf if self.limit is None else self.limit)
@@ -181,7 +188,7 @@ def _quantiles(values: np.ndarray, weights: np.ndarray, shares: list[float]) -> 
     return found.tolist()
 
 
-def _fence(values: np.ndarray, weights: np.ndarray) -> float:
+def fence(values: np.ndarray, weights: np.ndarray) -> float:
     """Return a limit far beyond nine rows in ten, as Tukey's fence is beyond three in four."""
     median, high = _quantiles(values, weights, [0.5, 0.9])
     return high + _FENCE * (high - median)

@@ -57,7 +57,7 @@ def cut(
         with job.engine.timing("fit"):
             saved, recipe = source.saved, job.recipe(settings)
             before = identity.caught_up(saved.model, job.used_ids)
-            model = cuts.cut(before, recipe, lambda: saved.row_stats.scaled)
+            model = cuts.cut(before, recipe, lambda: saved.row_stats.without_outliers().scaled)
             # Segments that come back stay as they were, even if an update has shrunk one.
             if "cut.min_share" in given or not identity.has_had(before, model.finest):
                 model = with_min_share(model, recipe, earlier=before.finest)

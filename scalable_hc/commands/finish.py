@@ -50,12 +50,13 @@ def finish(
     """
     store, previous, is_update = job.store, job.previous, origin.command == "update"
     saved = replace(saved, model=identity.with_used_ids(saved.model, job.used_ids))
+    n_duplicates = None
     if duplicates.are_sought(saved):
         if is_update or not duplicates.rows_are_leaves(saved):
             notes = [*notes, duplicates.LEFT_OUT]
         else:
             with job.engine.timing("duplicates"):
-                duplicates.mark(job.labels_path, saved, job.engine.threads)
+                n_duplicates = duplicates.mark(job.labels_path, saved, job.engine.threads)
     with files.syncing(job.labels_path):
         with job.engine.timing("profiles"):
             changes, history = None, CheckHistory()
@@ -69,7 +70,8 @@ def finish(
                 history = replace(history, baseline=None)
             overview = _overview(job, saved, sample)
             summary = summarise(job, origin, saved, overview, changes, checks, status)
-            summary.notes = [*notes, *notes_on(summary, saved)]
+            summary.duplicates = n_duplicates
+            summary.notes = [*notes, *notes_on(summary, saved, overview)]
         described = {segment.id: segment.description for segment in overview.segments[summary.k]}
         saved = replace(saved, check_history=history, descriptions=described, held_by=holding)
         _write_files(job, saved, overview, summary)
@@ -157,7 +159,9 @@ def _overview(job: Job, saved: Saved, sample: TableSample | None) -> Overview:
         table = None if sample is None else sample.table
         first_rows = pick_members(sizes.ids[sizes.listed()], labels, saved, table, job.engine)
     recipe = job.recipe(settings)
-    return Overview(saved.model, saved.row_stats, recipe, settings.cut.stability, first_rows)
+    return Overview(
+        saved.model, saved.row_stats, saved.outliers, recipe, settings.cut.stability, first_rows
+    )
 
 
 def _write_files(job: Job, saved: Saved, overview: Overview, summary: Summary) -> None:

@@ -6,9 +6,11 @@ from typing import Any, NamedTuple
 
 from scalable_hc.checks.drift import check_inside
 from scalable_hc.cluster.groups import grouped
+from scalable_hc.cluster.oddness import OUTLIER
 from scalable_hc.columns.ids import POSITION, checked_ids
 from scalable_hc.config.load import Overrides, check_overrides, load_config, with_data
 from scalable_hc.config.settings import Config
+from scalable_hc.describe.overview import OF_OUTLIERS
 from scalable_hc.describe.tree_top import SegmentSizes
 from scalable_hc.engine import Engine, Progress
 from scalable_hc.errors import ConfigError, HeldBack, counted, listing
@@ -160,5 +162,8 @@ def _summary(run: Run, folder: str, totals: Totals) -> dict[str, Any]:
         }
         for at in SegmentSizes.of(run.model).listed()
     ]
+    if run.model.oddness.limit is not None:
+        sizes = {"rows": totals.outlier_rows, "share": totals.outlier_rows / total}
+        segments.append({"id": OUTLIER, "name": None, **sizes, "description": OF_OUTLIERS})
     about = {"run_id": run.run_id, "labels_path": folder, "rows": total, "k": level.k}
     return about | {"segments": segments, "outliers": totals.outlier_rows}

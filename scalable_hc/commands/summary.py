@@ -17,9 +17,11 @@ from scalable_hc import __version__
 from scalable_hc.checks import Check
 from scalable_hc.checks.changes import Changes
 from scalable_hc.cluster.min_share import small_segments
+from scalable_hc.cluster.oddness import OUTLIER
 from scalable_hc.cluster.recipe import Recipe
 from scalable_hc.cluster.tree.cut import count_inversions, is_tied
 from scalable_hc.commands.job import Job
+from scalable_hc.describe.odd_groups import MovedMean
 from scalable_hc.describe.overview import Overview
 from scalable_hc.describe.quality import STALE_RATIO, CutScores, is_outgrown, staleness
 from scalable_hc.describe.tree_top import SegmentSizes
@@ -27,6 +29,7 @@ from scalable_hc.engine import DASK_VERSION
 from scalable_hc.errors import counted, listing, shell_command
 from scalable_hc.model import Model
 from scalable_hc.store.saved import ColumnFacts, InputFacts, Saved, as_json
+from scalable_hc.wording import amount
 
 type Record = dict[str, Any]
 
@@ -75,6 +78,9 @@ class Summary:
     k: int
     segments: list[Record]
     levels: list[Record]
+    outliers: int
+    odd_groups: list[Record]
+    duplicates: int | None = None
     influence: dict[str, float]
     alike_columns: list[list[str]]
     tree: Record
@@ -111,7 +117,8 @@ def summarise(
 ) -> Summary:
     model, table, stats, previous = saved.model, saved.table, saved.row_stats, job.previous
     k, recipe = model.levels[0].k, job.recipe(saved.settings)
-    levels = {n: [one.as_json() for one in level] for n, level in overview.segments.items()}
+    levels = {n: [one.as_json() for one in overview.listed(n)] for n in overview.segments}
+    odd_groups = overview.odd_rows.groups(overview.profiles.medians[-1])
     influence = {}
     if overview.tree_top.largest is None:
         influence = dict(zip(stats.encoder.spans, overview.influence(k).tolist(), strict=True))
@@ -137,13 +144,15 @@ def summarise(
         k=k,
         segments=levels[k],
         levels=[{"k": n, "segments": segments} for n, segments in levels.items()],
+        outliers=saved.outliers.rows,
+        odd_groups=[group._asdict() for group in odd_groups],
         influence=influence,
-        alike_columns=[list(group) for group in stats.alike],
+        alike_columns=[list(group) for group in overview.row_stats.alike],
         tree=_about_tree(model),
         quality=_quality(overview, recipe, origin.command == "update"),
         suggestion=_about_suggestion(overview, recipe),
         next_id=model.lineage.used.next_id,
-        changes=_about_changes(changes, previous.model, model) if previous and changes else None,
+        changes=_about_changes(changes, previous.saved, saved) if previous and changes else None,
         checks=checks,
         versions=versions | {"dask": DASK_VERSION},
     )
@@ -200,10 +209,12 @@ def _is_cut_on_tie(model: Model) -> bool:
     return is_tied(model.tree.matrix, k) and k > (model.n_cells or 0)
 
 
-def _about_changes(changes: Changes, before: Model, now: Model) -> Record:
-    old, new = SegmentSizes.of(before), SegmentSizes.of(now)
+def _about_changes(changes: Changes, before: Saved, now: Saved) -> Record:
+    old, new = SegmentSizes.of(before.model), SegmentSizes.of(now.model)
     listed = np.union1d(old.ids[old.listed()], new.ids[new.listed()])
-    (rows_before, shares_before), (rows, shares) = _sizes(old, listed), _sizes(new, listed)
+    if before.outliers.rows or now.outliers.rows:
+        listed = np.append(listed, OUTLIER)
+    (rows_before, shares_before), (rows, shares) = _sizes(before, listed), _sizes(now, listed)
     record: Record = {
         "rows_before": changes.before.rows,
         "row_change": changes.row_change,
@@ -241,19 +252,23 @@ def _about_changes(changes: Changes, before: Model, now: Model) -> Record:
     }
 
 
-def _sizes(sizes: SegmentSizes, ids: np.ndarray) -> tuple[dict[int, int], dict[int, float]]:
-    """Return the rows and the shares of those `ids` that are segments."""
+def _sizes(saved: Saved, ids: np.ndarray) -> tuple[dict[int, int], dict[int, float]]:
+    """Return the rows and the shares of the outliers, and of those `ids` that are segments."""
+    outliers = saved.outliers
+    sizes = SegmentSizes.of(saved.model, outliers.weight)
     places = {int(sizes.ids[at]): at for at in np.flatnonzero(np.isin(sizes.ids, ids))}
     rows = {id_: int(sizes.rows[at]) for id_, at in places.items()}
-    return rows, {id_: float(sizes.shares[at]) for id_, at in places.items()}
+    shares = {id_: float(sizes.shares[at]) for id_, at in places.items()}
+    return rows | {OUTLIER: outliers.rows}, shares | {OUTLIER: outliers.share}
 
 
-def notes_on(summary: Summary, saved: Saved) -> list[str]:
+def notes_on(summary: Summary, saved: Saved, overview: Overview) -> list[str]:
     settings = saved.settings
     return [
         *_notes_on_small_segments(saved.model, settings.cut.min_share, settings.output.path),
         *_notes_on_model(saved.model, summary.quality, summary.status),
         *_notes_on_fresh_run(summary, saved),
+        *_notes_on_moved_means(overview.odd_rows.moved_means(), settings.cut.outliers),
         *_notes_on_columns(summary.columns),
         *_notes_on_rows(summary.input),
         *(f"{check}." for check in summary.checks if not check.passed and not check.holds),
@@ -316,6 +331,24 @@ def _notes_on_fresh_run(summary: Summary, saved: Saved) -> list[str]:
         f"This cut has a silhouette of {silhouette:.2f} and explains {explained:.0%} of the "
         f"variance. A fresh `scalable-hc run` with -k {of.k} would fit better, and score about "
         f"{fresh_silhouette:.2f} and {fresh_explained:.0%}."
+    ]
+
+
+def _notes_on_moved_means(moved: list[MovedMean], outliers: float | str) -> list[str]:
+    if not moved:
+        return []
+    worst = moved[0]
+    means = [
+        f"{one.column!r} from {amount(one.without)} to {amount(one.mean)}"
+        for one in moved
+        if one.segment == worst.segment
+    ]
+    others = sorted({one.segment for one in moved} - {worst.segment})
+    elsewhere = f" Likewise in segment {listing(map(str, others))}." if others else ""
+    setting = "a larger share in cut.outliers" if outliers else "cut.outliers: auto"
+    return [
+        f"With about {counted(worst.odd_rows, 'odd row')}, the means of segment {worst.segment} "
+        f"move: {listing(means, 3)}.{elsewhere} A run with {setting} sets odd rows apart."
     ]
 
 

@@ -33,11 +33,13 @@ class Portrait(NamedTuple):
 class Describer:
     """Words the segments of any cut. A node comes again in many cuts, and is worked out once."""
 
-    def __init__(self, tree_top: TreeTop, row_stats: RowStats, profiles: Profiles) -> None:
+    def __init__(
+        self, tree_top: TreeTop, row_stats: RowStats, profiles: Profiles, rules: Rules
+    ) -> None:
         self._tree_top, self._profiles, self._encoder = tree_top, profiles, row_stats.encoder
         self._group_of_alike, texts = row_stats.group_of_alike, row_stats.joined_texts
         self._keywords = None if texts is None else Keywords(tree_top, row_stats, texts)
-        self._rules, self._examples = Rules(tree_top, row_stats), Examples(tree_top, row_stats)
+        self._rules, self._examples = rules, Examples(tree_top, row_stats)
         self.portrait, self._alone = cache(self._portrait), cache(self._by_itself)
 
     def descriptions(self, nodes: list[int]) -> dict[int, str]:

@@ -1,6 +1,6 @@
 """What a run keeps of its rows, so that any cut can be described without the input."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Self
 
@@ -10,16 +10,22 @@ import pyarrow.compute as pc
 
 from scalable_hc.arrays import to_arrow, to_numpy, to_strings
 from scalable_hc.cluster.micro.sample import Sample
+from scalable_hc.cluster.oddness import OUTLIER
 from scalable_hc.cluster.tree.cut import over_nodes
 from scalable_hc.columns.encoder import Encoder
 from scalable_hc.columns.importance import alike_columns
 from scalable_hc.describe.tree_top import TreeTop
+from scalable_hc.errors import InputError
 from scalable_hc.model import Model
 
 _FEWEST_KEPT_ROWS, _MOST_KEPT_ROWS = 4_096, 50_000
 _KEPT_VALUES = 2 << 20
 _FEWEST_KEPT_OF_BRANCH = 16
 EXAMPLES = 5
+ALL_OUTLIERS = (
+    "Every row is an outlier to the published model, or nearly so. Look for other units or missing "
+    "columns. If the rows are right, `scalable-hc run` fits a new model."
+)
 _ROWS_SEARCHED_FOR_DISTINCT_TEXTS = 200
 
 
@@ -62,6 +68,18 @@ class RowStats:
             sample_texts=None if sampled.texts is None else sampled.texts.take(chosen),
         )
 
+    def without_outliers(self) -> Self:
+        """Return the stats with a sample of the rows that the sums cover."""
+        rows = np.flatnonzero(self.sample_leaves != OUTLIER)
+        if len(rows) == len(self.sample_leaves):
+            return self
+        if not len(rows):
+            raise InputError(ALL_OUTLIERS)
+        tables = {name: getattr(self, name) for name in ("sample", "sample_ids", "sample_texts")}
+        kept = {name: table and table.take(to_arrow(rows)) for name, table in tables.items()}
+        weights, leaves = self.sample_weights[rows], self.sample_leaves[rows]
+        return replace(self, sample_weights=weights, sample_leaves=leaves, **kept)
+
     @property
     def text_names(self) -> list[str]:
         return [] if self.sample_texts is None else self.sample_texts.column_names
@@ -97,7 +115,8 @@ def one_text_each(text_columns: list[pa.ChunkedArray]) -> list[str]:
 class NodeRows:
     """Rows of the kept sample, ordered so that those below any node lie side by side.
 
-    `rows` are places in the kept sample, and `span(node)` is a node's part of them.
+    `rows` are places in the kept sample, and `span(node)` is a node's part of them. Outliers come
+    last, in no node's part.
     """
 
     def __init__(
@@ -108,21 +127,22 @@ class NodeRows:
         To keep near `at_most`, the fullest branches are thinned, and their other rows weigh more.
         So a small segment keeps all the rows that it has.
         """
-        branches = tree_top.branch_of_leaf[row_stats.sample_leaves[rows]]
+        n_branches = tree_top.n_branches
+        branches = np.append(tree_top.branch_of_leaf, n_branches)[row_stats.sample_leaves[rows]]
         weights = row_stats.sample_weights[rows]
         if at_most is not None and len(rows) > at_most:
             whole, kept = np.bincount(branches, weights), _first_of_each(branches, at_most)
             rows, branches, weights = rows[kept], branches[kept], weights[kept]
             weights = weights * whole[branches] / np.bincount(branches, weights)[branches]
 
-        n_branches = tree_top.n_branches
-        self._counts = over_nodes(tree_top.matrix, np.bincount(branches, minlength=n_branches))
+        counts = np.bincount(branches, minlength=n_branches)[:n_branches]
+        self._counts = over_nodes(tree_top.matrix, counts)
         self._starts = np.zeros_like(self._counts)
         for node in range(tree_top.root, n_branches - 1, -1):
             left, right = tree_top.matrix[node - n_branches, :2].astype(int)
             self._starts[left] = self._starts[node]
             self._starts[right] = self._starts[node] + self._counts[left]
-        order = _stable_order(self._starts[branches])
+        order = _stable_order(np.append(self._starts[:n_branches], counts.sum())[branches])
         self.rows, self.weights = rows[order], weights[order]
 
     def span(self, node: int) -> slice:

@@ -8,36 +8,40 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from scalable_hc.cluster.oddness import OUTLIER
 from scalable_hc.cluster.recipe import Recipe
 from scalable_hc.cluster.segmentation import Segmentation
 from scalable_hc.describe.descriptions import Describer
 from scalable_hc.describe.kept_sample import RowStats, one_text_each
+from scalable_hc.describe.odd_groups import OddRows
 from scalable_hc.describe.profiles import Profiles, profile
 from scalable_hc.describe.quality import CutScores, score_cuts, stability
-from scalable_hc.describe.tree_top import TreeTop
+from scalable_hc.describe.rules import Rules
+from scalable_hc.describe.tree_top import Outliers, TreeTop
 from scalable_hc.model import Model
 from scalable_hc.wording import shortened
 
+OF_OUTLIERS = "outliers, which fit no segment"
 _MEANS_IN_SUMMARY, _TEXT_IN_SUMMARY = 5, 200
 _MOST_LEAVES_FOR_STABILITY = 2_048
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class SegmentRecord:
     """A segment as summary.json and segments.parquet list it. docs/store.md explains the keys."""
 
     id: int
-    name: str | None
+    name: str | None = None
     parent: int | None  # the segment of the next coarser level that holds it
     rows: int
     share: float
     description: str
-    rule: str | None
-    rule_precision: float | None
-    rule_recall: float | None
+    rule: str | None = None
+    rule_precision: float | None = None
+    rule_recall: float | None = None
     keywords: list[str] | None  # none in a run without `features.text`
-    central_text: str | None
-    stability: float | None
+    central_text: str | None = None
+    stability: float | None = None
     means: dict[str, float | None]  # of the most telling columns
 
     def as_json(self) -> dict[str, Any]:
@@ -51,33 +55,59 @@ class Overview:
     `segments` is by k, in the order of ids, or else it has only the largest, the largest first.
     The kept sample would miss small ones of those, so `first_rows` brings some rows of each: their
     segments, and their ids and texts. `stability` is by k, then by a segment's position.
+
+    `row_stats` leaves out the outliers, so that they shape nothing that is said of a segment.
     """
 
     def __init__(
         self,
         model: Model,
         row_stats: RowStats,
+        outliers: Outliers,
         recipe: Recipe,
         with_stability: bool | None,
         first_rows: tuple[np.ndarray, pa.Table] | None,
     ) -> None:
-        self.model, self.row_stats, self.first_rows = model, row_stats, first_rows
-        self.tree_top = TreeTop(model)
+        self.model, self.outliers, self.first_rows = model, outliers, first_rows
+        self.row_stats = row_stats.without_outliers()
+        self.tree_top = TreeTop(model, outliers.weight)
         if with_stability is None:
             with_stability = len(model.leaves) <= _MOST_LEAVES_FOR_STABILITY
         refits = with_stability and self.tree_top.largest is None
         # Describing is mostly Python and the refits mostly kernels, so they run well together.
         # The refits can take long, so they stay on the thread that a signal interrupts.
         with ThreadPoolExecutor(1) as background:
-            described = background.submit(self._describe)
-            self.stability = stability(model, row_stats, recipe) if refits else {}
+            described = background.submit(self._describe, row_stats)
+            self.stability = stability(model, self.row_stats, recipe) if refits else {}
         self.profiles, self.scores, self.describer = described.result()
+        self.odd_rows = OddRows(model, row_stats, outliers)
         self.segments = {level.k: self._records(level) for level in model.levels}
 
-    def _describe(self) -> tuple[Profiles, dict[int, CutScores], Describer]:
+    def _describe(
+        self, with_outliers: RowStats
+    ) -> tuple[Profiles, dict[int, CutScores], Describer]:
         tree_top, row_stats = self.tree_top, self.row_stats
         profiles = profile(tree_top, row_stats)
-        return profiles, score_cuts(tree_top, row_stats), Describer(tree_top, row_stats, profiles)
+        # An outlier that meets a rule counts against its precision.
+        describer = Describer(tree_top, row_stats, profiles, Rules(tree_top, with_outliers))
+        return profiles, score_cuts(tree_top, row_stats), describer
+
+    def listed(self, k: int) -> list[SegmentRecord]:
+        """Return a level's `segments`, and then segment -1 if the model has one."""
+        segments, outliers = self.segments[k], self.outliers
+        if self.model.oddness.limit is None:
+            return segments
+        first = segments[0]
+        record = SegmentRecord(
+            id=OUTLIER,
+            parent=None if first.parent is None else OUTLIER,
+            rows=outliers.rows,
+            share=outliers.share,
+            description=OF_OUTLIERS,
+            keywords=None if first.keywords is None else [],
+            means=dict.fromkeys(first.means),
+        )
+        return [*segments, record]
 
     def by_id(self) -> list[tuple[int, int, int]]:
         """Return the k, id and node of each of `segments`, level by level in the order of ids."""

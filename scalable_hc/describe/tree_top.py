@@ -19,19 +19,27 @@ _DESCRIBED_OF_MANY = 100
 _HEIGHT_NOISE = 0.005
 
 
+class Outliers(NamedTuple):
+    """The rows in segment -1, which no leaf holds."""
+
+    rows: int
+    weight: float
+    share: float
+
+
 class SegmentSizes(NamedTuple):
-    """The first level's segments, by position."""
+    """The first level's segments, by position. Shares are of the table, with any outliers."""
 
     ids: np.ndarray
     rows: np.ndarray
     shares: np.ndarray
 
     @classmethod
-    def of(cls, model: Model) -> SegmentSizes:
+    def of(cls, model: Model, outlier_weight: float = 0.0) -> SegmentSizes:
         level, leaves = model.levels[0], model.leaves
         rows = np.bincount(level.position_of_leaf, leaves.rows).astype(np.int64)
-        shares = np.bincount(level.position_of_leaf, leaves.weights) / leaves.weights.sum()
-        return cls(level.ids, rows, shares)
+        weights = np.bincount(level.position_of_leaf, leaves.weights)
+        return cls(level.ids, rows, weights / (leaves.weights.sum() + outlier_weight))
 
     def listed(self) -> np.ndarray:
         """Return the positions that are described: all by id, or of too many the largest first."""
@@ -75,7 +83,7 @@ class TreeTop:
     merges then serve only to add up the table, and the run's own cut is the only one.
     """
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, outlier_weight: float = 0.0) -> None:
         self.model, level = model, model.levels[0]
         self.largest = SegmentSizes.of(model).listed() if has_many_segments(model) else None
         if self.largest is None:
@@ -94,7 +102,7 @@ class TreeTop:
         self.root = 2 * self.n_branches - 2
         self.weights = self.sums(model.leaves.weights)
         self.rows = self.sums(model.leaves.rows)
-        self.shares = self.weights / self.weights[self.root]
+        self.shares = self.weights / (self.weights[self.root] + outlier_weight)
 
     def sums(self, by_leaf: np.ndarray) -> np.ndarray:
         """Return the sum of `by_leaf` (leaves, ...) below each node."""

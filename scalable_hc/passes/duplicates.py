@@ -40,8 +40,8 @@ def rows_are_leaves(saved: Saved) -> bool:
     return leaves.centres.exact and is_unmoved and not leaves.sq_errors.any()
 
 
-def mark(folder: str, saved: Saved, threads: int) -> None:
-    """Add the column to the label files in `folder`, whose rows are the leaves."""
+def mark(folder: str, saved: Saved, threads: int) -> int:
+    """Add the column to the label files in `folder`; return how many rows are duplicates."""
     height = saved.settings.cut.height
     assert height is not None
     paths = [f"{folder}/{name}" for name in saved.table.label_files]
@@ -54,10 +54,12 @@ def mark(folder: str, saved: Saved, threads: int) -> None:
     kept = _kept_rows(saved.model, to_numpy(leaves, np.int32), order, height, threads)
     id_of_row = ids[0] if len(ids) == 1 else pa.StructArray.from_arrays(ids, saved.ids)
     column = id_of_row.take(null_where(to_arrow(kept), kept == np.arange(len(kept))))
+    n_duplicates = len(column) - column.null_count
     for path, part in zip(paths, parts, strict=True):
         marked = part.append_column("duplicate_of", column[: len(part)])
         files.write(path, parquet_bytes(marked))
         column = column[len(part) :]
+    return n_duplicates
 
 
 def _kept_rows(

@@ -15,6 +15,7 @@ from scalable_hc.cluster.oddness import OUTLIER
 from scalable_hc.cluster.scores import Scorer
 from scalable_hc.columns.encoder import Encoder
 from scalable_hc.columns.ids import POSITION
+from scalable_hc.describe.kept_sample import ALL_OUTLIERS
 from scalable_hc.engine import Engine
 from scalable_hc.errors import ConfigError, InputError
 from scalable_hc.model import Model
@@ -103,10 +104,7 @@ class LabelPass:
         draws = uniform_draws(table, self.plan.size, self.plan.seed)
         totals = label_pieces(labeller, draws, self.engine, "label")
         if not totals.sums.weights.any():
-            raise InputError(
-                "Every row is an outlier to the published model. Look for other units or missing "
-                "columns. If the rows are right, `scalable-hc run` fits a new model."
-            )
+            raise InputError(ALL_OUTLIERS)
         assert totals.column_sums is not None and totals.tags is not None
         if uniform is None:
             assert totals.drawn_rows is not None

@@ -10,6 +10,7 @@ import jinja2
 import numpy as np
 
 from scalable_hc.checks import Check
+from scalable_hc.cluster.oddness import OUTLIER
 from scalable_hc.columns.encoder import Encoder
 from scalable_hc.config import yaml_text
 from scalable_hc.describe.overview import Overview
@@ -37,7 +38,7 @@ def render_report(overview: Overview, summary: dict[str, Any], settings: dict[st
         "settings": settings,
         "table_name": _table_name(summary["input"]["path"]),
         "features": _features_in_words(overview.row_stats.encoder),
-        "names": level.names,
+        "names": {**level.names, OUTLIER: "outliers"},
         "holding": [str(check) for check in checks if check.holds and not check.passed],
         "publish_command": shell_command("publish", store, summary["run_id"]),
         "has_id": has_own_id(summary),

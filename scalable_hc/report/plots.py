@@ -164,7 +164,8 @@ def _labels_of_rows(
     """Return for each tip the label of one of its rows, and how many more it holds."""
     if len(labels) != len(leaf_of_row):
         raise ConfigError(f"labels has {len(labels):,} entries for {len(leaf_of_row):,} rows.")
-    subtrees, texts = Subtrees(matrix, np.bincount(leaf_of_row, minlength=len(matrix) + 1)), []
+    sizes = np.bincount(leaf_of_row[leaf_of_row >= 0], minlength=len(matrix) + 1)
+    subtrees, texts = Subtrees(matrix, sizes), []
     leaves, first_rows = np.unique(leaf_of_row, return_index=True)
     label_of_leaf = {leaf: labels[row] for leaf, row in zip(leaves, first_rows, strict=True)}
     for tip in tips:

@@ -15,6 +15,7 @@ from scalable_hc.cluster.options import Method
 from scalable_hc.columns.encoder import Encoder
 from scalable_hc.config.settings import Config
 from scalable_hc.describe.kept_sample import RowStats
+from scalable_hc.describe.tree_top import Outliers
 from scalable_hc.model import InputShape, Lineage, Model, StoredColumn
 from scalable_hc.tables.filters import Condition
 from scalable_hc.tables.text_format import TEXT, TextFormat
@@ -105,6 +106,12 @@ class Saved:
     @property
     def ids(self) -> tuple[str, ...]:
         return self.table.input.id
+
+    @property
+    def outliers(self) -> Outliers:
+        leaves, weight = self.model.leaves, self.table.outlier_weight
+        rows = self.table.rows - int(leaves.rows.sum())
+        return Outliers(rows, weight, weight / (weight + float(leaves.weights.sum())))
 
     @property
     def input_shape(self) -> InputShape:

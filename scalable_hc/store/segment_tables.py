@@ -47,14 +47,14 @@ def tables_of(overview: Overview, ids: tuple[str, ...]) -> dict[str, pa.Table]:
 def _segments(overview: Overview) -> pa.Table:
     records = [
         vars(segment) | {"k": k, "segment": segment.id}
-        for k, level in overview.segments.items()
-        for segment in level
+        for k in overview.segments
+        for segment in overview.listed(k)
     ]
     described = _table(records, _SEGMENT | _TOPIC if overview.row_stats.text_names else _SEGMENT)
     if overview.tree_top.largest is None:
         return described
     # The other segments have only their sizes.
-    sizes = SegmentSizes.of(overview.model)
+    sizes = SegmentSizes.of(overview.model, overview.outliers.weight)
     ids, rows, shares = (np.delete(values, overview.tree_top.largest) for values in sizes)
     k = np.full(len(ids), overview.model.levels[0].k, np.int32)
     columns = {"k": k, "segment": ids, "rows": rows, "share": shares}

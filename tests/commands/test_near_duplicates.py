@@ -61,6 +61,9 @@ def test_every_group_has_its_size_and_the_largest_are_shown(run, capsys):
     page = Path(run.summary["report_path"]).read_text("utf-8")
     assert f"&lt;row&gt; number {np.argmax(found == 0)} of" in page
     assert f"{np.count_nonzero(sizes > 1):,} segments of two or more rows" in page
+    n_duplicates = pq.read_table(run.labels_path)["duplicate_of"].drop_null().length()
+    assert run.summary["duplicates"] == n_duplicates
+    assert f"leave out {n_duplicates / len(ROWS):.1%} of the table" in page
     assert examples[0]["id"] not in page
     terminal.print_result(run, as_json=False)
     assert f"and {len(sizes) - 100:,} more" in capsys.readouterr().out

@@ -2,10 +2,10 @@
 
 The search finds the *region* that a row lies in: a set of centres that share their segment in every
 level. A row's cell decides its region unless the cell holds several, so most settled models never
-look at their micro-clusters.
+look at their micro-clusters. Outliers are in the region -1.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -16,6 +16,7 @@ from sqlglot.dialects.dialect import Dialects
 
 from scalable_hc import limits
 from scalable_hc.cluster.micro.centres import Centres
+from scalable_hc.cluster.oddness import OUTLIER, Oddness
 from scalable_hc.errors import ConfigError, counted, did_you_mean
 from scalable_hc.model import InputShape, Model
 from scalable_hc.model.sql.features import feature_steps
@@ -45,11 +46,14 @@ def to_sql(model: Model, table: str, dialect: str) -> str:
     encoder, columns = model.encoder, model.segment_columns
     by_centre = np.column_stack(list(columns.values()))[model.leaves.leaf_of_centre]
     segments_of_region, region_of_centre = np.unique(by_centre, axis=0, return_inverse=True)
-    regions = _Regions(model.leaves.centres, region_of_centre.ravel())
+    regions = _Regions(model.leaves.centres, region_of_centre.ravel(), model.oddness)
     _check_size(model, regions, dialect, regions.n_points * encoder.width * _CHARACTERS_PER_TERM)
 
     steps = feature_steps(encoder, shape, dialect) | regions.steps()
-    results = _results(list(columns), segments_of_region, model.levels[0].names)
+    by_region = dict(enumerate(segments_of_region.tolist()))
+    if model.oddness.limit is not None:
+        by_region[OUTLIER] = [OUTLIER] * len(columns)
+    results = _results(list(columns), by_region, model.levels[0].names)
     # With no id, only its features tell which row a segment belongs to.
     shown = shape.ids or tuple(column.name for column in encoder.features)
     if len(shown) + max(map(len, steps.values())) > limits.SQL_COLUMNS:
@@ -113,11 +117,13 @@ def _check_size(model: Model, regions: _Regions, dialect: str, n_bytes: int) -> 
     if n_bytes <= most:
         return
     way_out = "Use fewer features or a lower micro.clusters"
-    if model.n_cells is None:
+    if 2 * regions.n_anchors > regions.n_points:
+        way_out = "Most of those only decide who is an outlier. Fit a model without cut.outliers"
+    elif model.n_cells is None:
         way_out = (
             "A settled model (cut.refine: true) needs only one point for each segment. Fit one"
         )
-    elif regions.n_points > model.n_cells:
+    elif regions.n_points - regions.n_anchors > model.n_cells:
         way_out = "After the next `update`, each segment of this finer cut needs only one. Run that"
     raise ConfigError(
         f"The query for this model would be about {n_bytes:,} characters long, over the "
@@ -140,14 +146,20 @@ def _table(name: str, dialect: str) -> Sql:
     return exp.Table(this=exp.to_identifier(name, quoted=True))
 
 
-def _results(columns: list[str], segments_of_region: np.ndarray, names: Mapping[int, str]) -> Step:
+def _results(
+    columns: list[str], segments_of_region: dict[int, list[int]], names: Mapping[int, str]
+) -> Step:
     """Return the columns that the labels have, from each row's region."""
 
-    def by_region(values: list[int | str | None]) -> Sql:
-        known = [(n, value) for n, value in enumerate(values) if value is not None]
+    def by_region(values: Sequence[int | str | None]) -> Sql:
+        known = [
+            (n, value)
+            for n, value in zip(segments_of_region, values, strict=True)
+            if value is not None
+        ]
         return case_of(exp.column(_REGION), [(exp.convert(n), exp.convert(v)) for n, v in known])
 
-    segments = dict(zip(columns, segments_of_region.T.tolist(), strict=True))
+    segments = dict(zip(columns, zip(*segments_of_region.values(), strict=True), strict=True))
     results = {column: by_region(ids) for column, ids in segments.items()}
     if names:
         results["segment_name"] = by_region([names.get(id_) for id_ in segments["segment"]])
@@ -197,6 +209,7 @@ class _Regions:
 
     centres: Centres
     region_of_centre: np.ndarray
+    oddness: Oddness
 
     @cached_property
     def _cells(self) -> list[np.ndarray]:
@@ -211,11 +224,15 @@ class _Regions:
         return list(dict.fromkeys(self.region_of_centre[members].tolist()))
 
     @property
+    def n_anchors(self) -> int:
+        return 0 if self.oddness.limit is None else len(self.oddness.points)
+
+    @property
     def n_points(self) -> int:
         """The number of points that the query measures each row against."""
         divided = [members for members in self._cells if len(self._regions_of(members)) > 1]
         n_cells = len(self._cells)
-        return sum(map(len, divided)) + (n_cells if n_cells > 1 else 0)
+        return sum(map(len, divided)) + (n_cells if n_cells > 1 else 0) + self.n_anchors
 
     def steps(self) -> dict[str, Step]:
         """Return the steps by name. The last makes the column `_REGION`."""
@@ -238,16 +255,28 @@ class _Regions:
                 for column, region in zip(region_by_column, regions, strict=True):
                     points = self.centres.points[members[self.region_of_centre[members] == region]]
                     distances[column] = least([_distance(point - origin) for point in points])
-        placed = {"placed": {_REGION: _at_nearest(region_by_cell)}}
+        region, oddness = _at_nearest(region_by_cell), self.oddness
+        if oddness.limit is not None:
+            anchors = zip(oddness.points - origin, oddness.spreads, strict=True)
+            sq_length = total([f"{name} * {name}" for name in centred])
+            to_anchors = least([_distance(point, spread) for point, spread in anchors])
+            distances["to_crowd"] = exp.Add(this=to_anchors, expression=sq_length)
+            # Where most rows are equal the limit is near 0, and rounding alone would pass it.
+            rounding = 10.0 ** (2 - _DIGITS) * ((oddness.points - origin) ** 2).sum(axis=1).max()
+            is_odd = exp.column("to_crowd") > number(
+                max(oddness.usual * oddness.limit**2, rounding)
+            )
+            region = exp.Case(ifs=[exp.If(this=is_odd, true=exp.convert(OUTLIER))], default=region)
+        placed = {"placed": {_REGION: region}}
         if not distances:  # There is only one region.
             return placed
         return {"centred": centred, "distances": distances} | placed
 
 
-def _distance(point: np.ndarray) -> Sql:
+def _distance(point: np.ndarray, spread: float = 0.0) -> Sql:
     """Return a row's squared distance to a point, less the part that is the same for all points."""
     terms = [f"{-2 * value:.{_DIGITS - 1}e} * z{n}" for n, value in enumerate(point.tolist())]
-    return total([number(point @ point).name, *terms])
+    return total([number(point @ point + spread).name, *terms])
 
 
 def _at_nearest(result_by_column: dict[str, Sql]) -> Sql:
