@@ -11,7 +11,14 @@ from typing import Any
 from rich.cells import cell_len
 
 from scalable_hc.errors import counted, listing
-from scalable_hc.wording import amount, estimate_in_words, is_weak, outcome_name, percent
+from scalable_hc.wording import (
+    amount,
+    estimate_in_words,
+    is_weak,
+    outcome_in_words,
+    outcome_name,
+    percent,
+)
 
 _PASSES = ("survey", "gather", "neighbours", "label", "predict", "export", "moves", "profile")
 _MOST_SEGMENTS = 100
@@ -86,11 +93,14 @@ def print_result(result: Any, as_json: bool) -> None:
 def _outcome(summary: dict[str, Any]) -> list[str]:
     lines = [f"Features: {listing(summary['features'], 8)}"]
     unused = [c for c in summary["columns"] if c["role"] == "left out"]
+    outcomes = {outcome["column"]: outcome for outcome in summary.get("outcomes", ())}
     profiled = [c["name"] for c in summary["columns"] if c["role"] == "profile"]
+    profiled = [name for name in profiled if name not in outcomes]
     if profiled:
         lines.append(f"Only profiled, not clustered on: {listing(profiled, 8)}")
     if unused:
         lines.append("Left out: " + listing((f"{c['name']} ({c['reason']})" for c in unused), 4))
+    lines += map(outcome_in_words, outcomes.values())
     if summary["status"] != "unchanged":  # If so, the summary is that of an earlier job.
         lines += _choices_and_changes(summary)
     size = f"{counted(summary['rows'], 'row')} in {counted(summary['k'], 'segment')}"
@@ -138,6 +148,13 @@ def _columns_of_figures(segments: list[dict[str, Any]]) -> list[list[str]]:
         columns.append(["name", *(segment["name"] or "" for segment in segments)])
     columns.append(["rows", *(f"{segment['rows']:,}" for segment in segments)])
     columns.append(["share", *(percent(segment["share"], 1) for segment in segments)])
+    for at, first in enumerate(segments[0].get("outcomes", ())):
+        words = [
+            estimate_in_words(s["outcomes"][at]) if s["outcomes"] else ("-",) * 3 for s in segments
+        ]
+        columns += map(
+            list, zip((outcome_name(first), "95% interval", "lift"), *words, strict=True)
+        )
     for name in segments[0].get("means", ()):
         means = [segment["means"][name] for segment in segments]
         columns.append([name, *("-" if mean is None else amount(mean) for mean in means)])

@@ -40,3 +40,15 @@ def estimate_in_words(record: dict[str, Any]) -> tuple[str, str, str]:
     )
     lift = "-" if record["lift"] is None else f"{record['lift']:.2f}"
     return mean, "-" if record["low"] is None else f"{low} to {high}", lift
+
+
+def outcome_in_words(outcome: dict[str, Any]) -> str:
+    """Return a sentence about one of a summary's `outcomes`."""
+    name, explained = outcome_name(outcome), outcome["explained"]
+    if outcome["mean"] is None:
+        return f"Outcome {name}: no row has it yet."
+    overall = f"Outcome {name}: {estimate_in_words(outcome)[0]} overall."
+    if explained is None:
+        return overall
+    rows = ", in rows that did not steer them" if outcome["held_out"] else ""
+    return f"{overall} The segments explain {percent(explained)} of its variance{rows}."

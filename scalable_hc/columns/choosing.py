@@ -45,6 +45,7 @@ class Roles:
     missing_values: dict[str, tuple[float | str, ...]]
     types: dict[str, ColumnType]  # from features.types
     orders: dict[str, tuple[str, ...]]  # the values of the table's own ordered categories
+    outcomes: tuple[str, ...]
     maybe_ids: tuple[str, ...]  # unused integers, sampled only to see if one is the id
 
     @property
@@ -94,6 +95,7 @@ def first_roles(table: Table, config: Config, engine: Engine) -> Roles:
         missing_values=_by_column(settings.missing_values, "features.missing_values", schema),
         types=types,
         orders={name: head.order(name) for name in ordered},
+        outcomes=tuple(schema.named(name, "features.outcome").name for name in settings.outcome),
         maybe_ids=maybe_ids,
     )
 
@@ -122,6 +124,14 @@ def _by_settings_and_type(
     described = listed("features.describe", settings.describe)
     included = listed("features.include", settings.include) - excluded
     chosen = included | (listed("features.columns", settings.columns) - excluded)
+    outcomes = {schema.named(name, "features.outcome").name for name in settings.outcome}
+    if taken := outcomes & {*chosen, *ids, table.reader.weight}:
+        raise ConfigError(
+            f"features.outcome lists {listing(sorted(taken))}, which is also a feature, the id or "
+            "the weight. An outcome shapes no segment, so keep one of the two."
+        )
+    if settings.importance == "outcome" and not outcomes:
+        raise ConfigError("features.importance is outcome, so name one in features.outcome.")
     if chosen & described:
         setting = "features.include" if included & described else "features.columns"
         raise ConfigError(
@@ -137,6 +147,8 @@ def _by_settings_and_type(
         if name in chosen:
             setting = "features.include" if name in included else "features.columns"
             roles[name] = _listed_role(column, setting)
+        elif name in outcomes:
+            roles[name] = _listed_role(column, "features.outcome")
         elif name in described:
             roles[name] = _listed_role(column, "features.describe")
         elif name == table.reader.weight:
@@ -164,7 +176,7 @@ def _listed(schema: Schema, setting: str, wanted: str | tuple[str, ...]) -> set[
 
 
 def _listed_role(column: Column, setting: str) -> Role:
-    is_feature = setting != "features.describe"
+    is_feature = setting not in ("features.describe", "features.outcome")
     problem = f"{setting} lists {column.name!r}, which is {column.types_in_words()}."
     if column.kind == "mixed":
         raise InputError(f"{problem} Write the shards with one type.")

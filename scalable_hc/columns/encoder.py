@@ -14,6 +14,7 @@ from scalable_hc.native.scaler import MISSING, WILD, Encoded, RawRows, Scaling, 
 from scalable_hc.tables.schema import Kind, kind_of
 from scalable_hc.tables.text_format import TextFormat
 from scalable_hc.tables.values import (
+    as_answers,
     standardised,
     text_codes,
     vector_block,
@@ -52,6 +53,7 @@ class Encoding:
     ordered: bool = False  # whether the categories go from low to high
     place: Place | None = None  # none in the models of 0.3 and before, whose map is flat
     missing_flag: bool = False
+    answers: tuple[str, ...] = ()  # of an outcome in words: the two that stand for 0 and 1
 
     @property
     def is_coordinate(self) -> bool:
@@ -137,6 +139,8 @@ class Encoding:
         return _vector_lengths(raw, self._bounds) if self.kind == "vector" else raw[0]
 
     def _numbers(self, values: pa.Array | pa.ChunkedArray) -> np.ndarray:
+        if self.answers:
+            return as_answers(values, self.name, *self.answers)
         if values.type.id in _READ_AS_THEY_LIE and not values.null_count and len(values):
             return np.from_dlpack(whole(values))
         if values.type != pa.float64():
@@ -216,6 +220,8 @@ class Encoder:
     columns: tuple[Encoding, ...]
     unit_rows: bool = False
     missing: str = "median"
+    outcomes: tuple[str, ...] = ()  # the names of some profiled numbers
+    is_steered: bool = False  # whether the first of those has weighted the features
 
     @cached_property
     def features(self) -> list[Encoding]:

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from itertools import chain
+from typing import cast
 
 import numpy as np
 import pyarrow as pa
@@ -14,7 +15,15 @@ from scalable_hc.columns.choosing import Roles, check_width, no_features_error
 from scalable_hc.columns.encoder import Encoder, Encoding
 from scalable_hc.columns.importance import alike_columns, alike_gaps, spread_rows, weighted
 from scalable_hc.columns.missing import UsableValues, find_placeholders, telling_gaps, usable_values
-from scalable_hc.columns.roles import CONSTANT, NUMBERS_THE_ROWS, Role, by_sample, text_by_sample
+from scalable_hc.columns.outcomes import check_varies, no_and_yes
+from scalable_hc.columns.roles import (
+    CONSTANT,
+    DESCRIBED,
+    NUMBERS_THE_ROWS,
+    Role,
+    by_sample,
+    text_by_sample,
+)
 from scalable_hc.columns.scaling import (
     fit_scaling,
     flag_size,
@@ -79,11 +88,18 @@ def fit_encoder(
 
     columns = tuple(encodings[name] for name in used if name in encodings)
     encoder = Encoder(columns, config.tree.metric == "cosine", settings.missing)
+    is_steered = settings.importance == "outcome"
+    encoder = replace(encoder, outcomes=roles.outcomes, is_steered=is_steered)
     check_width(encoder.width)
     if not encoder.width:
         raise no_features_error(by_column)
     alike = alike_columns(encoder, sample, table.reader.weights(sample)) if settings.balance else []
     return weighted(encoder, roles.importance, alike), roles
+
+
+def fit_profiled(table: Table, sample: pa.Table, roles: Roles, config: Config) -> list[Encoding]:
+    """Return encodings for `roles.kinds`, which are all listed to be profiled."""
+    return _Fitter(table, sample, roles, config, threads=1).refitted(list(roles.kinds), DESCRIBED)
 
 
 class _Fitter:
@@ -106,6 +122,8 @@ class _Fitter:
         if name in self._roles.maybe_ids:
             is_id = self._numbers_the_rows(name)
             return NUMBERS_THE_ROWS if is_id else role
+        if name in self._roles.outcomes:
+            return self._fit_outcome(name, role)
         match self._roles.kinds[name]:
             case "text":
                 return self._fit_text(name, role)
@@ -131,7 +149,7 @@ class _Fitter:
         `constants` are judged too, since a pivot table has only ones and blanks.
         """
         features = [encoding for encoding in encodings.values() if encoding.scalings]
-        encoder = Encoder((*features, *self._refitted(constants, _TELLING_GAPS)))
+        encoder = Encoder((*features, *self.refitted(constants, _TELLING_GAPS)))
         weights = self._table.reader.weights(self._sample)
         sample, shares = spread_rows(self._sample, weights, _ROWS_TO_JUDGE_GAPS)
         gaps = telling_gaps(encoder, sample, shares)
@@ -148,9 +166,9 @@ class _Fitter:
         texts = [c for c in profiled.values() if c.kind == "text" and np.ptp(c.codes(self._sample))]
         unlisted = [c.name for c in texts if not self._roles.by_column[c.name].listed]
         in_files = [name for name in unlisted if not self._table.schema[name].is_folder_key]
-        return {column.name: column for column in self._refitted(in_files, _ONLY_TEXT)}
+        return {column.name: column for column in self.refitted(in_files, _ONLY_TEXT)}
 
-    def _refitted(self, columns: list[str], role: Role) -> list[Encoding]:
+    def refitted(self, columns: list[str], role: Role) -> list[Encoding]:
         return [found for name in columns if isinstance(found := self.fit(name, role), Encoding)]
 
     def _scale(self, name: str) -> str:
@@ -187,6 +205,17 @@ class _Fitter:
                 return unfit
         scaling, transform = fit_scaling(values, self._scale(name))
         return replace(encoding, transform=transform, scalings=(scaling,))
+
+    def _fit_outcome(self, name: str, role: Role) -> Encoding:
+        """An outcome is profiled as a number, also where it is in words."""
+        if self._roles.kinds[name] == "text":
+            missing = tuple(map(_as_text, self._roles.missing_values.get(name, ())))
+            words = Encoding(name, "number", answers=no_and_yes(name, self._sample[name], missing))
+            encoding = replace(words, profile=Scaling(low=0, high=1, median=0))
+        else:
+            encoding = cast(Encoding, self._fit_number(name, role))
+        check_varies(name, self._usable(encoding))
+        return encoding
 
     def _numbers_the_rows(self, name: str) -> bool:
         column, schema = self._table.schema[name], self._table.schema

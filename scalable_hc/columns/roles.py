@@ -38,6 +38,8 @@ AMBIGUOUS_NUMBERS = Role("left out", "text in which 1.234 or 1,234 can be read i
 NUMBERS_THE_ROWS = Role("left out", "distinct integers that count the rows")
 CONSTANT = Role("left out", "constant")
 EMBEDDING = Role("feature", "an embedding")
+OUTCOME = Role("profile", "in features.outcome", listed=True)
+DESCRIBED = Role("profile", "in features.describe", listed=True)
 _MANY_VALUES = Role("left out", "text with many values")
 
 # Eight-digit dates, then seconds to nanoseconds since 1970 that fall after 1990.

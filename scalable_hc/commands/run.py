@@ -19,6 +19,7 @@ from scalable_hc.cluster.recipe import Recipe, automatic_clusters
 from scalable_hc.columns.choosing import Roles, first_roles, with_embedding_defaults
 from scalable_hc.columns.encoder import Encoder, Encoding
 from scalable_hc.columns.fitting import fit_encoder
+from scalable_hc.columns.outcomes import steered
 from scalable_hc.commands.finish import finish
 from scalable_hc.commands.job import Job, started
 from scalable_hc.commands.summary import Origin
@@ -136,6 +137,9 @@ def _fit_on(job: Job, settings: Config, first: Roles, sample: TableSample) -> _F
             with suppress(ConfigError, InputError):  # Only the outliers may differ at all.
                 encoder = _scaled_like(fit_columns(inliers)[0], encoder)
                 scaled = sample.encoded(encoder)
+        if encoder.is_steered:
+            encoder = steered(encoder, sample.rows, sample.weights, settings.seed)
+            scaled = sample.encoded(encoder)
         model = Model.of(_clustering(job, table, encoder, scaled, recipe), encoder)
         model = _with_previous_ids(job, model, sample, scaled)
     return _FreshFit(model, roles.ids, first.texts, roles, of_all_rows, fit_columns)

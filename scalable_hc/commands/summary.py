@@ -81,6 +81,7 @@ class Summary:
     outliers: int
     odd_groups: list[Record]
     duplicates: int | None = None
+    outcomes: list[Record]
     influence: dict[str, float]
     alike_columns: list[list[str]]
     tree: Record
@@ -146,6 +147,7 @@ def summarise(
         levels=[{"k": n, "segments": segments} for n, segments in levels.items()],
         outliers=saved.outliers.rows,
         odd_groups=[group._asdict() for group in odd_groups],
+        outcomes=[outcome.overall(k) for outcome in overview.outcomes],
         influence=influence,
         alike_columns=[list(group) for group in overview.row_stats.alike],
         tree=_about_tree(model),

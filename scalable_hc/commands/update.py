@@ -12,8 +12,10 @@ from typing import Any
 from scalable_hc.cluster.clustering import follow
 from scalable_hc.cluster.options import USUAL_MICRO_CLUSTERS, KRange
 from scalable_hc.cluster.recipe import Recipe
+from scalable_hc.columns.choosing import Roles, first_roles
+from scalable_hc.columns.fitting import fit_profiled
 from scalable_hc.columns.ids import checked_ids
-from scalable_hc.columns.roles import Role
+from scalable_hc.columns.roles import DESCRIBED, OUTCOME, Role
 from scalable_hc.commands.finish import finish
 from scalable_hc.commands.job import Job, started
 from scalable_hc.commands.publish import stay_published
@@ -22,7 +24,7 @@ from scalable_hc.commands.summary import Origin
 from scalable_hc.config.load import ConfigSource, Overrides, load_config, with_data
 from scalable_hc.config.settings import SECTIONS, Config
 from scalable_hc.engine import Engine, Progress
-from scalable_hc.errors import ConfigError, counted, shell_command
+from scalable_hc.errors import ConfigError, counted, listing, shell_command
 from scalable_hc.model import Model
 from scalable_hc.passes.label import Fit
 from scalable_hc.passes.pilot import fit_and_label
@@ -31,6 +33,7 @@ from scalable_hc.passes.table_facts import to_save
 from scalable_hc.result import Run
 from scalable_hc.store.export import check_exports
 from scalable_hc.store.saved import Saved
+from scalable_hc.tables.schema import Column, Kind
 from scalable_hc.tables.table import Table
 
 
@@ -43,6 +46,8 @@ _FIXED = (
     *_keys_of("features", "tree"),
     *("input.weight", "micro.clusters", "cut.k", "cut.height", "cut.refine", "cut.outliers"),
 )
+# But these only show columns, so they may change.
+_SHOWN = ("features.describe", "features.outcome")
 # These say where and how one job runs. Every other setting is inherited unless it is given.
 _OWN = (
     *("input.path", "input.version", "input.as_of"),
@@ -87,7 +92,9 @@ def _update(job: Job, given: Config, previous: Run, publish: bool) -> Run:
     before = previous.saved
     settings, keys = _inherit(given, before)
     notes = [f"Taken over from the published run: {', '.join(keys)}."] if keys else []
-    table = job.open_table(settings, before.table.known)
+    known, shown = before.table.known, (*settings.features.describe, *settings.features.outcome)
+    added = tuple(name for name in shown if name not in known.used)
+    table = job.open_table(settings, replace(known, added=added))
     before.model.encoder.check_present(table.schema, "today's table")
     ids = checked_ids(
         table.schema, before.ids if settings.input.id == "auto" else settings.input.id
@@ -102,11 +109,13 @@ def _update(job: Job, given: Config, previous: Run, publish: bool) -> Run:
     check_exports(settings.output)
 
     texts = tuple(name for name in before.row_stats.text_names if name not in ids)
-    follow_sample = partial(_follow, job.engine, settings, Fit(before.model, ids, texts))
-    plan = _sample_plan(table, before.model, job.recipe(settings), settings.micro.sample)
+    model, new = _with_listed_columns(before, table, ids, settings, job.engine)
+    follow_sample = partial(_follow, job.engine, settings, Fit(model, ids, texts), new)
+    plan = _sample_plan(table, model, new, job.recipe(settings), settings.micro.sample)
     followed, labelled = fit_and_label(job.label_pass(settings, plan), follow_sample)
 
-    saved = to_save(table, labelled, _roles(before, table, ids), settings)
+    roles = _roles(before, table, ids, model) | (new.by_column if new else {})
+    saved = to_save(table, labelled, roles, settings)
     if followed.straightened_share is not None:
         moved = round(followed.straightened_share * saved.table.rows)
         notes.append(
@@ -116,9 +125,57 @@ def _update(job: Job, given: Config, previous: Run, publish: bool) -> Run:
     return finish(job, Origin("update"), saved, labelled.sample, notes, publish)
 
 
-def _sample_plan(table: Table, model: Model, recipe: Recipe, wanted: int | str) -> SamplePlan:
+def _with_listed_columns(
+    before: Saved, table: Table, ids: tuple[str, ...], settings: Config, engine: Engine
+) -> tuple[Model, Roles | None]:
+    """Follow `features.describe` and `features.outcome`.
+
+    Return the model without the columns that have left them, and the roles of any that are new.
+    """
+    encoder, schema = before.model.encoder, table.schema
+    now, then = settings.features, before.settings.features
+    if (now.describe, now.outcome) == (then.describe, then.outcome):
+        return before.model, None
+    had = {c.name: c.reason for c in before.table.columns if c.role == "profile"}
+
+    def names_in(listed: tuple[str, ...], key: str) -> list[str]:
+        columns = [Column(name) if name in had else schema.named(name, key) for name in listed]
+        return [name for column in columns for name in schema.fields_of(column)]
+
+    described = names_in(now.describe, "features.describe")
+    outcomes = tuple(names_in(now.outcome, "features.outcome"))
+    if encoder.is_steered and outcomes[:1] != encoder.outcomes[:1]:
+        raise _differs("features.outcome", outcomes, encoder.outcomes, settings.output.path)
+    wanted = dict.fromkeys(described, DESCRIBED.reason) | dict.fromkeys(outcomes, OUTCOME.reason)
+    new = [name for name, reason in wanted.items() if had.get(name) != reason]
+    left = {n for n in had if had[n] in (DESCRIBED.reason, OUTCOME.reason)} - wanted.keys()
+    if features := [name for name in new if name in encoder.spans]:
+        raise ConfigError(
+            f"{listing(features)} is a feature of the published model, so it cannot be only "
+            "described or an outcome. `scalable-hc run` builds a model without it."
+        )
+    columns = tuple(column for column in encoder.columns if column.name not in (*new, *left))
+    model = replace(before.model, encoder=replace(encoder, columns=columns, outcomes=outcomes))
+    if not new:
+        return model, None
+    as_listed = {
+        "input.id": ids,
+        "features": {"columns": list(encoder.spans), "text": []},
+        "features.missing_values": {n: v for n, v in now.missing_values.items() if n in new},
+        "features.describe": [name for name in new if name in described],
+        "features.outcome": [name for name in new if name in outcomes],
+    }
+    roles = first_roles(table, load_config(settings, as_listed), engine)
+    kinds, by_column = ({name: of[name] for name in new} for of in (roles.kinds, roles.by_column))
+    return model, replace(roles, kinds=kinds, by_column=by_column)
+
+
+def _sample_plan(
+    table: Table, model: Model, new: Roles | None, recipe: Recipe, wanted: int | str
+) -> SamplePlan:
     encoder = model.encoder
-    kinds = {column.name: column.kind for column in encoder.columns}
+    kinds: dict[str, Kind] = {c.name: "text" if c.answers else c.kind for c in encoder.columns}
+    kinds |= new.kinds if new else {}
     # No tree is built on today's rows, so a bounded sample serves exact mode too.
     recipe = replace(recipe, clusters=recipe.clusters or USUAL_MICRO_CLUSTERS)
     width = max(encoder.width, len(kinds))
@@ -132,8 +189,13 @@ class _FollowedFit(Fit):
     straightened_share: float | None  # as `follow` gives it
 
 
-def _follow(engine: Engine, settings: Config, published: Fit, sample: TableSample) -> _FollowedFit:
+def _follow(
+    engine: Engine, settings: Config, published: Fit, new: Roles | None, sample: TableSample
+) -> _FollowedFit:
     model = published.model
+    if new is not None:
+        columns = (*model.encoder.columns, *fit_profiled(sample.table, sample.rows, new, settings))
+        model = replace(model, encoder=replace(model.encoder, columns=columns))
     move = settings.micro.clusters != "rows" or model.n_cells is not None
     with engine.timing("fit"):
         scaled, is_fixed = sample.encoded(model.encoder), settings.cut.borders == "fixed"
@@ -158,9 +220,11 @@ def _is_unchanged(previous: Run, table: Table, ids: tuple[str, ...], settings: C
     return same_rows and same_day and all(now[k] == then[k] for k in now if k not in ignored)
 
 
-def _roles(before: Saved, table: Table, ids: tuple[str, ...]) -> dict[str, Role]:
-    """Return the published roles of today's columns. Only the id can have changed."""
-    published = {c.name: Role(c.role, c.reason) for c in before.table.columns}  # type: ignore[arg-type]
+def _roles(before: Saved, table: Table, ids: tuple[str, ...], model: Model) -> dict[str, Role]:
+    """Return the published roles of today's columns, less the profiled ones that have left."""
+    encoded = {column.name for column in model.encoder.columns}
+    kept = [c for c in before.table.columns if c.role != "profile" or c.name in encoded]
+    published = {c.name: Role(c.role, c.reason) for c in kept}  # type: ignore[arg-type]
     new = Role("left out", "not in the published model")
     roles = {name: published.get(name, new) for name in table.schema}
     for name, role in roles.items():
@@ -186,9 +250,10 @@ def _inherit(config: Config, published: Saved) -> tuple[Config, list[str]]:
         if key in _FIXED:
             allowed = [_comparable(key, then[key]), _comparable(key, chosen[key])]
             agrees = _comparable(key, value) in allowed or _suits_the_cut(key, value, published)
-            if is_given and not agrees:
+            if not is_given or agrees:
+                settings[key] = then[key]
+            elif key not in _SHOWN:
                 raise _differs(key, value, chosen[key], config.output.path)
-            settings[key] = then[key]
         elif key not in _OWN and not is_given and value != then[key]:
             settings[key] = then[key]
             taken_over.append(key)
@@ -240,7 +305,7 @@ def _flat(settings: dict[str, Any]) -> dict[str, Any]:
 def _comparable(key: str, value: Any) -> Any:
     if key == "cut.k":
         return [value] if isinstance(value, int) else value
-    return sorted(value) if isinstance(value, list) else value
+    return sorted(value) if isinstance(value, list) and key != "features.outcome" else value
 
 
 def _differs(key: str, value: Any, published: Any, store: str) -> ConfigError:

@@ -81,9 +81,10 @@ class FeaturesConfig(Section):
     include: Several[Name] = ()
     exclude: Several[Name] = ()
     scale: Scale | dict[Name, Scale] = "auto"
-    importance: ByColumn[Importance] = {}
+    importance: Annotated[Literal["outcome"], ANY_CASE] | ByColumn[Importance] = {}
     balance: bool = False
     describe: Several[Name] = ()
+    outcome: Several[Name] = ()
     text: AutoNames = "auto"
     missing: Annotated[Literal["auto", "median", "error"], ANY_CASE] = "auto"
     missing_values: ByColumn[Several[Number | str]] = {}

@@ -1,7 +1,7 @@
 """All that is known of a run's segments, worked out once for the summary, tables and page."""
 
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -14,6 +14,7 @@ from scalable_hc.cluster.segmentation import Segmentation
 from scalable_hc.describe.descriptions import Describer
 from scalable_hc.describe.kept_sample import RowStats, one_text_each
 from scalable_hc.describe.odd_groups import OddRows
+from scalable_hc.describe.outcomes import Outcome
 from scalable_hc.describe.profiles import Profiles, profile
 from scalable_hc.describe.quality import CutScores, score_cuts, stability
 from scalable_hc.describe.rules import Rules
@@ -43,6 +44,7 @@ class SegmentRecord:
     central_text: str | None = None
     stability: float | None = None
     means: dict[str, float | None]  # of the most telling columns
+    outcomes: list[dict[str, Any]] = field(default_factory=list)
 
     def as_json(self) -> dict[str, Any]:
         left_out = ("keywords", "central_text") if self.keywords is None else ()
@@ -81,6 +83,8 @@ class Overview:
             self.stability = stability(model, self.row_stats, recipe) if refits else {}
         self.profiles, self.scores, self.describer = described.result()
         self.odd_rows = OddRows(model, row_stats, outliers)
+        names = row_stats.encoder.outcomes
+        self.outcomes = [Outcome(name, self.tree_top, row_stats, self.profiles) for name in names]
         self.segments = {level.k: self._records(level) for level in model.levels}
 
     def _describe(
@@ -154,8 +158,9 @@ class Overview:
         nodes, parents = tree_top.nodes_of(level), self._parents(level)
         descriptions = self.describer.descriptions(tree_top.nodes(level.k).tolist())
         stable = self.stability.get(level.k, np.full(level.k, np.nan))
-        # A vector's mean length says nothing about a segment.
-        places = self.telling_numbers(level.k).values()
+        # A vector's mean length says nothing about a segment, and outcomes are shown apart.
+        outcomes = self.row_stats.encoder.outcomes
+        places = [at for name, at in self.telling_numbers(level.k).items() if name not in outcomes]
         telling = [at for at in places if numbers[at].kind != "vector"][:_MEANS_IN_SUMMARY]
         records = []
         for position in self._listed(level):
@@ -175,6 +180,7 @@ class Overview:
                 central_text=self._central_text(segment, examples),
                 stability=_or_none(stable[position]),
                 means={numbers[at].name: _or_none(self.profiles.means[node, at]) for at in telling},
+                outcomes=[outcome.of_node(node) for outcome in self.outcomes],
             )
             records.append(record)
         return records

@@ -19,7 +19,7 @@ from scalable_hc.errors import counted, listing, shell_command
 from scalable_hc.report.page_data import page_data, shown_numbers
 from scalable_hc.report.plots import DARK_PALETTE, PALETTE, colours_of
 from scalable_hc.store.run_labels import has_own_id
-from scalable_hc.wording import percent, shortened
+from scalable_hc.wording import outcome_in_words, percent, shortened
 
 _PAGE = Path(__file__).parent / "page"
 _MOST_CONFIG_CHARACTERS = 50_000
@@ -131,6 +131,7 @@ def _environment() -> jinja2.Environment:
         "estimate": lambda count: f"≈{float(f'{count:.3g}'):,.0f}",
         "counted": counted,
         "listing": listing,
+        "outcome_in_words": outcome_in_words,
         "percent": _or_blank(lambda share: percent(share, 1)),
         "figure": _or_blank("{:.4g}".format),
         "short": lambda text: shortened(text, 200),

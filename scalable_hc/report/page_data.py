@@ -16,7 +16,7 @@ from scalable_hc.cluster.tree import cut
 from scalable_hc.describe.overview import Overview
 from scalable_hc.describe.tree_top import DRAWN_BRANCHES
 from scalable_hc.report.plots import PALETTE, colours_of, has_own_axes, project_kept_sample
-from scalable_hc.wording import amount, is_weak, shortened
+from scalable_hc.wording import amount, estimate_in_words, is_weak, outcome_name, shortened
 
 _MOST_INFLUENCES = 12
 # This keeps the page under 2 MB.
@@ -67,6 +67,7 @@ def page_data(
         "suggested": suggestion["k"],
         "runnersUp": [other["k"] for other in suggestion["runners_up"]],
         "decider": {key: suggestion[key] for key in ("rule", "measure", "curve")},
+        "outcomes": [outcome.overall(k) for outcome in overview.outcomes],
         "weighted": settings["input"]["weight"] is not None,
         "tree": [[int(a), int(b), height] for a, b, height, _ in tree.tolist()],
         "shares": tree_top.shares[in_top].tolist(),
@@ -174,6 +175,11 @@ def _portrait(overview: Overview, node: int, ids: list[str]) -> dict[str, Any]:
             "recall": rule.recall,
             "weak": is_weak(rule.precision, rule.recall),
         },
+        "outcomes": [
+            [shortened(outcome_name(one)), *estimate_in_words(one)]
+            for one in (outcome.of_node(node) for outcome in overview.outcomes)
+            if one["rows"]
+        ],
         "keywords": keywords,
         "texts": [shortened(text, _TEXT_CHARACTERS) for text in texts if text],
         "columns": [shortened(name) for name in columns],

@@ -130,7 +130,8 @@ class Saved:
         settings, columns = self.settings.model_dump(mode="json"), self.row_stats.encoder.columns
         settings["input"]["id"] = list(self.ids)
         settings["features"]["columns"] = [c.name for c in columns if c.scalings]
-        settings["features"]["describe"] = [c.name for c in columns if not c.scalings]
+        others = {*settings["features"]["columns"], *self.row_stats.encoder.outcomes}
+        settings["features"]["describe"] = [c.name for c in columns if c.name not in others]
         settings["features"]["text"] = self.row_stats.text_names
         if settings["cut"]["height"] is None:
             ks = [level.k for level in self.model.levels]

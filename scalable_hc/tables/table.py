@@ -263,6 +263,7 @@ def _with_text_formats(table: Table, hints: Hints, engine: Engine) -> Table:
     if known.used:
         used = [name for name in names if name in known.used]
         found = {name: known.formats[name] for name in used if name in known.formats}
+        found |= _formats_by_values(table, [n for n in names if n in known.added], engine)
     else:
         found = _formats_by_values(table, names, engine)
     formats = []

@@ -86,6 +86,7 @@ class Known:
     ids: tuple[str, ...] = ()
     used: tuple[str, ...] = ()
     categories: tuple[str, ...] = ()  # stored text that stays text, whatever it spells
+    added: tuple[str, ...] = ()  # columns that it is about to use, and has no format for
 
     def format_of(self, name: str) -> TextFormat | None:
         """Return the column's format, or else the one that gives its type."""

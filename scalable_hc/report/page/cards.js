@@ -25,6 +25,11 @@ function ruleLine({ text, precision, recall, weak }) {
   return html("p", { class: weak ? "rule weak" : "rule" }, warning, html("code", {}, text), " ", figures);
 }
 
+function outcomeLine([name, mean, interval, lift]) {
+  const figures = [interval === "-" ? [] : `95% interval ${interval}`, lift === "-" ? [] : `lift ${lift}`].flat();
+  return html("p", { class: "outcome" }, html("bdi", {}, name), ": ", html("b", {}, mean), " ", html("span", { class: "quiet" }, figures.join(", ")));
+}
+
 function examplesTable({ columns, examples }) {
   const head = html("tr", {}, columns.map((name) => html("th", {}, breakable(name))));
   const rows = examples.map((row) => html("tr", {}, row.map((value) => exampleCell(value ?? MISSING))));
@@ -69,6 +74,7 @@ function card(segment, k, largestShare) {
     const lead = further.length < keywords.length ? "Also" : "Keywords";
     parts.push(html("p", { class: "keywords quiet" }, `${lead}: ${further.join(", ")}`));
   }
+  parts.push(...segment.portrait.outcomes.map(outcomeLine));
   if (rule) parts.push(ruleLine(rule));
 
   const quotes = texts.map((text) => html("blockquote", { dir: "auto" }, text));

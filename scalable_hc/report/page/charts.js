@@ -19,6 +19,16 @@ const PANELS = [
     ringed: DATA.runnersUp,
   },
   ...SCORES.map((score) => ({ ...score, points: pointsOf(score.key), fresh: pointsOf(`fresh_${score.key}`), ringed: [] })),
+  ...DATA.outcomes.map(({ column, by_k, held_out }, at) => ({
+    key: `outcome-${at}`,
+    title: `Variance of ${column} explained`,
+    format: (v) => percent(v, 0),
+    advice: `How much the segments say of this outcome, beyond chance${held_out ? ", in rows that did not steer them" : ""}.`,
+    points: by_k.filter(({ k, value }) => value !== null && k in DATA.cuts).map(({ k, value }) => [k, value]),
+    fresh: [],
+    ringed: [],
+    top: Math.max(0.1, ...by_k.map(({ value }) => value)),
+  })),
 ].filter((panel) => panel.points.length);
 
 function scoreHeading({ key, title, format, points, fresh }, k) {
