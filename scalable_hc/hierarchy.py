@@ -27,6 +27,7 @@ from scalable_hc.tables.any_table import collected
 # similarity, or as a share of a typical distance, as in the root of a difference of squares.
 _ROUNDING = 1e-5
 _ROUNDING_SHARE = 1e-3
+_DENSE_COPIES = 4  # of the rows, while they are checked and the tree is built
 
 
 def linkage(
@@ -46,7 +47,8 @@ def linkage(
     """Return the exact tree over the rows of `y`, as a SciPy linkage matrix.
 
     The first four arguments are SciPy's, but the default method is Ward. `y`, also named `X`, is
-    (rows, features), or else distances: condensed, or square with `metric="precomputed"`.
+    (rows, features), dense or sparse, or else distances: condensed, or square with
+    `metric="precomputed"`.
 
     A row of weight w acts as w equal rows, and the fourth column counts rows of `y`. With a
     sparse `connectivity` or `n_neighbors`, only adjacent clusters merge. `search` is "auto",
@@ -57,7 +59,7 @@ def linkage(
         raise ConfigError("Pass the rows or their distances once, as the first argument.")
     if np.ndim(optimal_ordering) != 0:
         raise ConfigError("The fourth argument is optimal_ordering. Name the others: weights=...")
-    values = _as_numbers(X if y is None else y)
+    values = _as_numbers(X if y is None else y, metric)
     metric = "precomputed" if values.ndim == 1 else metric
     chosen = checked_method(
         method,
@@ -92,14 +94,18 @@ def linkage(
     return optimal_leaf_ordering(tree.matrix, condensed)
 
 
-def _as_numbers(values: Any) -> np.ndarray:
+def _as_numbers(values: Any, metric: Any) -> np.ndarray:
     values = collected(values)
     check_unmasked(values)
+    if is_sparse(values):
+        check_sparse_rows(values, metric)
+        check_dense_fits(*values.shape)
+        values = values.toarray()
     try:
         return np.asarray(values).astype(np.float64, copy=False)
     except (TypeError, ValueError) as error:
         raise InputError(
-            f"linkage takes a dense array of numbers, and this {type(values).__name__} is not "
+            f"linkage takes an array of numbers, and this {type(values).__name__} is not "
             f"one: {error}"
         ) from None
 
@@ -138,6 +144,31 @@ def check_unmasked(values: Any) -> None:
     """Turning a masked array into a plain one would uncover the values behind the mask."""
     if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
         raise InputError("X has masked values. Fill them in or drop their rows first.")
+
+
+def is_sparse(values: Any) -> bool:
+    return hasattr(type(values), "toarray")
+
+
+def check_sparse_rows(rows: Any, metric: Any) -> None:
+    if rows.ndim != 2 or str(metric).strip().lower() == "precomputed":
+        raise InputError(
+            "Sparse input must be rows: distances that are left out would count as 0. Pass all "
+            "distances as a dense array, and a sparse graph as connectivity."
+        )
+    if rows.shape[1] > limits.FEATURES:
+        raise InputError(
+            f"Sparse X has {rows.shape[1]:,} features, over the limit of {limits.FEATURES:,}. "
+            "Reduce them first, for example with scikit-learn's TruncatedSVD."
+        )
+
+
+def check_dense_fits(n_rows: int, n_features: int) -> None:
+    limits.check_memory(
+        8 * _DENSE_COPIES * n_rows * n_features,
+        f"Holding {n_rows:,} sparse rows of {n_features:,} features as dense ones takes about",
+        "Use HierarchicalClustering with micro-clusters, which holds only a sample.",
+    )
 
 
 def _check_finite(values: np.ndarray) -> None:

@@ -35,7 +35,8 @@ SCIKIT_LINKAGES = ["ward", "average", "complete", "single"]
         HierarchicalClustering(linkage="auto"),
     ],
     expected_failed_checks=lambda _: {
-        "check_sample_weight_equivalence_on_dense_data": "a sample is drawn by row, not by weight"
+        f"check_sample_weight_equivalence_on_{kind}_data": "a sample is drawn by row, not by weight"
+        for kind in ("dense", "sparse")
     },
 )
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")

@@ -8,7 +8,12 @@ from functools import partial
 from typing import Any, Literal, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, ClusterMixin
+from sklearn.base import (
+    BaseEstimator,
+    ClassNamePrefixFeaturesOutMixin,
+    ClusterMixin,
+    TransformerMixin,
+)
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, validate_data
@@ -23,9 +28,11 @@ from scalable_hc.estimator import fitting
 from scalable_hc.estimator.fitting import ArrayRows, is_frame
 from scalable_hc.estimator.parameters import recipe_of, threads_of, where_to_cut
 from scalable_hc.hierarchy import (
+    check_sparse_rows,
     check_unmasked,
     checked_weights,
     distances_by_function,
+    is_sparse,
     warn_if_distances,
     warn_of_parts,
 )
@@ -41,10 +48,12 @@ def _takes_distances(estimator: HierarchicalClustering) -> bool:
     return str(estimator.metric).strip().lower() == "precomputed"
 
 
-class HierarchicalClustering(ClusterMixin, BaseEstimator):
+class HierarchicalClustering(
+    ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, BaseEstimator
+):
     """Hierarchical clustering of any number of rows, on micro-clusters or on the rows themselves.
 
-    As in scikit-learn, nothing is scaled and nothing may be missing.
+    As in scikit-learn, nothing is scaled and nothing may be missing. Rows can be sparse.
 
     Parameters
     ----------
@@ -152,6 +161,9 @@ class HierarchicalClustering(ClusterMixin, BaseEstimator):
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.pairwise = tags.input_tags.positive_only = _takes_distances(self)
+        tags.input_tags.sparse = not _takes_distances(self)
+        if not _has_coordinates(self):
+            tags.transformer_tags = None
         return tags
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -206,6 +218,12 @@ class HierarchicalClustering(ClusterMixin, BaseEstimator):
         clusters = self._clusters_of(rows)
         return -rows.distances_to(self.cluster_centers_, clusters, threads_of(self.n_jobs))
 
+    def transform(self, X: Any) -> np.ndarray:
+        """Return each row's Euclidean distance to each cluster's centre, as (rows, clusters)."""
+        check_is_fitted(self)
+        rows = self._rows(self._validated(X, reset=False))
+        return rows.distances_to_each(self.cluster_centers_, threads_of(self.n_jobs))
+
     def cut(
         self, n_clusters: int | str | None = None, distance_threshold: float | None = None
     ) -> np.ndarray:
@@ -257,6 +275,10 @@ class HierarchicalClustering(ClusterMixin, BaseEstimator):
         return list(getattr(self, "feature_names_in_", numbered))
 
     @property
+    def _n_features_out(self) -> int:
+        return self.n_clusters_
+
+    @property
     def _model(self) -> Clustering:
         return self._fitted.model
 
@@ -268,7 +290,9 @@ class HierarchicalClustering(ClusterMixin, BaseEstimator):
         check_unmasked(X)
         if is_frame(X) and all(X.shape):
             return validate_data(self, X, reset=reset, skip_check_array=True)
-        return validate_data(self, X, reset=reset, ensure_all_finite=False)
+        if is_sparse(X):
+            check_sparse_rows(X, self.metric)
+        return validate_data(self, X, reset=reset, accept_sparse="csr", ensure_all_finite=False)
 
     def _rows(self, X: Any) -> ArrayRows:
         return ArrayRows(X, unit_rows=self._recipe.method.metric == "cosine")
@@ -339,3 +363,9 @@ class HierarchicalClustering(ClusterMixin, BaseEstimator):
             )
         recipe = replace(self._recipe, k=k, height=height)
         return with_min_share(cuts.cut(self._model, recipe, lambda: self._kept.sample), recipe)
+
+
+# `set_output` wraps these as the class is made, which would undo a decorator in its body.
+for _name in ("transform", "fit_transform"):
+    _method = getattr(HierarchicalClustering, _name)
+    setattr(HierarchicalClustering, _name, available_if(_has_coordinates)(_method))

@@ -1,7 +1,7 @@
 """Fits a clustering to what is in memory: coordinates, a graph, or distances.
 
-Coordinates are arrays, memory maps or frames. `ArrayRows` reads them a stretch at a time, so they
-are never copied whole.
+Coordinates are arrays, memory maps, sparse rows or frames. `ArrayRows` reads them a stretch at a
+time, so they are never copied whole.
 """
 
 from collections.abc import Callable
@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-from scipy.spatial.distance import squareform
+from scipy.spatial.distance import cdist, squareform
 
 from scalable_hc.arrays import to_arrow, to_numpy
 from scalable_hc.cluster import fit
@@ -26,7 +26,7 @@ from scalable_hc.cluster.tree.build import build_tree
 from scalable_hc.cluster.tree.graph import edges_of_connectivity, edges_to, nearest_in
 from scalable_hc.cluster.tree.merges import over_rows
 from scalable_hc.errors import InputError
-from scalable_hc.hierarchy import condensed_copy, not_finite_error
+from scalable_hc.hierarchy import check_dense_fits, condensed_copy, is_sparse, not_finite_error
 from scalable_hc.native.column_sums import TOTAL, ColumnSums
 from scalable_hc.native.raw_columns import RawColumns
 from scalable_hc.native.scaler import RawRows, Tally
@@ -192,7 +192,7 @@ def is_frame(X: Any) -> bool:
 
 
 class ArrayRows:
-    """`X` is a two-dimensional array or a frame. With `unit_rows`, rows are brought to length 1."""
+    """`X` is an array, a CSR matrix or a frame. With `unit_rows`, rows are brought to length 1."""
 
     def __init__(self, X: Any, unit_rows: bool) -> None:
         self._X, self._unit_rows = X, unit_rows
@@ -203,6 +203,8 @@ class ArrayRows:
 
     def block(self, rows: slice | np.ndarray) -> np.ndarray:
         """Return some rows as a checked block (features, rows) of its own."""
+        if is_sparse(self._X) and isinstance(rows, slice) and rows == slice(None):
+            check_dense_fits(self.n_rows, self.n_features)
         encoded = self._raw(rows).encoded()
         _check_finite(encoded.tally)
         if encoded.tally.zero_rows:  # A pass over all rows counts them, and refuses them.
@@ -283,6 +285,17 @@ class ArrayRows:
         self._in_tasks(measure, threads)
         return distances
 
+    def distances_to_each(self, points: np.ndarray, threads: int) -> np.ndarray:
+        """Return the Euclidean distances (rows, points)."""
+        distances = np.empty((self.n_rows, len(points)))
+
+        def measure(batches: list[slice]) -> None:
+            for rows in batches:
+                cdist(self.block(rows).T.copy(), points, out=distances[rows])
+
+        self._in_tasks(measure, threads)
+        return distances
+
     def _in_tasks[Result](
         self, task: Callable[[list[slice]], Result], threads: int, most_tasks: int = _MOST_TASKS
     ) -> list[Result]:
@@ -303,6 +316,8 @@ def _columns(X: Any, rows: slice | np.ndarray) -> list[np.ndarray]:
     if isinstance(X, pa.Table | pa.RecordBatch):
         table = X[rows] if isinstance(rows, slice) else X.take(to_arrow(rows))
         return [to_numpy(column, np.float64, np.nan) for column in table.columns]
+    if is_sparse(X):
+        return [X[rows].toarray().T]
     if hasattr(X, "iloc"):
         return [X.iloc[rows].to_numpy(np.float64, na_value=np.nan).T]
     return [X[rows].to_numpy().T if is_frame(X) else X[rows].T]
