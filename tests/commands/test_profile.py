@@ -181,3 +181,14 @@ def test_the_command_prints_the_records(made, tmp_path):
     assert "Matched 1,200 of" in done.stderr
     records = shc.profile(space.store, tmp_path / "later.csv", ["spend", "bought"])
     assert json.loads(done.stdout) == records
+
+
+def test_outliers_are_a_segment_of_their_own(tmp_path):
+    space = Workspace(tmp_path)
+    space.write(customers(N))
+    run = space.run(4, cut_outliers=0.05, features_outcome="x2", **QUICK)
+    expected = labels(run).to_pandas().assign(x2=customers(N)["x2"]).groupby("segment").x2.mean()
+    found = {one["segment"]: one["mean"] for one in shc.profile(space.store, space.table, "x2")}
+    assert list(found) == [-1, 0, 1, 2, 3] and found == pytest.approx(expected.to_dict())
+    for segment in run.summary["segments"][:-1]:
+        assert segment["outcomes"][0]["mean"] == pytest.approx(found[segment["id"]])
