@@ -20,7 +20,7 @@ from scalable_hc.wording import amount, shortened
 
 _MOST_UNSEEN_LEAVES = 4_096
 _SHOWN_SHARE = 0.01  # of the rows, even where none is far out
-_GROUPS_TRIED, _GROUPS_SHOWN = 40, 6
+_GROUPS_TRIED, _GROUPS_SHOWN = 200, 6
 # Rows are alike if they lie within this part of their distance to the nearest crowd.
 _ALIKE = 0.45
 # Ten times the rows rank like a quarter more oddness.
@@ -86,10 +86,6 @@ class _StandIns(NamedTuple):
             weights=np.append(own_weights, step * weights[unseen]),
         )
 
-    def means(self, members: np.ndarray) -> np.ndarray:
-        values, weights = self.values[members], self.weights[members]
-        return _ratio(weights @ np.nan_to_num(values), weights @ ~np.isnan(values))
-
 
 class OddRows:
     """`stats` holds the whole kept sample, outliers too."""
@@ -108,7 +104,8 @@ class OddRows:
         odd = odd[np.argsort(-self._oddness[odd], kind="stable")]
         points = self._all.block[:, odd].T
         gaps = points - self._model.oddness.nearest_anchors(points)
-        found, open_ = [], np.arange(len(odd))
+        found: list[np.ndarray] = []
+        open_ = np.arange(len(odd))
         while len(open_) and len(found) < _GROUPS_TRIED:
             # Each feature counts as much as it makes the oddest open row odd.
             sq_gap = gaps[open_[0]] ** 2
@@ -142,12 +139,11 @@ class OddRows:
         sampled = members[members < len(stats.sample_leaves)]
         if column.kind == "number":
             at = stats.encoder.place_of_number[column.name]
-            mean = self._all.means(members)[at]
-            return (
-                f"no {name}"
-                if np.isnan(mean)
-                else f"{name} {amount(mean)} vs {amount(medians[at])}"
-            )
+            values, weights = self._all.values[members, at], self._all.weights[members]
+            mean = _ratio(weights @ np.nan_to_num(values), weights @ ~np.isnan(values))
+            if np.isnan(mean):
+                return f"no {name}"
+            return f"{name} {amount(float(mean))} vs {amount(medians[at])}"
         if column.kind == "text" and len(sampled):
             values = [*map(shortened, column.categories), "a rare value", "missing"]
             codes = column.codes(stats.sample)[sampled] % len(values)
@@ -162,10 +158,8 @@ class OddRows:
         if not len(far):
             return []
         sums, origin = self._stats.column_sums, self._stats.encoder.number_scalings[:, 2]
-        totals, present = (
-            sums[..., TOTAL].copy(),
-            leaves.weights[:, None] - sums[..., MISSING_WEIGHT],
-        )
+        totals = sums[..., TOTAL].copy()
+        present = leaves.weights[:, None] - sums[..., MISSING_WEIGHT]
 
         def by_segment(by_leaf: np.ndarray) -> np.ndarray:
             return grouped(by_leaf, level.position_of_leaf)
@@ -183,13 +177,14 @@ class OddRows:
         are_few = (odd_rows > 0) & (odd_rows <= _FEW * by_segment(leaves.rows))
         deviations = np.ma.masked_invalid(every.values[~self._is_far]).std(axis=0).filled(0)
         shifts = np.abs(means - without)
-        sizes = _ratio(shifts, deviations)
+        sizes = shifts / deviations.clip(1e-100)
         names = [column.name for column in self._stats.encoder.numbers]
+        # A flag's mean is a share, in which no row counts more than another.
+        sizes[:, [column.transform == "0/1" for column in self._stats.encoder.numbers]] = 0
         is_moved = are_few[:, None] & (sizes > 1) & (shifts > _DISTORTION * np.abs(without))
+        ids, counts = level.ids.tolist(), odd_rows.round().astype(int).tolist()
         return [
-            MovedMean(
-                int(level.ids[at]), names[c], round(odd_rows[at]), means[at, c], without[at, c]
-            )
+            MovedMean(ids[at], names[c], counts[at], means[at, c], without[at, c])
             for at, c in np.argwhere(is_moved)[np.argsort(-sizes[is_moved], kind="stable")]
         ]
 

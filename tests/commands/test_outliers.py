@@ -26,6 +26,7 @@ def accounts(n_rows, n_odd, seed=0):
     ]
     ring = rng.normal([900, 400, 0.95, 100], [30, 10, 0.01, 5], (n_odd, 4))
     frame = pd.DataFrame(np.vstack([np.transpose(usual), ring]), columns=NUMBERS)
+    frame["remark"] = ["nothing of note"] * n_rows + ["stolen card"] * n_odd
     return frame.assign(id=range(len(frame)))
 
 
@@ -90,6 +91,7 @@ def check_agreement(run, frame, capsys):
         for figure in ("mean", "median"):
             found = own["profiles"].pivot(index="segment", columns="column", values=figure)
             np.testing.assert_allclose(found[NUMBERS], by_segment.agg(figure))
+        assert not any("stolen" in one["keywords"] for one in level["segments"])
         examples = own["examples"]
         assert examples.segment.tolist() == rows.set_index("id")[column][examples.id].tolist()
 
@@ -116,15 +118,15 @@ def test_all_that_reads_the_labels_agrees_on_the_outliers(work, capsys):
     frame, export = accounts(2_000, 20), work.folder / "export"
     work.shard(frame, 2)
     work.usual = {"cut.stability": False, "output.export": export, "output.replace": True}
+    work.usual |= {"features.text": ["remark"]}
     check_agreement(work.run([3, 5], cut_outliers=0.03, cut_stability=True), frame, capsys)
     check_agreement(shc.cut(work.store, 4, overrides={"cut.stability": False}), frame, capsys)
     edited = shc.edit(work.store, merge=[list(shc.load(work.store).model.levels[0].ids[:2])])
     before = check_agreement(edited, frame, capsys)
 
-    frame.loc[:4, NUMBERS], frame.loc[2_015:, NUMBERS] = (
-        frame.loc[2_015:, NUMBERS].values,
-        frame.loc[:4, NUMBERS].values,
-    )
+    # Five accounts join the ring, and five leave it.
+    frame.loc[[*range(5), *range(2_015, 2_020)], "id"] = [*range(2_015, 2_020), *range(5)]
+    frame = frame.sort_values("id")
     work.shard(frame, 2)
     run = work.update()
     now = check_agreement(run, frame, capsys)
@@ -173,3 +175,10 @@ def test_an_update_with_hardly_a_row_in_a_segment_is_refused(work):
     work.shard(accounts(1, 50_000), 1)
     with pytest.raises(shc.InputError, match="or nearly so"):
         work.update()
+
+
+def test_a_mean_that_only_the_odd_rows_make_is_noted(work):
+    frame = accounts(3_000, 20)
+    work.shard(frame.assign(refunds=(frame.id >= 3_000) * frame.spend), 1)
+    notes = work.run(3, cut_min_share=0.05, cut_stability=False).summary["notes"]
+    assert any("'refunds' from 0 to" in note for note in notes)

@@ -255,7 +255,7 @@ class _Regions:
                 for column, region in zip(region_by_column, regions, strict=True):
                     points = self.centres.points[members[self.region_of_centre[members] == region]]
                     distances[column] = least([_distance(point - origin) for point in points])
-        region, oddness = _at_nearest(region_by_cell), self.oddness
+        found, oddness = _at_nearest(region_by_cell), self.oddness
         if oddness.limit is not None:
             anchors = zip(oddness.points - origin, oddness.spreads, strict=True)
             sq_length = total([f"{name} * {name}" for name in centred])
@@ -266,8 +266,8 @@ class _Regions:
             is_odd = exp.column("to_crowd") > number(
                 max(oddness.usual * oddness.limit**2, rounding)
             )
-            region = exp.Case(ifs=[exp.If(this=is_odd, true=exp.convert(OUTLIER))], default=region)
-        placed = {"placed": {_REGION: region}}
+            found = exp.Case(ifs=[exp.If(this=is_odd, true=exp.convert(OUTLIER))], default=found)
+        placed = {"placed": {_REGION: found}}
         if not distances:  # There is only one region.
             return placed
         return {"centred": centred, "distances": distances} | placed
