@@ -106,7 +106,7 @@ def check_agreement(run, frame, capsys):
         id_: data["rows"][node] for id_, node in zip(drawn["ids"], drawn["nodes"], strict=True)
     }
     assert sizes == rows.segment.value_counts().drop(-1).to_dict()
-    assert f"{len(odd)} are outliers" in page
+    assert f"holds {len(odd)} outliers" in page
     terminal.print_result(run, as_json=False)
     printed = capsys.readouterr()
     assert printed.out.splitlines()[-1].split()[:2] == ["-1", str(len(odd))]
