@@ -43,8 +43,8 @@ function segmentOfNode(segments) {
   return owner;
 }
 
-const chip = (segment) =>
-  html("span", { class: "chip" }, html("i", { style: `background:${segment.colour}` }), String(segment.id));
+const chip = (segment, kind = "chip") =>
+  html("span", { class: kind }, html("i", { style: `background:${segment.colour}` }), String(segment.id));
 
 const inWords = (segment) => (segment.name ? `${segment.name}: ${segment.description}` : segment.description);
 

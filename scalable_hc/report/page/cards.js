@@ -45,7 +45,7 @@ function kinLines(segment, k) {
   const finer = Math.min(...DATA.levels.filter((level) => level > k));
   const line = (kind, lead, level, isKin) => {
     const kin = DATA.cuts[level] ? segmentsAt(level).filter(isKin) : [];
-    const names = kin.flatMap((other) => [" ", html("span", { class: "one" }, chip(other), other.name ? [" ", html("span", { dir: "auto" }, other.name)] : [])]);
+    const names = kin.flatMap((other) => [" ", chip(other, "kin"), ...(other.name ? [" ", html("span", { dir: "auto" }, other.name)] : [])]);
     return kin.length ? [html("p", { class: `${kind} quiet` }, `At ${level} segments, ${lead}`, names)] : [];
   };
   const isParent = (other) => (DATA.largest ? other.id === segment.parent : holds(other.node, segment.node));
