@@ -132,6 +132,7 @@ def cut(
     _work(scalable_hc.cut, as_json, store, k, height, _overrides(sets), **options)
 
 
+_ADD = typer.Option(metavar="N", help="A candidate to make a segment of. Repeatable.")
 _MERGE = typer.Option(metavar="IDS", help="Segments to join, as in 1,5. Repeatable.")
 _SPLIT = typer.Option(metavar="ID", help="A segment to split in two. Repeatable.")
 _NAME = typer.Option(metavar="ID=NAME", help="As in 4=Champions; 4= removes it. Repeatable.")
@@ -145,17 +146,21 @@ def edit(
     split: Annotated[list[str] | None, _SPLIT] = None,
     name: Annotated[list[str] | None, _NAME] = None,
     level: Annotated[int | None, _LEVEL] = None,
+    add: Annotated[list[str] | None, _ADD] = None,
+    input: Annotated[list[str] | None, _INPUT] = None,
     run: FromRun = None,
     sets: Sets = None,
     no_publish: NoPublish = False,
     as_json: AsJson = False,
 ) -> None:
-    """Merge, split and name segments, without reading the input."""
+    """Merge, split, name and add segments. Only adding reads the input."""
     from scalable_hc.config.edits import parse_names
 
     edits = {
         "merge": [ids.split(",") for ids in merge or []],
         "split": split,
+        "add": add,
+        "input": input,
         "names": parse_names(name or []),
         "level": level,
     }

@@ -74,6 +74,12 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+def command_to_add(store: str, summary: dict[str, Any], number: int) -> str:
+    """Return the command that accepts one of a run's candidates."""
+    run = ("--run", summary["run_id"]) if summary["status"] in ("held", "staged") else ()
+    return shell_command("edit", store, *run, "--add", number)
+
+
 def shell_command(*arguments: object) -> str:
     """Return a scalable-hc command that can be pasted into a shell."""
     return shlex.join(["scalable-hc", *map(str, arguments)])

@@ -10,7 +10,7 @@ from typing import Any
 
 from rich.cells import cell_len
 
-from scalable_hc.errors import counted, listing
+from scalable_hc.errors import command_to_add, counted, listing
 from scalable_hc.wording import (
     amount,
     estimate_in_words,
@@ -84,10 +84,19 @@ def print_result(result: Any, as_json: bool) -> None:
     lines = [f"Labels: {summary['labels_path']}"]
     if "report_path" in summary:
         lines = [*_outcome(summary), *lines, f"Report: {summary['report_path']}"]
+        lines = [*_candidates(summary, result.store.path), *lines]
     if not as_json:  # Standard output stays one table, with a line for each segment.
         lines = [*_rules(summary["segments"]), *lines]
     sys.stdout.flush()
     print("", *map(_printable, lines), sep="\n", file=sys.stderr)
+
+
+def _candidates(summary: dict[str, Any], store: str) -> list[str]:
+    lines = []
+    for one in summary.get("candidates", []):
+        lines.append(f"A new group, {percent(one['share'], 1)} of the rows: {one['description']}")
+        lines.append(f"  To make it a segment: {command_to_add(store, summary, one['number'])}")
+    return lines
 
 
 def _outcome(summary: dict[str, Any]) -> list[str]:

@@ -104,30 +104,37 @@ class Followed[C: Clustering](NamedTuple):
 
 
 def follow[C: Clustering](
-    model: C, sample: Sample, move: bool, threads: int, fixed_borders: bool = False
+    model: C,
+    sample: Sample,
+    move: bool,
+    threads: int,
+    fixed_borders: bool = False,
+    leading: Sample | None = None,
 ) -> Followed[C]:
     """Move a model a little, to follow today's rows. Its tree and its segments stay.
 
-    The cells take a step, then the centres inside them, if those may `move`. Outliers move nothing.
-    With `fixed_borders` neither does, and only the centroids follow, which place no row.
+    The cells take a step, then the centres inside them, if those may `move`. Outliers move nothing,
+    and nor does a row that is not among the `leading` ones, if those are given. With
+    `fixed_borders` only the centroids follow, which place no row.
     """
     leaves, centres, straightened_share = model.leaves, model.leaves.centres, None
     if centres.approximate:  # These leaves are too many for sums of every feature.
         return Followed(model, None)
     if model.oddness is not None:
-        sample = model.oddness.inliers(sample)
+        sample, leading = model.oddness.inliers(sample), leading and model.oddness.inliers(leading)
+    leading = leading or sample
     if not len(sample):
         return Followed(model, None)
     divided = None if fixed_borders else _cells_of_finest_level(model)
     cells = divided or centres.cells
     if cells is not None and not fixed_borders:
         # One step only: more would carry the borders far from the segments that people know.
-        points = sample.placed(Centres(cells.points), threads).centroids
+        points = leading.placed(Centres(cells.points), threads).centroids
         centres = replace(centres, cells=cells._replace(points=points))
     if divided is not None:
         straightened_share = _moved_share(model, centres, sample)
     if move and not fixed_borders:
-        centres = replace(centres, points=sample.placed(centres, threads).centroids)
+        centres = replace(centres, points=leading.placed(centres, threads).centroids)
     placement = sample.placed(centres, threads)
     leaves = Leaves.around(centres, leaves.leaf_of_centre, placement.sums, placement.centroids)
     return Followed(replace(model, leaves=leaves), straightened_share)

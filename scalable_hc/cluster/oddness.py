@@ -105,6 +105,12 @@ class Oddness:
     def is_over(self, values: np.ndarray) -> np.ndarray:
         return values > (np.inf if self.limit is None else self.limit)
 
+    def with_crowd(self, rows: Sample) -> Self:
+        """Return the oddness by which rows like these are no longer odd."""
+        points = np.vstack([self.points, rows.block.mean(axis=1)])
+        spreads = np.append(self.spreads, rows.block.var(axis=1).sum())
+        return replace(self, points=points, spreads=spreads)
+
     def inliers(self, sample: Sample) -> Sample:
         """Return the sample without its outliers."""
         if self.limit is None:

@@ -37,6 +37,11 @@ class Segmentation:
         own_names = {id_: names[id_] for id_ in ids.tolist() if id_ in names}
         return cls(positions.astype(np.int32), ids, own_names)
 
+    def with_segment(self, id_: int, n_leaves: int) -> Self:
+        """Return the segmentation of a tree that has gained some leaves, as one more segment."""
+        positions = np.append(self.position_of_leaf, np.full(n_leaves, self.k, np.int32))
+        return type(self)(positions, np.append(self.ids, np.int32(id_)), self.names)
+
     @property
     def k(self) -> int:
         return len(self.ids)

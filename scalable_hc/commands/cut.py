@@ -63,9 +63,9 @@ def cut(
                 model = with_min_share(model, recipe, earlier=before.finest)
             model, notes = identity.after_cut(model, before)
             notes += identity.unlike_previews(model, saved.model)
-        origin, saved = relabelled(
-            job, source, settings, model, ["cut", *_as_options(settings.cut)]
-        )
+        write_labels_again(job, source, settings, model)
+        saved = replace(saved, model=model, settings=settings)
+        origin, saved = reworked(job, source, saved, ["cut", *_as_options(settings.cut)])
         return finish(job, origin, saved, None, notes + _way_back(source, model), publish)
 
 
@@ -82,13 +82,8 @@ def settings_from(source: Run, overrides: Overrides | None) -> Config:
     return settings
 
 
-def relabelled(
-    job: Job, source: Run, settings: Config, model: Model, command: Sequence[str]
-) -> tuple[Origin, Saved]:
-    """Write the source's labels again under the model's segments, and return what `finish` needs.
-
-    `command` is the command's name, and the options that say what it changes.
-    """
+def write_labels_again(job: Job, source: Run, settings: Config, model: Model) -> None:
+    """Write the source's labels under the model's segments."""
     before, folder = source.saved, source.labels_path
     stale = () if np.array_equal(model.segments_at(), before.model.segments_at()) else OF_BORDERS
     if stale and settings.output.scores:
@@ -97,14 +92,16 @@ def relabelled(
     rows = sum(job.engine.map("label", task, before.table.label_files))
     if rows != before.table.rows:
         raise StoreError(f"{folder} is damaged: it holds {rows:,} rows of the run's.")
-    name, *arguments = command
-    if settings.cut.min_share != before.settings.cut.min_share:
-        arguments += ["--set", f"cut.min_share={settings.cut.min_share}"]
+
+
+def reworked(job: Job, source: Run, saved: Saved, command: Sequence[str]) -> tuple[Origin, Saved]:
+    """Return what `finish` needs. `command` is a name, and the options that say what changes."""
+    before, (name, *arguments) = source.saved, command
+    if saved.settings.cut.min_share != before.settings.cut.min_share:
+        arguments += ["--set", f"cut.min_share={saved.settings.cut.min_share}"]
     # Other segments do not mend what a check found in the rows, until a person accepts them.
     is_held = before.held_by and source.run_id not in job.store.published()
-    saved = replace(
-        before, model=model, settings=settings, held_by=before.held_by if is_held else ()
-    )
+    saved = replace(saved, held_by=before.held_by if is_held else ())
     return Origin(name, source.run_id, arguments), saved
 
 

@@ -87,6 +87,7 @@ class Summary:
     tree: Record
     quality: Quality
     suggestion: Record
+    candidates: list[Record]
     next_id: int
     changes: Record | None
     checks: list[Check]
@@ -153,6 +154,14 @@ def summarise(
         tree=_about_tree(model),
         quality=_quality(overview, recipe, origin.command == "update"),
         suggestion=_about_suggestion(overview, recipe),
+        candidates=[
+            {
+                key: value
+                for key, value in one._asdict().items()
+                if key != "point" and value is not None
+            }
+            for one in saved.candidates
+        ],
         next_id=model.lineage.used.next_id,
         changes=_about_changes(changes, previous.saved, saved) if previous and changes else None,
         checks=checks,

@@ -9,6 +9,9 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+import numpy as np
+
+from scalable_hc.cluster.candidates import find_candidates, without_candidates
 from scalable_hc.cluster.clustering import follow
 from scalable_hc.cluster.options import USUAL_MICRO_CLUSTERS, KRange
 from scalable_hc.cluster.recipe import Recipe
@@ -23,6 +26,7 @@ from scalable_hc.commands.run import fresh_run
 from scalable_hc.commands.summary import Origin
 from scalable_hc.config.load import ConfigSource, Overrides, load_config, with_data
 from scalable_hc.config.settings import SECTIONS, Config
+from scalable_hc.describe.candidates import describe_candidates
 from scalable_hc.engine import Engine, Progress
 from scalable_hc.errors import ConfigError, counted, listing, shell_command
 from scalable_hc.model import Model
@@ -110,12 +114,15 @@ def _update(job: Job, given: Config, previous: Run, publish: bool) -> Run:
 
     texts = tuple(name for name in before.row_stats.text_names if name not in ids)
     model, new = _with_listed_columns(before, table, ids, settings, job.engine)
-    follow_sample = partial(_follow, job.engine, settings, Fit(model, ids, texts), new)
-    plan = _sample_plan(table, model, new, job.recipe(settings), settings.micro.sample)
+    follow_sample = partial(_follow, job.engine, settings, before, Fit(model, ids, texts), new)
+    plan = sample_plan(table, model, new, job.recipe(settings), settings.micro.sample)
     followed, labelled = fit_and_label(job.label_pass(settings, plan), follow_sample)
 
-    roles = _roles(before, table, ids, model) | (new.by_column if new else {})
+    roles = todays_roles(before, table, ids, model) | (new.by_column if new else {})
     saved = to_save(table, labelled, roles, settings)
+    with job.engine.timing("profiles"):
+        candidates = describe_candidates(followed.candidates, saved.model, saved.row_stats)
+    saved = replace(saved, candidates=candidates)
     if followed.straightened_share is not None:
         moved = round(followed.straightened_share * saved.table.rows)
         notes.append(
@@ -170,7 +177,7 @@ def _with_listed_columns(
     return model, replace(roles, kinds=kinds, by_column=by_column)
 
 
-def _sample_plan(
+def sample_plan(
     table: Table, model: Model, new: Roles | None, recipe: Recipe, wanted: int | str
 ) -> SamplePlan:
     encoder = model.encoder
@@ -187,10 +194,16 @@ class _FollowedFit(Fit):
     """The published model, moved to follow a sample."""
 
     straightened_share: float | None  # as `follow` gives it
+    candidates: list[np.ndarray]
 
 
 def _follow(
-    engine: Engine, settings: Config, published: Fit, new: Roles | None, sample: TableSample
+    engine: Engine,
+    settings: Config,
+    before: Saved,
+    published: Fit,
+    new: Roles | None,
+    sample: TableSample,
 ) -> _FollowedFit:
     model = published.model
     if new is not None:
@@ -198,9 +211,13 @@ def _follow(
         model = replace(model, encoder=replace(model.encoder, columns=columns))
     move = settings.micro.clusters != "rows" or model.n_cells is not None
     with engine.timing("fit"):
-        scaled, is_fixed = sample.encoded(model.encoder), settings.cut.borders == "fixed"
-        model, share = follow(model, scaled, move, engine.threads, is_fixed)
-    return _FollowedFit(model, published.ids, published.texts, share)
+        today, known = sample.encoded(model.encoder), [np.array(c.point) for c in before.candidates]
+        points = find_candidates(model, before.row_stats.scaled, today, known, settings.seed)
+        # A new group would pull a cell away from its own rows.
+        leading = without_candidates(model, points, today) if points else None
+        is_fixed = settings.cut.borders == "fixed"
+        model, share = follow(model, today, move, engine.threads, is_fixed, leading)
+    return _FollowedFit(model, published.ids, published.texts, share, points)
 
 
 def _is_unchanged(previous: Run, table: Table, ids: tuple[str, ...], settings: Config) -> bool:
@@ -220,7 +237,9 @@ def _is_unchanged(previous: Run, table: Table, ids: tuple[str, ...], settings: C
     return same_rows and same_day and all(now[k] == then[k] for k in now if k not in ignored)
 
 
-def _roles(before: Saved, table: Table, ids: tuple[str, ...], model: Model) -> dict[str, Role]:
+def todays_roles(
+    before: Saved, table: Table, ids: tuple[str, ...], model: Model
+) -> dict[str, Role]:
     """Return the published roles of today's columns, less the profiled ones that have left."""
     encoded = {column.name for column in model.encoder.columns}
     kept = [c for c in before.table.columns if c.role != "profile" or c.name in encoded]

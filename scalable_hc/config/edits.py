@@ -19,16 +19,22 @@ class Edits:
     splits: list[int]  # an id can repeat
     names: dict[int, str | None]  # None takes a name away
     level: int | None = None  # the k of the level whose ids `names` has; None for the first
+    adds: Sequence[int] = ()  # the numbers of candidates
 
     @classmethod
-    def checked(cls, merge: Any, split: Any, names: Any, level: int | None = None) -> Self:
+    def checked(
+        cls, merge: Any, split: Any, names: Any, level: int | None = None, add: Any = None
+    ) -> Self:
+        adds = sorted(
+            {_id(value, "A candidate's number", "summary") for value in _items(add, "add", "[0]")}
+        )
         groups = [_merge_group(group) for group in _items(merge, "merge", "[[1, 5]]")]
         splits = [_id(value) for value in _items(split, "split", "[0]")]
         if not isinstance(names, Mapping | None):
             raise ConfigError(f"names is a mapping, as in {{4: 'Champions'}}, not {names!r}.")
         by_id = {_id(id_): _name(name) for id_, name in (names or {}).items()}
-        if not (groups or splits or by_id):
-            raise ConfigError("Say what to change, with --merge, --split or --name.")
+        if not (groups or splits or by_id or adds):
+            raise ConfigError("Say what to change, with --add, --merge, --split or --name.")
         if level is not None and (groups or splits):
             raise ConfigError("--level is for names. Merges and splits are of the first level.")
         both = {id_ for group in groups for id_ in group}.intersection(splits)
@@ -36,11 +42,13 @@ class Edits:
             raise ConfigError(
                 f"Segment {min(both)} is to be both merged and split. Do one, then edit again."
             )
-        return cls(_joined_where_they_overlap(groups), splits, by_id, level)
+        return cls(_joined_where_they_overlap(groups), splits, by_id, level, adds)
 
     def as_options(self) -> list[str]:
         """Return the command line's options for these edits."""
         options = [] if self.level is None else ["--level", str(self.level)]
+        for number in self.adds:
+            options += ["--add", str(number)]
         for ids in self.merges:
             options += ["--merge", ",".join(map(str, ids))]
         for id_ in self.splits:
@@ -89,11 +97,11 @@ def _joined_where_they_overlap(groups: list[list[int]]) -> list[list[int]]:
     return [sorted(group) for group in joined]
 
 
-def _id(value: Any) -> int:
+def _id(value: Any, what: str = "A segment's id", where: str = "segment column") -> int:
     is_number = isinstance(value, Integral) and not isinstance(value, bool)
     if is_number or (isinstance(value, str) and value.strip().isdecimal()):
         return int(value)
-    raise ConfigError(f"A segment's id is a whole number, as in the segment column, not {value!r}.")
+    raise ConfigError(f"{what} is a whole number, as in the {where}, not {value!r}.")
 
 
 def _name(name: Any) -> str | None:

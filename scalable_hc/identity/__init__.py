@@ -8,20 +8,21 @@ The rules:
 3. A cut or an edit keeps the leaves, so a segment that comes back is recognised (`memory.py`), and
    gets its id and name back. Otherwise a merge keeps those of its largest part, and a split leaves
    them with its larger part (`numbering.py`).
-4. Any other segment gets an unused id. Ids count from 0, and only publishing uses one up. So a
-   staged run can hold an id that the store has since given to another segment: it cannot be
-   published, and a cut or an edit of it takes an unused id instead (`memory.py`).
+4. Any other segment, such as an added one, gets an unused id. Ids count from 0, and only publishing
+   uses one up. So a staged run can hold an id that the store has since given to another segment: it
+   cannot be published, and a cut or an edit of it takes an unused id instead (`memory.py`).
 5. The first level is the labels' column `segment`, and continues the earlier first level whatever
    its k. Each nested level numbers its own segments, and continues the level whose k is nearest.
 6. No two segments of a level share a name.
 """
 
-from scalable_hc.identity.editing import after_edit
+from scalable_hc.identity.editing import after_add, after_edit
 from scalable_hc.identity.matching import after_fit, notes_after_fit
 from scalable_hc.identity.memory import at_publishing, caught_up, has_had, with_used_ids
 from scalable_hc.identity.numbering import after_cut, previews, unlike_previews
 
 __all__ = [
+    "after_add",
     "after_cut",
     "after_edit",
     "after_fit",

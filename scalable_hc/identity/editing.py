@@ -1,19 +1,22 @@
-"""Merges, splits and names the segments of a model's first level. Other levels stay nested."""
+"""Adds, merges, splits and names segments of a model's first level. Other levels stay nested."""
 
+import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from scalable_hc import limits
+from scalable_hc.cluster.candidates import with_segment
 from scalable_hc.cluster.divide import Divider
+from scalable_hc.cluster.micro.sample import Sample
 from scalable_hc.cluster.min_share import graph_of, least_weight
 from scalable_hc.cluster.segmentation import Segmentation
 from scalable_hc.cluster.tree.cut import nodes_at, segment_of_leaf
 from scalable_hc.cluster.tree.regroup import regrouped
 from scalable_hc.config.edits import Edits
 from scalable_hc.errors import ConfigError, listing
-from scalable_hc.identity.memory import remembered
+from scalable_hc.identity.memory import IdSupply, remembered
 from scalable_hc.identity.numbering import names_left_behind, renumbered
 from scalable_hc.model import Model
 
@@ -24,6 +27,19 @@ def after_edit(before: Model, edits: Edits, min_share: float) -> tuple[Model, li
     level = _level_with(edits.level, reshaped)
     model = _named(reshaped, level, _names_by_new_id(edits, before, reshaped))
     return model, notes + names_left_behind(before, reshaped, model)
+
+
+def after_add(model: Model, number: int, point: np.ndarray, sample: Sample) -> tuple[Model, str]:
+    """Return the model with a candidate as a segment under an unused id, and a note on that."""
+    lineage = remembered(model).reshaped(model.finest.k, new_parts=1)
+    supply = IdSupply(lineage.used)
+    # Any candidate's leaves would get the same numbers, so it is known by its point.
+    id_ = supply.id_for(f"added {zlib.crc32(point.tobytes()):x}", model.levels[0].ids)
+    added = with_segment(model, point, id_, sample)
+    if added is None:
+        raise ConfigError(f"Candidate {number} has no row that is not in another candidate.")
+    lineage = replace(lineage, used=supply.used)
+    return replace(added, lineage=lineage), f"Candidate {number} is now segment {id_}."
 
 
 def _reshaped(model: Model, edits: Edits, min_share: float) -> tuple[Model, list[str]]:

@@ -2,7 +2,7 @@
 
 import glob
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ from scalable_hc.columns.encoder import Encoder
 from scalable_hc.config import yaml_text
 from scalable_hc.describe.overview import Overview
 from scalable_hc.describe.tree_top import SegmentSizes
-from scalable_hc.errors import counted, listing, shell_command
+from scalable_hc.errors import command_to_add, counted, listing, shell_command
 from scalable_hc.report.page_data import page_data, shown_numbers
 from scalable_hc.report.plots import DARK_PALETTE, PALETTE, colours_of
 from scalable_hc.store.run_labels import has_own_id
@@ -41,6 +41,7 @@ def render_report(overview: Overview, summary: dict[str, Any], settings: dict[st
         "names": {**level.names, OUTLIER: "outliers"},
         "holding": [str(check) for check in checks if check.holds and not check.passed],
         "publish_command": shell_command("publish", store, summary["run_id"]),
+        "command_to_add": partial(command_to_add, store, summary),
         "has_id": has_own_id(summary),
         "moves": _moves(summary),
         "drifted": _most_drifted(summary),

@@ -123,6 +123,7 @@ def _manifest(saved: Saved) -> Manifest:
         why_linkage=model.why_linkage,
         lineage=model.lineage,
         held_by=saved.held_by,
+        candidates=saved.candidates,
         usual_oddness=model.oddness.usual,
         oddness_limit=model.oddness.limit,
     )
@@ -198,6 +199,7 @@ def _assembled(
         check_history=manifest.memory,
         descriptions=manifest.descriptions,
         held_by=manifest.held_by,
+        candidates=manifest.candidates,
     )
 
 

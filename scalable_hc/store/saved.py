@@ -14,6 +14,7 @@ from scalable_hc.cluster.clustering import Suggestion
 from scalable_hc.cluster.options import Method
 from scalable_hc.columns.encoder import Encoder
 from scalable_hc.config.settings import Config
+from scalable_hc.describe.candidates import Candidate
 from scalable_hc.describe.kept_sample import RowStats
 from scalable_hc.describe.tree_top import Outliers
 from scalable_hc.model import InputShape, Lineage, Model, StoredColumn
@@ -102,6 +103,7 @@ class Saved:
     check_history: CheckHistory = field(default_factory=CheckHistory)
     descriptions: dict[int, str] = field(default_factory=dict)  # by id, for the first level
     held_by: tuple[Check, ...] = ()  # the checks that held the run back when it was made
+    candidates: tuple[Candidate, ...] = ()  # of the last update, less those that were accepted
 
     @property
     def ids(self) -> tuple[str, ...]:
@@ -162,6 +164,7 @@ class Manifest:
     held_by: tuple[Check, ...] = ()  # the checks that held this run back
     recall: float | None = None  # of the search for neighbours, if it was approximate
     why_linkage: str | None = None  # where `linkage: auto` chose the method
+    candidates: tuple[Candidate, ...] = ()
     usual_oddness: float | None = None  # none before format 3
     oddness_limit: float | None = None
 
