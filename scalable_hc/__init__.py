@@ -10,6 +10,7 @@ __version__ = "0.3.0"
 
 _HOMES = {
     "ConfigError": "errors",
+    "Explanation": "model.explaining",
     "HeldBack": "errors",
     "HierarchicalClustering": "estimator",
     "InputError": "errors",
@@ -21,6 +22,7 @@ _HOMES = {
     "cut": "commands.cut",
     "history": "commands.history",
     "edit": "commands.edit",
+    "explain": "commands.explain",
     "linkage": "hierarchy",
     "load": "result",
     "moves": "commands.moves",
@@ -31,11 +33,11 @@ _HOMES = {
     "runs": "result",
     "update": "commands.update",
 }
-__all__ = list(_HOMES)
 
 if TYPE_CHECKING:
     from scalable_hc.commands.cut import cut as cut
     from scalable_hc.commands.edit import edit as edit
+    from scalable_hc.commands.explain import explain as explain
     from scalable_hc.commands.history import history as history
     from scalable_hc.commands.moves import moves as moves
     from scalable_hc.commands.predict import predict as predict
@@ -52,16 +54,19 @@ if TYPE_CHECKING:
     from scalable_hc.estimator import HierarchicalClustering as HierarchicalClustering
     from scalable_hc.hierarchy import linkage as linkage
     from scalable_hc.model import Model as Model
+    from scalable_hc.model.explaining import Explanation as Explanation
     from scalable_hc.result import Run as Run
     from scalable_hc.result import load as load
     from scalable_hc.result import runs as runs
+else:
+    # A type checker that saw these two would accept any name, and know none after `import *`.
+    __all__ = list(_HOMES)
 
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    def __getattr__(name: str) -> Any:
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
 
 
 def __dir__() -> list[str]:
-    return [*__all__, "__version__"]
+    return [*_HOMES, "__version__"]

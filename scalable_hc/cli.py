@@ -52,6 +52,7 @@ Sets = Annotated[
 FromRun = Annotated[
     str | None, typer.Option("--run", metavar="RUN", help="Use this run, not the published one.")
 ]
+Id = Annotated[list[str], typer.Option("--id", metavar="X", help="One for each id column.")]
 NoPublish = Annotated[bool, typer.Option("--no-publish", help="Write the run, but stage it.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the summary instead of the table.")]
 
@@ -181,11 +182,25 @@ def runs(store: StoreArgument, as_json: AsJson = False) -> None:
 
 
 @app.command()
-def history(
+def explain(
     store: StoreArgument,
-    id: Annotated[list[str], typer.Option("--id", metavar="X", help="One for each id column.")],
+    input: Annotated[list[str], _INPUT],
+    id: Id,
+    run: FromRun = None,
+    sets: Sets = None,
     as_json: AsJson = False,
 ) -> None:
+    """Show what puts one id's row in its segment, and not in the runner-up."""
+    from scalable_hc import terminal
+    from scalable_hc.store import saved
+
+    with terminal.showing_progress():
+        explanation = _call(scalable_hc.explain, store, input, id, _overrides(sets), run=run)
+    terminal.print_explanation(saved.as_json(explanation), as_json)
+
+
+@app.command()
+def history(store: StoreArgument, id: Id, as_json: AsJson = False) -> None:
     """Show one id's segment in each published run."""
     from scalable_hc import terminal
 

@@ -18,6 +18,7 @@ from scalable_hc.wording import (
     outcome_in_words,
     outcome_name,
     percent,
+    shortened,
 )
 
 _PASSES = ("survey", "gather", "neighbours", "label", "predict", "export", "moves", "profile")
@@ -266,6 +267,43 @@ def print_profile(records: list[dict[str, Any]], as_json: bool) -> None:
         for one in records
     ]
     _print_table(["segment", "matched", "rows", "mean", "95% interval", "lift", "column"], rows)
+
+
+def print_explanation(found: dict[str, Any], as_json: bool) -> None:
+    if as_json:
+        print(json.dumps(found, indent=2))
+        return
+    own, rival = (
+        f"{found[s]} {found[f'{s}_name'] or ''}".strip() for s in ("segment", "runner_up")
+    )
+    header = ["column", "value", f"usual in {own}", f"usual in {rival}", "contribution"]
+    records = found["contributions"]
+    # Unless the centres decide, the contributions follow from each segment's nearest part.
+    has_parts = any(one["nearest_in_runner_up"] != one["usual_in_runner_up"] for one in records)
+    parts = ["nearest", "nearest_in_runner_up"] if has_parts else []
+    header += [f"nearest in {own}", f"nearest in {rival}"] if has_parts else []
+    rows = [
+        [
+            *(one["column"], _value(one["value"]), _value(one["usual"], one["share"])),
+            _value(one["usual_in_runner_up"], one["share_in_runner_up"]),
+            f"{one['contribution']:+.2f}",
+            *(_value(one[key]) for key in parts),
+        ]
+        for one in records
+    ]
+    _print_table(header, rows, n_of_words=0)
+    sides = f"Segment {own}, ahead of {rival} by a margin of {found['margin']:.2f}."
+    if found["runner_up"] == -1:
+        sides = f"Segment {own} is the only one."
+    sys.stdout.flush()
+    print(f"\n{_printable(sides)} Oddness: {found['oddness']:.2f}.", file=sys.stderr)
+
+
+def _value(value: float | str | None, share: float | None = None) -> str:
+    text = (
+        "-" if value is None else shortened(value) if isinstance(value, str) else amount(value, 4)
+    )
+    return text if share is None else f"{text} ({percent(share)} as this row)"
 
 
 def _segment_in(record: dict[str, Any], suffix: str = "") -> str:

@@ -180,6 +180,15 @@ class Place:
         north, up = to_pole * cos - to_equator * sin, to_pole * sin + to_equator * cos - 1
         return EARTH_RADIUS_KM * np.array([north, up])
 
+    def degrees_at(self, east: float, north: float, up: float) -> dict[str, float]:
+        """Undo `axes_of`: return by column the place on the ground above a point."""
+        sin, cos, up = np.sin(self.centre[0]), np.cos(self.centre[0]), up + EARTH_RADIUS_KM
+        to_pole, to_equator = north * cos + up * sin, up * cos - north * sin
+        latitude = np.degrees(np.arctan2(to_pole, np.hypot(east, to_equator)))
+        longitude = (np.degrees(self.centre[1] + np.arctan2(east, to_equator)) + 180) % 360 - 180
+        degrees = np.round([latitude, longitude], 9).tolist()
+        return dict(zip((self.latitude.name, self.longitude.name), degrees, strict=True))
+
 
 def _radians(coordinate: Encoding, rows: Rows) -> np.ndarray:
     degrees = coordinate.raw(rows)[0]

@@ -6,10 +6,11 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from scalable_hc.arrays import texts, undictionary
+from scalable_hc.arrays import texts, to_numpy, undictionary
 from scalable_hc.engine import Engine
 from scalable_hc.errors import ConfigError, StoreError, counted, listing
 from scalable_hc.result import Path, store_at
@@ -32,7 +33,7 @@ def history(store: Path, id: Any) -> list[dict[str, Any]]:
             f"The labels in {opened.path} carry no id, only each row's position, so no row can be "
             "followed from run to run. Set input.id in future runs."
         )
-    values = _by_column(id, id_names(current))
+    values = id_by_column(id, id_names(current))
     published = [opened.summary(run_id) for run_id in opened.published()]
     comparable = [run for run in published if id_names(run) == id_names(current)]
     if len(comparable) < len(published):
@@ -43,7 +44,7 @@ def history(store: Path, id: Any) -> list[dict[str, Any]]:
         for run in sorted(comparable, key=lambda run: run["as_of"]):
             labels = RunLabels.of_run(run)
             try:
-                wanted = _typed(values, labels.ids)
+                wanted = typed_id(values, labels.ids)
             except ConfigError:
                 if run["run_id"] == current["run_id"]:
                     raise
@@ -56,7 +57,7 @@ def history(store: Path, id: Any) -> list[dict[str, Any]]:
     return records
 
 
-def _by_column(id_: Any, names: list[str]) -> list[Any]:
+def id_by_column(id_: Any, names: list[str]) -> list[Any]:
     """Return the id's value for each of these columns."""
     if isinstance(id_, Mapping) and set(id_) == set(names):
         return [id_[name] for name in names]
@@ -69,7 +70,7 @@ def _by_column(id_: Any, names: list[str]) -> list[Any]:
     return values
 
 
-def _typed(values: list[Any], ids: pa.Schema) -> pa.Table:
+def typed_id(values: list[Any], ids: pa.Schema) -> pa.Table:
     """Return the id as a table of one row."""
     columns = []
     for value, column in zip(values, ids, strict=True):
@@ -116,10 +117,16 @@ def _segments_of(wanted: pa.Table, labels: RunLabels, engine: Engine) -> list[in
 
 
 def _segments_in(wanted: pa.Table, group: RowGroup) -> set[int]:
-    rows = _flat(group.read([*wanted.column_names, "segment"]))
-    for number, value in enumerate(_flat(wanted).columns):
-        rows = rows.filter(pc.is_in(rows[number], value))
-    return set(rows["segment"].to_pylist())
+    rows = group.read([*wanted.column_names, "segment"])
+    return set(to_numpy(rows["segment"], np.int32)[has_id(rows, wanted)].tolist())
+
+
+def has_id(rows: pa.Table | pa.RecordBatch, wanted: pa.Table) -> np.ndarray:
+    """Return for each row whether it has the id that `typed_id` gave."""
+    ids = _flat(pa.table(rows.select(wanted.column_names)))
+    pairs = zip(ids.columns, _flat(wanted).columns, strict=True)
+    same = [pc.is_in(column.cast(value.type), value) for column, value in pairs]
+    return np.all([to_numpy(in_column, bool) for in_column in same], axis=0)
 
 
 def _flat(rows: pa.Table) -> pa.Table:

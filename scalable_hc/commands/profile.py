@@ -22,7 +22,7 @@ from scalable_hc.engine import Engine, Progress
 from scalable_hc.errors import ConfigError, InputError, StoreError, counted, listing
 from scalable_hc.native.column_sums import MISSING_ROWS, SQUARES, TOTAL, ColumnSums
 from scalable_hc.native.raw_columns import RawColumns
-from scalable_hc.result import Path, store_at
+from scalable_hc.result import Path, named_run, store_at
 from scalable_hc.store.label_join import Portion, Portioner
 from scalable_hc.store.run_labels import RowGroup, RunLabels, has_own_id, segment_names
 from scalable_hc.tables.ids import KeyIndex, keys_of
@@ -57,7 +57,7 @@ def profile(
         raise ConfigError("profile needs columns, and one of input and data.")
     check_overrides(overrides, _SETTABLE, "profile")
     opened = store_at(store)
-    summary = opened.summary(opened.resolve(run))
+    summary = opened.summary(opened.resolve(named_run(store, run)))
     labels = RunLabels.of_run(summary)
     settings = {"input": {"path": input, "id": labels.ids.names}, "output": {"path": store}}
     config = load_config(settings, with_data(overrides, data))

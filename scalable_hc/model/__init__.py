@@ -17,6 +17,8 @@ from scalable_hc.cluster.micro.centres import Assignment, BatchAssigner
 from scalable_hc.cluster.oddness import OUTLIER, Oddness
 from scalable_hc.cluster.scores import Scorer, Scores
 from scalable_hc.columns.encoder import Encoder
+from scalable_hc.errors import listing
+from scalable_hc.model import explaining
 from scalable_hc.model.one_row import RowReader
 from scalable_hc.native.scaler import RawRows, zero_rows_error
 from scalable_hc.tables.any_table import columns_of
@@ -77,7 +79,7 @@ class InputShape:
         return self.columns.get(name, StoredColumn((name,)))
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Model(Clustering):
     """A clustering, with the `encoder` that scales a table's rows for it."""
 
@@ -91,6 +93,10 @@ class Model(Clustering):
         parts = {part.name: getattr(clustering, part.name) for part in fields(Clustering)}
         parts["lineage"] = Lineage(**asdict(clustering.lineage))
         return cls(**parts, encoder=encoder)
+
+    def __repr__(self) -> str:
+        ks = ",".join(map(str, self.segments))
+        return f"<Model: {self.method.linkage}, k={ks}, on {listing(self.encoder.spans)}>"
 
     @property
     def segment_columns(self) -> dict[str, np.ndarray]:
@@ -123,6 +129,10 @@ class Model(Clustering):
         if isinstance(frame, Mapping):
             return Scores(*(values.item() for values in parts[0]))
         return Scores(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def explain(self, row: Any) -> explaining.Explanation:
+        """Say why a row is in its segment. It is a mapping, a Series or a table of one row."""
+        return explaining.explain(self, row)
 
     def to_sql(self, table: str, dialect: str = "duckdb") -> str:
         """Return a SELECT that gives the rows of `table` their segments, under the run's filter.

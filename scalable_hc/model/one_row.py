@@ -39,7 +39,7 @@ class RowReader:
     def read(self, row: Mapping[str, Any]) -> RawRows:
         """A struct's fields may be nested or have dotted names. None and NaN are missing."""
         if not self._names <= row.keys():
-            row = _with_fields(row)
+            row = with_fields(row)
             self._encoder.check_present(row, "the row")
         raw, start = np.empty((len(self._encoder.scalings), 1)), 0
         values = raw[:, 0]
@@ -96,10 +96,10 @@ def _as_in_a_table(column: Encoding, row: Mapping[str, Any]) -> np.ndarray:
     return column.raw(pa.table(arrays))
 
 
-def _with_fields(row: Mapping[Any, Any]) -> dict[str, Any]:
+def with_fields(row: Mapping[Any, Any]) -> dict[str, Any]:
     """Return the row with an entry added for each field of its nested mappings."""
     fields: dict[str, Any] = {}
     for name, value in row.items():
         if isinstance(value, Mapping):
-            fields |= {f"{name}.{inner}": one for inner, one in _with_fields(value).items()}
+            fields |= {f"{name}.{inner}": one for inner, one in with_fields(value).items()}
     return fields | {str(name): value for name, value in row.items()}
