@@ -108,16 +108,10 @@ class Run:
 
         `labels` has a text for each row of the run's labels, or maps segment ids to names.
         """
-        import pyarrow as pa
-
         from scalable_hc.report import plots
-        from scalable_hc.store.run_labels import RunLabels
 
         def leaf_of_row() -> Any:
-            parts = [
-                group.read(["micro_cluster"]) for group in RunLabels.of_run(self.summary).groups
-            ]
-            return pa.concat_tables(parts)[0].to_numpy()
+            return self.labels["micro_cluster"].to_numpy()
 
         return plots.plot_dendrogram(self.model, ax, leaves, level, labels, leaf_of_row)
 

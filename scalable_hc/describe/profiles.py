@@ -83,7 +83,7 @@ def _is_amount(column: Encoding, values: np.ndarray) -> bool:
     if not len(values) or _NO_AMOUNT.search(" ".join(words(column.name))) or "%" in column.name:
         return False
     if values.min() >= 0:  # Fractions are rates, but flags can be counted.
-        return not (values % 1).any() or np.mean(values[values > 0] > 1) > _STRAY_SHARE
+        return not (values % 1).any() or bool(np.mean(values[values > 0] > 1) > _STRAY_SHARE)
     # Refunds may lessen a total, but not undo it. A temperature lies evenly around its mean.
     is_undone = -2 * values[values < 0].sum() >= values[values > 0].sum()
     return not is_undone and values.mean() > _SKEW_OF_AMOUNT * np.median(values)

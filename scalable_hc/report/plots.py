@@ -148,7 +148,7 @@ def plot_dendrogram(
         ax.set_xticks(range(len(texts)), texts, rotation=90, fontsize="small", parse_math=False)
     ax.set(xlim=(-1, len(texts)), ylim=(0, 1.05 * heights.max() or 1), ylabel="Merge height")
     if k <= _MOST_IN_LEGEND:
-        nodes = sorted(nodes_at(model.linkage_matrix, k), key=tree.id_of)
+        nodes = sorted(nodes_at(model.linkage_matrix, k), key=lambda node: tree.id_of(node) or 0)
         patches = [Patch(color=tree.colour(node), label=tree.label(node)) for node in nodes]
         legend = ax.legend(
             handles=patches, title="Segment", loc="upper left", bbox_to_anchor=(1, 1)
@@ -182,18 +182,17 @@ class Means(NamedTuple):
 
 def means_of_run(model: Model, row_stats: RowStats) -> Means:
     tree_top, numbers = TreeTop(model), row_stats.encoder.numbers
-    profiles, places = (
-        profile(tree_top, row_stats),
-        np.flatnonzero([c.kind == "number" for c in numbers]),
-    )
-    nodes = tree_top.nodes_of(model.levels[0]) if tree_top.largest is None else []
+    profiles = profile(tree_top, row_stats)
+    places = [at for at, column in enumerate(numbers) if column.kind == "number"]
+    nodes = tree_top.nodes_of(model.levels[0]) if tree_top.largest is None else tree_top.nodes(1)
     names = [numbers[at].name for at in places]
     return Means(names, profiles.means[nodes][:, places], profiles.deviations[-1, places])
 
 
 def plot_profiles(model: Clustering, of_segments: Means, ax: Any) -> Any:
     """Draw the means as a heat map, with the tree on its left."""
-    (names, means, deviations), level, weights = of_segments, model.levels[0], model.leaves.weights
+    names, means, deviations = of_segments
+    level, weights = model.levels[0], model.leaves.weights
     if not names or level.k > _MOST_LABELS:
         raise ConfigError(f"plot_profiles needs a column of numbers, and k up to {_MOST_LABELS}.")
     shares = np.bincount(level.position_of_leaf, weights) / weights.sum()
