@@ -1,6 +1,7 @@
 """Settles the roles on the sample's values, and fits the encoder."""
 
 from dataclasses import replace
+from functools import cached_property
 from itertools import chain
 from typing import cast
 
@@ -29,6 +30,7 @@ from scalable_hc.columns.scaling import (
     flag_size,
     in_kilometres,
     on_the_sphere,
+    shared_order,
     with_missing_flag,
 )
 from scalable_hc.config.settings import Config
@@ -45,7 +47,8 @@ from scalable_hc.tables.values import vector_block, vector_size
 _FEWEST_NAMES = 10  # Fewer different texts can be categories, even if most rows have their own.
 # So many of a vector's numbers share a line of the processor's cache.
 _COMPONENTS_AT_ONCE = 16
-_ROWS_TO_JUDGE_GAPS = 8192
+_ROWS_TO_COMPARE_COLUMNS = 8192
+_FEWEST_QUESTIONS, _ANSWERS_OF_SCALE = 3, range(3, 12)
 
 # Columns get a second chance in these roles. They are "listed", so that no rule overrules them.
 _TELLING_GAPS = Role("feature", "one value or none", listed=True)
@@ -67,18 +70,16 @@ def fit_encoder(
     check_width(sum(len(encoding.scalings) for encoding in encodings.values()))
 
     encodings |= fitter.places(encodings)
-    if settings.missing == "auto":
-        constants = [name for name in dropped if dropped[name] == CONSTANT]
-        flagged = fitter.with_missing_flags(encodings, constants)
-        by_column |= {name: _TELLING_GAPS for name in constants if name in flagged}
-        encodings |= flagged
-    features = [encoding for encoding in encodings.values() if encoding.scalings]
-    if not features:
+    constants = [name for name in dropped if dropped[name] == CONSTANT]
+    if not _features(encodings) and not fitter.with_missing_flags(encodings, constants):
         answers = fitter.text_as_features(encodings)
         by_column |= dict.fromkeys(answers, _ONLY_TEXT)
         encodings |= answers
-    elif all(feature.place for feature in features):
-        encodings |= {feature.name: in_kilometres(feature) for feature in features}
+    encodings |= fitter.with_shared_orders(encodings)
+    encodings |= fitter.with_missing_flags(encodings, constants)
+    by_column |= {name: _TELLING_GAPS for name in constants if name in encodings}
+    if all(feature.place for feature in _features(encodings)):
+        encodings |= {feature.name: in_kilometres(feature) for feature in _features(encodings)}
 
     roles = replace(roles, by_column=by_column)
     if roles.ids == ids.POSITION and config.input.id == "auto":
@@ -102,6 +103,10 @@ def fit_profiled(table: Table, sample: pa.Table, roles: Roles, config: Config) -
     return _Fitter(table, sample, roles, config, threads=1).refitted(list(roles.kinds), DESCRIBED)
 
 
+def _features(encodings: dict[str, Encoding]) -> list[Encoding]:
+    return [encoding for encoding in encodings.values() if encoding.scalings]
+
+
 class _Fitter:
     """Fits the columns of one sample, each by itself, so that threads can share the work."""
 
@@ -112,6 +117,7 @@ class _Fitter:
         self._weights = None if table.reader.weight is None else table.reader.weights(sample)
         scale = config.features.scale
         self._usual_scale = scale if isinstance(scale, str) else "auto"
+        self._flags_missing = config.features.missing == "auto"
         numbers = [name for name, kind in roles.kinds.items() if kind == "number"]
         self._copies = ids.Copies(
             {name: self._numbers(name) for name in ids.columns_to_compare(numbers)}
@@ -148,10 +154,10 @@ class _Fitter:
 
         `constants` are judged too, since a pivot table has only ones and blanks.
         """
-        features = [encoding for encoding in encodings.values() if encoding.scalings]
-        encoder = Encoder((*features, *self.refitted(constants, _TELLING_GAPS)))
-        weights = self._table.reader.weights(self._sample)
-        sample, shares = spread_rows(self._sample, weights, _ROWS_TO_JUDGE_GAPS)
+        if not self._flags_missing:
+            return {}
+        encoder = Encoder((*_features(encodings), *self.refitted(constants, _TELLING_GAPS)))
+        sample, shares = self._some_rows
         gaps = telling_gaps(encoder, sample, shares)
         columns, flagged = [column for column in encoder.features if column.name in gaps], {}
         for group in alike_gaps(list(gaps.values()), shares) if gaps else []:
@@ -160,6 +166,30 @@ class _Fitter:
                 size = flag_size(codes, shares, self._scale(column.name)) / len(group) ** 0.5
                 flagged[column.name] = with_missing_flag(column, size)
         return flagged
+
+    def with_shared_orders(self, encodings: dict[str, Encoding]) -> dict[str, Encoding]:
+        """Return as ranks the texts that are answers on one scale, as in a survey."""
+        texts = [c for c in _features(encodings) if c.kind == "text" and not c.ordered]
+        texts = [column for column in texts if column.name not in self._roles.types]
+        scales = {
+            tuple(sorted(c.categories)) for c in texts if len(c.categories) in _ANSWERS_OF_SCALE
+        }
+        ranked: dict[str, Encoding] = {}
+        for answers in sorted(scales, key=lambda answers: (-len(answers), answers)):
+            questions = [c for c in texts if c.name not in ranked and {*c.categories} <= {*answers}]
+            if len(questions) < _FEWEST_QUESTIONS:
+                continue
+            sample, shares = self._some_rows
+            codes = np.array([replace(c, categories=answers).codes(sample) for c in questions])
+            if (places := shared_order(codes, len(answers), shares)) is not None:
+                order = tuple(answers[at] for at in places)
+                ranked |= {column.name: self._as_ranks(column, order) for column in questions}
+        return ranked
+
+    @cached_property
+    def _some_rows(self) -> tuple[pa.Table, np.ndarray]:
+        weights = self._table.reader.weights(self._sample)
+        return spread_rows(self._sample, weights, _ROWS_TO_COMPARE_COLUMNS)
 
     def text_as_features(self, profiled: dict[str, Encoding]) -> dict[str, Encoding]:
         """Return as features the texts that vary, unless the user has them only described."""
@@ -261,14 +291,18 @@ class _Fitter:
             return replace(encoding, categories=order or categories[:FEW_VALUES])
         if not categories:
             raise _no_value_error(name)
-        encoding = replace(encoding, categories=order or categories, ordered=bool(order))
         if order:
-            scaling, transform = fit_scaling(self._usable(encoding), self._scale(name))
-            return replace(encoding, transform=f"rank, then {transform}", scalings=(scaling,))
+            return self._as_ranks(encoding, order)
+        encoding = replace(encoding, categories=categories)
         factor = flag_size(encoding.codes(self._sample), self._weights, self._scale(name))
         flags = (Scaling(low=0, high=1, median=0, factor=factor),) * len(categories)
         transform = "0/1 per value" if factor == 1 else f"0/{factor:.3g} per value"
         return replace(encoding, transform=transform, scalings=flags)
+
+    def _as_ranks(self, text: Encoding, order: tuple[str, ...]) -> Encoding:
+        text = replace(text, categories=order, ordered=True)
+        scaling, transform = fit_scaling(self._usable(text), self._scale(text.name))
+        return replace(text, transform=f"rank, then {transform}", scalings=(scaling,))
 
     def _order(
         self, name: str, found: tuple[str, ...], missing: tuple[str, ...]

@@ -14,6 +14,7 @@ _SKEWED = 2.0
 _FEWEST_VALUES_OF_TAIL = 11
 # Two values of a text then lie 3 apart, as a rare value of a number does under `auto`.
 _LARGEST_FLAG = 3 / 2**0.5
+_LEAD_OF_SCALE = 2
 
 
 def fit_scaling(column: UsableValues, scale: str) -> tuple[Scaling, str]:
@@ -81,6 +82,30 @@ def flag_size(codes: np.ndarray, weights: np.ndarray | None, scale: str) -> floa
         return 1.0
     size = variance**-0.5
     return min(size, _LARGEST_FLAG) if scale == "auto" else size
+
+
+def shared_order(codes: np.ndarray, n_values: int, shares: np.ndarray) -> np.ndarray | None:
+    """Return the order of the answers that some questions share, if the rows show one.
+
+    `codes` is (questions, rows). People who say "agree" answer the other questions much as those
+    who say "strongly agree" do, in any language. This is correspondence analysis: the answers form
+    a scale if its first axis explains far more than the second, and than chance.
+    """
+    is_value = codes[:, None] == np.arange(n_values)[:, None]  # (questions, values, rows)
+    value_shares = is_value @ shares
+    centred = is_value - value_shares[..., None]
+    links = np.einsum("qan,rbn->aqrb", centred * shares, centred, optimize=True)
+    links /= np.sqrt(value_shares.clip(1e-12))
+    questions = np.arange(len(codes))
+    links[:, questions, questions] = 0
+    sizes = np.sqrt(value_shares.sum(axis=0).clip(1e-12))
+    by_value = links.reshape(n_values, -1) / sizes[:, None]
+    axes, strengths, _ = np.linalg.svd(by_value, full_matrices=False)
+    by_chance = 3 * len(codes) * n_values * (shares @ shares)
+    if strengths[0] ** 2 < max(_LEAD_OF_SCALE * strengths[1] ** 2, by_chance):
+        return None
+    order = np.argsort(axes[:, 0] / sizes, kind="stable")
+    return order if order[0] < order[-1] else order[::-1]  # An axis has no sign of its own.
 
 
 def with_missing_flag(encoding: Encoding, size: float) -> Encoding:

@@ -22,14 +22,38 @@ Z_SCORES = (RANKS - RANKS.mean()) / RANKS.std()
 
 def test_a_survey_in_words_is_clustered_on_them(work):
     rng, kind = np.random.default_rng(0), np.arange(450) % 3
-    usual = np.array([[0, 0, 4, 4, 0, 2], [4, 0, 0, 2, 4, 4], [2, 4, 4, 0, 2, 0]])[kind]
-    ranks = np.rint(rng.normal(usual, 0.4)).clip(0, 4).astype(int)
+    usual = np.array([[0, 0, 1, 1, 0, 1], [1, 0, 0, 0, 1, 1], [1, 1, 1, 0, 0, 0]])[kind] * 3 + 0.5
+    ranks = np.rint(rng.normal(usual, 0.6)).clip(0, 4).astype(int)
     answers = {f"q{n}": np.array(SCALE)[ranks[:, n]] for n in range(6)}
     others = {"n": np.arange(450), "wave": ["first"] * 450, "town": rng.choice(["a", "b"], 450)}
     work.write(answers | others)
     run = work.run(3, features_describe="town")
     assert run.summary["features"] == list(answers)
     assert adjusted_rand_score(kind, segments(run)) > 0.95
+
+
+def survey(work, ranks, **settings):
+    answers = {f"q{n}": np.array(SCALE)[column] for n, column in enumerate(ranks.T)}
+    work.write(answers)
+    return fitted(work, **settings)[0].features
+
+
+@pytest.mark.parametrize("settings", [{}, {"features_columns": ["q0", "q1", "q2", "q3"]}])
+def test_the_order_of_shared_answers_is_learnt_from_the_rows(work, settings):
+    rng = np.random.default_rng(0)
+    mood = rng.normal(size=(1000, 1)) * [1, -1, 1, 1]
+    ranks = np.rint(rng.normal(2 + mood, 0.7)).clip(0, 4).astype(int)
+    for column in survey(work, ranks, **settings):
+        assert column.ordered and list(column.categories) in (SCALE, SCALE[::-1])
+    assert not survey(work, ranks, features_types={"q0": "category"})[0].ordered
+
+
+@pytest.mark.parametrize("loyalty", [0, 0.7])
+def test_shared_values_that_are_no_scale_stay_flags(work, loyalty):
+    rng = np.random.default_rng(0)
+    favourite, any_ = rng.integers(5, size=(600, 1)), rng.integers(5, size=(600, 4))
+    choices = np.where(rng.random((600, 4)) < loyalty, favourite, any_)
+    assert [len(column.scalings) for column in survey(work, choices)] == [5] * 4
 
 
 def test_a_declared_order_makes_ranks_and_rules_over_a_stretch(work):
