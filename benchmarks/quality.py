@@ -1,6 +1,7 @@
 """The quality figures of docs/performance.md, from a folder of public data.
 
     python -m benchmarks.quality FOLDER [tables] [weekly] [labelled] [embeddings] [generated]
+                                        [oddness] [noise]
 
 The page says which files the folder holds. Everything runs with default settings.
 """
@@ -17,9 +18,12 @@ import numpy as np
 import pandas as pd
 import pyarrow.parquet as pq
 from scipy.cluster.hierarchy import fcluster
-from sklearn.metrics import adjusted_rand_score, pairwise_distances_argmin
+from sklearn.cluster import HDBSCAN
+from sklearn.datasets import make_blobs
+from sklearn.metrics import adjusted_rand_score, pairwise_distances_argmin, roc_auc_score
 
 import scalable_hc as shc
+from benchmarks.shapes import NOISE, shapes_in_noise
 from benchmarks.tables import Workload
 from jobs.weekly import write_customers
 
@@ -171,7 +175,70 @@ def generated(data, scratch):
         print(f"spread {spread}: settled {settled:.3f}, plain {plain:.3f}")
 
 
-PARTS = {part.__name__: part for part in (tables, weekly, labelled, embeddings, generated)}
+def oddness(data, scratch):
+    """AUROC of the labels' oddness against published outliers."""
+    found = {}
+    for path in sorted(data.glob("outliers/*.parquet")):
+        result = run(scratch, path, "auto", **{"features.exclude": "label", "output.scores": True})
+        values = pq.read_table(result.labels_path)["oddness"]
+        found[path.stem] = {"AUROC": roc_auc_score(pq.read_table(path)["label"], values)}
+    print_with_mean(found)
+
+
+def noisy_sets():
+    """Yield a name, rows and their true groups: curves, and round groups of unequal density."""
+    for seed, share in enumerate((0.05, 0.1, 0.2)):
+        yield f"2 rings, {share:.0%}", *shapes_in_noise(2_000, 2, share, seed)
+        yield f"6 curves, {share:.0%}", *shapes_in_noise(6_000, 6, share, seed)
+        for width in (2, 6):
+            centres = 10 * np.eye(4, width) - 10 * np.eye(4, width, -2)
+            sizes, spreads = [1_200, 600, 300, 200], [1, 0.5, 0.8, 0.3]
+            rows, truth = make_blobs(sizes, centers=centres, cluster_std=spreads, random_state=seed)
+            n_noise = round(len(rows) * share / (1 - share))
+            thrown = np.random.default_rng(seed).uniform(-14, 14, (n_noise, width))
+            truth = np.append(truth, np.full(n_noise, NOISE))
+            yield f"4 blobs in {width}D, {share:.0%}", np.vstack([rows, thrown]), truth
+
+
+def shapes_found(scratch, rows, k, outliers):
+    path = Path(scratch) / "rows.parquet"
+    pd.DataFrame(rows).add_prefix("x").astype(float).to_parquet(path)
+    settings = {"tree.linkage": "auto", "features.scale": "none", "cut.outliers": outliers}
+    return segments(run(scratch, path, k, **settings))
+
+
+def noise(data, scratch):
+    """ARI of `outliers: auto` with noise as a label, and what it costs where there is none."""
+    found = {}
+    for name, rows, truth in noisy_sets():
+        rivals = (HDBSCAN(size, copy=True).fit_predict(rows) for size in (5, 10, 20, 40, 80))
+        ours = shapes_found(scratch, rows, int(truth.max()) + 1, "auto")
+        found[name] = {
+            "ours": adjusted_rand_score(truth, ours),
+            "HDBSCAN at its best": max(adjusted_rand_score(truth, groups) for groups in rivals),
+        }
+    print_with_mean(found)
+    found = {}
+    for path in sorted(data.glob("labelled/*.parquet")):
+        frame = pd.read_parquet(path)
+        truth = frame.pop("label").to_numpy()
+        found[path.stem] = {}
+        for outliers in (0, "auto"):
+            groups = shapes_found(scratch, frame.to_numpy(), int(truth.max()), outliers)
+            found[path.stem][outliers] = adjusted_rand_score(truth[truth > 0], groups[truth > 0])
+    print_with_mean(found)
+
+
+def print_with_mean(by_name):
+    table = pd.DataFrame(by_name).T
+    table.loc["mean"] = table.mean()
+    print(table.round(3).to_string())
+
+
+PARTS = {
+    part.__name__: part
+    for part in (tables, weekly, labelled, embeddings, generated, oddness, noise)
+}
 
 
 def main(folder, *names):
