@@ -13,9 +13,9 @@ from typing import Self
 
 import numpy as np
 
-from scalable_hc.cluster.micro.contest import Entrants, contest
 from scalable_hc.cluster.micro.kmeans import fit_centres
 from scalable_hc.cluster.micro.sample import Sample
+from scalable_hc.cluster.micro.search import SearchIndex, build_index, search
 from scalable_hc.cluster.neighbours import nearest_others
 from scalable_hc.cluster.options import MOST_OUTLIERS
 from scalable_hc.cluster.recipe import Recipe
@@ -25,19 +25,19 @@ from scalable_hc.native.scaler import RawRows
 OUTLIER = -1
 
 _FEWEST_SEGMENTS, _MOST_SEGMENTS = 5, 128  # for the size of a crowd
-_ANCHORS_PER_SEGMENT, _FEWEST_ANCHORS = 4, 32
+_ANCHORS_PER_SEGMENT, _FEWEST_ANCHORS = 2, 32
 _ROWS_PER_SEGMENT, _FEWEST_ROWS = 128, 4_096
-_SMALLEST_CROWD = 6
+_SMALLEST_CROWD, _CROWD_FOR_WIDE_ROWS = 6, 32
 _MOST_ROWS = 16_384
 _ANCHORS_FOR_SHAPES, _MOST_MULTIPLICATIONS = 2_048, 1 << 33
 
 # These are for `outliers: auto`.
-_FENCE = 3
 _PROBES = 4_096
-_FEWEST_ROWS_WITH_NOISE = 100
+_FEWEST_ROWS_WITH_NOISE, _MOST_HALVINGS = 100, 5
 _BOX_TAIL = 0.001
-# Empty space must be this odd, or else the rows fill their box and have no noise between them.
-_CLEARLY_THIN = 2
+# Between segments, rows must lie so many times as far apart and as thinly as is usual. If not,
+# they fill their box, and what thins out is no noise.
+_TIMES_AS_FAR, _TIMES_AS_THIN = 2, 6
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,25 +82,24 @@ class Oddness:
         return replace(unscaled, usual=median**2)
 
     @cached_property
-    def entrants(self) -> Entrants:
-        return Entrants.of(self.points, self.spreads, self.points[:0], np.empty(0))
+    def index(self) -> SearchIndex:
+        in_one_cell = np.zeros(len(self.points), np.int64)
+        return build_index(self.points, self.points[:1], in_one_cell, self.spreads)
 
     def of(self, rows: RawRows) -> np.ndarray:
         """Return each row's oddness, as float32."""
-        return self.of_sq_distances(contest(self.entrants, rows).to_anchor)
+        in_frame = search(self.index, rows).sq_distances * self.index.frame.unit**2
+        return self.of_sq_distances(in_frame.astype(np.float32))
 
     def of_block(self, block: np.ndarray) -> np.ndarray:
         return self.of(RawRows.of_block(block))
 
-    def of_sq_distances(self, to_anchor: np.ndarray) -> np.ndarray:
-        return np.sqrt(to_anchor) / np.float32(math.sqrt(self.usual) * self.entrants.frame.unit)
+    def of_sq_distances(self, in_frame: np.ndarray) -> np.ndarray:
+        return np.sqrt(in_frame) / np.float32(math.sqrt(self.usual) * self.index.frame.unit)
 
     def nearest_anchors(self, rows: np.ndarray) -> np.ndarray:
         """Return the point that decides the oddness of each of `rows` (rows, features)."""
-        origin = self.points[0]
-        points = self.points - origin
-        remoteness = (points**2).sum(axis=1) + self.spreads - 2 * (rows - origin) @ points.T
-        return self.points[remoteness.argmin(axis=1)]
+        return self.points[search(self.index, RawRows.of_block(rows.T)).centres]
 
     def is_over(self, values: np.ndarray) -> np.ndarray:
         return values > (np.inf if self.limit is None else self.limit)
@@ -125,16 +124,22 @@ def noise_share(sample: Sample, recipe: Recipe, k: int) -> float:
     Noise lies evenly, so it is as odd as probes that are thrown into the rows' box. The rows that
     are as odd as most probes therefore tell how much of it there is.
     """
-    rng = np.random.default_rng(recipe.seed)
-    order = rng.permutation(len(sample))[: 2 * _MOST_ROWS]
-    if len(order) < _FEWEST_ROWS_WITH_NOISE:
+    if len(sample) < _FEWEST_ROWS_WITH_NOISE:
         return 0.0
-    # A row is less odd among crowds that it helped to form, and no probe did.
-    oddness = Oddness.without_limit(sample.take(order[::2]), recipe, k)
-    others = sample.take(order[1::2])
+    rng, shares = np.random.default_rng(recipe.seed), []
+    # A row is less odd among crowds that it helped to form. So half the rows form them, and the
+    # others are measured. Few rows are halved several times.
+    for _ in range(np.clip(_MOST_ROWS // len(sample), 1, _MOST_HALVINGS)):
+        order = rng.permutation(len(sample))[: 2 * _MOST_ROWS]
+        oddness = Oddness.without_limit(sample.take(order[::2]), recipe, k)
+        shares.append(_noise_among(sample.take(order[1::2]), oddness, rng))
+    return float(np.median(shares))
+
+
+def _noise_among(others: Sample, oddness: Oddness, rng: np.random.Generator) -> float:
     low, high = np.quantile(others.block, [_BOX_TAIL, 1 - _BOX_TAIL], axis=1)[..., None]
     probes = np.sort(oddness.of_block(rng.uniform(low, high, (len(low), _PROBES))))
-    if probes[_PROBES * 3 // 4] < _CLEARLY_THIN:
+    if probes[_PROBES * 3 // 4] < max(_TIMES_AS_FAR, _TIMES_AS_THIN ** (1 / len(low))):
         return 0.0
     values = oddness.of_block(others.block)
     noise = min(
@@ -170,7 +175,9 @@ def _small_crowds(
     """Likewise, but each crowd is a row and its nearest."""
     affordable = math.isqrt(_MOST_MULTIPLICATIONS // len(sample.block))
     rows = _drawn_by_weight(sample, min(_MOST_ROWS, affordable), rng)
-    size = min(len(rows), max(_SMALLEST_CROWD, math.isqrt(len(rows)) // 5))
+    # In many features, a row would be much nearer to a small crowd that it is in than a new row.
+    for_width = min(len(sample.block), _CROWD_FOR_WIDE_ROWS, len(rows) // 20)
+    size = min(len(rows), max(_SMALLEST_CROWD, math.isqrt(len(rows)) // 5, for_width))
     crowds = np.arange(len(rows))[:, None]
     if size > 1:
         crowds = np.hstack([crowds, nearest_others(rows, size - 1, threads)])
@@ -195,9 +202,9 @@ def _quantiles(values: np.ndarray, weights: np.ndarray, shares: list[float]) -> 
 
 
 def fence(values: np.ndarray, weights: np.ndarray) -> float:
-    """Return a limit far beyond nine rows in ten, as Tukey's fence is beyond three in four."""
+    """Return a limit far beyond nine rows in ten, by twice their lead over the median, in logs."""
     median, high = _quantiles(values, weights, [0.5, 0.9])
-    return high + _FENCE * (high - median)
+    return high * (high / median) ** 2
 
 
 def _between_rows(limit: float, values: np.ndarray) -> float:

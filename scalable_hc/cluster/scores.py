@@ -31,10 +31,9 @@ class Scores(NamedTuple):
 
 
 class _Duel(NamedTuple):
-    """By row, the deciding points as places in `Scorer._points`, and their squared distances."""
+    """By row, the squared distances to the deciding points."""
 
-    own: np.ndarray
-    rival: np.ndarray
+    rival: np.ndarray  # its place in `Scorer._points`
     to_own: np.ndarray
     to_rival: np.ndarray
     runner_up: np.ndarray
@@ -49,8 +48,7 @@ class Scorer:
     def scores(self, rows: RawRows, assignment: Assignment) -> Scores:
         """Score rows that have been assigned to the centres."""
         segment = looked_up(self.segment_of_centre, assignment.centres)
-        to_anchor, duel = self._duel(rows, assignment, segment)
-        oddness = self.oddness.of_sq_distances(to_anchor)
+        oddness, duel = self._duel(rows, assignment, segment)
         # A row that is a leaf is at no distance from it, and would always have a margin of 1.
         blur = self.oddness.usual * self._sq_unit if self.centres.exact else 1e-30
         margin = (1 - np.sqrt((duel.to_own + blur) / (duel.to_rival + blur))).clip(0)
@@ -65,12 +63,16 @@ class Scorer:
         """Return the points (rows, features) of each row's nearest segment, and of its rival."""
         assignment = self.centres.assign(rows)
         _, duel = self._duel(rows, assignment, self.segment_of_centre[assignment.centres])
-        rival = np.where(duel.runner_up == OUTLIER, duel.own, duel.rival)
-        return self._points[duel.own], self._points[rival]
+        own, cells = assignment.centres, self.centres.cells
+        if cells is not None:  # A cell's rival is a cell, and a centre's is a centre.
+            n_cells = len(cells.points)
+            own = np.where(duel.rival < n_cells, cells.of_centre[own], n_cells + own)
+        rival = np.where(duel.runner_up == OUTLIER, own, duel.rival)
+        return self._points[own], self._points[rival]
 
     @property
     def _sq_unit(self) -> float:
-        return self.oddness.entrants.frame.unit**2
+        return self.oddness.index.frame.unit**2
 
     @cached_property
     def _points(self) -> np.ndarray:
@@ -97,14 +99,12 @@ class Scorer:
     def _entrants(self) -> Entrants:
         assert self._rivals is not None
         places, segments = self._rivals
-        return Entrants.of(
-            self.oddness.points, self.oddness.spreads, self._points[places], segments
-        )
+        return Entrants.of(self.oddness.index, self._points[places], segments)
 
     def _duel(
         self, rows: RawRows, assignment: Assignment, segment: np.ndarray
     ) -> tuple[np.ndarray, _Duel]:
-        """Return each row's squared distance to its anchor, and its duel."""
+        """Return each row's oddness, and its duel."""
         if self._rivals is None:
             points, step = rows.encoded().block.T, max(1, _PAIRS_PER_STEP // len(self.centres))
             parts = [
@@ -112,17 +112,16 @@ class Scorer:
                 for at in range(0, max(1, len(points)), step)
             ]
             duel = _Duel(*map(np.concatenate, zip(*parts, strict=True)))
-            return contest(self.oddness.entrants, rows).to_anchor, duel
+            return self.oddness.of(rows), duel
         (places, segments), cells = self._rivals, self.centres.cells
         found = contest(self._entrants, rows, segment)
+        rival, to_own = found.rival, found.to_own
         if cells is None:
-            own, to_own = assignment.centres, assignment.sq_distances * self._sq_unit
-        else:
-            own, to_own = cells.of_centre[assignment.centres], found.to_own
+            rival, to_own = looked_up(places, rival), assignment.sq_distances * self._sq_unit
         runner_up = looked_up(segments, found.rival)
         runner_up[runner_up == segment] = OUTLIER
-        rival = looked_up(places, found.rival)
-        return found.to_anchor, _Duel(own, rival, to_own, found.to_rival, runner_up)
+        oddness = self.oddness.of_sq_distances(found.to_anchor)
+        return oddness, _Duel(rival, to_own, found.to_rival, runner_up)
 
     def _duel_in_cells(self, rows: np.ndarray, centres: np.ndarray) -> _Duel:
         """After a finer cut, the nearest border can lie between cells or inside the row's own."""
@@ -143,7 +142,6 @@ class Scorer:
         best = np.where(is_closest & (to_rival < np.inf), to_centres, np.inf).argmin(axis=1)
         inside, to_best = is_inside[each, best], to_rival[each, best]
         return _Duel(
-            own=np.where(inside, n_cells + centres, cell),
             rival=np.where(inside, n_cells + best, cells.of_centre[best]),
             to_own=to_own[each, best],
             to_rival=to_best,

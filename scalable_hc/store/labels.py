@@ -22,19 +22,14 @@ from scalable_hc.tables.source import FILE
 _GROUP_ROWS = 1 << 18
 _LEAF, _NAME = "micro_cluster", "segment_name"
 # What the labels can say of a row beyond its leaf.
-_MEASURES = {
-    "distance": pa.field("distance", pa.float32(), False),
-    "oddness": pa.field("oddness", pa.float32(), False),
-    "runner_up": pa.field("runner_up", pa.int32()),
-    "margin": pa.field("margin", pa.float32()),
-}
-SCORES = ("oddness", "runner_up", "margin")
+SCORES = {"oddness": pa.float32(), "runner_up": pa.int32(), "margin": pa.float32()}
+_MEASURES = {"distance": pa.float32()} | SCORES
 # These hold only for the segments that the row was labelled under.
 OF_BORDERS = ("runner_up", "margin")
 
 
 def measures_for(output: OutputConfig) -> tuple[str, ...]:
-    return ("distance",) * output.distance + SCORES * output.scores
+    return ("distance",) * output.distance + tuple(SCORES) * output.scores
 
 
 def part_name(number: int) -> str:
@@ -76,6 +71,7 @@ class LabelFormat:
     ids: tuple[tuple[str, pa.DataType], ...]
     segments: SegmentColumns
     measures: tuple[str, ...]
+    stale: tuple[str, ...] = ()  # the measures that are null
 
     @property
     def id_names(self) -> list[str]:
@@ -85,7 +81,7 @@ class LabelFormat:
     def _schema(self) -> pa.Schema:
         fields = [pa.field(name, kind) for name, kind in self.ids]
         fields += [pa.field(name, pa.int32(), False) for name in (*self.segments.ids, _LEAF)]
-        fields += [_MEASURES[name] for name in self.measures]
+        fields += [pa.field(name, _MEASURES[name], name in self.stale) for name in self.measures]
         if self.segments.names:
             fields.append(pa.field(_NAME, pa.dictionary(pa.int32(), pa.string())))
         return pa.schema(fields)
@@ -118,7 +114,7 @@ class LabelFormat:
         Plain and dictionary encodings, with statistics, are the ones that every reader knows.
         """
         schema = self._schema
-        few_values = [*self.segments.ids, _LEAF, _NAME, "runner_up"]
+        few_values = [*self.segments.ids, _LEAF, _NAME]
         few_values += [name for name, kind in self.ids if pa.types.is_dictionary(kind)]
         # Whole numbers cost more to compress than to write, and measures do not shrink.
         compressed = [field.name for field in schema if not pa.types.is_integer(field.type)]
@@ -173,18 +169,19 @@ def relabel(
         schema = parquet.schema_arrow
         typed = tuple((column, schema.field(column).type) for column in ids)
         measures = tuple(m for m in _MEASURES if m in schema.names and m not in ids)
-        _copy(parquet, LabelFormat(typed, segments, measures), stale, f"{folder}/{name}")
+        stale += tuple(m for m in measures if schema.field(m).nullable)
+        _copy(parquet, LabelFormat(typed, segments, measures, stale), f"{folder}/{name}")
         return parquet.metadata.num_rows
 
 
-def _copy(parquet: pq.ParquetFile, labels: LabelFormat, stale: tuple[str, ...], path: str) -> None:
+def _copy(parquet: pq.ParquetFile, labels: LabelFormat, path: str) -> None:
     columns = [*labels.id_names, _LEAF, *labels.measures]
     with labels.writer(path) as writer:
         for group in range(parquet.num_row_groups):
             for batch in parquet.iter_batches(_GROUP_ROWS, [group], columns, use_threads=False):
                 ids = [batch[column] for column in labels.id_names]
                 measures = [
-                    pa.nulls(len(batch), batch[name].type) if name in stale else batch[name]
+                    pa.nulls(len(batch), batch[name].type) if name in labels.stale else batch[name]
                     for name in labels.measures
                 ]
                 writer.write(ids, to_numpy(batch[_LEAF], np.int32), measures)

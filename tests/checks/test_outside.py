@@ -48,3 +48,21 @@ def test_even_the_most_extreme_rows_of_the_table_pass(work, table, by):
         work.write(table.sort_by([(by, "descending")]).slice(0, n_rows))
         predicted = shc.predict(work.store, work.table, work.folder / f"out-{n_rows}")
         assert predicted.summary["rows"] == n_rows
+
+
+@pytest.mark.parametrize("linkage", ["ward", "genie"])
+def test_foreign_vectors_are_refused_and_new_ones_on_the_same_topics_pass(work, linkage):
+    rng = np.random.default_rng(0)
+    topics = rng.normal(size=(12, 96))
+
+    def texts_on(some_topics, n_rows):
+        vectors = rng.choice(some_topics, n_rows)
+        vectors += rng.normal(size=vectors.shape) * rng.uniform(0.4, 1.2, (n_rows, 1))
+        vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
+        return pa.table({"id": np.arange(n_rows), "embedding": list(vectors)})
+
+    work.write(texts_on(topics[:6], 1000))
+    work.run(6, tree_linkage=linkage)
+    shc.predict(work.store, None, work.folder / "same", data=texts_on(topics[:6], 1000))
+    with pytest.raises(shc.HeldBack, match=r"(?s)oddness over.*another embedding model"):
+        shc.predict(work.store, None, work.folder / "other", data=texts_on(topics[6:], 200))

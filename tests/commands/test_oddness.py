@@ -123,7 +123,9 @@ def test_cut_and_edit_keep_outliers_and_oddness_and_no_stale_margin(tmp_path):
     named = labels_of(shc.edit(tmp_path, names={id_: f"no. {id_}" for id_ in range(4)}))
     pd.testing.assert_frame_equal(named[before.columns], before)
     assert named.segment_name.isna().equals(before.segment == -1)
-    for run in (shc.cut(tmp_path, 6), shc.edit(tmp_path, merge=[labels_of_first_two(tmp_path)])):
+    finer = shc.cut(tmp_path, 6)
+    ids = finer.model.levels[0].ids.tolist()
+    for run in (finer, shc.edit(tmp_path, names={ids[2]: "a"}), shc.edit(tmp_path, [ids[:2]])):
         after = labels_of(run)
         assert (after.segment == -1).equals(before.segment == -1)
         assert after.oddness.equals(before.oddness)
@@ -131,10 +133,6 @@ def test_cut_and_edit_keep_outliers_and_oddness_and_no_stale_margin(tmp_path):
     updated = labels_of(job(shc.update, tmp_path, frame))
     assert updated.oddness.equals(before.oddness)
     assert updated.margin.between(0, 1).all()
-
-
-def labels_of_first_two(store):
-    return shc.load(store).model.levels[0].ids[:2].tolist()
 
 
 def test_outliers_shape_no_scale_and_no_centre(tmp_path):

@@ -42,6 +42,15 @@ def test_predict_repeats_its_labels(work, old):
     assert work.snapshot() == before
 
 
+def test_it_gives_scores_and_no_outlier(work, old):
+    scored = labels(
+        shc.predict(work.store, work.table, work.folder / "out", {"output.scores": True})
+    )
+    assert scored["segment"].equals(labels(old)["segment"])
+    assert np.median(scored["oddness"]) == pytest.approx(1, abs=0.15)
+    assert (scored["runner_up"].to_numpy() != scored["segment"].to_numpy()).all()
+
+
 def test_the_same_cut_has_the_same_profiles(work, old):
     again = shc.cut(work.store, [level["k"] for level in old.summary["levels"]])
     assert labels(again).equals(labels(old))

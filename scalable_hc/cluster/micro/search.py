@@ -93,7 +93,8 @@ class SearchIndex(NamedTuple):
 
     n_cells: int
     frame: Frame
-    points: np.ndarray  # the cells, then the centres; each is followed by -|point|^2 / 2
+    # The cells, then the centres. Each is followed by -(|point|^2 + spread) / 2, and by its spread.
+    points: np.ndarray
     listed: np.ndarray
     starts: np.ndarray
 
@@ -139,11 +140,21 @@ class _Queues(NamedTuple):
     new_starts: np.ndarray
 
 
-def build_index(centres: np.ndarray, cells: np.ndarray, cell_of_centre: np.ndarray) -> SearchIndex:
-    """Index `centres` (centres, features) under their `cells`, each of which has at least one."""
+def build_index(
+    centres: np.ndarray,
+    cells: np.ndarray,
+    cell_of_centre: np.ndarray,
+    spreads: np.ndarray | float = 0.0,
+) -> SearchIndex:
+    """Index `centres` (centres, features) under their `cells`, each of which has at least one.
+
+    A centre's spread is added to every squared distance to it.
+    """
     frame = Frame.around(centres)
     points = frame.placed(np.concatenate([cells, centres])).astype(np.float32).astype(np.float64)
-    biases = (points**2).sum(axis=1) / -2
+    added = np.zeros(len(points))
+    added[len(cells) :] = spreads * frame.unit**2
+    biases = ((points**2).sum(axis=1) + added) / -2
 
     list_of_point = np.append(np.full(len(cells), len(cells)), cell_of_centre)
     by_list, lengths = np.argsort(list_of_point, kind="stable"), np.bincount(list_of_point)
@@ -154,7 +165,7 @@ def build_index(centres: np.ndarray, cells: np.ndarray, cell_of_centre: np.ndarr
     return SearchIndex(
         n_cells=len(cells),
         frame=frame,
-        points=np.column_stack([points, biases]).astype(np.float32, order="C"),
+        points=np.column_stack([points, biases, added]).astype(np.float32, order="C"),
         listed=by_list.repeat(repeats).astype(np.uint32),
         starts=np.append(0, np.cumsum(lengths + padding)),
     )
@@ -204,7 +215,7 @@ def _search_rows(
         is_zero = found.is_zero[start:][:count]
         sq_lengths = fill_tile(tile, scaler, unit_rows, index.frame, start, is_zero)
         first_list = n_cells if n_cells > 1 else 0  # One cell need not be searched for.
-        sq_distances, nearest = _nearest_in_list(index, tile.values, sq_lengths, first_list, count)
+        sq_distances, nearest = nearest_in_list(index, tile.values, sq_lengths, first_list, count)
         if n_cells == 1:
             for lane in range(TILE):
                 tile.rows[lane] = start + lane
@@ -255,7 +266,7 @@ def _in_frame(frame: Frame, feature: int, values: Any) -> Any:
 
 
 @inner_kernel
-def _nearest_in_list(
+def nearest_in_list(
     index: SearchIndex, tile: np.ndarray, sq_lengths: Any, number: int, count: int
 ) -> tuple[Any, Any]:
     """Return the squared distance to a list's nearest point, and that point, by row of the tile.
@@ -283,16 +294,14 @@ def _scan(
 
     A score is |x - c|^2 if `direct`, or else the cheaper |c|^2 / 2 - x.c.
     """
-    n_features = points.shape[1] - 1
+    n_features = points.shape[1] - 2
     scores, winners = filled(np.float32(np.inf), TILE), filled(np.int32(listed[0]), TILE)
     for at in range(0, len(listed), _CENTRES_PER_STEP):
         a, b = listed[np.uint64(at)], listed[np.uint64(at + 1)]
         c, d = listed[np.uint64(at + 2)], listed[np.uint64(at + 3)]
-        to_a = to_b = to_c = to_d = filled(np.float32(0), TILE)
-        if not direct:
-            last = np.uint64(n_features)
-            to_a, to_b = filled(points[a, last], TILE), filled(points[b, last], TILE)
-            to_c, to_d = filled(points[c, last], TILE), filled(points[d, last], TILE)
+        last = np.uint64(n_features + direct)
+        to_a, to_b = filled(points[a, last], TILE), filled(points[b, last], TILE)
+        to_c, to_d = filled(points[c, last], TILE), filled(points[d, last], TILE)
         for f in range(n_features):
             x = load(tile, f * TILE, TILE)
             to_a = _add_term(to_a, x, points[a, f], direct)
@@ -381,7 +390,7 @@ def _search_queue(
 ) -> None:
     if queues.n_arrived[cell] > queues.n_left[cell]:
         rows, sq_lengths = _dequeue(queues, cell, tile.values)
-        sq_distances, nearest = _nearest_in_list(index, tile.values, sq_lengths, cell, len(rows))
+        sq_distances, nearest = nearest_in_list(index, tile.values, sq_lengths, cell, len(rows))
         _record(index, tile, rows, sq_distances, nearest, found)
 
 
