@@ -34,6 +34,14 @@ def test_oddness_has_no_unit_and_no_origin(change):
     np.testing.assert_allclose(one, other, rtol=1e-3)
 
 
+@pytest.mark.filterwarnings("error")
+def test_a_few_rows_form_one_crowd():
+    rows = np.random.default_rng(0).normal(size=(6, 2))
+    distances = np.sqrt(cdist(rows, rows, "sqeuclidean").mean(axis=1))
+    found = HierarchicalClustering(2).fit(rows).oddness_
+    np.testing.assert_allclose(found, distances / np.sort(distances)[2], rtol=1e-4)
+
+
 @pytest.mark.parametrize("linkage", ["ward", "genie"])
 def test_equal_rows_are_not_odd_and_leave_the_others_a_scale(linkage):
     others = np.random.default_rng(0).normal(5, 1, (300, 2))

@@ -72,11 +72,11 @@ class Frame(NamedTuple):
     offset: np.ndarray
 
     @classmethod
-    def around(cls, centres: np.ndarray) -> Self:
+    def around(cls, centres: np.ndarray, least_extent: float) -> Self:
         """Narrowing far from the origin would lose the digits that tell rows apart."""
         middle = len(centres) // 2
         origin = np.partition(centres, middle, axis=0)[middle]
-        extent = np.abs(centres - origin).max() or max(1.0, np.abs(origin).max())
+        extent = max(np.abs(centres - origin).max(), least_extent) or max(1.0, np.abs(origin).max())
         unit = _CENTRE_SIZE * 2.0 ** -max(np.frexp(extent)[1], -400)
         return cls(float(unit), -origin * unit)
 
@@ -150,7 +150,7 @@ def build_index(
 
     A centre's spread is added to every squared distance to it.
     """
-    frame = Frame.around(centres)
+    frame = Frame.around(centres, np.sqrt(np.max(spreads)))
     points = frame.placed(np.concatenate([cells, centres])).astype(np.float32).astype(np.float64)
     added = np.zeros(len(points))
     added[len(cells) :] = spreads * frame.unit**2
