@@ -204,10 +204,10 @@ def _by_column(column: Encoding, kept: pa.Table, sample: pa.Table) -> Iterator[_
 
 def _by_oddness(model: Model, kept: pa.Table, sample: pa.Table) -> Iterator[_OddRows]:
     seen, new = (model.oddness.of(model.encoder.unscaled(rows).features) for rows in (kept, sample))
-    # A few rows of a large table could all be from its oddest hundredth, but not beyond that.
-    median, *highs = np.quantile(seen, [0.5, 0.99, 1])
-    for high in highs:
-        far = high + _ODD_MARGIN * (high - median)
-        yield _OddRows(
-            f"with an oddness over {far:.3g}, far from all segments", seen > far, new > far
-        )
+    median, *highs = np.quantile(seen, [0.5, 0.9, 0.99, 1])
+    # A few rows of a large table could all be from its oddest hundredth, but not from beyond it.
+    far, furthest = (high + _ODD_MARGIN * (high - median) for high in highs[1:])
+    # Among texts, the oddest hundredth is off topic itself. So it counts too if most rows are odd.
+    for bound, forgiven in ((far, 0.0), (furthest, 0.0), (highs[0], _USUAL_GAPS)):
+        subject = f"with an oddness over {bound:.3g}, far from all segments"
+        yield _OddRows(subject, seen > bound, new > bound, forgiven)
