@@ -230,7 +230,7 @@ class Encoder:
     unit_rows: bool = False
     missing: str = "median"
     outcomes: tuple[str, ...] = ()  # the names of some profiled numbers
-    is_steered: bool = False  # whether the first of those has weighted the features
+    is_steered: bool = False  # whether the first has weighted the features, on this very table
 
     @cached_property
     def features(self) -> list[Encoding]:

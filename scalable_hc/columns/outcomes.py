@@ -21,7 +21,7 @@ from scalable_hc.tables.values import ANSWERS
 HELD_OUT_ONE_IN = 3
 _MOST_ROWS, _MOST_VALUES = 30_000, 1 << 20
 _LEAVES, _FEWEST_ROWS_IN_LEAF = 32, 20
-_STEERED_SHARE = 0.75  # of the variance; the rest lies where it did
+_STEERED_SHARE = 0.7  # of the variance; the rest lies where it did
 
 
 def no_and_yes(name: str, text: pa.ChunkedArray, missing: tuple[str, ...]) -> tuple[str, ...]:

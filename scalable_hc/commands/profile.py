@@ -181,8 +181,8 @@ class _Sums(NamedTuple):
     columns: list[np.ndarray]
 
     def plus(self, other: _Sums) -> _Sums:
-        *counts, columns = zip(self, other, strict=True)
-        return _Sums._make([*map(sum, counts), list(map(np.add, *columns, strict=True))])
+        counts = map(np.add, self[:-1], other[:-1], strict=True)
+        return _Sums._make([*counts, list(map(np.add, self.columns, other.columns, strict=True))])
 
 
 @dataclass(frozen=True)

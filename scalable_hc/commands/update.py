@@ -28,7 +28,7 @@ from scalable_hc.config.load import ConfigSource, Overrides, load_config, with_d
 from scalable_hc.config.settings import SECTIONS, Config
 from scalable_hc.describe.candidates import describe_candidates
 from scalable_hc.engine import Engine, Progress
-from scalable_hc.errors import ConfigError, counted, listing, shell_command
+from scalable_hc.errors import ConfigError, counted, shell_command
 from scalable_hc.model import Model
 from scalable_hc.passes.label import Fit
 from scalable_hc.passes.pilot import fit_and_label
@@ -114,6 +114,8 @@ def _update(job: Job, given: Config, previous: Run, publish: bool) -> Run:
 
     texts = tuple(name for name in before.row_stats.text_names if name not in ids)
     model, new = _with_listed_columns(before, table, ids, settings, job.engine)
+    if table.source.fingerprint != before.table.input.fingerprint:
+        model = replace(model, encoder=replace(model.encoder, is_steered=False))
     follow_sample = partial(_follow, job.engine, settings, before, Fit(model, ids, texts), new)
     plan = sample_plan(table, model, new, job.recipe(settings), settings.micro.sample)
     followed, labelled = fit_and_label(job.label_pass(settings, plan), follow_sample)
@@ -151,14 +153,14 @@ def _with_listed_columns(
 
     described = names_in(now.describe, "features.describe")
     outcomes = tuple(names_in(now.outcome, "features.outcome"))
-    if encoder.is_steered and outcomes[:1] != encoder.outcomes[:1]:
+    if then.importance == "outcome" and outcomes[:1] != encoder.outcomes[:1]:
         raise _differs("features.outcome", outcomes, encoder.outcomes, settings.output.path)
     wanted = dict.fromkeys(described, DESCRIBED.reason) | dict.fromkeys(outcomes, OUTCOME.reason)
     new = [name for name, reason in wanted.items() if had.get(name) != reason]
     left = {n for n in had if had[n] in (DESCRIBED.reason, OUTCOME.reason)} - wanted.keys()
     if features := [name for name in new if name in encoder.spans]:
         raise ConfigError(
-            f"{listing(features)} is a feature of the published model, so it cannot be only "
+            f"{features[0]!r} is a feature of the published model, so it cannot be only "
             "described or an outcome. `scalable-hc run` builds a model without it."
         )
     columns = tuple(column for column in encoder.columns if column.name not in (*new, *left))
@@ -173,8 +175,8 @@ def _with_listed_columns(
         "features.outcome": [name for name in new if name in outcomes],
     }
     roles = first_roles(table, load_config(settings, as_listed), engine)
-    kinds, by_column = ({name: of[name] for name in new} for of in (roles.kinds, roles.by_column))
-    return model, replace(roles, kinds=kinds, by_column=by_column)
+    kinds = {name: roles.kinds[name] for name in new}
+    return model, replace(roles, kinds=kinds, by_column={n: roles.by_column[n] for n in new})
 
 
 def sample_plan(

@@ -81,7 +81,7 @@ class FeaturesConfig(Section):
     include: Several[Name] = ()
     exclude: Several[Name] = ()
     scale: Scale | dict[Name, Scale] = "auto"
-    importance: Annotated[Literal["outcome"], ANY_CASE] | ByColumn[Importance] = {}
+    importance: ByColumn[Importance] | Annotated[Literal["outcome"], ANY_CASE] = {}
     balance: bool = False
     describe: Several[Name] = ()
     outcome: Several[Name] = ()

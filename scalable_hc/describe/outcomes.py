@@ -50,7 +50,7 @@ def estimates(
     lifts = means / (means[-1] if means[-1] > 0 else np.nan)
     figures = np.column_stack([means, lows, highs, lifts])
     known = np.where(np.isfinite(figures), figures, np.array(None)).tolist()
-    return [Estimate(int(n), *of_group, is_rate) for n, of_group in zip(rows, known, strict=True)]
+    return [Estimate._make([int(n), *own, is_rate]) for n, own in zip(rows, known, strict=True)]
 
 
 class _Spread(NamedTuple):

@@ -75,11 +75,12 @@ def keys_of(columns: list[pa.Array], own: pa.Schema, other: pa.Schema) -> pa.Arr
 
     The key is the id itself if that is an integer in both tables, and otherwise a hash.
     """
-    ids = list(map(_comparable, map(undictionary, columns), own.types, other.types, strict=True))
+    columns = list(map(undictionary, columns))
+    ids = list(map(_comparable, columns, own.types, other.types, strict=True))
     if len(ids) == 1 and types.is_integer(ids[0].type):
         return ids[0].cast(pa.int64(), safe=False)
-    is_absent = to_numpy(reduce(pc.and_, map(pc.is_null, ids)), bool)
-    return null_where(to_arrow(hash_ids(ids).view(np.int64)), is_absent)
+    is_absent = reduce(pc.and_, (column.is_null(nan_is_null=True) for column in columns))
+    return null_where(to_arrow(hash_ids(ids).view(np.int64)), to_numpy(is_absent, bool))
 
 
 def _comparable(ids: pa.Array, own: pa.DataType, other: pa.DataType) -> pa.Array:

@@ -86,10 +86,12 @@ class Known:
     ids: tuple[str, ...] = ()
     used: tuple[str, ...] = ()
     categories: tuple[str, ...] = ()  # stored text that stays text, whatever it spells
-    added: tuple[str, ...] = ()  # columns that it is about to use, and has no format for
+    added: tuple[str, ...] = ()  # columns that it is about to use, whose values decide their format
 
     def format_of(self, name: str) -> TextFormat | None:
         """Return the column's format, or else the one that gives its type."""
+        if name in self.added:
+            return None
         of_arrow = self.types.get(name, "")
         types = [type_ for start, type_ in _TYPE_OF_ARROW.items() if of_arrow.startswith(start)]
         return self.formats.get(name) or (TextFormat(types[0]) if types else None)

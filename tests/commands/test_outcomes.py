@@ -123,7 +123,7 @@ def test_settings_that_contradict_each_other_are_refused(work):
     with pytest.raises(shc.ConfigError, match="also a feature"):
         work.run(2, features_outcome="spend", features_include="spend")
     work.run(2, features_outcome="bought", features_importance="outcome")
-    with pytest.raises(shc.ConfigError, match="spend is a feature of the published model"):
+    with pytest.raises(shc.ConfigError, match="'spend' is a feature of the published model"):
         work.update(features_outcome=["bought", "spend"])
     with pytest.raises(shc.ConfigError, match="update keeps the published model"):
         work.update(features_outcome=[])
@@ -154,6 +154,12 @@ def test_steering_finds_what_matters_and_is_judged_on_rows_that_did_not_steer(wo
     work.write(rows.assign(y=rows.y.mask(held_out, rows.b)))
     other = work.fresh(4, **STEERED)
     assert np.array_equal(other.model.encoder.scalings, run.model.encoder.scalings)
+
+    # Another table is judged as a whole, with the weights as they were.
+    later = work.update()
+    assert (outcome["held_out"], later.summary["outcomes"][0]["held_out"]) == (True, False)
+    assert_as_pandas(later, 0, rows.y.mask(held_out, rows.b))
+    assert np.array_equal(later.model.encoder.scalings, run.model.encoder.scalings)
 
 
 def test_an_outcome_of_pure_noise_is_explained_by_no_k(work):

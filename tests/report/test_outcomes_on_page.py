@@ -12,7 +12,7 @@ def test_cards_and_scores_show_the_outcome_that_the_cut_would_have(work, visit):
     page = visit(work.run(4, features_outcome="<b>won", cut_stability=False))
     page.fill("#k", "3")
     summary = shc.cut(work.store, 3).summary
-    line = "<b>won: {mean:.1%} 95% interval {low:.1%} to {high:.1%}, lift {lift:.2f}"
+    line = "<b>won: {mean:.1%} (95% interval {low:.1%} to {high:.1%}, lift {lift:.2f})"
     expected = [line.format_map(segment["outcomes"][0]) for segment in summary["segments"]]
     assert on_cards(page, ".outcome") == expected
     explained = summary["outcomes"][0]["explained"]

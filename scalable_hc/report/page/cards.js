@@ -27,7 +27,7 @@ function ruleLine({ text, precision, recall, weak }) {
 
 function outcomeLine([name, mean, interval, lift]) {
   const figures = [interval === "-" ? [] : `95% interval ${interval}`, lift === "-" ? [] : `lift ${lift}`].flat();
-  return html("p", { class: "outcome" }, html("bdi", {}, name), ": ", html("b", {}, mean), " ", html("span", { class: "quiet" }, figures.join(", ")));
+  return html("p", { class: "outcome" }, html("bdi", {}, name), ": ", html("b", {}, mean), " ", html("span", { class: "quiet" }, figures.length ? `(${figures.join(", ")})` : ""));
 }
 
 function examplesTable({ columns, examples }) {
