@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from benchmarks import in_memory, quality
+from benchmarks import in_memory, outcomes, quality
 from benchmarks.contest import Bench
 from benchmarks.measure import PEER_PYTHON
 from benchmarks.sources import compare_sources
@@ -44,6 +44,13 @@ def test_quality_figures_on_clean_groups(tmp_path):
     assert at_six["ARI, seeds"] == at_six["ARI, shuffled"] == 1
     assert at_six["error / Ward's"] == pytest.approx(1)
     assert at_six["nearer another"] == 0
+
+
+def test_steering_figures_on_an_outcome_of_one_feature(tmp_path):
+    frame = pa.table(customers(400, n_features=8, k=1)).to_pandas()
+    found = outcomes.figures(tmp_path, frame.assign(y=frame.x0 > frame.x0.mean()), "y", seed=0)
+    assert found["outcome", "plain"] < 0.5 < found["outcome", "steered"]
+    assert found["reported", "noise"] < 0.1
 
 
 def test_the_other_commands_on_a_realistic_table(bench):
