@@ -59,7 +59,7 @@ if TYPE_CHECKING:
     from scalable_hc.result import load as load
     from scalable_hc.result import runs as runs
 else:
-    # A type checker that saw these two would accept any name, and know none after `import *`.
+    # Hidden from type checkers, which would otherwise accept any name.
     __all__ = list(_HOMES)
 
     def __getattr__(name: str) -> Any:

@@ -113,7 +113,7 @@ def explain(model: Model, row: Any) -> Explanation:
 
 def _one_row(row: Any, encoder: Encoder) -> tuple[Any, Mapping[str, Any]]:
     """Return the row as the model takes it, and at least its texts by column."""
-    if isinstance(row, Mapping) or hasattr(type(row), "to_frame"):  # a pandas Series
+    if isinstance(row, Mapping) or (hasattr(row, "iloc") and row.ndim == 1):  # a pandas Series
         return (with_fields(dict(row)),) * 2
     table = columns_of(row, list(encoder.spans))
     encoder.check_present(table.column_names, "the frame")

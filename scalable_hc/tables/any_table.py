@@ -46,7 +46,7 @@ def columns_of(data: Any, names: Collection[str]) -> pa.Table:
         return with_fields(readable(pa.table(data)))
     if not hasattr(data, "columns"):
         raise InputError(
-            f"predict takes a table with named columns, and this {type(data).__name__} is not "
+            f"A model takes a table with named columns, and this {type(data).__name__} is not "
             "one. Pass a pandas, Polars, Arrow, DuckDB or Dask table, such as "
             "pandas.DataFrame(rows, columns=names). For files, use scalable_hc.predict."
         )
