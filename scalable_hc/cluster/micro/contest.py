@@ -62,7 +62,7 @@ def _contest_rows(
     for start in range(0, len(is_zero), TILE):
         in_tile = is_zero[start : start + TILE]
         sq_lengths = fill_tile(tile, scaler, unit_rows, anchors.frame, start, in_tile)
-        to_anchor, _ = nearest_in_list(anchors, tile.values, sq_lengths, np.int64(0), len(in_tile))
+        to_anchor, _ = nearest_in_list(anchors, tile.values, sq_lengths, 0, len(in_tile))
 
         own, rival = load(own_groups, start, TILE), filled(np.int32(0), TILE)
         to_own = to_rival = filled(np.float32(np.inf), TILE)
