@@ -224,7 +224,7 @@ def _are_embeddings(leaves: Leaves) -> bool:
 
 
 def _by_silhouettes(leaves: Leaves, matrix: np.ndarray, among: KRange | None) -> Suggestion | None:
-    """Return the middle one of the ks whose cuts score near the best. None if leaves are too few.
+    """Return the weighted middle of the ks that score near the best. None if leaves are too few.
 
     Topics come by the dozen, and the squared error falls as smoothly there as it does anywhere.
     """
@@ -243,12 +243,12 @@ def _by_silhouettes(leaves: Leaves, matrix: np.ndarray, among: KRange | None) ->
     scores = np.array([_silhouette(points, sizes, segment_of_leaf(tree_top, k)) for k in ks])
     scores *= 1 - _PRICE_OF_MOST_TOPICS * ks / _TOPICS_K.high
 
-    near_best = ks[scores >= scores.max() - _NEAR_BEST * abs(scores.max())].tolist()
-    k = near_best[(len(near_best) - 1) // 2]
+    on_top = (scores - scores.max() + _NEAR_BEST * abs(scores.max()) + 1e-12).clip(0)
+    k = int(ks[np.abs(np.log(ks) - np.average(np.log(ks), weights=on_top)).argmin()])
     curve = dict(zip(ks.tolist(), scores.tolist(), strict=True))
     others = sorted((other for other in curve if other != k), key=lambda other: -curve[other])
     reason = (
-        f"Of {low} to {high} segments, {k} is the middle one of those whose silhouette is within "
+        f"Of {low} to {high} segments, {k} lies in the middle of those whose silhouette is within "
         f"{_NEAR_BEST:.0%} of the best."
     )
     runners_up = tuple(others[:_RUNNERS_UP])
