@@ -67,9 +67,10 @@ def fresh_run(job: Job, given: Config, publish: bool) -> Run:
     """Sample, fit, label, finish."""
     before = job.previous.saved if job.previous else None
     check_exports(given.output)
-    categories = tuple(name for name, type_ in given.features.types.items() if type_ != "number")
+    categories = [name for name, type_ in given.features.types.items() if type_ != "number"]
+    texts = () if given.features.text == "auto" else given.features.text
     known = before.table.text_ids if before else Known()
-    table = job.open_table(given, replace(known, categories=categories))
+    table = job.open_table(given, replace(known, labels=(*categories, *texts)))
     roles = first_roles(table, given, job.engine)
     settings = with_embedding_defaults(_with_micro_clusters(given, table), roles.by_column)
     recipe = job.recipe(settings)

@@ -258,7 +258,7 @@ def _count(reader: Reader, piece: Piece) -> tuple[int, int]:
 def _with_text_formats(table: Table, hints: Hints, engine: Engine) -> Table:
     """Give each column that is stored as text its format, and have the reader apply it."""
     known = hints.known
-    labels = (*hints.ids, *known.categories)
+    labels = (*hints.ids, *known.labels)
     names = [name for name, column in table.schema.items() if _may_spell_more(column, labels)]
     if known.used:
         used = [name for name in names if name in known.used]

@@ -85,7 +85,7 @@ class Known:
     types: Mapping[str, str] = field(default_factory=dict)  # as Arrow writes them
     ids: tuple[str, ...] = ()
     used: tuple[str, ...] = ()
-    categories: tuple[str, ...] = ()  # stored text that stays text, whatever it spells
+    labels: tuple[str, ...] = ()  # stored text that stays text, whatever it spells
     added: tuple[str, ...] = ()  # columns that it is about to use, whose values decide their format
 
     def format_of(self, name: str) -> TextFormat | None:
