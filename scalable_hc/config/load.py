@@ -184,7 +184,9 @@ def _about(key: Key, problems: list[ErrorDetails]) -> str:
 
 
 def _fits_form(problem: ErrorDetails) -> bool:
-    return problem["type"] not in ("literal_error", "dict_type", "is_instance_of")
+    if problem["type"] == "dict_type":
+        return not isinstance(problem["input"], str)
+    return problem["type"] not in ("literal_error", "is_instance_of")
 
 
 def _cause(problem: ErrorDetails) -> str:

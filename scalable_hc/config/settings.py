@@ -81,7 +81,7 @@ class FeaturesConfig(Section):
     include: Several[Name] = ()
     exclude: Several[Name] = ()
     scale: Scale | dict[Name, Scale] = "auto"
-    importance: ByColumn[Importance] | Annotated[Literal["outcome"], ANY_CASE] = {}
+    importance: Annotated[Literal["outcome"], ANY_CASE] | ByColumn[Importance] = {}
     balance: bool = False
     describe: Several[Name] = ()
     outcome: Several[Name] = ()
