@@ -116,7 +116,8 @@ class DaskPass:
         gathering = self._client.gather(futures, asynchronous=True)
         fetching = asyncio.run_coroutine_threadsafe(gathering, self._client.loop.asyncio_loop)
         self._while_there_are_workers(fetching.exception)
-        results = fetching.result()
+        with _asking_scheduler():
+            results = fetching.result()
         for future in futures:
             self.release(future)
         return results
