@@ -134,8 +134,8 @@ def test_the_first_run_says_that_it_compiles(work):
     said = ["Compiling" in work.command("run", *JOB, env=settings, check=True).stderr for _ in "12"]
     assert said == [True, False]
     compiled = {path.name.split(".")[0] for path in (work.folder / "cache").rglob("*.nbc")}
-    assert "small_ward" in compiled
-    assert not compiled & {"kdtree", "graph", "divisive", "pairwise", "single", "unit_rows"}
+    assert {"means", "search"} <= compiled
+    assert not compiled & {"kdtree", "contraction", "divisive", "pairwise", "single", "contest"}
 
 
 def test_garbage_is_collected_while_a_command_reads_rows():

@@ -194,16 +194,19 @@ def test_pruned_runs_are_gone_from_both(work):
         shc.moves(work.store, work.folder / "moves", first.run_id)
 
 
-def test_a_wider_id_is_matched_and_a_retyped_one_is_refused(work):
+def test_a_id_that_widens_or_turns_to_text_is_matched_and_another_type_is_refused(work):
     before = week(work, 0, {"id": np.arange(300, dtype=np.int32)})
     after = week(work, 1, {"id": np.arange(300)})
     assert written(shc.moves(work.store, work.folder / "a"), ["id"]) == joined(
         before, after, ["id"]
     )
-    week(work, 2, {"id": [f"c{n}" for n in range(300)]})
-    with pytest.raises(shc.StoreError, match="int64 in the earlier run, string in the later"):
-        shc.moves(work.store, work.folder / "b")
+    week(work, 2, {"id": [*map(str, range(299)), "c7"]})
+    as_text = shc.moves(work.store, work.folder / "b").summary
+    assert (as_text["came"], as_text["left"]) == (1, 1)
     assert [r["segment"] is None for r in shc.history(work.store, "c7")] == [True, True, False]
+    week(work, 3, {"id": np.arange(300).astype("datetime64[ms]")})
+    with pytest.raises(shc.StoreError, match="string in the earlier run, timestamp"):
+        shc.moves(work.store, work.folder / "c")
 
 
 def test_without_an_id_only_runs_of_the_same_files_are_compared(work):
