@@ -15,6 +15,7 @@ from typing import Any
 import cloudpickle
 import pyarrow
 from distributed import Client, Future
+from distributed.comm.core import CommClosedError
 
 from scalable_hc import __version__
 from scalable_hc.errors import TryAgain
@@ -116,7 +117,7 @@ class DaskPass:
         gathering = self._client.gather(futures, asynchronous=True)
         fetching = asyncio.run_coroutine_threadsafe(gathering, self._client.loop.asyncio_loop)
         self._while_there_are_workers(fetching.exception)
-        with _asking_scheduler():
+        with _asking_scheduler(failing_with=CommClosedError):  # Any other OSError is a task's.
             results = fetching.result()
         for future in futures:
             self.release(future)
@@ -151,10 +152,10 @@ class DaskPass:
 
 
 @contextmanager
-def _asking_scheduler() -> Iterator[None]:
+def _asking_scheduler(failing_with: type[OSError] = OSError) -> Iterator[None]:
     try:
         yield
-    except OSError:
+    except failing_with:
         raise TryAgain("The Dask scheduler has gone away.") from None
 
 
