@@ -13,8 +13,10 @@ LOCK := $(UV) pip compile --upgrade --no-header --no-annotate
 demo: .venv/.product
 	$(BIN)/scalable-hc demo
 
+# Each test process has a core, so idle BLAS threads would only spin beside the others.
 test: .venv/.test
-	$(BIN)/python -m pytest -q -n auto --maxprocesses 4 -rsfE $(TESTS)
+	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist worksteal \
+		-rsfE $(TESTS)
 
 # Azure's emulator, without which its tests are skipped. Needs Node.js.
 azurite:

@@ -1,7 +1,7 @@
 import os
 
 import pytest
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 
 from tests.helpers import Workspace
 
@@ -11,6 +11,7 @@ settings.register_profile(
     database=None,
     deadline=None,
     max_examples=40,
+    phases=set(Phase) - {Phase.explain},  # Explaining a failure takes minutes.
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("quick")

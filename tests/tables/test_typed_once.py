@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from hypothesis import example, given, settings
+from hypothesis import assume, example, given, settings
 from hypothesis import strategies as st
 
 import scalable_hc as shc
@@ -60,6 +60,7 @@ id_columns = st.one_of(
 def test_ids_come_back_as_written_and_are_found_again(staying, leaving, coming, id_setting):
     leaving = [id_ for id_ in leaving if id_ not in staying] or ["gone"]
     coming = [id_ for id_ in coming if id_ not in staying + leaving]
+    assume({*staying, *leaving} != {"0", "1"})  # `auto` takes these for a flag.
     name = "customer_id" if id_setting == "auto" else id_setting
     with new_workspace() as work:
         checks = dict.fromkeys(["checks.row_change", "checks.drift", "checks.kept"])
