@@ -29,6 +29,7 @@ _FEWEST_ROWS, _LEAST_LIFT = 10, 3
 _BEYOND_CHANCE = 8  # as a log of odds, which the best of all the starts seldom has by chance
 # A cell that keeps less than this part of its rows has moved, and an update follows it.
 _LEAST_KEPT_BY_CELL = 0.5
+_LEAST_KNOWN_SHARE, _MOST_SHIFTED_SHARE = 0.1, 0.15
 _FEWEST_NEW_LEAVES, _MOST_NEW_LEAVES = 4, 64
 
 
@@ -76,7 +77,7 @@ def find_candidates(
         if own.sum() > taken[best].sum() / 2 and _is_new(old, was_taken[best], new, own):
             found.append(origin + points[best])
             is_free &= ~own
-    return found[:_MOST_CANDIDATES]
+    return [] if not found or _has_shifted(old, new, is_free) else found[:_MOST_CANDIDATES]
 
 
 def _cells_of(model: Clustering) -> Centres:
@@ -140,6 +141,24 @@ def _is_new(old: _Rows, was_taken: np.ndarray, new: _Rows, taken: np.ndarray) ->
     log_odds = counts @ np.log(rates * sizes.sum() / counts.sum())
     is_striking = rates[0] >= _LEAST_LIFT * rates[1] and log_odds >= _BEYOND_CHANCE
     return bool(is_striking and growth >= _LEAST_KEPT_BY_CELL)
+
+
+def _has_shifted(old: _Rows, new: _Rows, is_known: np.ndarray) -> bool:
+    """Return whether even the rows that no candidate takes lie elsewhere in some feature.
+
+    A new group leaves the others as they were, and a broken column does not. This is Kolmogorov's
+    distance at the deciles, once the old rows are weighted to fill the cells as today's do.
+    """
+    now = new.shares * is_known
+    if now.sum() < _LEAST_KNOWN_SHARE:
+        return True
+    growth = np.bincount(new.cells, now, old.cells.max() + 1)[old.cells]
+    then = old.shares * growth / np.bincount(old.cells, old.shares)[old.cells]
+    now, then = now / now.sum(), then / (then.sum() or 1)
+    deciles = np.quantile(old.block, np.linspace(0.1, 0.9, 9), axis=1, keepdims=True)
+    gaps = [(old.block <= edge) @ then - (new.block <= edge) @ now for edge in deciles]
+    by_chance = np.sqrt(now @ now + then @ then)
+    return bool(np.abs(gaps).max() > _MOST_SHIFTED_SHARE + by_chance)
 
 
 def _taken(model: Clustering, points: Sequence[np.ndarray], sample: Sample) -> np.ndarray:

@@ -32,7 +32,7 @@ def describe_candidates(
 ) -> tuple[Candidate, ...]:
     """Return the candidates at these points, less any that the kept sample has no row of."""
     model = replace(model, oddness=replace(model.oddness, limit=None))  # Outliers count too.
-    added: list[np.ndarray] = []
+    published, added = model, list[np.ndarray]()
     for point in points:
         if larger := with_segment(model, point, model.finest.ids.max() + 1, stats.scaled):
             model, added = larger, [*added, point]
@@ -40,8 +40,10 @@ def describe_candidates(
         return ()
     tree_top, stats = TreeTop(model), _in_leaves_of(model, stats)
     describer = Describer(tree_top, stats, profile(tree_top, stats), Rules(tree_top, stats))
-    nodes = tree_top.nodes_of(model.finest)[-len(added) :].tolist()
-    descriptions = describer.descriptions(nodes)
+    segments = tree_top.nodes_of(model.finest)
+    nearest = published.finest.position_of_leaf[published.leaves.of_block(np.column_stack(added))]
+    nodes = segments[-len(added) :].tolist()
+    descriptions = describer.of_candidates(nodes, segments[nearest].tolist())
     return tuple(
         Candidate(
             number=number,

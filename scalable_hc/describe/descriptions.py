@@ -20,6 +20,7 @@ _MOST_ADDED_FIGURES = 3
 # In standard deviations of the scaled feature.
 _NOTABLE, _STRONG = 0.3, 1.5
 _NOTABLE_SHARE_GAP = 0.1
+_AVERAGE = "close to the average"
 
 
 class Portrait(NamedTuple):
@@ -55,6 +56,16 @@ class Describer:
                     found[node] += f", {figure}"
         return found
 
+    def of_candidates(self, nodes: list[int], nearest_segments: list[int]) -> dict[int, str]:
+        """Describe new groups. One that is like the whole table is told from its segment."""
+        found = self.descriptions(nodes)
+        for node, nearest in zip(nodes, nearest_segments, strict=True):
+            if self._alone(node) == _AVERAGE:
+                figures = self._differing_figures([node, nearest])
+                both = f", with {figures[node]} against {figures[nearest]}" if figures else ""
+                found[node] = f"apart from the nearest segment{both}"
+        return found
+
     def _portrait(self, node: int) -> Portrait:
         return Portrait(
             rule=self._rules.of(node, self._profiles.strengths[node]),
@@ -79,7 +90,7 @@ class Describer:
             phrase = self._phrase(features[at], node, strengths[at])
             if phrase and phrase not in phrases.values():
                 phrases.setdefault(self._group_of_alike[features[at].name], phrase)
-        return ", ".join(phrases.values()) or "close to the average"
+        return ", ".join(phrases.values()) or _AVERAGE
 
     def _phrase(self, column: Encoding, node: int, strength: float) -> str | None:
         """Return what the column says of the node, if the column's own figures bear that out."""

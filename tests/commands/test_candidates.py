@@ -1,5 +1,6 @@
 """New groups that an update lists, and `edit --add`."""
 
+import re
 import shlex
 from pathlib import Path
 
@@ -104,6 +105,30 @@ def test_known_groups_are_no_candidates(work, change):
         rows = rows[(truth == 0) | (np.arange(2 * N) % 8 == 0)]
     work.write(columns_of(rows))
     assert work.update(checks_kept=None, **UNCHECKED).summary["candidates"] == []
+
+
+@pytest.mark.parametrize(
+    "broken",
+    [lambda x: 100 * x, lambda x: x + 6, lambda x: np.where(x > 20, 100 * x, x)],
+    ids=["in cents", "shifted", "in cents if large"],
+)
+def test_a_broken_column_is_no_new_group(work, broken):
+    rows = np.random.default_rng(0).lognormal(3, 0.3, (2 * N, 4))
+    work.write(columns_of(rows[:N]))
+    work.run(4)
+    rows[:, 0] = broken(rows[:, 0])
+    work.write(columns_of(rows[N:]))
+    assert work.update(checks_kept=None, **UNCHECKED).summary["candidates"] == []
+
+
+def test_a_group_of_most_rows_in_the_middle_is_told_from_its_nearest_segment(work):
+    week(work, 0)
+    work.run(4)
+    is_new = week(work, 1, np.array([4.5, 3, 3, 3]), n_new=2 * N) == 0
+    (candidate,) = work.update(**UNCHECKED).summary["candidates"]
+    assert candidate["share"] == pytest.approx(is_new.mean(), abs=0.01)
+    figures = re.findall(r"mean x0 ([\d.]+)", candidate["description"])
+    assert list(map(float, figures)) == pytest.approx([4.5, 12], abs=0.2)
 
 
 def test_the_command_that_a_held_update_prints_adds_its_candidate(work, capsys):
