@@ -53,7 +53,9 @@ def is_abandoned(folder: str) -> bool:
     try:
         markers = [name for name in files.entries(folder) if UNFINISHED in name]  # or its draft
         owners = [files.read(f"{folder}/{name}").decode(errors="replace") for name in markers]
-        return (bool(owners) and all(map(_has_died, owners))) or is_long_silent(folder)
+        alive = set(map(_is_alive, owners))
+        # A long job only reads its copy of the input, so silence counts only where none can ask.
+        return alive == {False} or (True not in alive and is_long_silent(folder))
     except FileNotFoundError:  # Its job is at work on it right now.
         return False
 
@@ -68,16 +70,16 @@ def _this_process() -> str:
     return f"{os.getpid()} {_this_host()}"
 
 
-def _has_died(process: str) -> bool:
-    """Return whether a process is known to have ended, which only its own host can know."""
+def _is_alive(process: str) -> bool | None:
+    """Return whether a process still runs; None on any host but its own."""
     pid, _, host = process.partition(" ")
     if host != _this_host() or not pid.isdecimal():
-        return False
+        return None
     try:
         os.kill(int(pid), 0)  # Signal 0 only asks.
     except OSError as error:
-        return isinstance(error, ProcessLookupError)
-    return False
+        return not isinstance(error, ProcessLookupError)
+    return True
 
 
 def _this_host() -> str:

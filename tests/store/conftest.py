@@ -13,6 +13,7 @@ import base64
 import json
 import os
 import shutil
+import tempfile
 import urllib.request
 import uuid
 
@@ -24,6 +25,12 @@ from tests.helpers import ROOT, free_port, serving
 from tests.store.faulty_s3 import faulty_s3
 
 _AZURE_KEY = base64.b64encode(b"a dummy key for the emulator").decode()
+
+
+@pytest.fixture(autouse=True)
+def own_temporary_folder(tmp_path_factory, monkeypatch):
+    """Some tests take every job for dead, and would clear the scratch of other processes."""
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path_factory.mktemp("tmp")))
 
 
 @pytest.fixture(scope="module")

@@ -65,15 +65,16 @@ def test_a_leftover_goes_once_its_process_is_known_dead_or_long_silent(work, mon
     script = "from scalable_hc.files import owner; print(owner._this_process(), end='')"
     dead = subprocess.check_output([sys.executable, "-c", script], text=True)
     owners = {"0000": dead, "0001": f"{dead.split()[0]} elsewhere", "0002": ""}
+    owners["0003"] = owner._this_process()
     for suffix, process in owners.items():
         folder = work.store / f"runs/20200101T000000.000Z-{suffix}"
         folder.mkdir(parents=True)
         (folder / "_UNFINISHED").write_text(process)
     work.run(2)
-    assert sorted(path.name[-4:] for path in work.store.glob("runs/2020*")) == ["0001", "0002"]
+    assert {path.name[-4:] for path in work.store.glob("runs/2020*")} == owners.keys() - {"0000"}
     monkeypatch.setattr(owner, "_DEAD_AFTER_SECONDS", -5)
     work.run(2)
-    assert not list(work.store.glob("runs/2020*"))
+    assert [path.name[-4:] for path in work.store.glob("runs/2020*")] == ["0003"]
 
 
 def test_an_export_that_another_job_took_over_is_not_called_whole(work):

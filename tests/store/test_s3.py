@@ -79,7 +79,7 @@ def test_a_run_whose_publishing_got_no_answer_is_kept(work, bucket, faults, monk
         job(3)
     faults.clear()
     (run_id,) = files.entries(f"{bucket}/store/runs").keys() - {first.run_id}
-    monkeypatch.setattr(owner, "_has_died", lambda process: True)
+    monkeypatch.setattr(owner, "_is_alive", lambda process: False)
     shc.publish(first.store.path, first.run_id)  # a job that clears what dead ones left
     if lands:
         files.write(f"{bucket}/store/CURRENT", f"{run_id}\n")
