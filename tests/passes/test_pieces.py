@@ -65,5 +65,7 @@ def test_what_a_pass_returns_does_not_grow_with_the_pieces(work, monkeypatch):
     monkeypatch.setattr(label, "label_pieces", measuring)
     for n_pieces in (16, 40):
         work.shard(table_of(33_000 * n_pieces), n_pieces)
-        assert work.fresh(4, **SETTINGS).summary["input"]["pieces"] == n_pieces
+        summary = work.fresh(4, cut_outliers=0.1, **SETTINGS).summary
+        assert summary["input"]["pieces"] == n_pieces
+        assert summary["outliers"] == pytest.approx(0.1 * summary["rows"], rel=0.2)
     assert sizes[1] < 1.1 * sizes[0]

@@ -42,7 +42,7 @@ def two_weeks(tmp_path_factory):
     """A published run and next week's table, and the labels that `update` will give."""
     work = Workspace(tmp_path_factory.mktemp("two_weeks"))
     work.shard(customers(100_000), 3)
-    work.run(4, micro_clusters=16, cut_stability=False)
+    work.run(4, micro_clusters=16, cut_outliers=0.01, cut_stability=False)
     work.shard(customers(100_000, spread=1.1), 3)
     shutil.copytree(work.store, work.folder / "twin", symlinks=True)
     return work, labels(work.update(output_path=work.folder / "twin"))
@@ -52,6 +52,7 @@ def two_weeks(tmp_path_factory):
 def undisturbed(work, two_weeks):
     """Give the test its own copy of that store and table; return those labels."""
     original, expected = two_weeks
+    assert -1 in expected["segment"].to_numpy()
     shutil.copytree(original.store, work.store, symlinks=True)
     shutil.copytree(original.table, work.table)
     return expected
