@@ -6,9 +6,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from scalable_hc.arrays import to_arrow, to_numpy, to_strings
+from scalable_hc.arrays import to_arrow, to_strings
 from scalable_hc.cluster.micro.sample import Sample
 from scalable_hc.cluster.oddness import OUTLIER
 from scalable_hc.cluster.tree.cut import over_nodes
@@ -173,10 +172,8 @@ class Examples:
         self._points = row_stats.scaled.block.take(self._ordered.rows, axis=1)
         self._points -= tree_top.centre[:, None]
         self._sq_lengths = np.einsum("ij,ij->j", self._points, self._points)
-        n_nulls = np.zeros(row_stats.sample.num_rows, np.int32)
-        for column in row_stats.encoder.features:
-            n_nulls += to_numpy(pc.is_null(row_stats.sample[column.name], nan_is_null=True), bool)
-        self._gaps = n_nulls[self._ordered.rows]
+        gaps = [~c.is_usable(c.raw(row_stats.sample)[0]) for c in row_stats.encoder.features]
+        self._gaps = np.sum(gaps, axis=0)[self._ordered.rows]
 
     def of(self, node: int) -> np.ndarray:
         """Return up to five places in the kept sample, the most typical first."""
@@ -188,7 +185,7 @@ class Examples:
         remoteness = (
             self._sq_lengths[span] - 2 * self._tree_top.centroids[node] @ self._points[:, span]
         )
-        # A missing value counts as the median, which makes a row with many look typical.
+        # A missing or wild value counts as the median, which makes its row look typical.
         gaps = self._gaps[span]
         if gaps.any():
             remoteness[gaps > np.ceil(gaps.mean() - 0.5)] += 1 + np.ptp(remoteness)

@@ -135,9 +135,9 @@ def test_examples_are_the_rows_nearest_to_the_mean_also_after_a_cut(work):
         )
 
 
-def test_rows_without_values_do_not_pass_for_typical(work):
+def test_rows_with_missing_or_wild_values_do_not_pass_for_typical(work):
     rows = np.random.default_rng(0).normal(size=(1000, 3))
-    rows[:100] = np.nan
+    rows[:100], rows[:5], rows[5] = np.nan, -999, 1e12
     work.write(columns_of(rows))
     assert table(work.run(1), "examples")["id"].to_numpy().min() >= 100
 
