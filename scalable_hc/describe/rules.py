@@ -88,7 +88,7 @@ class Rules:
         if is_too_small or held_out.stop == held_out.start or not self._columns:
             return None
         tried = np.argsort(-strengths[self._places], kind="stable")[:_MOST_COLUMNS_TRIED]
-        found = self._search.best(fitted, tried)
+        found = self._joined(self._search.best(fitted, tried))
         if not found:
             return None
 
@@ -106,6 +106,16 @@ class Rules:
         recall = hits / weights[held_out].sum()
         names = [self._columns[condition.column].name for condition in found]
         return Rule(" and ".join(texts), float(precision), float(recall), names)
+
+    def _joined(self, conditions: list[BinCondition]) -> list[BinCondition]:
+        """Return the conditions, with two stretches of an ordered text as the one they share."""
+        joined: dict[int | BinCondition, BinCondition] = {}
+        for one in conditions:
+            key = one.column if self._columns[one.column].is_ordered_text else one
+            other = joined.get(key, one)
+            first, last = max(one.first, other.first), min(one.last, other.last)
+            joined[key] = one._replace(first=first, last=last)
+        return list(joined.values())
 
 
 class BinCondition(NamedTuple):
@@ -153,8 +163,8 @@ class BinnedColumn:
     held_out: np.ndarray  # the numbers, or for text the places in `marks`; NaN is null
 
     @property
-    def is_text(self) -> bool:
-        return any(isinstance(mark, str) for mark in self.marks)
+    def is_ordered_text(self) -> bool:
+        return not self.by_value and any(isinstance(mark, str) for mark in self.marks)
 
     def comparison(self, condition: BinCondition) -> Comparison:
         _, first, last, skipped = condition
@@ -162,7 +172,7 @@ class BinnedColumn:
             return Comparison(self.name, "is null")
         if skipped != NO_BIN:
             return Comparison(self.name, "!=", self.marks[skipped - 1])
-        if not self.by_value and self.is_text and (first, last) != (1, LAST_BIN):
+        if self.is_ordered_text and (first, last) != (1, LAST_BIN):
             texts = tuple(map(str, self.marks))
             operator = "in" if first <= len(texts) else "not in"
             return Comparison(self.name, operator, texts[first - 1 : last] or texts)
@@ -260,7 +270,7 @@ class RuleSearch:
         self._mark_costs = np.zeros((len(columns), LAST_BIN + 1))
         for at, column in enumerate(columns):
             self._bins[at] = column.fitted_bins
-            if not column.by_value and not column.is_text:
+            if not column.by_value and not column.is_ordered_text:
                 digits = [_count_digits(float(mark)) for mark in column.marks]
                 self._mark_costs[at, 1 : 1 + len(digits)] = _DIGIT_COST * np.array(digits)
         every_column, every_row = np.arange(len(columns)), np.arange(len(weights))

@@ -67,6 +67,12 @@ def test_a_declared_order_makes_ranks_and_rules_over_a_stretch(work):
     assert work.update(features_types={"use": SCALE}).status == "unchanged"
 
 
+def test_a_rule_names_the_middle_of_an_order_once(work):
+    work.write({"use": SCALE * 40})
+    rules = [one["rule"] for one in work.run(5, features_types={"use": SCALE}).summary["segments"]]
+    assert sorted(rules) == sorted(f"use in ('{answer}')" for answer in SCALE)
+
+
 def test_every_way_of_labelling_reads_declared_types_alike(work):
     rng = np.random.default_rng(0)
     table = pa.table({
