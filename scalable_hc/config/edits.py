@@ -101,7 +101,7 @@ def _id(value: Any, what: str = "A segment's id", where: str = "segment column")
     is_number = isinstance(value, Integral) and not isinstance(value, bool)
     if is_number or (isinstance(value, str) and value.strip().isdecimal()):
         return int(value)
-    raise ConfigError(f"{what} is a whole number, as in the {where}, not {value!r}.")
+    raise ConfigError(f"{what} is a whole number from 0 up, as in the {where}, not {value!r}.")
 
 
 def _name(name: Any) -> str | None:

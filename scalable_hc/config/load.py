@@ -138,9 +138,9 @@ _SHORTCUTS = {"input.path": "--input", "output.path": "--output"}
 
 # What was expected, by pydantic's type of error. The fields come from the error's context.
 _EXPECTED = {
-    "greater_than_equal": "a number of at least {ge:,.0f}",
-    "less_than_equal": "a number of at most {le:,.0f}",
-    "too_short": "at least {min_length} value",
+    "greater_than_equal": "a number of at least {ge:,.12g}",
+    "less_than_equal": "a number of at most {le:,.12g}",
+    "too_short": "a list of {min_length} or more values",
     "too_long": "at most {max_length} values",
     "literal_error": "{expected}",
     "dict_type": "a map from column to value",
