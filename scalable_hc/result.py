@@ -113,15 +113,17 @@ class Run:
         def leaf_of_row() -> Any:
             return self.labels["micro_cluster"].to_numpy()
 
-        return plots.plot_dendrogram(self.model, ax, leaves, level, labels, leaf_of_row)
+        outlier_share = self.saved.outliers.share
+        return plots.plot_dendrogram(
+            self.model, ax, leaves, level, labels, leaf_of_row, outlier_share
+        )
 
     def plot_profiles(self, ax: Any = None) -> Any:
         """Draw the segments' means as a heat map beside the tree, in the most telling columns."""
         from scalable_hc.report import plots
 
-        return plots.plot_profiles(
-            self.model, plots.means_of_run(self.model, self.saved.row_stats.without_outliers()), ax
-        )
+        means = plots.means_of_run(self.model, self.saved.row_stats.without_outliers())
+        return plots.plot_profiles(self.model, means, ax, self.saved.outliers.share)
 
     def plot_segments(self, ax: Any = None) -> Any:
         """Draw a sample of rows on the two main components, or on the only two features."""

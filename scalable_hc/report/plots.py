@@ -125,6 +125,7 @@ def plot_dendrogram(
     level: int | None,
     labels: Any,
     leaf_of_row: Callable[[], np.ndarray],
+    outlier_share: float = 0.0,
 ) -> Any:
     """Draw the tree down to `level` splits if that is given, or else to `leaves` branches.
 
@@ -135,7 +136,7 @@ def plot_dendrogram(
     if (level is not None and level < 1) or (leaves is not None and leaves < 1):
         raise ConfigError("leaves and level must be at least 1.")
     is_by_row = labels is not None and not isinstance(labels, Mapping)
-    tree = _DrawnTree(model, leaves, level, {} if is_by_row else labels or {})
+    tree = _DrawnTree(model, leaves, level, {} if is_by_row else labels or {}, outlier_share)
     texts = list(map(tree.label, tree.tips))
     if is_by_row:
         texts = _labels_of_rows(model.linkage_matrix, tree.tips, list(labels), leaf_of_row())
@@ -189,7 +190,9 @@ def means_of_run(model: Model, row_stats: RowStats) -> Means:
     return Means(names, profiles.means[nodes][:, places], profiles.deviations[-1, places])
 
 
-def plot_profiles(model: Clustering, of_segments: Means, ax: Any) -> Any:
+def plot_profiles(
+    model: Clustering, of_segments: Means, ax: Any, outlier_share: float = 0.0
+) -> Any:
     """Draw the means as a heat map, with the tree on its left."""
     names, means, deviations = of_segments
     level, weights = model.levels[0], model.leaves.weights
@@ -199,7 +202,7 @@ def plot_profiles(model: Clustering, of_segments: Means, ax: Any) -> Any:
     usual = shares @ np.nan_to_num(means) / (shares @ ~np.isnan(means)).clip(1e-300)
     contrasts = np.nan_to_num((means - usual) / np.where(deviations, deviations, np.inf))
     columns = np.argsort(-shares @ contrasts**2, kind="stable")[:_MOST_HEAT_COLUMNS]
-    tree = _DrawnTree(model, level.k, None, {})
+    tree = _DrawnTree(model, level.k, None, {}, outlier_share)
     cells = np.ix_(tree.positions[tree.tips], columns)
 
     ax = _axes(ax, (6 + 0.7 * len(columns), 3 + 0.3 * level.k))
@@ -222,11 +225,17 @@ class _DrawnTree:
     """The part of a model's tree that a plot shows. It ends at `tips`. Arrays are by node."""
 
     def __init__(
-        self, model: Clustering, leaves: int | None, level: int | None, names: Mapping[int, str]
+        self,
+        model: Clustering,
+        leaves: int | None,
+        level: int | None,
+        names: Mapping[int, str],
+        outlier_share: float,
     ) -> None:
         segments, matrix, weights = model.levels[0], model.linkage_matrix, model.leaves.weights
         self._matrix, self._ids, self._names = matrix, segments.ids, {**segments.names, **names}
-        self._colours, self._shares = colours_of(segments.ids), over_nodes(matrix, weights)
+        self._colours = colours_of(segments.ids)
+        self._shares = over_nodes(matrix, weights) / weights.sum() * (1 - outlier_share)
         self.tips, self._splits = _drawn_nodes(matrix, leaves, level)
         costs = top_with_costs(model, min(len(weights), _BRANCHES_WITH_COSTS))[:, 2]
         lower = matrix[: len(matrix) - len(costs), 2]
@@ -244,7 +253,7 @@ class _DrawnTree:
         return UNCUT if segment is None else self._colours[segment]
 
     def label(self, node: int) -> str:
-        segment, share = self.id_of(node), percent(self._shares[node] / self._shares[-1], 1)
+        segment, share = self.id_of(node), percent(self._shares[node], 1)
         if segment is None:
             return f"several: {share}"
         return f"{segment} {shortened(self._names.get(segment, ''), 30)}".strip() + f": {share}"
