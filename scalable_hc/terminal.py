@@ -293,7 +293,9 @@ def print_explanation(found: dict[str, Any], as_json: bool) -> None:
     ]
     _print_table(header, rows, n_of_words=0)
     sides = f"Segment {own}, ahead of {rival} by a margin of {found['margin']:.2f}."
-    if found["runner_up"] == -1:
+    if found["segment"] == -1:
+        sides = f"An outlier, by a margin of {found['margin']:.2f}. The nearest segment is {rival}."
+    elif found["runner_up"] == -1:
         sides = f"Segment {own} is the only one."
     sys.stdout.flush()
     print(f"\n{_printable(sides)} Oddness: {found['oddness']:.2f}.", file=sys.stderr)

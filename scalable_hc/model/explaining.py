@@ -71,9 +71,7 @@ def explain(model: Model, row: Any) -> Explanation:
     segment, oddness, runner_up, margin = (a.item() for a in model.scorer.scores(rows, assignment))
     point = rows.encoded().block[:, 0]
     if segment == OUTLIER:
-        anchors = model.oddness.points
-        remoteness = ((anchors - point) ** 2).sum(axis=1) + model.oddness.spreads
-        own, rival = point, anchors[remoteness.argmin()]
+        own, (rival,) = point, model.oddness.nearest_anchors(point[None])
     else:
         (own,), (rival,) = model.scorer.deciding_points(rows)
     to_own, to_rival = (point - own) ** 2, (point - rival) ** 2
