@@ -138,7 +138,7 @@ def noise_share(sample: Sample, recipe: Recipe, k: int) -> float:
 
 def _noise_among(others: Sample, oddness: Oddness, rng: np.random.Generator) -> float:
     low, high = np.quantile(others.block, [_BOX_TAIL, 1 - _BOX_TAIL], axis=1)[..., None]
-    probes = np.sort(oddness.of_block(rng.uniform(low, high, (len(low), _PROBES))))
+    probes = np.sort(oddness.of_block(low + (high - low) * rng.random((len(low), _PROBES))))
     if probes[_PROBES * 3 // 4] < max(_TIMES_AS_FAR, _TIMES_AS_THIN ** (1 / len(low))):
         return 0.0
     values = oddness.of_block(others.block)

@@ -115,6 +115,15 @@ def with_missing_flag(encoding: Encoding, size: float) -> Encoding:
     return replace(encoding, transform=transform, scalings=scalings, missing_flag=True)
 
 
+def with_wild_values_capped(column: Encoding) -> Encoding:
+    """Return a number whose wild values are far out, and not missing. Profiles still skip them."""
+    if column.kind != "number" or column.profile or column.scalings[0].cap != _CAP:
+        return column
+    bounded, *flag = column.scalings
+    unbounded = bounded._replace(low=-MAGNITUDE, high=MAGNITUDE)
+    return replace(column, profile=bounded, scalings=(unbounded, *flag))
+
+
 def on_the_sphere(
     latitude: Encoding, longitude: Encoding, sample: Rows, weights: np.ndarray
 ) -> dict[str, Encoding]:

@@ -20,6 +20,7 @@ from scalable_hc.columns.choosing import Roles, first_roles, with_embedding_defa
 from scalable_hc.columns.encoder import Encoder, Encoding
 from scalable_hc.columns.fitting import fit_encoder
 from scalable_hc.columns.outcomes import steered
+from scalable_hc.columns.scaling import with_wild_values_capped
 from scalable_hc.commands.finish import finish
 from scalable_hc.commands.job import Job, started
 from scalable_hc.commands.summary import Origin
@@ -137,7 +138,10 @@ def _fit_on(job: Job, settings: Config, first: Roles, sample: TableSample) -> _F
             inliers = sample.rows.filter(to_arrow(~oddness.is_over(oddness.of_block(scaled.block))))
             with suppress(ConfigError, InputError):  # Only the outliers may differ at all.
                 encoder = _scaled_like(fit_columns(inliers)[0], encoder)
-                scaled = sample.encoded(encoder)
+            if encoder.missing != "error":
+                columns = tuple(map(with_wild_values_capped, encoder.columns))
+                encoder = replace(encoder, columns=columns)
+            scaled = sample.encoded(encoder)
         if encoder.is_steered:
             encoder = steered(encoder, sample.rows, sample.weights, settings.seed)
             scaled = sample.encoded(encoder)

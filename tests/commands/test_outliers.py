@@ -148,6 +148,14 @@ def test_all_that_reads_the_labels_agrees_on_the_outliers(work, capsys):
     assert [one["segment"] for one in shc.history(work.store, 0)][-2:] == [before.segment[0], -1]
 
 
+def test_the_plots_give_the_shares_of_the_whole_table(work):
+    work.shard(accounts(1_000, 0), 1)
+    run = work.run(3, cut_outliers=0.2, cut_stability=False)
+    shares = {f"{one['id']}: {one['share']:.1%}" for one in run.summary["segments"][:3]}
+    assert {text.get_text() for text in run.plot_profiles().get_yticklabels()} == shares
+    assert {text.get_text() for text in run.plot_dendrogram().get_legend().get_texts()} == shares
+
+
 def test_an_outlier_that_meets_a_rule_counts_against_its_precision(work):
     rng = np.random.default_rng(0)
     x = np.append(rng.normal(rng.choice([0, 10], 3_000)), rng.uniform(30, 90, 300))
@@ -167,6 +175,29 @@ def test_sql_finds_no_outlier_among_a_few_distinct_rows(work):
     run = work.run(2, features_columns=["plan"], cut_outliers=0.05, cut_stability=False)
     in_sql = duckdb.sql(run.model.to_sql("frame")).df().sort_values("id")
     assert in_sql.segment.tolist() == labelled(run, frame).segment.tolist()
+
+
+def test_a_wild_value_makes_an_outlier_and_moves_no_mean(work):
+    frame = accounts(3_000, 0)
+    frame.loc[0, "spend"], frame.loc[1, "idle"] = 1e12, -1e90
+    work.shard(frame, 1)
+    run = work.run(3, cut_outliers="auto", output_scores=True, cut_stability=False)
+    rows = labelled(run, frame)
+    assert set(rows.nlargest(2, "oddness").id) == {0, 1}
+    assert rows.segment[:2].tolist() == [-1, -1]
+    in_sql = duckdb.sql(run.model.to_sql("frame")).df().sort_values("id")
+    assert in_sql.segment.tolist() == rows.segment.tolist()
+    assert run.model.explain(frame.iloc[0]).contributions[0].column == "spend"
+
+    # A column of no importance makes no outlier.
+    weightless = work.fresh(
+        1, cut_outliers="auto", features_importance={"spend": 0}, cut_stability=False
+    )
+    kept = labelled(weightless, frame).query("segment == 0")
+    assert kept.id.iloc[0] == 0
+    assert weightless.summary["segments"][0]["means"]["spend"] == pytest.approx(
+        kept.spend[1:].mean()
+    )
 
 
 def test_an_update_with_hardly_a_row_in_a_segment_is_refused(work):
