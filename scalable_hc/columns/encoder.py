@@ -1,5 +1,6 @@
 """The encoder: Arrow columns in, a float64 block of features out."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -58,6 +59,12 @@ class Encoding:
     @property
     def is_coordinate(self) -> bool:
         return self.transform.startswith(COORDINATE)
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether its raw values are its numbers, as they are."""
+        changes = self.place, self.answers, self.placeholders, self.eastward, self.missing_flag
+        return self.kind == "number" and not any(changes)
 
     @property
     def sources(self) -> tuple[Encoding, ...]:
@@ -211,11 +218,29 @@ def _vector_lengths(block: np.ndarray, bounds: np.ndarray) -> np.ndarray:
     return lengths
 
 
+class _Selection:
+    """Some columns, each of which gives kernels so many of its own."""
+
+    def __init__(self, columns: list[Encoding], widths: list[int]) -> None:
+        self._columns, self._names = columns, [column.name for column in columns]
+        self._is_plain = np.array([column.is_plain for column in columns], bool)
+        self._widths = np.array(widths, np.int64)
+
+    def read(self, rows: Rows, values_of: Callable[[Encoding], np.ndarray]) -> RawColumns:
+        """`values_of` is asked for the columns that kernels cannot read where they lie."""
+        if isinstance(rows, pa.Table) or not self._is_plain.any():
+            return RawColumns(map(values_of, self._columns), rows.num_rows)
+        batch, columns = rows.select(self._names), self._columns
+        return RawColumns.of_arrow(
+            batch, self._is_plain, self._widths, lambda at: values_of(columns[at])
+        )
+
+
 class Unscaled(NamedTuple):
     """Some rows, read out of Arrow but not yet scaled."""
 
     features: RawRows
-    by_column: dict[str, np.ndarray]  # each feature column's raw values
+    by_column: dict[str, np.ndarray]  # the raw values that had to be worked out
 
 
 @dataclass(frozen=True)
@@ -280,9 +305,17 @@ class Encoder:
             message += f" Did you mean {likely!r}? Then rename it."
         raise InputError(message)
 
+    @cached_property
+    def _as_features(self) -> _Selection:
+        return _Selection(self.features, [len(column.scalings) for column in self.features])
+
+    @cached_property
+    def _as_numbers(self) -> _Selection:
+        return _Selection(self.numbers, [1] * len(self.numbers))
+
     def unscaled(self, rows: Rows) -> Unscaled:
-        by_column = {column.name: column.raw(rows) for column in self.features}
-        columns = RawColumns(by_column.values(), rows.num_rows)
+        by_column: dict[str, np.ndarray] = {}
+        columns = self._as_features.read(rows, lambda c: by_column.setdefault(c.name, c.raw(rows)))
         return Unscaled(RawRows(columns, self.scalings, self.unit_rows), by_column)
 
     def encode(self, rows: Rows, where: str = "the input") -> Encoded:
@@ -310,13 +343,15 @@ class Encoder:
         """Return the values of `numbers`, for rows whose features have been read."""
         if self._numbers_are_the_features:
             return unscaled.features.columns
-        return RawColumns(self.profiled(rows, unscaled.by_column), rows.num_rows)
+        return self._as_numbers.read(
+            rows, lambda c: c.profiled(rows, unscaled.by_column.get(c.name))
+        )
 
     @cached_property
     def _numbers_are_the_features(self) -> bool:
         is_plain = all(column.kind == "number" and not column.place for column in self.numbers)
         return is_plain and self.numbers == self.features and self.width == len(self.numbers)
 
-    def profiled(self, rows: Rows, known: dict[str, np.ndarray] | None = None) -> list[np.ndarray]:
-        """Return the values of `numbers`, reusing the raw ones that `unscaled` already read."""
-        return [column.profiled(rows, (known or {}).get(column.name)) for column in self.numbers]
+    def profiled(self, rows: Rows) -> list[np.ndarray]:
+        """Return the values of `numbers`."""
+        return [column.profiled(rows) for column in self.numbers]

@@ -4,14 +4,15 @@ Kernels get a table of addresses, because a tuple of arrays would be compiled an
 of columns, and a call per column would fight for the GIL.
 """
 
-from collections.abc import Iterable
-from typing import Any
+import ctypes
+from collections.abc import Callable, Iterable
+from typing import Any, Self
 
 import numpy as np
 from numba import types
 from numba.extending import intrinsic
 
-from scalable_hc.native.compiling import inlined, inner_kernel
+from scalable_hc.native.compiling import inlined, inner_kernel, kernel
 from scalable_hc.native.simd import TILE, load, load_fours, prefetch, store, transposed, widened
 
 # Values that lie row by row are turned into lanes, and back, so many features at a time.
@@ -21,6 +22,15 @@ _FLOAT64, _FLOAT32, _INT64, _INT32 = range(4)
 _NO_BAND = -1
 _ROWS_AHEAD = 2 * TILE
 _KINDS = {dtype: kind for kind, dtype in enumerate(READABLE_TYPES)}
+_FIELDS = 5  # in a row of a layout
+
+# Arrow's C data interface: its letters for those types, and the places of its structs' fields.
+_LETTERS = tuple(b"gfli")
+_FORMAT, _METADATA, _TYPES, _DICTIONARY = 0, 2, 5, 6
+_NULL_COUNT, _OFFSET, _BUFFERS, _COLUMNS = 1, 2, 5, 6
+_address_in = ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
 
 
 class RawColumns:
@@ -28,36 +38,78 @@ class RawColumns:
 
     Each array is one column (rows,) or several (columns, rows), with any strides. Only one whose
     type is not in `READABLE_TYPES` is copied. `layout` holds for each column its address, the
-    step between its rows in elements, its type, and its place in a band: `BAND` columns of floats
-    that lie side by side in each row.
+    step between its rows in elements, its type, its place in a band (`BAND` columns of floats that
+    lie side by side in each row), and where Arrow's bitmap of its nulls starts, in bits, or 0.
     """
 
     def __init__(self, arrays: Iterable[np.ndarray], n_rows: int) -> None:
         self.n_rows = n_rows
-        self._arrays = [_readable(array) for array in arrays]
-        layout: list[int] = []
-        for array in self._arrays:
-            if array.shape[-1] != n_rows:
-                raise ValueError(f"Expected columns of {n_rows} rows, not shape {array.shape}.")
-            layout += _layout_of(array)
-        self.layout = np.array(layout, np.int64).reshape(-1, 4)
+        self._owners = [_readable(array) for array in arrays]
+        layouts = [_layout_of(array, n_rows) for array in self._owners]
+        self.layout = np.concatenate(layouts) if layouts else np.empty((0, _FIELDS), np.int64)
+
+    @classmethod
+    def of_arrow(
+        cls, batch: Any, is_plain: np.ndarray, widths: np.ndarray, read: Callable[[int], np.ndarray]
+    ) -> Self:
+        """Read an Arrow record batch, with no Python for each plain column of a readable type.
+
+        `read` takes the number of any other, and returns as many columns for it as `widths` says.
+        """
+        schema, array = batch.__arrow_c_array__()
+        layout, is_found = np.empty((len(widths), _FIELDS), np.int64), is_plain.copy()
+        structs = _address_in(schema, b"arrow_schema"), _address_in(array, b"arrow_array")
+        _find_columns(*structs, is_found, layout)
+        is_left = ~is_found
+        columns = cls(map(read, is_left.nonzero()[0]), len(batch))
+        if len(columns):
+            layout = layout.repeat(widths, axis=0)
+            layout[is_left.repeat(widths)] = columns.layout
+        columns.layout = layout
+        columns._owners.append(batch)
+        return columns
 
     def __len__(self) -> int:
         return len(self.layout)
 
 
-def _layout_of(array: np.ndarray) -> list[int]:
-    """Return the rows of `layout` for an array's columns, one after the other."""
-    kind = _KINDS[array.dtype]
-    first = [array.ctypes.data, array.strides[-1] // array.itemsize, kind, _NO_BAND]
+def _layout_of(array: np.ndarray, n_rows: int) -> np.ndarray:
+    if array.shape[-1] != n_rows:
+        raise ValueError(f"Expected columns of {n_rows} rows, not shape {array.shape}.")
+    kind, gap = _KINDS[array.dtype], array.strides[0]
+    layout = np.array([[array.ctypes.data, array.strides[-1] // array.itemsize, kind, _NO_BAND, 0]])
     if array.ndim == 1 or len(array) == 1:
-        return first
-    layout, gap = first * len(array), array.strides[0]
-    layout[::4] = [first[0] + gap * column for column in range(len(array))]
+        return layout
+    layout, numbers = layout.repeat(len(array), axis=0), np.arange(len(array))
+    layout[:, 0] += gap * numbers
     if gap == array.itemsize and kind in (_FLOAT64, _FLOAT32):
-        n_bands = len(array) // BAND
-        layout[3 : 4 * BAND * n_bands : 4] = [*range(BAND)] * n_bands
+        in_bands = len(array) - len(array) % BAND
+        layout[:in_bands, 3] = numbers[:in_bands] % BAND
     return layout
+
+
+@kernel
+def _find_columns(schema: int, batch: int, is_found: np.ndarray, layout: np.ndarray) -> None:
+    """Fill the layout for the columns that `is_found` marks, or unmark them."""
+    for column in range(len(layout)):
+        about = _word(_word(schema, _TYPES), column)
+        letter, kind = _pointer(_word(about, _FORMAT), np.uint8)[0], -1
+        for known in range(len(_LETTERS)):
+            kind = known if letter == _LETTERS[known] else kind
+        # Metadata can say that the numbers stand for something else.
+        is_found[column] &= kind >= 0 and not _word(about, _DICTIONARY) | _word(about, _METADATA)
+        if is_found[column]:
+            array = _word(_word(batch, _COLUMNS), column)
+            buffers, offset = _word(array, _BUFFERS), _word(array, _OFFSET)
+            size = 8 if kind in (_FLOAT64, _INT64) else 4
+            layout[column, 0], layout[column, 1] = _word(buffers, 1) + size * offset, 1
+            layout[column, 2], layout[column, 3] = kind, _NO_BAND
+            layout[column, 4] = 8 * _word(buffers, 0) + offset if _word(array, _NULL_COUNT) else 0
+
+
+@inlined
+def _word(address: int, place: int) -> int:
+    return _pointer(address, np.int64)[place]
 
 
 def _readable(array: np.ndarray) -> np.ndarray:
@@ -82,7 +134,7 @@ def lanes_of(layout: np.ndarray, column: int, start: int, count: int, room: np.n
     """
     address, step, kind = layout[column, 0], layout[column, 1], layout[column, 2]
     place = layout[column, 3]
-    if count == TILE and step == 1:
+    if count == TILE and step == 1 and not layout[column, 4]:
         return _adjacent_lanes(address, kind, start)
     if count < TILE or place == _NO_BAND:
         values = stretch(layout, column, start, count, room[0])
@@ -142,7 +194,8 @@ def stretch(layout: np.ndarray, column: int, start: int, count: int, room: np.nd
     They are converted into `room`, unless they already lie side by side in that type.
     """
     address, step, kind = layout[column, 0], layout[column, 1], layout[column, 2]
-    if kind == _FLOAT64 and step == 1:
+    first_bit = layout[column, 4]
+    if kind == _FLOAT64 and step == 1 and not first_bit:
         return _pointer(address + 8 * start, np.float64)
     if kind == _FLOAT64:
         _widen(_pointer(address + 8 * start * step, np.float64), step, count, room)
@@ -152,6 +205,9 @@ def stretch(layout: np.ndarray, column: int, start: int, count: int, room: np.nd
         _widen(_pointer(address + 8 * start * step, np.int64), step, count, room)
     else:
         _widen(_pointer(address + 4 * start * step, np.int32), step, count, room)
+    for row in range(count if first_bit else 0):
+        bit = first_bit + start + row
+        room[row] = room[row] if _pointer(bit >> 3, np.uint8)[0] >> (bit & 7) & 1 else np.nan
     return _pointer(np.int64(room.ctypes.data), np.float64)
 
 
