@@ -12,7 +12,8 @@ import numpy as np
 
 from scalable_hc.cluster.groups import looked_up
 from scalable_hc.cluster.micro.centres import Assignment, Centres
-from scalable_hc.cluster.micro.contest import Entrants, contest
+from scalable_hc.cluster.micro.contest import Entrants, Nearest, contest, search_and_contest
+from scalable_hc.cluster.micro.search import SearchIndex
 from scalable_hc.cluster.oddness import OUTLIER, Oddness
 from scalable_hc.native.scaler import RawRows
 
@@ -48,10 +49,23 @@ class Scorer:
     def scores(self, rows: RawRows, assignment: Assignment) -> Scores:
         """Score rows that have been assigned to the centres."""
         segment = looked_up(self.segment_of_centre, assignment.centres)
-        oddness, duel = self._duel(rows, assignment, segment)
+        return self._scores(segment, *self._duel(rows, assignment, segment))
+
+    def assign_and_score(self, rows: RawRows) -> tuple[Assignment, Scores]:
+        """Do both in one reading of the rows, where the centres allow that."""
+        index = self.centres.index
+        if self._rivals is None or not isinstance(index, SearchIndex):
+            assignment = self.centres.assign(rows)
+            return assignment, self.scores(rows, assignment)
+        # Centres without cells are searched as one cell, whose segment is never looked up.
+        segments = np.concatenate([self._rivals[1][: index.n_cells], self.segment_of_centre])
+        assignment, found = search_and_contest(self._entrants, rows, index, segments)
+        return assignment, self._scores(found.own_group, *self._duel_of(found, assignment))
+
+    def _scores(self, segment: np.ndarray, oddness: np.ndarray, duel: _Duel) -> Scores:
         # A row that is a leaf is at no distance from it, and would always have a margin of 1.
         blur = self.oddness.usual * self._sq_unit if self.centres.exact else 1e-30
-        margin = (1 - np.sqrt((duel.to_own + blur) / (duel.to_rival + blur))).clip(0)
+        margin = np.maximum(1 - np.sqrt((duel.to_own + blur) / (duel.to_rival + blur)), 0)
         runner_up = duel.runner_up
         if self.oddness.limit is not None:
             odd = np.flatnonzero(self.oddness.is_over(oddness))
@@ -113,13 +127,16 @@ class Scorer:
             ]
             duel = _Duel(*map(np.concatenate, zip(*parts, strict=True)))
             return self.oddness.of(rows), duel
+        return self._duel_of(contest(self._entrants, rows, segment), assignment)
+
+    def _duel_of(self, found: Nearest, assignment: Assignment) -> tuple[np.ndarray, _Duel]:
+        assert self._rivals is not None
         (places, segments), cells = self._rivals, self.centres.cells
-        found = contest(self._entrants, rows, segment)
         rival, to_own = found.rival, found.to_own
         if cells is None:
             rival, to_own = looked_up(places, rival), assignment.sq_distances * self._sq_unit
         runner_up = looked_up(segments, found.rival)
-        runner_up[runner_up == segment] = OUTLIER
+        runner_up[runner_up == found.own_group] = OUTLIER
         oddness = self.oddness.of_sq_distances(found.to_anchor)
         return oddness, _Duel(rival, to_own, found.to_rival, runner_up)
 

@@ -102,8 +102,10 @@ class Scaler(NamedTuple):
     room: np.ndarray  # float64 (BAND, TILE)
 
     def tally(self, is_zero: np.ndarray) -> Tally:
-        blank_rows = np.count_nonzero(self.n_absent == len(self.layout))
-        return Tally(self.counts, int(blank_rows), int(np.count_nonzero(is_zero)))
+        blank_rows = 0
+        if np.count_nonzero(self.counts):
+            blank_rows = int(np.count_nonzero(self.n_absent == len(self.layout)))
+        return Tally(self.counts, blank_rows, int(np.count_nonzero(is_zero)))
 
 
 class Encoded(NamedTuple):

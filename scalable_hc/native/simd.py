@@ -1,8 +1,8 @@
 """SIMD vectors for numba kernels, on LLVM's vector types.
 
 numba's own vectoriser cannot keep a running minimum in registers, and gives up on short loops.
-A `Lanes` value takes + - * / < <= >= & with another, or with a scalar on its right. LLVM splits one
-that is wider than the processor's registers, so the same code runs with no vector extensions.
+A `Lanes` value takes + - * / < <= >= & with another, or with a scalar on its right; one of integers
+takes ==. LLVM splits lanes that are wider than the registers, so no vector extension is needed.
 """
 
 import math
@@ -92,6 +92,7 @@ _define_operator(operator.and_, ir.IRBuilder.and_)
 _define_operator(operator.lt, lambda builder, a, b: builder.fcmp_ordered("<", a, b), True)
 _define_operator(operator.le, lambda builder, a, b: builder.fcmp_ordered("<=", a, b), True)
 _define_operator(operator.ge, lambda builder, a, b: builder.fcmp_ordered(">=", a, b), True)
+_define_operator(operator.eq, lambda builder, a, b: builder.icmp_signed("==", a, b), True)
 
 
 def _llvm(name: str) -> Callable[..., Any]:

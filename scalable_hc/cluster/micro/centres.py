@@ -37,10 +37,10 @@ class Centres:
         return len(self.points)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_index"}
+        return {name: value for name, value in vars(self).items() if name != "index"}
 
     @cached_property
-    def _index(self) -> SearchIndex | RowIndex:
+    def index(self) -> SearchIndex | RowIndex:
         if self.exact:
             return RowIndex(self.points, self.approximate)
         cells = self.cells or Cells(self.points[:1], np.zeros(len(self), np.int64))
@@ -48,10 +48,10 @@ class Centres:
 
     def assign(self, rows: RawRows) -> Assignment:
         """Scale the rows and find their centres. Of equally near centres, the first wins."""
-        if isinstance(self._index, SearchIndex):
-            return search(self._index, rows)
+        if isinstance(self.index, SearchIndex):
+            return search(self.index, rows)
         block, tally, is_zero = rows.encoded()
-        centres, sq_distances = self._index.nearest(block.T)
+        centres, sq_distances = self.index.nearest(block.T)
         return Assignment(centres, sq_distances, tally, is_zero)
 
     def of_block(self, block: np.ndarray) -> np.ndarray:

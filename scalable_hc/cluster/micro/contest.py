@@ -1,13 +1,22 @@
-"""A second look at rows that have their segment: how near are the anchors, and the other segments?
+"""What scores need to know of a row: how near are the anchors, and the other segments?
 
-One reading of the rows answers both. As in `search.py`, a row's result depends on that row alone.
+One reading of the rows answers both, and can serve the centre search too. As there, a row's result
+depends on that row alone.
 """
 
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from scalable_hc.cluster.micro.search import SearchIndex, Tile, fill_tile, nearest_in_list
+from scalable_hc.cluster.micro.search import (
+    Assignment,
+    Search,
+    SearchIndex,
+    fill_tile,
+    nearest_in_list,
+    put_in_frame,
+    search_tile,
+)
 from scalable_hc.native.compiling import inlined, kernel
 from scalable_hc.native.scaler import RawRows, Scaler
 from scalable_hc.native.simd import TILE, filled, load, multiply_add, store, where
@@ -20,13 +29,13 @@ class Entrants(NamedTuple):
 
     anchors: SearchIndex
     points: np.ndarray  # float32 (points, features), in the anchors' frame
-    groups: np.ndarray  # (points,): whole numbers, as the float32 that lanes compare
+    groups: np.ndarray  # int32 (points,)
 
     @classmethod
     def of(cls, anchors: SearchIndex, points: np.ndarray, groups: np.ndarray) -> Self:
         padded = np.arange(len(points) + -len(points) % _POINTS_PER_STEP).clip(max=len(points) - 1)
         placed = anchors.frame.placed(points[padded]).astype(np.float32, order="C")
-        return cls(anchors, placed, groups[padded].astype(np.float32))
+        return cls(anchors, placed, groups[padded])
 
 
 class Nearest(NamedTuple):
@@ -36,42 +45,59 @@ class Nearest(NamedTuple):
     to_own: np.ndarray  # among the points of the row's own group
     to_rival: np.ndarray  # among all others
     rival: np.ndarray  # the number of that point
+    own_group: np.ndarray
 
 
 def contest(entrants: Entrants, rows: RawRows, own_groups: np.ndarray) -> Nearest:
-    n_rows, tile = len(rows), Tile.empty(len(rows.columns))
+    """Measure rows whose groups are known."""
+    found, unused = _room_for(len(rows)), Search.begun(entrants.anchors, rows)
+    found.own_group[: len(rows)] = own_groups
+    _contest_rows(rows.scaler(), rows.unit_rows, unused, entrants.groups[:0], entrants, found)
+    return Nearest._make(values[: len(rows)] for values in found)
+
+
+def search_and_contest(
+    entrants: Entrants, rows: RawRows, index: SearchIndex, groups: np.ndarray
+) -> tuple[Assignment, Nearest]:
+    """Assign rows and measure them. `groups` has that of each cell, and then of each centre."""
+    scaler, search, found = rows.scaler(), Search.begun(index, rows), _room_for(len(rows))
+    _contest_rows(scaler, rows.unit_rows, search, groups, entrants, found)
+    return search.assignment(scaler), Nearest._make(values[: len(rows)] for values in found)
+
+
+def _room_for(n_rows: int) -> Nearest:
     size = n_rows + -n_rows % TILE
-    groups, is_zero = np.zeros(size, np.float32), np.zeros(n_rows, bool)
-    groups[:n_rows] = own_groups
-    found = Nearest._make([*np.empty((3, size), np.float32), np.empty(size, np.int32)])
-    _contest_rows(rows.scaler(), rows.unit_rows, entrants, tile, groups, is_zero, found)
-    return Nearest._make(values[:n_rows] for values in found)
+    return Nearest._make([*np.empty((3, size), np.float32), *np.empty((2, size), np.int32)])
 
 
 @kernel
 def _contest_rows(
     scaler: Scaler,
     unit_rows: bool,
+    search: Search,
+    searched_groups: np.ndarray,
     entrants: Entrants,
-    tile: Tile,
-    own_groups: np.ndarray,
-    is_zero: np.ndarray,
     found: Nearest,
 ) -> None:
-    anchors, points, groups = entrants
-    for start in range(0, len(is_zero), TILE):
-        in_tile = is_zero[start : start + TILE]
-        sq_lengths = fill_tile(tile, scaler, unit_rows, anchors.frame, start, in_tile)
-        to_anchor, _ = nearest_in_list(anchors, tile.values, sq_lengths, 0, len(in_tile))
+    """With no `searched_groups`, the search only lends its tile."""
+    (anchors, points, groups), tile, n_rows = entrants, search.tile, len(search.centres)
+    for start in range(0, n_rows, TILE):
+        count, factors = min(TILE, n_rows - start), fill_tile(search, scaler, unit_rows, start)
+        if len(searched_groups):
+            store(found.own_group, start, search_tile(search, factors, start))
+            for row in range(np.uint64(start), np.uint64(start + TILE)):
+                found.own_group[row] = searched_groups[np.uint32(found.own_group[row])]
+        sq_lengths = put_in_frame(tile, factors, anchors.frame)
+        to_anchor, _ = nearest_in_list(anchors, tile.values, sq_lengths, 0, count)
 
-        own, rival = load(own_groups, start, TILE), filled(np.int32(0), TILE)
+        own, rival = load(found.own_group, start, TILE), filled(np.int32(0), TILE)
         to_own = to_rival = filled(np.float32(np.inf), TILE)
         for first in range(0, len(points), _POINTS_PER_STEP):
             point = first
             for to_one in _sq_distances(tile.values, points, first):
-                is_own = (own >= groups[point]) & (own <= groups[point])
-                to_own = where(is_own & (to_one < to_own), to_one, to_own)
-                as_rival = where(is_own, to_rival, to_one)
+                as_own = where(own == groups[point], to_one, np.inf)
+                as_rival = where(own == groups[point], np.inf, to_one)
+                to_own = where(as_own < to_own, as_own, to_own)
                 rival = where(as_rival < to_rival, np.int32(point), rival)
                 to_rival = where(as_rival < to_rival, as_rival, to_rival)
                 point += 1

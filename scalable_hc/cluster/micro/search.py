@@ -17,6 +17,8 @@ A row's result depends on that row alone, never on its neighbours in the tile: `
 repeat a run's labels however the rows are batched.
 """
 
+import threading
+from functools import lru_cache
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -54,6 +56,7 @@ _ALWAYS_DIRECT_FEATURES = 3
 
 # A queue is a ring of two tiles, so a whole tile of rows can always join it.
 _RING = 2 * TILE
+_MOST_TO_KEEP = 1 << 15  # features times cells: a few megabytes of queues
 
 
 class Assignment(NamedTuple):
@@ -99,30 +102,14 @@ class SearchIndex(NamedTuple):
     starts: np.ndarray
 
 
-class _Results(NamedTuple):
-    centre: np.ndarray  # int32 (rows,)
-    sq_distance: np.ndarray  # float64 (rows,)
-    is_zero: np.ndarray  # (rows,): whether a unit row has no direction
-
-
 class Tile(NamedTuple):
     """The rows that are being searched."""
 
     values: np.ndarray  # float32 (features padded to bands, TILE)
-    scaled: np.ndarray  # float64 (features, TILE): unit rows wait here for their lengths
+    scaled: np.ndarray  # float64 (features, TILE): the same, before they are put in a frame
     rows: np.ndarray  # (TILE,), like the rest
     winners: np.ndarray
     sq_distances: np.ndarray
-
-    @classmethod
-    def empty(cls, n_features: int) -> Self:
-        return cls(
-            values=aligned_zeros((n_features + -n_features % BAND, TILE), np.float32),
-            scaled=aligned_empty((n_features, TILE), np.float64),
-            rows=np.zeros(TILE, np.uint32),
-            winners=np.zeros(TILE, np.int32),
-            sq_distances=np.zeros(TILE, np.float32),
-        )
 
 
 class _Queues(NamedTuple):
@@ -131,13 +118,37 @@ class _Queues(NamedTuple):
     values: np.ndarray  # float32 (places, features with padding)
     rows: np.ndarray  # the number of the row in each place
     sq_lengths: np.ndarray
-    n_arrived: np.ndarray  # (cells,): how many rows have ever joined each queue
+    n_arrived: np.ndarray  # (cells,): how many rows have joined each queue
     n_left: np.ndarray  # and how many have left it
     full_cells: np.ndarray  # (TILE,): the cells that the last `_enqueue` gave a whole tile
     # Working space, by lane.
     new_cells: np.ndarray
     new_sq_lengths: np.ndarray
     new_starts: np.ndarray
+
+
+class Search(NamedTuple):
+    """A search under way, and what it has found by row."""
+
+    index: SearchIndex
+    tile: Tile
+    queues: _Queues
+    centres: np.ndarray
+    sq_distances: np.ndarray
+    is_zero: np.ndarray
+
+    @classmethod
+    def begun(cls, index: SearchIndex, rows: RawRows) -> Self:
+        n_features, n_rows = len(rows.columns), len(rows)
+        if n_features != len(index.frame.offset):
+            raise ValueError(f"Expected {len(index.frame.offset)} features, not {n_features}.")
+        found = np.empty(n_rows, np.int32), np.empty(n_rows), np.zeros(n_rows, bool)
+        is_small = n_features * index.n_cells <= _MOST_TO_KEEP
+        space_for = _THREAD.working_space if is_small else _working_space
+        return cls(index, *space_for(n_features, index.n_cells), *found)
+
+    def assignment(self, scaler: Scaler) -> Assignment:
+        return Assignment(self.centres, self.sq_distances, scaler.tally(self.is_zero), self.is_zero)
 
 
 def build_index(
@@ -173,21 +184,30 @@ def build_index(
 
 def search(index: SearchIndex, rows: RawRows) -> Assignment:
     """Scale the rows, and return the nearest centre of each within its nearest cell."""
-    n_features, n_rows = len(rows.columns), len(rows)
-    if n_features != len(index.frame.offset):
-        raise ValueError(f"Expected {len(index.frame.offset)} features, not {n_features}.")
-    tile = Tile.empty(n_features)
-    found = _Results(np.empty(n_rows, np.int32), np.empty(n_rows), np.zeros(n_rows, bool))
-    scaler, queues = rows.scaler(), _empty_queues(index.n_cells, len(tile.values))
-    _search_rows(scaler, rows.unit_rows, index, tile, queues, found)
-    return Assignment(found.centre, found.sq_distance, scaler.tally(found.is_zero), found.is_zero)
+    scaler, found = rows.scaler(), Search.begun(index, rows)
+    _search_rows(scaler, rows.unit_rows, found)
+    return found.assignment(scaler)
 
 
-def _empty_queues(n_cells: int, width: int) -> _Queues:
-    """`width` is the features, padded to whole bands."""
+class _PerThread(threading.local):
+    """Making working space holds the GIL, so each thread keeps its own from batch to batch."""
+
+    def __init__(self) -> None:
+        self.working_space = lru_cache(maxsize=2)(_working_space)
+
+
+def _working_space(n_features: int, n_cells: int) -> tuple[Tile, _Queues]:
+    width = n_features + -n_features % BAND
+    tile = Tile(
+        values=aligned_zeros((width, TILE), np.float32),
+        scaled=aligned_empty((n_features, TILE), np.float64),
+        rows=np.zeros(TILE, np.uint32),
+        winners=np.zeros(TILE, np.int32),
+        sq_distances=np.zeros(TILE, np.float32),
+    )
     if width % 128 == 0:  # Such rows would compete for a few places in the processor's cache.
         width += CACHE_LINE_BYTES // 4
-    return _Queues(
+    return tile, _Queues(
         values=aligned_empty((n_cells * _RING, width), np.float32),
         rows=np.zeros(n_cells * _RING, np.uint32),
         sq_lengths=np.zeros(n_cells * _RING, np.float32),
@@ -200,69 +220,66 @@ def _empty_queues(n_cells: int, width: int) -> _Queues:
     )
 
 
+_THREAD = _PerThread()
+
+
 @kernel
-def _search_rows(
-    scaler: Scaler,
-    unit_rows: bool,
-    index: SearchIndex,
-    tile: Tile,
-    queues: _Queues,
-    found: _Results,
-) -> None:
-    n_rows, n_cells = len(found.centre), index.n_cells
-    for start in range(0, n_rows, TILE):
-        count = min(TILE, n_rows - start)
-        is_zero = found.is_zero[start:][:count]
-        sq_lengths = fill_tile(tile, scaler, unit_rows, index.frame, start, is_zero)
-        first_list = n_cells if n_cells > 1 else 0  # One cell need not be searched for.
-        sq_distances, nearest = nearest_in_list(index, tile.values, sq_lengths, first_list, count)
-        if n_cells == 1:
-            for lane in range(TILE):
-                tile.rows[lane] = start + lane
-            _record(index, tile, tile.rows[:count], sq_distances, nearest, found)
-            continue
-        n_full = _enqueue(queues, tile.values, sq_lengths, nearest, start, count)
-        for cell in queues.full_cells[:n_full]:
-            _search_queue(index, tile, queues, cell, found)
-    for cell in range(n_cells):
-        _search_queue(index, tile, queues, cell, found)
+def _search_rows(scaler: Scaler, unit_rows: bool, found: Search) -> None:
+    for start in range(0, len(found.centres), TILE):
+        search_tile(found, fill_tile(found, scaler, unit_rows, start), start)
 
 
 @inlined
-def fill_tile(
-    tile: Tile, scaler: Scaler, unit_rows: bool, frame: Frame, start: int, is_zero: np.ndarray
-) -> Any:
-    """Bring rows from `start` on into the tile, one for each of `is_zero`.
-
-    Return their squared lengths in the frame.
-    """
-    sq_lengths, squares = filled(np.float32(0), TILE), filled(0.0, TILE)
+def fill_tile(found: Search, scaler: Scaler, unit_rows: bool, start: int) -> Any:
+    """Scale the rows from `start` on into the tile. Return the factors that unit rows need."""
+    tile, is_zero = found.tile, found.is_zero[start : start + TILE]
+    squares = filled(0.0, TILE)
     for feature in range(len(tile.scaled)):
         values = scaled_lanes(scaler, feature, start, len(is_zero))
+        store(tile.scaled, feature * TILE, values)
         if unit_rows:
-            store(tile.scaled, feature * TILE, values)
             squares = squares + values * values
-        else:
-            sq_lengths = _put(tile.values, feature, _in_frame(frame, feature, values), sq_lengths)
-    if unit_rows:
-        factors = unit_factors(tile.scaled, squares, is_zero)
-        for feature in range(len(tile.scaled)):
-            values = load(tile.scaled, feature * TILE, TILE) * factors
-            sq_lengths = _put(tile.values, feature, _in_frame(frame, feature, values), sq_lengths)
+    return unit_factors(tile.scaled, squares, is_zero) if unit_rows else filled(1.0, TILE)
+
+
+@inlined
+def put_in_frame(tile: Tile, factors: Any, frame: Frame) -> Any:
+    """Set the tile's `values` from its scaled rows, and return their squared lengths."""
+    sq_lengths = filled(np.float32(0), TILE)
+    for feature in range(len(tile.scaled)):
+        scaled = load(tile.scaled, feature * TILE, TILE) * factors
+        values = larger(
+            narrowed(multiply_add(scaled, frame.unit, frame.offset[feature])), -_ROW_SIZE
+        )
+        values = where(values < _ROW_SIZE, values, _ROW_SIZE)
+        store(tile.values, feature * TILE, values)
+        sq_lengths = multiply_add(values, values, sq_lengths)
     return sq_lengths
 
 
 @inlined
-def _put(tile: np.ndarray, feature: int, values: Any, sq_lengths: Any) -> Any:
-    store(tile, feature * TILE, values)
-    return multiply_add(values, values, sq_lengths)
+def search_tile(found: Search, factors: Any, start: int) -> Any:
+    """Search for a filled tile's rows. Their results may come only with those of the last tile.
 
-
-@inlined
-def _in_frame(frame: Frame, feature: int, values: Any) -> Any:
-    """Return lanes of one scaled feature in the frame's terms."""
-    values = larger(narrowed(multiply_add(values, frame.unit, frame.offset[feature])), -_ROW_SIZE)
-    return where(values < _ROW_SIZE, values, _ROW_SIZE)
+    Return the point that each meets first: its cell, or its centre if there is only one cell.
+    """
+    index, tile, queues, n_rows = found.index, found.tile, found.queues, len(found.centres)
+    count, sq_lengths = min(TILE, n_rows - start), put_in_frame(tile, factors, index.frame)
+    first_list = index.n_cells if index.n_cells > 1 else 0  # One cell need not be searched for.
+    sq_distances, nearest = nearest_in_list(index, tile.values, sq_lengths, first_list, count)
+    if index.n_cells == 1:
+        for lane in range(TILE):
+            tile.rows[lane] = start + lane
+        _record(found, tile.rows[:count], sq_distances, nearest)
+        return nearest
+    n_full = _enqueue(queues, tile.values, sq_lengths, nearest, start, count)
+    for cell in queues.full_cells[:n_full]:
+        _search_queue(found, cell)
+    if start + count == n_rows:
+        for cell in range(index.n_cells):
+            _search_queue(found, cell)
+            queues.n_arrived[cell] = queues.n_left[cell] = 0  # for the next search
+    return nearest
 
 
 @inner_kernel
@@ -385,27 +402,20 @@ def _dequeue(queues: _Queues, cell: int, tile: np.ndarray) -> tuple[np.ndarray, 
 
 
 @inlined
-def _search_queue(
-    index: SearchIndex, tile: Tile, queues: _Queues, cell: int, found: _Results
-) -> None:
+def _search_queue(found: Search, cell: int) -> None:
+    index, tile, queues = found.index, found.tile, found.queues
     if queues.n_arrived[cell] > queues.n_left[cell]:
         rows, sq_lengths = _dequeue(queues, cell, tile.values)
         sq_distances, nearest = nearest_in_list(index, tile.values, sq_lengths, cell, len(rows))
-        _record(index, tile, rows, sq_distances, nearest, found)
+        _record(found, rows, sq_distances, nearest)
 
 
 @inlined
-def _record(
-    index: SearchIndex,
-    tile: Tile,
-    rows: np.ndarray,
-    sq_distances: Any,
-    nearest: Any,
-    found: _Results,
-) -> None:
+def _record(found: Search, rows: np.ndarray, sq_distances: Any, nearest: Any) -> None:
+    tile = found.tile
     store(tile.sq_distances, 0, sq_distances)
     store(tile.winners, 0, nearest)
-    per_sq_unit = 1 / (index.frame.unit * index.frame.unit)
+    per_sq_unit = 1 / (found.index.frame.unit * found.index.frame.unit)
     for lane in range(len(rows)):
-        found.centre[rows[lane]] = tile.winners[lane] - index.n_cells
-        found.sq_distance[rows[lane]] = tile.sq_distances[lane] * per_sq_unit
+        found.centres[rows[lane]] = tile.winners[lane] - found.index.n_cells
+        found.sq_distances[rows[lane]] = tile.sq_distances[lane] * per_sq_unit
