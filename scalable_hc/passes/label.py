@@ -1,7 +1,9 @@
 """The one pass over all rows: each is assigned, written to the labels and summed up."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Self
+from itertools import groupby
+from typing import NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -31,8 +33,8 @@ from scalable_hc.passes.sample import (
     text_names,
     uniform_draws,
 )
-from scalable_hc.store.labels import LabelFormat, SegmentColumns, part_name
-from scalable_hc.tables.source import FILE, ROW, Piece, Reader
+from scalable_hc.store.labels import GROUP_ROWS, LabelFormat, SegmentColumns, part_name
+from scalable_hc.tables.source import FILE, ROW, Piece, Reader, gathered
 from scalable_hc.tables.table import Table
 from scalable_hc.tables.values import standardised
 
@@ -177,6 +179,14 @@ class Totals:
         )
 
 
+class _Placed(NamedTuple):
+    """What the labels need of a batch."""
+
+    ids: list[pa.Array]
+    centres: np.ndarray
+    measures: list[pa.Array]
+
+
 @dataclass(frozen=True)
 class Labeller:
     """The task that labels one piece. `run`, `update` and `predict` share it, so they agree."""
@@ -196,65 +206,71 @@ class Labeller:
     def __call__(self, draw: Draw) -> Totals:
         reader, encoder, id_names = self.reader, self.encoder, self.labels.id_names
         # Outliers are summed up apart, as if at one more centre.
-        centres = self.scorer.centres
-        sums, tallies = CentreSums.zeros(len(centres) + 1), []
-        kept_positions = draw.positions if self.keeps_drawn_rows else draw.positions[:0]
-        collector = Collector(kept_positions, self.kinds)
-        tags = TagPicker(self.labels.ids, self.texts, draw.positions)
-        column_sums = picker = first_zero = None
+        n_centres, tag_names = len(self.scorer.centres) + 1, [*id_names, *self.texts]
+        sums, tallies, zero_rows = CentreSums.zeros(n_centres), [], []
+        collector = Collector(draw.positions, self.kinds)
+        column_sums = None
         if self.profiles:
-            column_sums = ColumnSums(encoder.number_scalings[:, :3], len(centres) + 1)
-        if self.panel_threshold is not None:
-            picker = PanelPicker(self.panel_threshold, draw.piece.number)
+            column_sums = ColumnSums(encoder.number_scalings[:, :3], n_centres)
 
-        few_values = text_names(self.kinds) - set(id_names)
-        names = [*self.kinds, *id_names, *self.texts]
-        batches = reader.batches(draw.piece, names, encoder.width, few_values)
-        with self.labels.writer(f"{self.folder}/{part_name(draw.piece.number)}") as writer:
-            for where, batch in batches:
+        def placed() -> Iterator[_Placed]:
+            names, few_values = [*self.kinds, *tag_names], text_names(self.kinds) - set(id_names)
+            for where, batch in reader.batches(draw.piece, names, encoder.width, few_values):
                 unscaled, weights = encoder.unscaled(batch), reader.weights(batch, where)
-                assignment = centres.assign(unscaled.features)
+                assignment, measures = self._assigned(unscaled.features)
                 encoder.check_missing(assignment.tally, where)
-                ids = [batch[name] for name in id_names]
-                leaves = looked_up(self.leaf_of_centre, assignment.centres)
-                measures, outliers = self._measured(unscaled.features, assignment)
-                leaves[outliers], assignment.centres[outliers] = OUTLIER, len(centres)
-                writer.write(ids, leaves, measures)
-
-                if first_zero is None and assignment.tally.zero_rows:
-                    first_zero = int(sums.rows.sum() + assignment.is_zero.argmax())
+                if assignment.tally.zero_rows:
+                    zero_rows.append(int(sums.rows.sum() + assignment.is_zero.argmax()))
                 sums.add(assignment, weights)
                 tallies.append(assignment.tally)
-                collector.add(batch, None if reader.weight is None else weights)
-                tags.add(batch, None if reader.weight is None else weights)
                 if column_sums is not None:
                     column_sums.add(encoder.summed(batch, unscaled), assignment.centres, weights)
-                if picker is not None:
-                    picker.add(ids, leaves)
+                kept = batch if self.keeps_drawn_rows else batch.select(tag_names)
+                collector.add(kept, None if reader.weight is None else weights)
+                yield _Placed([batch[name] for name in id_names], assignment.centres, measures)
+
+        panel = self._write(draw.piece, placed())
         return Totals(
             sums=CentreSums(sums.rows[:-1], sums.weights[:-1], sums.sq_distances[:-1]),
             outlier_rows=int(sums.rows[-1]),
             outlier_weight=float(sums.weights[-1]),
             tally=Tally.total(tallies),
             column_sums=None if column_sums is None else column_sums.by_group()[:-1],
-            panel=None if picker is None else picker.panel(),
-            drawn_rows=collector.table(),
-            tags=tags.table(),
-            first_zero_row="" if first_zero is None else self._place_of(draw.piece, first_zero),
+            panel=panel,
+            drawn_rows=collector.table() if self.keeps_drawn_rows else None,
+            tags=tags_of(collector, self.labels.ids, self.texts),
+            first_zero_row=self._place_of(draw.piece, zero_rows[0]) if zero_rows else "",
         )
 
-    def _measured(self, rows: RawRows, assignment: Assignment) -> tuple[list[pa.Array], np.ndarray]:
-        """Return the measures that the labels hold, and the places of the outliers."""
-        wanted, oddness, found = self.labels.measures, self.scorer.oddness, {}
+    def _write(self, piece: Piece, batches: Iterator[_Placed]) -> Panel | None:
+        """Write the labels and pick the panel, by row groups, since each step has a fixed cost."""
+        leaf_of_centre = np.append(self.leaf_of_centre, np.int32(OUTLIER))
+        threshold = self.panel_threshold
+        picker = None if threshold is None else PanelPicker(threshold, piece.number)
+        with self.labels.writer(f"{self.folder}/{part_name(piece.number)}") as write:
+            for _, alike in groupby(batches, key=lambda batch: [ids.type for ids in batch.ids]):
+                for group in gathered(alike, lambda batch: len(batch.centres), GROUP_ROWS):
+                    ids, centres, measures = zip(*group, strict=True)
+                    leaves = looked_up(leaf_of_centre, np.concatenate(centres))
+                    write(self.labels.rows(_chained(ids), leaves, _chained(measures)))
+                    if picker is not None:
+                        picker.add(_chained(ids), leaves)
+        return None if picker is None else picker.panel()
+
+    def _assigned(self, rows: RawRows) -> tuple[Assignment, list[pa.Array]]:
+        """Return the rows' centres, and their measures. An outlier's is one past the last."""
+        wanted, centres, oddness = self.labels.measures, self.scorer.centres, self.scorer.oddness
+        if "oddness" in wanted:
+            assignment, scores = self.scorer.assign_and_score(rows)
+            found = scores._asdict()
+        else:
+            assignment, found = centres.assign(rows), {}
         if "distance" in wanted:
             found["distance"] = self._distances(rows, assignment)
-        if "oddness" in wanted:
-            found |= self.scorer.scores(rows, assignment)._asdict()
-        outliers = np.empty(0, np.intp)
         if oddness.limit is not None:
             values = found["oddness"] if "oddness" in found else oddness.of(rows)
-            outliers = np.flatnonzero(oddness.is_over(values))
-        return [to_arrow(found[name]) for name in wanted], outliers
+            assignment.centres[oddness.is_over(values)] = len(centres)
+        return assignment, [to_arrow(found[name]) for name in wanted]
 
     def _distances(self, rows: RawRows, assignment: Assignment) -> np.ndarray:
         """The search's own distances lack the last digits, so they are measured again."""
@@ -268,34 +284,23 @@ class Labeller:
         return f"row {row[ROW]} of {row[FILE]}"
 
 
-class TagPicker:
-    """Picks the ids and texts of a draw's rows out of a piece's batches, for examples and keywords.
+def _chained(batches: tuple[list[pa.Array], ...]) -> list[pa.ChunkedArray]:
+    return [pa.chunked_array(column) for column in zip(*batches, strict=True)]
+
+
+def tags_of(
+    collector: Collector, ids: tuple[tuple[str, pa.DataType], ...], texts: tuple[str, ...]
+) -> pa.Table | None:
+    """Return the collected rows' ids, then the start of each text: for examples and keywords.
 
     The sample cannot hold them, since the id is not always known before the sample is.
     """
-
-    def __init__(
-        self,
-        ids: tuple[tuple[str, pa.DataType], ...],
-        texts: tuple[str, ...],
-        positions: np.ndarray,
-    ) -> None:
-        self._ids, self._texts = ids, texts
-        self._names = [*dict(ids), *texts]
-        self._collector = Collector(positions, kinds={})
-
-    def add(self, batch: pa.RecordBatch, weights: np.ndarray | None) -> None:
-        self._collector.add(batch.select(self._names), weights)
-
-    def table(self) -> pa.Table | None:
-        """Return the ids, then the start of each text."""
-        return joined(map(self._standardised, self._collector.as_they_are()))
-
-    def _standardised(self, rows: pa.Table) -> pa.Table:
-        id_fields = without_views(pa.schema(self._ids))
-        ids = [undictionary(rows[field.name].cast(field.type)) for field in id_fields]
-        starts = [_starts(standardised(rows[name], name, "text")) for name in self._texts]
-        return pa.Table.from_arrays([*ids, *starts], self._names)
+    id_fields, parts = without_views(pa.schema(ids)), []
+    for rows in collector.as_they_are():
+        columns = [undictionary(rows[field.name].cast(field.type)) for field in id_fields]
+        columns += [_starts(standardised(rows[name], name, "text")) for name in texts]
+        parts.append(pa.Table.from_arrays(columns, [*id_fields.names, *texts]))
+    return joined(parts)
 
 
 def _starts(column: pa.Array) -> pa.Array:

@@ -10,7 +10,8 @@ from scalable_hc import files
 from scalable_hc.arrays import to_arrow, to_numpy, undictionary, without_views
 from scalable_hc.describe.kept_sample import EXAMPLES
 from scalable_hc.engine import Engine
-from scalable_hc.passes.label import TagPicker
+from scalable_hc.passes.label import tags_of
+from scalable_hc.passes.sample import Collector
 from scalable_hc.store.model_folder import parquet_table
 from scalable_hc.store.saved import Saved
 from scalable_hc.tables.source import Piece, Reader
@@ -61,10 +62,10 @@ def _of_piece(
 
     if texts and len(rows):
         assert reader is not None and piece is not None
-        picker = TagPicker((), texts, rows)
+        collector = Collector(rows, kinds={})
         for _, batch in reader.batches(piece, texts):
-            picker.add(batch, None)
-        picked = picker.table()
+            collector.add(batch, None)
+        picked = tags_of(collector, (), texts)
         assert picked is not None
         columns += picked.columns
     else:

@@ -1,7 +1,7 @@
 """The label files: ids beside segments, one file for each piece."""
 
 import base64
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -19,13 +19,15 @@ from scalable_hc.model import Model
 from scalable_hc.store.run_labels import opened_table
 from scalable_hc.tables.source import FILE
 
-_GROUP_ROWS = 1 << 18
+GROUP_ROWS = 250_000  # A row group ends with the batch that gives it so many.
 _LEAF, _NAME = "micro_cluster", "segment_name"
 # What the labels can say of a row beyond its leaf.
 SCORES = {"oddness": pa.float32(), "runner_up": pa.int32(), "margin": pa.float32()}
 _MEASURES = {"distance": pa.float32()} | SCORES
 # These hold only for the segments that the row was labelled under.
 OF_BORDERS = ("runner_up", "margin")
+
+type Columns = list[pa.Array] | list[pa.ChunkedArray]
 
 
 def measures_for(output: OutputConfig) -> tuple[str, ...]:
@@ -95,9 +97,7 @@ class LabelFormat:
         ]
         return {"ARROW:schema": base64.b64encode(pa.schema(fields).serialize())}
 
-    def rows(
-        self, ids: list[pa.Array], leaves: np.ndarray, measures: list[pa.Array]
-    ) -> pa.RecordBatch:
+    def rows(self, ids: Columns, leaves: np.ndarray, measures: Columns) -> pa.Table:
         ids = [
             column if column.type == kind else column.cast(kind)
             for column, (_, kind) in zip(ids, self.ids, strict=True)
@@ -105,13 +105,14 @@ class LabelFormat:
         ours = [looked_up(segments, leaves) for segments in self.segments.ids.values()]
         names = [self.segments.names_of(leaves)] if self.segments.names else []
         columns = [*ids, *map(to_arrow, [*ours, leaves]), *measures, *names]
-        return pa.RecordBatch.from_arrays(columns, schema=self._schema)
+        return pa.Table.from_arrays(columns, schema=self._schema)
 
     @contextmanager
-    def writer(self, path: str) -> Iterator[LabelWriter]:
-        """Write one file. The caller syncs the folder, once all its files are there.
+    def writer(self, path: str) -> Iterator[Callable[[pa.Table], None]]:
+        """Yield what writes `rows` as a row group. The caller syncs the folder, after all files.
 
-        Plain and dictionary encodings, with statistics, are the ones that every reader knows.
+        Plain and dictionary encodings are the ones that every reader knows. Measures have no
+        statistics, since their bounds are much the same in every row group.
         """
         schema = self._schema
         few_values = [*self.segments.ids, _LEAF, _NAME]
@@ -126,33 +127,14 @@ class LabelFormat:
                 schema,
                 use_dictionary=few_values,
                 compression=dict.fromkeys(compressed, "snappy") or "none",
+                write_statistics=[name for name in schema.names if name not in self.measures],
                 write_batch_size=16_384,
                 write_page_checksum=True,
                 store_schema=False,
             ) as parquet,
         ):
-            writer = LabelWriter(self, parquet)
-            yield writer
-            writer.flush()
+            yield parquet.write_table
             parquet.add_key_value_metadata(self._schema_for_readers)
-
-
-class LabelWriter:
-    """Gathers batches of labels into row groups."""
-
-    def __init__(self, labels: LabelFormat, parquet: pq.ParquetWriter) -> None:
-        self._labels, self._parquet = labels, parquet
-        self._waiting: list[pa.RecordBatch] = []
-
-    def write(self, ids: list[pa.Array], leaves: np.ndarray, measures: list[pa.Array]) -> None:
-        self._waiting.append(self._labels.rows(ids, leaves, measures))
-        if sum(map(len, self._waiting)) >= _GROUP_ROWS:
-            self.flush()
-
-    def flush(self) -> None:
-        if self._waiting:
-            self._parquet.write_table(pa.Table.from_batches(self._waiting))
-        self._waiting = []
 
 
 def relabel(
@@ -176,12 +158,12 @@ def relabel(
 
 def _copy(parquet: pq.ParquetFile, labels: LabelFormat, path: str) -> None:
     columns = [*labels.id_names, _LEAF, *labels.measures]
-    with labels.writer(path) as writer:
+    with labels.writer(path) as write:
         for group in range(parquet.num_row_groups):
-            for batch in parquet.iter_batches(_GROUP_ROWS, [group], columns, use_threads=False):
+            for batch in parquet.iter_batches(2 * GROUP_ROWS, [group], columns, use_threads=False):
                 ids = [batch[column] for column in labels.id_names]
                 measures = [
                     pa.nulls(len(batch), batch[name].type) if name in labels.stale else batch[name]
                     for name in labels.measures
                 ]
-                writer.write(ids, to_numpy(batch[_LEAF], np.int32), measures)
+                write(labels.rows(ids, to_numpy(batch[_LEAF], np.int32), measures))
