@@ -337,7 +337,7 @@ def _exit_with(error: ScalableHCError) -> NoReturn:
 
 
 def main() -> None:
-    # Dask owns the threads; idle BLAS threads would only spin beside them.
+    # The engine owns the threads; idle BLAS threads would only spin beside them.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     gc.disable()  # for the imports, until `_call`

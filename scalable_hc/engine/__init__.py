@@ -11,9 +11,7 @@ from contextlib import ExitStack, closing, contextmanager
 from itertools import count
 from typing import TYPE_CHECKING, Any, Self
 
-import dask
-from dask.system import CPU_COUNT
-
+from scalable_hc import limits
 from scalable_hc.engine.pool import Pool
 from scalable_hc.errors import ConfigError
 
@@ -23,7 +21,7 @@ if TYPE_CHECKING:
 # Told the name of a pass, the tasks done and the tasks in all.
 type Progress = Callable[[str, int, int], None]
 
-DASK_VERSION = dask.__version__
+CPU_COUNT = limits.usable_cores()
 
 
 class Engine:
@@ -106,7 +104,7 @@ class Engine:
         items: Sequence[Item],
         combine: Callable[[list[Result]], Result],
     ) -> Result:
-        """Return the results of `task` on all items, combined into one by the workers.
+        """Return the results of `task` on all items, combined into one. A cluster does that too.
 
         `combine` gets the results of neighbouring items, or its own earlier results, in the order
         of the items. It must leave them unchanged. With no items it gets an empty list.
