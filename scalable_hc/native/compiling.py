@@ -87,12 +87,11 @@ class _KernelCache(FunctionCache):
         self._cache_file = _KernelFiles(Path(self.cache_path), name)
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        """Load a kernel with numba's memory runtime alone.
+        """Load a kernel and nothing else.
 
         numba would first import all that it needs for compiling, SciPy's linear algebra included,
         which takes a third of a second. Where a kernel is missing, the compiler does so itself.
         """
-        rtsys.initialize(context)
         return self._load_overload(signature, context)
 
 
@@ -114,6 +113,8 @@ class _KernelFiles:
             content = self._path(key).read_bytes()
             checksum, payload = content[:_CHECKSUM_BYTES], content[_CHECKSUM_BYTES:]
             if checksum == hashlib.sha256(payload).digest():
+                if b"NRT_" in payload:  # It calls numba's memory runtime, which is slow to set up.
+                    rtsys.initialize(cpu_target.target_context)
                 return pickle.loads(payload)
         _announce_compiling()
         return None
