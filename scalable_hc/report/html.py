@@ -2,6 +2,7 @@
 
 import glob
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -116,9 +117,20 @@ def _size_bands(rows: np.ndarray) -> list[dict[str, int]]:
     ]
 
 
-@cache  # so that a process compiles the templates only once
+class _CompiledTemplates(jinja2.FileSystemBytecodeCache):
+    """Compiling the templates takes longer than filling them. A read-only install does it anew."""
+
+    def dump_bytecode(self, bucket: Any) -> None:
+        with suppress(OSError):
+            super().dump_bytecode(bucket)
+
+
+@cache
 def _environment() -> jinja2.Environment:
+    # Jinja notices a change in a template, but not one in the options below or in itself.
+    stamp = f"{Path(__file__).stat().st_mtime_ns}.{jinja2.__version__}"
     environment = jinja2.Environment(
+        bytecode_cache=_CompiledTemplates(str(_PAGE.parent / "__pycache__"), f"%s.{stamp}.jinja"),
         loader=jinja2.FileSystemLoader(_PAGE),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
