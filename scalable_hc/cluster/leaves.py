@@ -7,7 +7,7 @@ import numpy as np
 
 from scalable_hc.cluster.groups import group_means, grouped
 from scalable_hc.cluster.micro.centres import Centres, CentreSums
-from scalable_hc.cluster.micro.kmeans import centres_by_density, fit_centres
+from scalable_hc.cluster.micro.kmeans import ROUGH_WORK, centres_by_density, fit_centres
 from scalable_hc.cluster.micro.sample import Sample
 from scalable_hc.cluster.options import USUAL_MICRO_CLUSTERS
 from scalable_hc.cluster.recipe import Recipe
@@ -17,6 +17,7 @@ _POINTS_PER_STEP = 1_024
 
 # Centres that only start the settling are moved again later, so fewer rows can place them.
 _ROUGH_ROWS_PER_CENTRE = 32
+_WORK_FOR_CELLS_ONLY = ROUGH_WORK // 16
 _STRAY_SHARE_OF_MEAN = 1 / 16
 
 
@@ -134,7 +135,9 @@ def first_leaves(sample: Sample, recipe: Recipe) -> Leaves:
         fitted_on = sample.at_most(
             _ROUGH_ROWS_PER_CENTRE * max(recipe.clusters, USUAL_MICRO_CLUSTERS), rng
         )
-    centres = Centres(fit_centres(fitted_on, recipe.clusters, recipe.seed, recipe.threads, rough))
+    work = _WORK_FOR_CELLS_ONLY if recipe.cells_only else ROUGH_WORK
+    points = fit_centres(fitted_on, recipe.clusters, recipe.seed, recipe.threads, rough, work)
+    centres = Centres(points)
     if len(centres) < recipe.clusters and fitted_on is not sample:
         centres = Centres(fit_centres(sample, recipe.clusters, recipe.seed, recipe.threads))
     if recipe.method.neighbors is not None and len(centres) == recipe.clusters:

@@ -11,7 +11,7 @@ import numpy as np
 from scalable_hc.cluster.groups import grouped
 from scalable_hc.cluster.leaves import Leaves
 from scalable_hc.cluster.micro.centres import Cells, Centres, CentreSums
-from scalable_hc.cluster.micro.kmeans import seed_centres, stepped
+from scalable_hc.cluster.micro.kmeans import Luck, seed_centres, stepped
 from scalable_hc.cluster.micro.sample import Sample
 from scalable_hc.cluster.recipe import Recipe
 from scalable_hc.cluster.tree.cut import segment_of_leaf
@@ -97,10 +97,19 @@ def centres_inside(cells: np.ndarray, sample: Sample, n_centres: int, recipe: Re
     placement = sample.placed(Centres(cells), recipe.threads)
     by_cell = np.argsort(placement.centre_of_row, kind="stable")
     rows_of_cell = np.split(by_cell, np.cumsum(placement.sums.rows)[:-1])
-    seeds = []
-    for cell, quota in enumerate(_quotas(placement.sums, n_centres)):
-        rows = rng.permutation(rows_of_cell[cell])[: _SEEDING_ROWS_PER_CENTRE * quota]
-        seeds.append(seed_centres(sample.take(rows), quota, rng) if len(rows) else cells[[cell]])
+    drawn = [
+        (
+            rng.permutation(rows)[: _SEEDING_ROWS_PER_CENTRE * quota],
+            Luck.drawn(quota, len(sample.block), rng) if len(rows) else None,
+        )
+        for rows, quota in zip(rows_of_cell, _quotas(placement.sums, n_centres), strict=True)
+    ]
+
+    def seeds_of(cell: int) -> np.ndarray:
+        rows, luck = drawn[cell]
+        return seed_centres(sample.take(rows), luck) if luck else cells[[cell]]
+
+    seeds = on_threads(seeds_of, range(len(cells)), recipe.threads)
     cell_of_centre = np.repeat(np.arange(len(cells)), [len(points) for points in seeds])
     centres = Centres(np.concatenate(seeds), Cells(cells, cell_of_centre))
     for _ in range(_STEPS_INSIDE_CELLS):

@@ -7,7 +7,7 @@ erase rare groups.
 In k-means++ each seed is a row, drawn with odds of weight x squared distance to the other seeds.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -21,7 +21,7 @@ _SMALLEST_BATCH = 8192
 _STEPS_PER_BATCH = 3
 _FEWEST_STEPS = 12
 # Centres that will be moved again get no more than about this many multiplications.
-_ROUGH_WORK = 1 << 31
+ROUGH_WORK = 1 << 31
 _FEWEST_ROUGH_STEPS = 2
 _STEPS_BY_DENSITY = 2
 
@@ -31,7 +31,12 @@ _SIZE = 2.0**40
 
 
 def fit_centres(
-    sample: Sample, n_centres: int, seed: int, threads: int = 1, rough: bool = False
+    sample: Sample,
+    n_centres: int,
+    seed: int,
+    threads: int = 1,
+    rough: bool = False,
+    rough_work: int = ROUGH_WORK,
 ) -> np.ndarray:
     """Return up to `n_centres` centres (centres, features).
 
@@ -45,13 +50,13 @@ def fit_centres(
         sizes.append(min(len(sample), 2 * sizes[-1]))
     steps = max(_STEPS_PER_BATCH, _FEWEST_STEPS // len(sizes))
     if rough:
-        affordable = _ROUGH_WORK // (sum(sizes) * n_centres * len(sample.block))
+        affordable = rough_work // (sum(sizes) * n_centres * len(sample.block))
         steps = min(steps, max(_FEWEST_ROUGH_STEPS, affordable))
     points = np.empty((0, len(sample.block)))
     for size in sizes:
         batch = sample if size == len(sample) else sample.take(np.sort(shuffled[:size]))
         if len(points) < n_centres:
-            points = seed_centres(batch, n_centres, rng)
+            points = seed_centres(batch, Luck.drawn(n_centres, len(sample.block), rng))
         for _ in range(steps):
             points = stepped(batch, batch.placed(Centres(points), threads))
     return points
@@ -94,10 +99,24 @@ class _Odds(NamedTuple):
     up_to_tile: np.ndarray  # (tiles,): the sum of the odds, through the end of each tile
 
 
-def seed_centres(sample: Sample, n_centres: int, rng: np.random.Generator) -> np.ndarray:
-    """Return rows that are spread out; fewer than `n_centres` if there are fewer distinct rows."""
-    draws, chosen = rng.random(n_centres), np.empty(n_centres, np.int64)
-    rough = _folded(sample.block, rng)
+class Luck(NamedTuple):
+    """The random numbers of one seeding. With these drawn first, seedings can run side by side."""
+
+    draws: np.ndarray  # (centres,)
+    factors: np.ndarray | None  # (features,), where they are folded
+
+    @classmethod
+    def drawn(cls, n_centres: int, n_features: int, rng: np.random.Generator) -> Self:
+        draws = rng.random(n_centres)
+        if n_features <= _MOST_SEEDING_FEATURES:
+            return cls(draws, None)
+        return cls(draws, rng.choice([-1, 1], n_features) * rng.uniform(0.8, 1.2, n_features))
+
+
+def seed_centres(sample: Sample, luck: Luck) -> np.ndarray:
+    """Return rows that are spread out: one for each draw, unless there are fewer distinct rows."""
+    chosen = np.empty(len(luck.draws), np.int64)
+    rough = _folded(sample.block, luck.factors)
     padding = -len(sample) % TILE
     tiles = np.zeros((len(rough), len(sample) + padding), np.float32)
     np.multiply(rough, _SIZE / (max(rough.max(), -rough.min()) or 1), out=tiles[:, : len(sample)])
@@ -105,21 +124,22 @@ def seed_centres(sample: Sample, n_centres: int, rng: np.random.Generator) -> np
     weights = np.append(sample.weights, np.zeros(padding)).reshape(-1, TILE)
     # The first centre goes by weight alone, so all rows start equally far.
     odds = _Odds(weights, np.ones(weights.shape, np.float32), np.cumsum(weights.sum(axis=1)))
-    count = _choose(tiles, odds, draws, chosen)
+    count = _choose(tiles, odds, luck.draws, chosen)
     return np.ascontiguousarray(sample.block[:, chosen[:count]].T)
 
 
-def _folded(block: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def _folded(block: np.ndarray, factors: np.ndarray | None) -> np.ndarray:
     """Return the rows less the first, with many features added up into few under random signs.
 
     Rough distances are enough to spread seeds.
     """
-    if len(block) <= _MOST_SEEDING_FEATURES:
+    if factors is None:
         return block - block[:, :1]
-    factors = rng.choice([-1, 1], len(block)) * rng.uniform(0.8, 1.2, len(block))
     folded = np.zeros((_MOST_SEEDING_FEATURES, block.shape[1]))
-    for feature, values in enumerate(block):
-        folded[feature % _MOST_SEEDING_FEATURES] += (values - values[0]) * factors[feature]
+    for first in range(0, len(block), len(folded)):
+        some = slice(first, first + len(folded))
+        offsets = block[some] - block[some, :1]
+        folded[: len(offsets)] += offsets * factors[some, None]
     return folded
 
 

@@ -1,7 +1,7 @@
 """The rows that a model is fitted on, and what they say about a set of centres."""
 
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from itertools import pairwise
 from typing import NamedTuple, Self
 
@@ -17,6 +17,7 @@ from scalable_hc.native.threads import on_threads
 
 # Below this much work, a second thread costs more than it saves.
 _VALUES_PER_PART = 1 << 19
+_MULTIPLICATIONS_PER_PART, _FEWEST_ROWS_OF_PART = 1 << 25, 4_096
 _MOST_PARTS = 8
 
 
@@ -51,7 +52,10 @@ class Sample:
 
     def placed(self, centres: Centres, threads: int = 1) -> Placement:
         """Assign the rows. The parts do not depend on the threads, and so neither do the sums."""
-        parts = on_threads(partial(self._placed_part, centres), self._parts, threads)
+        spans = self._spans(centres)
+        if len(spans) > 1:  # Or each thread would build the centres' index.
+            centres.of_block(self.block[:, :1])
+        parts = on_threads(partial(self._placed_part, centres), spans, threads)
         centre_of_row, sq_distances, part_sums, part_totals = zip(*parts, strict=True)
         sums = CentreSums.total(part_sums)
         centroids = sums.centroids(centres, self.block[:, 0], part_totals)
@@ -59,21 +63,21 @@ class Sample:
             np.concatenate(centre_of_row), np.concatenate(sq_distances), sums, centroids
         )
 
-    @cached_property
-    def _parts(self) -> list[tuple[RawRows, slice]]:
-        n_parts = int(np.clip(self.block.size // _VALUES_PER_PART, 1, _MOST_PARTS))
+    def _spans(self, centres: Centres) -> list[slice]:
+        compared = len(centres) // (len(centres.cells.points) if centres.cells else 1)
+        by_work = self.block.size * compared // _MULTIPLICATIONS_PER_PART
+        by_work = min(by_work, len(self) // _FEWEST_ROWS_OF_PART)
+        n_parts = min(max(1, by_work, self.block.size // _VALUES_PER_PART), _MOST_PARTS)
         # An even number keeps two threads equally busy.
         n_parts += n_parts % 2 if n_parts > 1 else 0
-        spans = [
-            slice(*ends) for ends in pairwise(np.linspace(0, len(self), n_parts + 1, dtype=int))
-        ]
-        return [(RawRows.of_block(self.block[:, span]), span) for span in spans]
+        ends = (len(self) * part // n_parts for part in range(n_parts + 1))
+        return [slice(*pair) for pair in pairwise(ends)]
 
     def _placed_part(
-        self, centres: Centres, part: tuple[RawRows, slice]
+        self, centres: Centres, span: slice
     ) -> tuple[np.ndarray, np.ndarray, CentreSums, np.ndarray]:
-        rows, span = part
-        assignment, weights = centres.assign(rows), self.weights[span]
+        assignment = centres.assign(RawRows.of_block(self.block[:, span]))
+        weights = self.weights[span]
         sums = CentreSums.zeros(len(centres))
         sums.add(assignment, weights)
         totals = _feature_totals(self.block, span.start, assignment.centres, weights, len(centres))

@@ -3,7 +3,7 @@ import pytest
 from scipy.spatial.distance import cdist
 from sklearn.cluster import MiniBatchKMeans
 
-from scalable_hc.cluster.micro.kmeans import fit_centres, seed_centres
+from scalable_hc.cluster.micro.kmeans import Luck, fit_centres, seed_centres
 from scalable_hc.cluster.micro.sample import Sample
 from tests.helpers import blobs
 
@@ -32,7 +32,9 @@ def test_seeds_are_drawn_by_weight_and_squared_distance(n_rows):
     for draw in np.random.default_rng(1).random(5):
         expected.append(np.searchsorted(np.cumsum(odds), draw * odds.sum(), "right"))
         odds = weights * cdist(rows, rows[expected], "sqeuclidean").min(axis=1)
-    seeds = seed_centres(Sample(rows.T, weights), 5, np.random.default_rng(1))
+    seeds = seed_centres(
+        Sample(rows.T, weights), Luck.drawn(5, rows.shape[1], np.random.default_rng(1))
+    )
     assert (seeds == rows[expected]).all()
 
 
