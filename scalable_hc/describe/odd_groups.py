@@ -175,13 +175,16 @@ class OddRows:
 
         odd_rows = np.bincount(level.position_of_leaf[every.leaves[far]], every.rows[far], level.k)
         are_few = (odd_rows > 0) & (odd_rows <= _FEW * by_segment(leaves.rows))
-        deviations = np.ma.masked_invalid(every.values[~self._is_far]).std(axis=0).filled(0)
         shifts = np.abs(means - without)
+        is_large = are_few[:, None] & (shifts > _DISTORTION * np.abs(without))
+        if not is_large.any():
+            return []
+        deviations = np.ma.masked_invalid(every.values[~self._is_far]).std(axis=0).filled(0)
         sizes = shifts / deviations.clip(1e-100)
         names = [column.name for column in self._stats.encoder.numbers]
         # A flag's mean is a share, in which no row counts more than another.
         sizes[:, [column.transform == "0/1" for column in self._stats.encoder.numbers]] = 0
-        is_moved = are_few[:, None] & (sizes > 1) & (shifts > _DISTORTION * np.abs(without))
+        is_moved = is_large & (sizes > 1)
         ids, counts = level.ids.tolist(), odd_rows.round().astype(int).tolist()
         return [
             MovedMean(ids[at], names[c], counts[at], means[at, c], without[at, c])

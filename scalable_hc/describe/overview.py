@@ -16,7 +16,7 @@ from scalable_hc.describe.kept_sample import RowStats, one_text_each
 from scalable_hc.describe.odd_groups import OddRows
 from scalable_hc.describe.outcomes import Outcome
 from scalable_hc.describe.profiles import Profiles, profile
-from scalable_hc.describe.quality import CutScores, score_cuts, stability
+from scalable_hc.describe.quality import score_cuts, stability
 from scalable_hc.describe.rules import Rules
 from scalable_hc.describe.tree_top import Outliers, TreeTop
 from scalable_hc.model import Model
@@ -76,25 +76,28 @@ class Overview:
         if with_stability is None:
             with_stability = len(model.leaves) <= _MOST_LEAVES_FOR_STABILITY
         refits = with_stability and self.tree_top.largest is None
-        # Describing is mostly Python and the refits mostly kernels, so they run well together.
+        _ = self.row_stats.scaled  # Once, and not on each thread.
+        # Describing is mostly Python and the rest mostly kernels, so they run well together.
         # The refits can take long, so they stay on the thread that a signal interrupts.
-        with ThreadPoolExecutor(1) as background:
-            described = background.submit(self._describe, row_stats)
+        with ThreadPoolExecutor(2) as background:
+            described = background.submit(self._describe, row_stats, recipe.threads)
+            scores = background.submit(score_cuts, self.tree_top, self.row_stats, recipe.threads)
             self.stability = stability(model, self.row_stats, recipe) if refits else {}
-        self.profiles, self.scores, self.describer = described.result()
-        self.odd_rows = OddRows(model, row_stats, outliers)
+            self.odd_rows = OddRows(model, row_stats, outliers)
+        (self.profiles, self.describer), self.scores = described.result(), scores.result()
         names = row_stats.encoder.outcomes
         self.outcomes = [Outcome(name, self.tree_top, row_stats, self.profiles) for name in names]
         self.segments = {level.k: self._records(level) for level in model.levels}
 
-    def _describe(
-        self, with_outliers: RowStats
-    ) -> tuple[Profiles, dict[int, CutScores], Describer]:
+    def _describe(self, with_outliers: RowStats, threads: int) -> tuple[Profiles, Describer]:
         tree_top, row_stats = self.tree_top, self.row_stats
-        profiles = profile(tree_top, row_stats)
+        profiles = profile(tree_top, row_stats, threads)
         # An outlier that meets a rule counts against its precision.
         describer = Describer(tree_top, row_stats, profiles, Rules(tree_top, with_outliers))
-        return profiles, score_cuts(tree_top, row_stats), describer
+        for k in tree_top.slider_k if tree_top.largest is None else ():
+            for node in tree_top.nodes(k).tolist():
+                describer.portrait(node)  # It is remembered, and the page will ask for it.
+        return profiles, describer
 
     def listed(self, k: int) -> list[SegmentRecord]:
         """Return a level's `segments`, and then segment -1 if the model has one."""

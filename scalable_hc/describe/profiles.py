@@ -15,6 +15,7 @@ from scalable_hc.describe.kept_sample import RowStats
 from scalable_hc.describe.tree_top import TreeTop
 from scalable_hc.native.column_sums import MISSING_ROWS, MISSING_WEIGHT, SQUARES, TOTAL
 from scalable_hc.native.compiling import kernel
+from scalable_hc.native.threads import on_threads
 from scalable_hc.tables.names import words
 
 _SPREAD_VALUES = 1 << 16
@@ -43,7 +44,7 @@ class Profiles(NamedTuple):
     strengths: np.ndarray  # (nodes, feature columns): the size of a column's contrast
 
 
-def profile(tree_top: TreeTop, row_stats: RowStats) -> Profiles:
+def profile(tree_top: TreeTop, row_stats: RowStats, threads: int = 1) -> Profiles:
     encoder, sums = row_stats.encoder, tree_top.sums(row_stats.column_sums)
     branches = tree_top.branch_of_leaf[row_stats.sample_leaves]
     numbers = encoder.profiled(row_stats.sample)
@@ -66,7 +67,7 @@ def profile(tree_top: TreeTop, row_stats: RowStats) -> Profiles:
         missing=missing,
         means=means,
         deviations=np.sqrt((sums[..., SQUARES] / present - offsets**2).clip(0)),
-        medians=_medians(tree_top, row_stats, numbers, branches),
+        medians=_medians(tree_top, row_stats, numbers, branches, threads),
         shares_of_total=totals / whole,
         text_shares={c.name: _text_shares(tree_top, row_stats, c, branches) for c in texts},
         contrasts=contrasts,
@@ -83,9 +84,10 @@ def _is_amount(column: Encoding, values: np.ndarray) -> bool:
     if not len(values) or _NO_AMOUNT.search(" ".join(words(column.name))) or "%" in column.name:
         return False
     if values.min() >= 0:  # Fractions are rates, but flags can be counted.
-        return not (values % 1).any() or bool(np.mean(values[values > 0] > 1) > _STRAY_SHARE)
+        are_whole = np.array_equal(values, np.floor(values))
+        return are_whole or np.count_nonzero(values > 1) > _STRAY_SHARE * np.count_nonzero(values)
     # Refunds may lessen a total, but not undo it. A temperature lies evenly around its mean.
-    is_undone = -2 * values[values < 0].sum() >= values[values > 0].sum()
+    is_undone = -2 * values.clip(max=0).sum() >= values.clip(0).sum()
     return not is_undone and values.mean() > _SKEW_OF_AMOUNT * np.median(values)
 
 
@@ -128,7 +130,11 @@ def _strengths(
 
 
 def _medians(
-    tree_top: TreeTop, row_stats: RowStats, numbers: list[np.ndarray], branches: np.ndarray
+    tree_top: TreeTop,
+    row_stats: RowStats,
+    numbers: list[np.ndarray],
+    branches: np.ndarray,
+    threads: int,
 ) -> np.ndarray:
     shown = np.zeros(tree_top.root + 1, bool)
     shown[np.concatenate([[tree_top.root], *map(tree_top.nodes, tree_top.shown_k)])] = True
@@ -141,17 +147,17 @@ def _medians(
 
     encoder = row_stats.encoder
     medians = np.full((len(encoder.numbers), tree_top.root + 1), np.nan)
-    for values, (low, high, *_), found in zip(
-        numbers, encoder.number_scalings, medians, strict=True
-    ):
+
+    def fill(number: int) -> None:
+        values, (low, high, *_) = numbers[number], encoder.number_scalings[number]
         rows = np.flatnonzero((values >= low) & (values <= high))
         rows = rows[np.argsort(values[rows])]
         weights = row_stats.sample_weights[rows]
-        halves = (
-            over_nodes(tree_top.matrix, np.bincount(branches[rows], weights, tree_top.n_branches))
-            / 2
-        )
-        _cross_halves(values[rows], weights, first_shown[rows], above, halves, found)
+        by_branch = np.bincount(branches[rows], weights, tree_top.n_branches)
+        halves = over_nodes(tree_top.matrix, by_branch) / 2
+        _cross_halves(values[rows], weights, first_shown[rows], above, halves, medians[number])
+
+    on_threads(fill, range(len(numbers)), threads)
     return medians.T
 
 

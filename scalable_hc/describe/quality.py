@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from scalable_hc.cluster.fit import fit
-from scalable_hc.cluster.groups import grouped
+from scalable_hc.cluster.groups import group_means
 from scalable_hc.cluster.micro.sample import Sample
 from scalable_hc.cluster.recipe import Recipe
 from scalable_hc.cluster.settle import SwapSearch
@@ -45,7 +45,7 @@ class CutScores:
     fresh_variance_explained: float | None
 
 
-def score_cuts(tree_top: TreeTop, row_stats: RowStats) -> dict[int, CutScores]:
+def score_cuts(tree_top: TreeTop, row_stats: RowStats, threads: int) -> dict[int, CutScores]:
     """Return the scores of the cuts that are shown, and of those that are suggested."""
     model, suggestion, total = tree_top.model, tree_top.model.suggestion, tree_top.total_sq_error
     ks, matrix, rows = tree_top.shown_k, model.tree.matrix, None
@@ -67,7 +67,7 @@ def score_cuts(tree_top: TreeTop, row_stats: RowStats) -> dict[int, CutScores]:
         ratio = height / below if height and below else None
         return CutScores(k, height, ratio, silhouette, explained, *fresh)
 
-    return {k: scores_at(k) for k in ks}
+    return dict(zip(ks, on_threads(scores_at, ks, threads), strict=True))
 
 
 class _ScoredRows:
@@ -80,12 +80,12 @@ class _ScoredRows:
         self._to_rows = _distances(self._points.T) * self._weights[:, None]
         branches = tree_top.branch_of_leaf[self._leaves]
         self._branches, self._branch_of_row = np.unique(branches, return_inverse=True)
-        self._to_branches = grouped(self._to_rows, self._branch_of_row)
+        self._to_branches = _summed(self._to_rows, self._branch_of_row)
 
     def silhouette_of_cut(self, k: int) -> float | None:
         of_branch = self._tree_top.segment_of_branch(k)[self._branches]
         segments = np.unique(of_branch, return_inverse=True)[1]
-        to_segments = grouped(self._to_branches, segments)
+        to_segments = _summed(self._to_branches, segments)
         return _silhouette(to_segments, segments[self._branch_of_row], self._weights)
 
     def scores_of_cells(self, search: SwapSearch, k: int) -> tuple[float | None, float]:
@@ -99,9 +99,14 @@ class _ScoredRows:
         with_leaf = remoteness[np.arange(len(remoteness)), cell_of_leaf[self._leaves]]
         saved = np.average(with_leaf - remoteness.min(axis=1), weights=self._weights)
         error = leaves.sq_error(cell_of_leaf) - saved * tree_top.weights[-1]
-        found, cells = np.unique(remoteness.argmin(axis=1), return_inverse=True)
-        to_cells = (cells == np.arange(len(found))[:, None]) @ self._to_rows
+        cells = np.unique(remoteness.argmin(axis=1), return_inverse=True)[1]
+        to_cells = _summed(self._to_rows, cells)
         return _silhouette(to_cells, cells, self._weights), 1 - error / tree_top.total_sq_error
+
+
+def _summed(distances: np.ndarray, group: np.ndarray) -> np.ndarray:
+    """Return the sums of the rows by group. On rows this long, `grouped` is slow."""
+    return group_means(distances, np.ones(len(group)), group) * np.bincount(group)[:, None]
 
 
 def _distances(block: np.ndarray) -> np.ndarray:

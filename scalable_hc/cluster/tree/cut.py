@@ -45,7 +45,7 @@ def top(matrix: np.ndarray, k: int) -> np.ndarray:
 def over_nodes(matrix: np.ndarray, by_leaf: np.ndarray) -> np.ndarray:
     """Return `by_leaf` (leaves, ...) followed by its sum below each merge. For small trees."""
     totals = np.concatenate([by_leaf, by_leaf[1:]])
-    for node, (left, right) in enumerate(matrix[:, :2].astype(int), len(by_leaf)):
+    for node, (left, right) in enumerate(matrix[:, :2].astype(int).tolist(), len(by_leaf)):
         totals[node] = totals[left] + totals[right]
     return totals
 
