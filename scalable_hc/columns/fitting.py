@@ -157,6 +157,8 @@ class _Fitter:
         if not self._flags_missing:
             return {}
         encoder = Encoder((*_features(encodings), *self.refitted(constants, _TELLING_GAPS)))
+        if all(column.kind == "vector" for column in encoder.features):
+            return {}
         sample, shares = self._some_rows
         gaps = telling_gaps(encoder, sample, shares)
         columns, flagged = [column for column in encoder.features if column.name in gaps], {}

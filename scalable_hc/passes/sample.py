@@ -5,7 +5,7 @@ Rows are chosen by their numbers, and picked out of the batches as those go by.
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import lru_cache, partial
 from itertools import groupby
 from typing import NamedTuple, Self
 
@@ -89,11 +89,15 @@ def draw_uniform(plan: SamplePlan, engine: Engine) -> TableSample:
 def uniform_draws(table: Table, size: int, seed: int) -> list[Draw]:
     """Choose up to `size` rows of the table. How it is sharded makes no difference."""
     starts = np.append(0, np.cumsum(table.weighted_rows))
-    positions = np.arange(min(size, starts[-1]))
-    if 0 < size < starts[-1]:
-        positions = np.sort(np.random.default_rng(seed).choice(starts[-1], size, replace=False))
+    n_rows = int(starts[-1])
+    positions = _chosen(n_rows, size, seed) if 0 < size < n_rows else np.arange(min(size, n_rows))
     by_piece = np.split(positions, np.searchsorted(positions, starts[1:-1]))
     return [Draw(piece, by_piece[n] - starts[n]) for n, piece in enumerate(table.pieces)]
+
+
+@lru_cache(maxsize=1)  # The labelling pass asks for the same rows as the sample.
+def _chosen(n_rows: int, size: int, seed: int) -> np.ndarray:
+    return np.sort(np.random.default_rng(seed).choice(n_rows, size, replace=False))
 
 
 def read_draws(plan: SamplePlan, draws: list[Draw], engine: Engine) -> pa.Table:
