@@ -170,10 +170,10 @@ class Collector:
             self._taken.append(batch.take(to_arrow(rows if weighted is None else weighted[rows])))
         self._seen += count
 
-    def as_they_are(self) -> list[pa.Table]:
-        """Return the rows as they were read: a table for each stretch with one schema."""
+    def as_they_are(self) -> list[pa.RecordBatch]:
+        """Return the rows as they were read: a batch for each stretch with one schema."""
         stretches = groupby(self._taken, key=lambda batch: batch.schema)
-        return [pa.Table.from_batches(list(alike)) for _, alike in stretches]
+        return [pa.concat_batches(list(alike)) for _, alike in stretches]
 
     def table(self) -> pa.Table | None:
         """Return the rows with each column in the standard type of its kind."""
