@@ -337,7 +337,7 @@ def _exit_with(error: ScalableHCError) -> NoReturn:
 
 
 def main() -> None:
-    # The engine owns the threads; idle BLAS threads would only spin beside them.
+    # Dask owns the threads; idle BLAS threads would only spin beside them.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")  # It would search every package for one.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))

@@ -1,10 +1,9 @@
-"""The limits past which input is refused at once: the stated ones, and this process's own.
+"""The limits past which input is refused at once: the stated ones, and this process's memory.
 
 Each stated limit is far above real use. docs/commands.md lists them.
 """
 
 import ctypes
-import math
 import os
 import resource
 import sys
@@ -90,34 +89,20 @@ def _process_caps() -> dict[int, MemoryLimit]:
 
 
 def _cgroup_limits() -> Iterator[MemoryLimit]:
-    for group, (size,) in _cgroup_settings("memory", ["memory.max"], ["memory.limit_in_bytes"]):
-        yield MemoryLimit(size, f"the memory limit of cgroup {group}")
-
-
-def usable_cores() -> int:
-    """Return how many cores this process may run on, or fewer if a container has a quota."""
-    quotas = _cgroup_settings("cpu", ["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"])
-    cores = [math.ceil(quota / period) for _, (quota, period) in quotas if quota > 0]
-    return min([os.process_cpu_count() or 1, *cores])
-
-
-def _cgroup_settings(
-    controller: str, files_of_v2: list[str], files_of_v1: list[str]
-) -> Iterator[tuple[Path, list[int]]]:
-    """Yield the files' numbers for this process's cgroup and all above it, since each binds."""
+    """Yield the limits of this process's cgroup and of all above it, since each of them binds."""
     lines = _OWN_CGROUPS.read_text().splitlines() if _OWN_CGROUPS.exists() else []
     for line in lines:
         _, controllers, own_group = line.split(":", 2)
-        if controllers == "":
-            root, names = _CGROUP_ROOT, files_of_v2
-        elif controller in controllers.split(","):
-            root, names = _CGROUP_ROOT / controller, files_of_v1
+        if controllers == "":  # version 2
+            root, name = _CGROUP_ROOT, "memory.max"
+        elif "memory" in controllers.split(","):  # version 1
+            root, name = _CGROUP_ROOT / "memory", "memory.limit_in_bytes"
         else:
             continue
         for group in (Path(own_group), *Path(own_group).parents):
             with suppress(OSError, ValueError):  # A container hides groups, and "max" is no limit.
-                texts = [(root / group.relative_to("/") / name).read_text() for name in names]
-                yield group, [int(word) for word in " ".join(texts).split()]
+                size_bytes = int((root / group.relative_to("/") / name).read_text())
+                yield MemoryLimit(size_bytes, f"the memory limit of cgroup {group}")
 
 
 def check_address_space() -> None:

@@ -124,7 +124,7 @@ def test_commands_import_only_what_they_use(work):
         assert not imported_by(work, *arguments) & {"numpy", "pyarrow", "dask"}
     modules = imported_by(work, "run", *JOB, "--set", "input.filter=[x0, <, 99]")
     assert shc.load(work.store).summary["rows"] == 3000
-    assert not modules & {"pandas", "sklearn", "matplotlib", "dask", "distributed"}
+    assert not modules & {"pandas", "sklearn", "matplotlib", "dask.dataframe", "distributed"}
     assert not modules & {"duckdb", "deltalake", "pyiceberg", "obstore", "botocore", "polars"}
 
 

@@ -9,14 +9,6 @@ GIB = 2**30
 NO_LIMIT_V1 = 2**63 - 4096
 
 
-def in_cgroups(folder, monkeypatch, own, settings):
-    for name, content in (settings | {"own": own}).items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_text(f"{content}\n")
-    monkeypatch.setattr(limits, "_OWN_CGROUPS", folder / "own")
-    monkeypatch.setattr(limits, "_CGROUP_ROOT", folder)
-
-
 @pytest.mark.parametrize(
     ("own", "sizes", "binding"),
     [
@@ -31,7 +23,11 @@ def in_cgroups(folder, monkeypatch, own, settings):
     ],
 )
 def test_the_lowest_limit_of_nested_cgroups_binds(tmp_path, monkeypatch, own, sizes, binding):
-    in_cgroups(tmp_path, monkeypatch, own, sizes)
+    for name, content in (sizes | {"own": own}).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(f"{content}\n")
+    monkeypatch.setattr(limits, "_OWN_CGROUPS", tmp_path / "own")
+    monkeypatch.setattr(limits, "_CGROUP_ROOT", tmp_path)
     assert str(limits.memory_limit()) == f"the memory limit of cgroup {binding} is 1.0 GiB"
     assert limits.memory_budget_bytes() == int(0.8 * GIB)
 
@@ -57,18 +53,3 @@ def test_a_tree_too_large_for_the_cap_is_refused_by_its_name(work):
     done = under_cap(work, 4096, "micro.clusters=rows", "tree.linkage=average", "engine.workers=1")
     assert done.returncode == 2
     assert "3.2 GiB can be used (the cap on address space (ulimit -v) is 4.0 GiB)" in done.stderr
-
-
-@pytest.mark.parametrize(
-    ("own", "settings", "cores"),
-    [
-        ("0::/a/b", {"a/cpu.max": "250000 100000", "a/b/cpu.max": "max 100000"}, 3),
-        ("0::/", {"cpu.max": "9900000 100000"}, 8),
-        ("2:cpu,cpuacct:/hidden", {"cpu/cpu.cfs_quota_us": 500, "cpu/cpu.cfs_period_us": 1000}, 1),
-        ("1:cpu:/", {"cpu/cpu.cfs_quota_us": -1, "cpu/cpu.cfs_period_us": 1000}, 8),
-    ],
-)
-def test_a_quota_lowers_the_cores(tmp_path, monkeypatch, own, settings, cores):
-    in_cgroups(tmp_path, monkeypatch, own, settings)
-    monkeypatch.setattr("os.process_cpu_count", lambda: 8)
-    assert limits.usable_cores() == cores

@@ -25,6 +25,7 @@ from scalable_hc.describe.odd_groups import MovedMean
 from scalable_hc.describe.overview import Overview
 from scalable_hc.describe.quality import STALE_RATIO, CutScores, is_outgrown, staleness
 from scalable_hc.describe.tree_top import SegmentSizes
+from scalable_hc.engine import DASK_VERSION
 from scalable_hc.errors import counted, listing, shell_command
 from scalable_hc.model import Model
 from scalable_hc.store.saved import ColumnFacts, InputFacts, Saved, as_json
@@ -164,7 +165,7 @@ def summarise(
         next_id=model.lineage.used.next_id,
         changes=_about_changes(changes, previous.saved, saved) if previous and changes else None,
         checks=checks,
-        versions=versions,
+        versions=versions | {"dask": DASK_VERSION},
     )
 
 

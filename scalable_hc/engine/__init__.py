@@ -11,7 +11,9 @@ from contextlib import ExitStack, closing, contextmanager
 from itertools import count
 from typing import TYPE_CHECKING, Any, Self
 
-from scalable_hc import limits
+import dask
+from dask.system import CPU_COUNT
+
 from scalable_hc.engine.pool import Pool
 from scalable_hc.errors import ConfigError
 
@@ -21,7 +23,7 @@ if TYPE_CHECKING:
 # Told the name of a pass, the tasks done and the tasks in all.
 type Progress = Callable[[str, int, int], None]
 
-CPU_COUNT = limits.usable_cores()
+DASK_VERSION = dask.__version__
 
 
 class Engine:
@@ -104,7 +106,7 @@ class Engine:
         items: Sequence[Item],
         combine: Callable[[list[Result]], Result],
     ) -> Result:
-        """Return the results of `task` on all items, combined into one. A cluster does that too.
+        """Return the results of `task` on all items, combined into one by the workers.
 
         `combine` gets the results of neighbouring items, or its own earlier results, in the order
         of the items. It must leave them unchanged. With no items it gets an empty list.

@@ -12,7 +12,7 @@ from distributed import Client, Future, KilledWorker, Security
 from distributed.comm.core import FatalCommClosedError
 
 from scalable_hc.engine.dask_pass import DaskPass
-from scalable_hc.engine.reduction import reduced
+from scalable_hc.engine.reduction import reduction
 from scalable_hc.errors import ConfigError, TryAgain
 
 _CONNECT_SECONDS = 20
@@ -81,19 +81,9 @@ class DaskCluster:
     ) -> Any:
         with self._new_pass(name) as this_pass:
             sent_task = this_pass.send(task, len(items))
-            graph: dict[Any, Any] = {
-                (this_pass.id, number): (this_pass.run, sent_task, cloudpickle.dumps(item))
-                for number, item in enumerate(items)
-            }
-            item_keys, combining = list(graph), this_pass.calling(combine)
-
-            def add_combining(keys: list[Any]) -> Any:
-                key = (f"combine-{this_pass.id}", len(graph))
-                graph[key] = (combining, keys)
-                return key
-
-            root_key = reduced(iter(item_keys), len(items), add_combining)
-            futures = self._client.get(graph, [*item_keys, root_key], sync=False)
+            tasks = [(this_pass.run, sent_task, cloudpickle.dumps(item)) for item in items]
+            tree = reduction(this_pass.id, tasks, this_pass.calling(combine))
+            futures = self._client.get(tree.graph, [*tree.item_keys, tree.root], sync=False)
             root = this_pass.watch(futures)[-1]
             n_items_left = len(items)
             while n_items_left:

@@ -13,10 +13,14 @@ from concurrent.futures import (
     ThreadPoolExecutor,
     wait,
 )
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
+from functools import partial
 from typing import Any, Self
 
-from scalable_hc.engine.reduction import reduced
+import dask.base
+import dask.local
+
+from scalable_hc.engine.reduction import Key, reduction
 from scalable_hc.errors import TryAgain
 
 # Enough to keep workers busy behind one slow task, and few enough to hold their results.
@@ -24,7 +28,7 @@ _TASKS_AHEAD_PER_WORKER = 8
 
 
 class Pool:
-    """An executor of `size` workers. It needs no Dask, whose import would slow a short run."""
+    """An executor of `size` workers. It is ours, not Dask's, so that we can wait for it."""
 
     def __init__(self, executor: Executor, size: int) -> None:
         self._executor = executor
@@ -63,16 +67,28 @@ class Pool:
         combine: Callable[[list[Any]], Any],
         item_done: Callable[[], None],
     ) -> Any:
-        def counted(result: Any) -> Any:
-            item_done()
-            return result
+        # A partial hides the item from Dask, which would search it for keys.
+        tree = reduction(name, [(partial(task, item),) for item in items], combine)
+        item_keys = set(tree.item_keys)
+        running: set[Future[Any]] = set()
 
-        with closing(self.map(name, task, items)) as results:
-            return reduced(map(counted, results), len(items), combine)
+        def submit(*call: Any) -> Future[Any]:
+            future = self._executor.submit(*call)
+            running.add(future)
+            future.add_done_callback(running.discard)  # A future would keep its result alive.
+            return future
+
+        def after_task(key: Key, *_: Any) -> None:
+            if key in item_keys:
+                item_done()
+
+        hooks = (None, None, None, after_task, None)  # in the order of `dask.callbacks.Callback`
+        with _ending(running):
+            return dask.local.get_async(
+                submit, self._size, tree.graph, tree.root, callbacks=[hooks], chunksize=1
+            )
 
     def compute(self, name: str, task: Callable[[Any], Any], lazy_items: list[Any]) -> list[Any]:
-        import dask.base
-
         calls = [dask.delayed(task, pure=False)(item) for item in lazy_items]
         # The items may be held by the program's default client, so its choice of scheduler stands.
         with ThreadPoolExecutor(self._size) as threads:
