@@ -66,7 +66,8 @@ def can_be_id(column: Column) -> bool:
     """Return whether `auto` may choose the column: labels must be able to carry it unchanged."""
     if column.absent_from or column.lossless_type is None or _is_output_column(column.name):
         return False
-    if column.spells in ("number", "amount", "time", "zoned time"):  # They print in another way.
+    prints_back = column.format is not None and column.format.is_exact
+    if column.spells in ("number", "amount", "time", "zoned time") and not prints_back:
         return False
     return not (column.kind in ("empty", "vector") or column.is_boolean or column.is_duration)
 

@@ -56,6 +56,7 @@ id_columns = st.one_of(
 @example(["12", "13"], ["14"], ["A12"], "auto")
 @example(["12", "7"], ["14"], ["007"], "who")
 @example(["100.101.123"], ["100.102.123"], ["100 101 123"], "who")
+@example(["2025-01-01 10:00:00"], ["2025-01-01 10:01:00"], ["0"], "auto")
 @example([str(10**17 + 1)], ["1.23457E+17"], [], "auto")
 def test_ids_come_back_as_written_and_are_found_again(staying, leaving, coming, id_setting):
     leaving = [id_ for id_ in leaving if id_ not in staying] or ["gone"]
