@@ -43,6 +43,13 @@ def to_strings(column: pa.Array | pa.ChunkedArray) -> list[str | None]:
     return [None if value is None else value.decode(errors="replace") for value in values]
 
 
+def as_type(column: pa.Array | pa.ChunkedArray, kind: pa.DataType) -> pa.Array | pa.ChunkedArray:
+    """Cast a column. Times that become text have no fraction of .000000, as people write them."""
+    if pa.types.is_timestamp(column.type) and kind == pa.string():
+        return pc.replace_substring_regex(column.cast(kind), r"\.0+$", "")
+    return column if column.type == kind else column.cast(kind)
+
+
 def whole(column: pa.Array | pa.ChunkedArray) -> pa.Array:
     """Return a column as one array."""
     if not isinstance(column, pa.ChunkedArray):

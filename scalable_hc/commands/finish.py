@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from scalable_hc import files, identity
-from scalable_hc.arrays import to_numpy, whole
+from scalable_hc.arrays import as_type, to_numpy, whole
 from scalable_hc.checks import Check
 from scalable_hc.checks.changes import Baseline, Changes, CheckHistory, RunFacts, run_checks
 from scalable_hc.checks.drift import FeatureHistograms, rows_for_drift
@@ -136,7 +136,9 @@ def _panel_in_todays_types(previous: Run, saved: Saved) -> Panel | None:
     for group in RunLabels.of_run(previous.summary).groups:
         *columns, leaves = map(whole, group.read([*before.ids, "micro_cluster"]).columns)
         pairs = zip(before.ids, columns, strict=True)
-        ids = [column.cast(pa.string()) if name in retyped else column for name, column in pairs]
+        ids = [
+            as_type(column, pa.string()) if name in retyped else column for name, column in pairs
+        ]
         picker.add(ids, to_numpy(leaves, np.int32))
     return picker.panel()
 

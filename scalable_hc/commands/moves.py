@@ -29,6 +29,7 @@ type Summary = dict[str, Any]
 type Counts = Counter[tuple[int, int]]
 _ABSENT = -(2**31)  # in such a pair, for an id that came or left
 
+_TYPES_OF_CSV_IDS = (pa.int64(), pa.date32(), pa.timestamp("us"))
 _SETTABLE = ("output.replace", "engine.workers")
 
 
@@ -113,7 +114,7 @@ def _common_ids(before: pa.Schema, after: pa.Schema) -> pa.Schema:
     types = {}
     for old, new in zip(before, after, strict=True):
         both = Column(new.name, {old.type: "the earlier run", new.type: "the later run"})
-        if {old.type, new.type} in ({pa.int64(), pa.string()}, {pa.date32(), pa.string()}):
+        if any({old.type, new.type} == {kind, pa.string()} for kind in _TYPES_OF_CSV_IDS):
             types[new.name] = pa.string()  # Ids in a CSV file turn to text with their first A12.
             continue
         if both.lossless_type is None:
@@ -129,8 +130,8 @@ def _write_moves(
 ) -> Counts:
     portioner = Portioner(join.read, len(join.ids))
     runs = [before.groups, after.groups]
-    if pa.types.is_integer(before.ids[0].type) != pa.types.is_integer(after.ids[0].type):
-        # Numbers and text are in different orders, so the bounds of their ids say nothing.
+    if (before.ids[0].type == pa.string()) != (after.ids[0].type == pa.string()):
+        # Text is in another order than numbers, so the bounds of their ids say nothing.
         runs = [[group._replace(low=None, high=None) for group in run] for run in runs]
     portions = portioner.portions(runs, engine)
     parts = list(gathered(portions, lambda portion: portion.rows, portioner.part_rows))

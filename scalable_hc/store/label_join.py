@@ -21,7 +21,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from scalable_hc import limits
-from scalable_hc.arrays import to_arrow, to_numpy, whole
+from scalable_hc.arrays import as_type, to_arrow, to_numpy, whole
 from scalable_hc.engine import Engine
 from scalable_hc.errors import TryAgain
 from scalable_hc.files.owner import Scratch
@@ -281,8 +281,7 @@ def _by_name_in_query(before: Any, after: Any) -> dict[str, Any]:
 
 
 def _cast(rows: pa.Table, schema: pa.Schema) -> pa.Table:
-    pairs = zip(rows.columns, schema.types, strict=True)
-    columns = [column if column.type == kind else column.cast(kind) for column, kind in pairs]
+    columns = list(map(as_type, rows.columns, schema.types, strict=True))
     return pa.Table.from_arrays(columns, schema=schema)
 
 

@@ -73,6 +73,8 @@ def test_ids_come_back_as_written_and_are_found_again(staying, leaving, coming, 
             assert [str(id_) for id_ in labels(runs[-1])[name].to_pylist()] == ids
         changes = runs[1].summary["changes"]
         assert (changes["ids_left"], changes["ids_arrived"]) == (len(leaving), len(coming))
+        moves = shc.moves(work.store, work.folder / "moves", runs[0].run_id, runs[1].run_id).summary
+        assert (moves["left"], moves["came"]) == (len(leaving), len(coming))
         changes = runs[2].summary["changes"]
         assert (changes["ids_left"], changes["ids_arrived"]) == (len(coming), 0)
 
