@@ -100,7 +100,8 @@ class OddRows:
     def groups(self, medians: np.ndarray) -> list[OddGroup]:
         """Return the oddest groups. `medians` are the table's, by number."""
         is_odd = self._oddness > np.quantile(self._oddness, 1 - _SHOWN_SHARE)
-        odd = np.flatnonzero((is_odd | self._is_far) & (self._all.weights > 0))
+        is_odd |= self._is_far | (self._segments == OUTLIER)
+        odd = np.flatnonzero(is_odd & (self._all.weights > 0))
         odd = odd[np.argsort(-self._oddness[odd], kind="stable")]
         points = self._all.block[:, odd].T
         gaps = points - self._model.oddness.nearest_anchors(points)
@@ -142,7 +143,8 @@ class OddRows:
             values, weights = self._all.values[members, at], self._all.weights[members]
             mean = _ratio(weights @ np.nan_to_num(values), weights @ ~np.isnan(values))
             if np.isnan(mean):
-                return f"no {name}"
+                is_wild = column.is_usable(column.raw(stats.sample)[0, sampled]).any()
+                return f"a wild {name}" if is_wild else f"no {name}"
             return f"{name} {amount(float(mean))} vs {amount(medians[at])}"
         if column.kind == "text" and len(sampled):
             values = [*map(shortened, column.categories), "a rare value", "missing"]

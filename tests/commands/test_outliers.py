@@ -70,6 +70,13 @@ def test_there_is_no_note_without_a_ring_or_once_it_is_set_apart(work):
     assert (group["rows"], group["segment"]) == (20, -1)
 
 
+def test_a_group_of_outliers_is_counted_whole_however_large(work):
+    work.shard(accounts(2_000, 0), 1)
+    work.run(3, cut_outliers=0.01, cut_stability=False)
+    work.shard(accounts(2_000, 300), 1)  # over a tenth, so that none lies beyond the fence
+    assert work.update(checks_drift=None).summary["odd_groups"][0]["rows"] == 300
+
+
 def check_agreement(run, frame, capsys):
     rows, summary = labelled(run, frame), run.summary
     odd = rows[rows.segment == -1]
@@ -188,6 +195,7 @@ def test_a_wild_value_makes_an_outlier_and_moves_no_mean(work):
     in_sql = duckdb.sql(run.model.to_sql("frame")).df().sort_values("id")
     assert in_sql.segment.tolist() == rows.segment.tolist()
     assert run.model.explain(frame.iloc[0]).contributions[0].column == "spend"
+    assert "a wild spend" in [group["description"] for group in run.summary["odd_groups"]]
 
     # A column of no importance makes no outlier.
     weightless = work.fresh(
