@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from scalable_hc import identity
+from scalable_hc import identity, limits
 from scalable_hc.arrays import to_arrow, to_strings
 from scalable_hc.cluster.tree import cut
 from scalable_hc.describe.overview import Overview
@@ -200,7 +200,7 @@ def _largest_segments(overview: Overview, ids: list[str]) -> list[dict[str, Any]
             "colour": PALETTE.index(colours[segment.id]),
             "portrait": _portrait(overview, node_of[segment.id], ids),
         }
-        for segment in largest[:DRAWN_BRANCHES]
+        for segment in largest[: limits.K_RANGE]  # all that `auto` can choose
     ]
 
 

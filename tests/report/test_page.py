@@ -124,7 +124,7 @@ def test_users_text_stays_text(work, visit):
 def test_any_shape_fits_a_phone_and_two_megabytes(work, visit, n_rows, n_features, k):
     run = work.cluster(blobs(n_rows, n_features)[0], k, cut_stability=False)
     page = visit(run, width=380)
-    assert page.locator(".card").count() == min(k, 100)
+    assert page.locator(".card").count() == min(k, 250)
     assert page.locator("#tree .segment").count() == (k if k <= 100 else 30)
     assert page.evaluate("document.documentElement.scrollWidth") <= 380
     assert not re.search("NaN|undefined|Infinity|null", page.inner_html("main"))
@@ -137,7 +137,7 @@ def test_long_texts_in_a_wide_script_fit_two_megabytes(work):
     numbers = {"列" * 60 + str(number): rng.random(n) for number in range(100)}
     texts = {f"t{number}": rng.choice(values, n) for number in range(12)}
     work.write(numbers | texts | {"note": [f"{row} " + "文" * 200 for row in range(n)]})
-    run = work.run([150, 100], features_text="note", cut_stability=False, cut_refine=False)
+    run = work.run([250, 100], features_text="note", cut_stability=False, cut_refine=False)
     assert os.path.getsize(run.report_path) < 2e6
 
 
