@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -15,6 +16,8 @@ from scalable_hc.cluster.clustering import Clustering
 from scalable_hc.cluster.fit import fit, fit_rows, oddness_for, oddness_with_limit
 from scalable_hc.cluster.micro.sample import Sample
 from scalable_hc.cluster.min_share import with_min_share
+from scalable_hc.cluster.oddness import Oddness
+from scalable_hc.cluster.options import most_segments
 from scalable_hc.cluster.recipe import Recipe, automatic_clusters
 from scalable_hc.columns.choosing import Roles, first_roles, with_embedding_defaults
 from scalable_hc.columns.encoder import Encoder, Encoding
@@ -173,6 +176,14 @@ def _clustering(
 ) -> Clustering:
     """Fit on the rows that are no outliers."""
     oddness = oddness_with_limit(scaled, recipe) if recipe.outliers else None
+    is_decided = isinstance(recipe.k, tuple) and not recipe.method.traits.is_choice
+    if is_decided and recipe.clusters and recipe.height is None and not oddness:
+        # The oddness needs only the method and k, so it fills the fit's single-threaded stretches.
+        with ThreadPoolExecutor(1) as background:
+            beside = background.submit(
+                Oddness.without_limit, scaled, recipe, most_segments(recipe.k)
+            )
+            return replace(fit(scaled, recipe), oddness=beside.result())
     if recipe.clusters is not None or scaled.whole:
         clustering = fit(oddness.inliers(scaled) if oddness else scaled, recipe)
     else:
