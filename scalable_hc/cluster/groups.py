@@ -26,6 +26,11 @@ def group_means(points: np.ndarray, weights: np.ndarray, group: np.ndarray) -> n
     return means
 
 
+def group_sums(points: np.ndarray, weights: np.ndarray, group: np.ndarray) -> np.ndarray:
+    """Return the weighted sum of each group's points. On long rows, `grouped` is much slower."""
+    return group_means(points, weights, group) * np.bincount(group, weights)[:, None]
+
+
 @kernel
 def _fill_means(
     points: np.ndarray,

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from scalable_hc.cluster.groups import grouped
+from scalable_hc.cluster.groups import group_sums, grouped
 from scalable_hc.cluster.leaves import Leaves
 from scalable_hc.cluster.micro.centres import Cells, Centres, CentreSums
 from scalable_hc.cluster.micro.kmeans import Luck, seed_centres, stepped
@@ -205,14 +205,14 @@ class SwapSearch:
         points = _DotProducts(
             self._products, self._shares, float(self._total_error), entropy_factor
         )
-        members = (start == np.arange(start.max() + 1)[:, None]) * self._shares
-        products = members @ self._products
+        products = group_sums(self._products, self._shares, start)
+        with_own_cell = products[start, np.arange(len(start))]
         best = _Arrangement(
             of_point=start,
             counts=np.bincount(start),
-            shares=members.sum(axis=1),
+            shares=np.bincount(start, self._shares),
             products=products,
-            sq_sums=(members * products).sum(axis=1),
+            sq_sums=np.bincount(start, self._shares * with_own_cell),
         )
         trial = _Arrangement(*(array.copy() for array in best))
         step = _Step(start.copy(), np.empty(len(start)))

@@ -154,7 +154,8 @@ class Describer:
         """Return each node's figure for the feature in which they differ most, if there is one."""
         profiles, encoder = self._profiles, self._encoder
         ranges = np.ptp(profiles.contrasts[twins], axis=0)
-        column = max(encoder.features, key=lambda c: ranges[encoder.spans[c.name]].max())
+        widest = ranges.argmax()
+        column = next(c for c in encoder.features if widest < encoder.spans[c.name].stop)
         if column.kind == "vector":
             further = {node: self.portrait(node).keywords[_KEYWORDS_IN_PHRASE:] for node in twins}
             words = {node: ", ".join(keywords) for node, keywords in further.items() if keywords}

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from scalable_hc.cluster.fit import fit
-from scalable_hc.cluster.groups import group_means
+from scalable_hc.cluster.groups import group_sums
 from scalable_hc.cluster.micro.sample import Sample
 from scalable_hc.cluster.recipe import Recipe
 from scalable_hc.cluster.settle import SwapSearch
@@ -77,15 +77,15 @@ class _ScoredRows:
         rows, self._tree_top = slice(_SILHOUETTE_ROWS), tree_top
         self._points = row_stats.scaled.block[:, rows].T - tree_top.centre
         self._weights, self._leaves = row_stats.sample_weights[rows], row_stats.sample_leaves[rows]
-        self._to_rows = _distances(self._points.T) * self._weights[:, None]
+        self._to_rows = _distances(self._points.T)
         branches = tree_top.branch_of_leaf[self._leaves]
         self._branches, self._branch_of_row = np.unique(branches, return_inverse=True)
-        self._to_branches = _summed(self._to_rows, self._branch_of_row)
+        self._to_branches = group_sums(self._to_rows, self._weights, self._branch_of_row)
 
     def silhouette_of_cut(self, k: int) -> float | None:
         of_branch = self._tree_top.segment_of_branch(k)[self._branches]
         segments = np.unique(of_branch, return_inverse=True)[1]
-        to_segments = _summed(self._to_branches, segments)
+        to_segments = group_sums(self._to_branches, np.ones(len(segments)), segments)
         return _silhouette(to_segments, segments[self._branch_of_row], self._weights)
 
     def scores_of_cells(self, search: SwapSearch, k: int) -> tuple[float | None, float]:
@@ -100,20 +100,14 @@ class _ScoredRows:
         saved = np.average(with_leaf - remoteness.min(axis=1), weights=self._weights)
         error = leaves.sq_error(cell_of_leaf) - saved * tree_top.weights[-1]
         cells = np.unique(remoteness.argmin(axis=1), return_inverse=True)[1]
-        to_cells = _summed(self._to_rows, cells)
+        to_cells = group_sums(self._to_rows, self._weights, cells)
         return _silhouette(to_cells, cells, self._weights), 1 - error / tree_top.total_sq_error
-
-
-def _summed(distances: np.ndarray, group: np.ndarray) -> np.ndarray:
-    """Return the sums of the rows by group. On rows this long, `grouped` is slow."""
-    return group_means(distances, np.ones(len(group)), group) * np.bincount(group)[:, None]
 
 
 def _distances(block: np.ndarray) -> np.ndarray:
     centred = block - block.mean(axis=1, keepdims=True)
-    squares = centred.T @ centred
-    lengths = squares.diagonal().copy()
-    squares *= -2
+    squares = centred.T @ (-2 * centred)
+    lengths = squares.diagonal() / -2
     squares += lengths
     squares += lengths[:, None]
     return np.sqrt(squares.clip(0, out=squares), out=squares)
