@@ -72,6 +72,12 @@ def test_loading_a_kernel_does_not_import_the_compiler_s_libraries(package):
     assert run(package, script).split() == ["11", "cached", "False"]
 
 
+def test_a_cached_kernel_can_allocate(package):
+    source = OUTER.replace("kernel", "allocating_kernel")
+    (package / "outer.py").write_text(source.replace("number + step()", "len([step()] * number)"))
+    assert [run(package), run(package)] == ["10 compiled", "10 cached"]
+
+
 def test_damaged_files_are_compiled_again(package):
     run(package)
     emptied, halved = sorted(cache_files(package))
