@@ -1,32 +1,21 @@
 import ast
 import sys
+from graphlib import TopologicalSorter
 
 from tests.helpers import ROOT
 
 # Imports point down this list, never up.
-LAYERS = [
-    *(
-        "__main__",
-        "cli",
-        "terminal",
-        "estimator",
-        "hierarchy",
-        "commands",
-    ),
-    *("passes", "result", "report", "store", "describe", "checks", "identity"),
-    *("model", "columns", "tables", "files"),
-    *(
-        "engine",
-        "config",
-        "arrays",
-        "cluster",
-        "native",
-        "limits",
-        "wording",
-        "errors",
-        "__version__",
-    ),
-]
+LAYERS = """
+    __main__ cli terminal estimator hierarchy commands passes result report store describe checks
+    identity model columns tables files engine config arrays cluster native limits wording errors
+    __version__
+""".split()  # noqa: SIM905
+MODULES = {
+    ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): ast.parse(
+        path.read_text("utf-8")
+    )
+    for path in (ROOT / "scalable_hc").rglob("*.py")
+}
 
 
 def imports():
@@ -53,3 +42,18 @@ def test_the_clustering_code_knows_only_arrays():
     libraries = {name[0] for name in names} - {"scalable_hc", *sys.stdlib_module_names}
     assert ours <= {"cluster", "native", "limits", "errors"}
     assert libraries <= {"numpy", "numba", "llvmlite", "scipy", "threadpoolctl"}
+
+
+def test_no_module_needs_itself_to_be_imported():
+    needs = {name: set() for name in MODULES}
+    for name, module in MODULES.items():
+        for node in module.body:
+            if isinstance(node, ast.ImportFrom) and node.module in MODULES:
+                imported = (f"{node.module}.{alias.name}" for alias in node.names)
+                needs[name] |= {one if one in MODULES else node.module for one in imported}
+    assert set(TopologicalSorter(needs).static_order()) == set(MODULES)  # A circle raises.
+
+
+def test_each_folder_and_file_states_its_idea():
+    silent = [name for name, module in MODULES.items() if not ast.get_docstring(module)]
+    assert silent == ["scalable_hc.__main__"]
