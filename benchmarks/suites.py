@@ -6,7 +6,6 @@ import socket
 import subprocess
 import sys
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
 from functools import partial
 from itertools import product
 
@@ -19,10 +18,8 @@ from benchmarks.tables import Embeddings, Workload
 
 def headline(bench):
     """Large tables of each usual kind, against the fastest peer for their shape."""
-    large = Workload(100 * MILLION)
-    kinds = ({}, {"spread": 3}, {"ordered": True}, {"drifting": True})
-    bench.runs(replace(large, **kind) for kind in kinds)
-    bench.runs([Workload(20 * MILLION, realistic=True)])
+    bench.runs([Workload(100 * MILLION), Workload(60 * MILLION, ordered=True)])
+    bench.runs([Workload(40 * MILLION, 11, spread=3), Workload(20 * MILLION, realistic=True)])
     bench.runs([Workload(8 * MILLION, 96), Embeddings(4 * MILLION)], ("wide",))
 
 
@@ -34,8 +31,9 @@ def sizes(bench):
 
 
 def awkward(bench):
-    """Many shards, many columns and one huge row group, each at two sizes."""
+    """Drift, many shards, many columns and one huge row group, each at two sizes."""
     for times in (1, 10):
+        bench.runs([Workload(10 * MILLION * times, drifting=True)])
         bench.runs([Workload(500_000 * times, shard_rows=1000)])
         bench.runs([Workload(200_000, 100 * times, shard_rows=20_000)])
         bench.runs([Workload(2 * MILLION * times, realistic=True)])
@@ -65,6 +63,8 @@ def options(bench):
                 "moves": partial(table.on_store, "moves", *moves),
                 "history": partial(table.on_store, "history", "--id", "1234"),
                 "sql": partial(table.on_store, "sql", "--table", "customers"),
+                "scores": partial(table.run, "--set", "output.scores=true"),
+                "outliers": partial(table.run, "--set", "cut.outliers=auto"),
                 "k: auto": partial(table.run, "-k", "auto"),
                 "k: 1000": partial(table.run, "-k", 1000),
                 "min_share": partial(table.run, "--set", "cut.min_share=0.06"),
