@@ -13,7 +13,17 @@ from numba import types
 from numba.extending import intrinsic
 
 from scalable_hc.native.compiling import inlined, inner_kernel, kernel
-from scalable_hc.native.simd import TILE, load, load_fours, prefetch, store, transposed, widened
+from scalable_hc.native.simd import (
+    TILE,
+    load,
+    load_fours,
+    mask_of,
+    prefetch,
+    store,
+    transposed,
+    where,
+    widened,
+)
 
 # Values that lie row by row are turned into lanes, and back, so many features at a time.
 BAND = 4
@@ -134,12 +144,13 @@ def lanes_of(layout: np.ndarray, column: int, start: int, count: int, room: np.n
     """
     address, step, kind = layout[column, 0], layout[column, 1], layout[column, 2]
     place = layout[column, 3]
-    if count == TILE and step == 1 and not layout[column, 4]:
-        return _adjacent_lanes(address, kind, start)
+    if count == TILE and step == 1:
+        values, first_bit = _adjacent_lanes(address, kind, start), layout[column, 4]
+        return _nulls_as_nan(values, first_bit + start, TILE) if first_bit else values
     if count < TILE or place == _NO_BAND:
-        values = stretch(layout, column, start, count, room[0])
+        some = stretch(layout, column, start, count, room[0])
         for lane in range(TILE):
-            room[0, lane] = values[min(lane, count - 1)]
+            room[0, lane] = some[min(lane, count - 1)]
         return load(room, 0, TILE)
     if place == 0 and kind == _FLOAT32:
         _read_band(_pointer(address, np.float32), start * step, step, room)
@@ -168,6 +179,15 @@ def _next_lanes(values: Any, start: int) -> Any:
 
 
 @inlined
+def _nulls_as_nan(values: Any, first_bit: int, count: int) -> Any:
+    """Apply `count` bits of a bitmap, in which a null has 0. No byte beyond them is read."""
+    first, last, present = first_bit >> 3, (first_bit + count - 1) >> 3, 0
+    for byte in range(TILE // 8 + 1):
+        present |= np.int64(_pointer(min(first + byte, last), np.uint8)[0]) << 8 * byte
+    return where(mask_of(present >> (first_bit & 7)), values, np.nan)
+
+
+@inlined
 def _read_band(values: Any, at: int, step: int, room: np.ndarray) -> None:
     a, b, c, d = band_as_lanes(values, at, step)
     store(room, 0, widened(a))
@@ -191,7 +211,7 @@ def band_as_lanes(values: Any, at: int, step: int) -> Any:
 def stretch(layout: np.ndarray, column: int, start: int, count: int, room: np.ndarray) -> Any:
     """Return a pointer to `count` values of a column from row `start` on, as float64.
 
-    They are converted into `room`, unless they already lie side by side in that type.
+    They are converted into `room`, of whole tiles, unless they already lie side by side like that.
     """
     address, step, kind = layout[column, 0], layout[column, 1], layout[column, 2]
     first_bit = layout[column, 4]
@@ -205,9 +225,9 @@ def stretch(layout: np.ndarray, column: int, start: int, count: int, room: np.nd
         _widen(_pointer(address + 8 * start * step, np.int64), step, count, room)
     else:
         _widen(_pointer(address + 4 * start * step, np.int32), step, count, room)
-    for row in range(count if first_bit else 0):
-        bit = first_bit + start + row
-        room[row] = room[row] if _pointer(bit >> 3, np.uint8)[0] >> (bit & 7) & 1 else np.nan
+    for at in range(0, count if first_bit else 0, TILE):
+        values = load(room, at, TILE)
+        store(room, at, _nulls_as_nan(values, first_bit + start + at, min(TILE, count - at)))
     return _pointer(np.int64(room.ctypes.data), np.float64)
 
 

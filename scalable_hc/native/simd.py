@@ -277,6 +277,17 @@ def bits(typing: Any, mask: Any) -> Any:
 
 
 @intrinsic
+def mask_of(typing: Any, number: Any) -> Any:
+    """Undo `bits`, for TILE lanes."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        lowest = builder.trunc(values[0], ir.IntType(TILE))
+        return builder.bitcast(lowest, ir.VectorType(ir.IntType(1), TILE))
+
+    return Lanes(types.boolean, TILE)(types.int64), lower
+
+
+@intrinsic
 def all_within(typing: Any, lanes: Any, low: Any, high: Any) -> Any:
     """Return whether every lane lies from `low` to `high`. NaN does not."""
     # A register at a time, since AVX2 takes long to join masks.
