@@ -27,8 +27,9 @@ type Rows = pa.RecordBatch | pa.Table
 
 COORDINATE = "coordinate, true to distance"
 EARTH_RADIUS_KM = 6371.0088
+_SHORTEST = 1e-15  # of the lengths that float32 gives well
 
-# By id, which is quicker to look up than a type. A wide table has many columns in each batch.
+# By id, which is quicker to look up than a type.
 _READ_AS_THEY_LIE = {pa.from_numpy_dtype(dtype).id for dtype in READABLE_TYPES}
 
 
@@ -207,12 +208,15 @@ def _vector_lengths(block: np.ndarray, bounds: np.ndarray) -> np.ndarray:
     vectors = np.ascontiguousarray(block.T)
     with np.errstate(over="ignore", invalid="ignore"):
         lengths = np.sqrt(np.vecdot(vectors, vectors), dtype=np.float64)
-    # Squares that overflow or vanish in float32 are summed again.
-    unsure = ~((lengths > 1e-15) & (lengths < np.inf))
-    lengths[unsure] = np.linalg.norm(vectors[unsure].astype(np.float64).clip(-1e150, 1e150), axis=1)
     # No component is longer than its vector, so short vectors need no look.
     low, high = bounds
-    suspects = np.flatnonzero(~(lengths * 1.001 < min(-low.max(), high.min())))
+    safe_length = min(-low.max(), high.min()) / 1.001
+    if lengths.min(initial=np.inf) > _SHORTEST and lengths.max(initial=0) < safe_length:
+        return lengths
+    # Squares that overflow or vanish in float32 are summed again.
+    unsure = ~((lengths > _SHORTEST) & (lengths < np.inf))
+    lengths[unsure] = np.linalg.norm(vectors[unsure].astype(np.float64).clip(-1e150, 1e150), axis=1)
+    suspects = np.flatnonzero(~(lengths < safe_length))
     is_usable = (vectors[suspects] >= low) & (vectors[suspects] <= high)
     lengths[suspects[~is_usable.all(axis=1)]] = np.nan
     return lengths
