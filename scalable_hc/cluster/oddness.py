@@ -72,7 +72,7 @@ class Oddness:
         if recipe.follows_shapes:
             rows, crowds = _small_crowds(sample, rng, recipe.threads)
         else:
-            rows, crowds = _large_crowds(sample, k, rng)
+            rows, crowds = _large_crowds(sample, k, rng, recipe.threads)
         # Measured from a member, a crowd of equal rows has no spread at all.
         firsts = rows[crowds[:, 0]]
         gaps = rows[crowds] - firsts[:, None]
@@ -155,7 +155,7 @@ def _noise_among(others: Sample, oddness: Oddness, rng: np.random.Generator) -> 
 
 
 def _large_crowds(
-    sample: Sample, k: int, rng: np.random.Generator
+    sample: Sample, k: int, rng: np.random.Generator, threads: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return some rows, and the numbers (anchors, members) of those around each k-means centre."""
     k = min(max(k, _FEWEST_SEGMENTS), _MOST_SEGMENTS)
@@ -163,7 +163,7 @@ def _large_crowds(
     n_anchors = max(_FEWEST_ANCHORS, _ANCHORS_PER_SEGMENT * k)
     centred = rows - np.median(rows[:_ROWS_PER_SEGMENT], axis=0)
     drawn = Sample(np.ascontiguousarray(centred.T), np.ones(len(rows)))
-    places = fit_centres(drawn, n_anchors, int(rng.integers(2**31)), rough=True)
+    places = fit_centres(drawn, n_anchors, int(rng.integers(2**31)), threads, rough=True)
     size = min(len(rows), max(_SMALLEST_CROWD, len(rows) // (2 * k)))
     remoteness = (centred**2).sum(axis=1) - 2 * places @ centred.T
     return rows, np.argpartition(remoteness, size - 1, axis=1)[:, :size]
