@@ -136,7 +136,6 @@ class Scorer:
         if cells is None:
             rival, to_own = looked_up(places, rival), assignment.sq_distances * self._sq_unit
         runner_up = looked_up(segments, found.rival)
-        runner_up[runner_up == found.own_group] = OUTLIER
         oddness = self.oddness.of_sq_distances(found.to_anchor)
         return oddness, _Duel(rival, to_own, found.to_rival, runner_up)
 

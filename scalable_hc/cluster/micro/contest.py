@@ -44,7 +44,7 @@ class Nearest(NamedTuple):
     to_anchor: np.ndarray
     to_own: np.ndarray  # among the points of the row's own group
     to_rival: np.ndarray  # among all others
-    rival: np.ndarray  # the number of that point
+    rival: np.ndarray  # the number of that point, or -1
     own_group: np.ndarray
 
 
@@ -90,7 +90,7 @@ def _contest_rows(
         sq_lengths = put_in_frame(tile, factors, anchors.frame)
         to_anchor, _ = nearest_in_list(anchors, tile.values, sq_lengths, 0, count)
 
-        own, rival = load(found.own_group, start, TILE), filled(np.int32(0), TILE)
+        own, rival = load(found.own_group, start, TILE), filled(np.int32(-1), TILE)
         to_own = to_rival = filled(np.float32(np.inf), TILE)
         for first in range(0, len(points), _POINTS_PER_STEP):
             point = first

@@ -266,7 +266,7 @@ def search_tile(found: Search, factors: Any, start: int) -> Any:
     index, tile, queues, n_rows = found.index, found.tile, found.queues, len(found.centres)
     count, sq_lengths = min(TILE, n_rows - start), put_in_frame(tile, factors, index.frame)
     first_list = index.n_cells if index.n_cells > 1 else 0  # One cell need not be searched for.
-    sq_distances, nearest = nearest_in_list(index, tile.values, sq_lengths, first_list, count)
+    sq_distances, nearest = _nearest(index, tile.values, sq_lengths, first_list, count)
     if index.n_cells == 1:
         for lane in range(TILE):
             tile.rows[lane] = start + lane
@@ -282,7 +282,7 @@ def search_tile(found: Search, factors: Any, start: int) -> Any:
     return nearest
 
 
-@inner_kernel
+@inlined
 def nearest_in_list(
     index: SearchIndex, tile: np.ndarray, sq_lengths: Any, number: int, count: int
 ) -> tuple[Any, Any]:
@@ -301,6 +301,12 @@ def nearest_in_list(
         sq_distances = where(unsure, scores, sq_distances)
         winners = where(unsure, sure_winners, winners)
     return sq_distances, winners
+
+
+@inner_kernel
+def _nearest(index: SearchIndex, tile: np.ndarray, sq_lengths: Any, number: int, count: int) -> Any:
+    """One copy of `nearest_in_list` for all of the search, which is quicker to compile."""
+    return nearest_in_list(index, tile, sq_lengths, number, count)
 
 
 @inlined
@@ -406,7 +412,7 @@ def _search_queue(found: Search, cell: int) -> None:
     index, tile, queues = found.index, found.tile, found.queues
     if queues.n_arrived[cell] > queues.n_left[cell]:
         rows, sq_lengths = _dequeue(queues, cell, tile.values)
-        sq_distances, nearest = nearest_in_list(index, tile.values, sq_lengths, cell, len(rows))
+        sq_distances, nearest = _nearest(index, tile.values, sq_lengths, cell, len(rows))
         _record(found, rows, sq_distances, nearest)
 
 
