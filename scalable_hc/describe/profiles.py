@@ -84,8 +84,8 @@ def _is_amount(column: Encoding, values: np.ndarray) -> bool:
     if not len(values) or _NO_AMOUNT.search(" ".join(words(column.name))) or "%" in column.name:
         return False
     if values.min() >= 0:  # Fractions are rates, but flags can be counted.
-        are_whole = np.array_equal(values, np.floor(values))
-        return are_whole or np.count_nonzero(values > 1) > _STRAY_SHARE * np.count_nonzero(values)
+        exceed_one = np.count_nonzero(values > 1) > _STRAY_SHARE * np.count_nonzero(values)
+        return bool(exceed_one) or np.array_equal(values, np.floor(values))
     # Refunds may lessen a total, but not undo it. A temperature lies evenly around its mean.
     is_undone = -2 * values.clip(max=0).sum() >= values.clip(0).sum()
     return not is_undone and values.mean() > _SKEW_OF_AMOUNT * np.median(values)
