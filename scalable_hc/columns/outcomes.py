@@ -4,6 +4,7 @@ An outcome is never a feature, so a row gets its segment before its outcome is k
 """
 
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +13,7 @@ import pyarrow.compute as pc
 from scalable_hc.arrays import to_arrow, whole
 from scalable_hc.columns.encoder import Encoder, Encoding
 from scalable_hc.columns.missing import UsableValues, usable_values
-from scalable_hc.columns.scaling import fit_scaling
+from scalable_hc.columns.scaling import CAP, fit_scaling
 from scalable_hc.errors import InputError, listing
 from scalable_hc.tables.text_format import without_blanks
 from scalable_hc.tables.values import ANSWERS
@@ -22,6 +23,9 @@ HELD_OUT_ONE_IN = 3
 _MOST_ROWS, _MOST_VALUES = 30_000, 1 << 20
 _LEAVES, _FEWEST_ROWS_IN_LEAF = 32, 20
 _STEERED_SHARE = 0.7  # of the variance; the rest lies where it did
+_LEAST_IMPORTANCE_TO_BEND = 0.05
+# A bend is tried at these quantiles, with these knees in mean deviations. The last is nearly none.
+_ORIGINS, _KNEES = (0.02, 0.1, 0.25, 0.5, 0.75, 0.9, 0.98), np.array([0.1, 0.3, 1, 10])
 
 
 def no_and_yes(name: str, text: pa.ChunkedArray, missing: tuple[str, ...]) -> tuple[str, ...]:
@@ -80,7 +84,8 @@ def steered(encoder: Encoder, sample: pa.Table, weights: np.ndarray, seed: int) 
     target = (outcome[rows] - scaling.origin) / (scaling.knee or 1)
     target = scaling.factor * (np.arcsinh(target) if scaling.knee else target)
 
-    points = encoder.encode(sample.take(to_arrow(rows))).block.T
+    steering_rows = sample.take(to_arrow(rows))
+    points = encoder.encode(steering_rows).block.T
     variances = points.var(axis=0)
     tree = DecisionTreeRegressor(
         max_leaf_nodes=_LEAVES, min_samples_leaf=_FEWEST_ROWS_IN_LEAF, random_state=seed
@@ -98,6 +103,33 @@ def steered(encoder: Encoder, sample: pa.Table, weights: np.ndarray, seed: int) 
     factors = iter(np.sqrt(squares).tolist())
     columns = []
     for column in encoder.columns:
+        span = encoder.spans.get(column.name)
+        if span and tree.feature_importances_[span.start] >= _LEAST_IMPORTANCE_TO_BEND:
+            column = _bent(column, steering_rows, target)
         scalings = [s._replace(importance=s.importance * next(factors)) for s in column.scalings]
         columns.append(replace(column, scalings=tuple(scalings)))
     return replace(encoder, columns=tuple(columns))
+
+
+def _bent(column: Encoding, rows: pa.Table, target: np.ndarray) -> Encoding:
+    """Return a number stretched where the outcome changes, so that borders fall there.
+
+    Its order and its variance stay, and so does a scale that the user chose.
+    """
+    own, *others = column.scalings
+    if column.kind != "number" or "z-score" not in column.transform or own.cap != CAP:
+        return column
+    raw, before = column.raw(rows)[0], Encoder((column,)).encode(rows).block[0] / own.importance
+    values = np.where(column.is_usable(raw), raw, own.median).astype(np.float64)
+    if not np.ptp(before):
+        return column
+    bends = product(np.quantile(values, _ORIGINS), _KNEES * np.abs(values - own.median).mean())
+    curves = {(origin, knee): np.arcsinh((values - origin) / knee) for origin, knee in bends}
+    correlations = np.abs(np.corrcoef([target, before, *curves.values()])[0, 1:])
+    if not (best := correlations.argmax()):
+        return column
+    (origin, knee), curve = list(curves.items())[best - 1]
+    factor = before.std() / curve.std()
+    bent = own._replace(origin=origin, knee=knee, factor=factor, shift=factor * curve.mean())
+    transform = column.transform if own.knee else f"asinh, then {column.transform}"
+    return replace(column, scalings=(bent, *others), transform=transform)

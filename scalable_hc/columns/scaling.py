@@ -9,7 +9,7 @@ from scalable_hc.columns.missing import UsableValues, ascending_with_weights
 from scalable_hc.limits import MAGNITUDE
 from scalable_hc.native.scaler import Scaling
 
-_CAP = 10.0
+CAP = 10.0
 _SKEWED = 2.0
 _FEWEST_VALUES_OF_TAIL = 11
 # Two values of a text then lie 3 apart, as a rare value of a number does under `auto`.
@@ -28,7 +28,7 @@ def fit_scaling(column: UsableValues, scale: str) -> tuple[Scaling, str]:
         mean = float(np.average(values, weights=weights)) if len(values) else 0.0
         return unscaled._replace(origin=mean), "centred"
     n_distinct = column.n_distinct
-    base = unscaled._replace(origin=middle, cap=_CAP if scale == "auto" else unscaled.cap)
+    base = unscaled._replace(origin=middle, cap=CAP if scale == "auto" else unscaled.cap)
     if n_distinct < 2:
         return base, "constant"
     if scale == "auto" and n_distinct == 2:
@@ -117,7 +117,7 @@ def with_missing_flag(encoding: Encoding, size: float) -> Encoding:
 
 def with_wild_values_capped(column: Encoding) -> Encoding:
     """Return a number whose wild values are far out, and not missing. Profiles still skip them."""
-    if column.kind != "number" or column.profile or column.scalings[0].cap != _CAP:
+    if column.kind != "number" or column.profile or column.scalings[0].cap != CAP:
         return column
     bounded, *flag = column.scalings
     unbounded = bounded._replace(low=-MAGNITUDE, high=MAGNITUDE)
@@ -145,7 +145,7 @@ def on_the_sphere(
 
     def scaling(axis: np.ndarray) -> Scaling:
         middle, mean = median(*ascending_with_weights(axis, weights)), _moments(axis, weights)[0]
-        return Scaling(-MAGNITUDE, MAGNITUDE, middle, mean, factor=per_km, cap=_CAP)
+        return Scaling(-MAGNITUDE, MAGNITUDE, middle, mean, factor=per_km, cap=CAP)
 
     # For profiles: around the date line, 179 and -179 have a mean only if counted from 0 to 360.
     if np.ptp(degrees[1] % 360) < np.ptp(degrees[1]) / 2:

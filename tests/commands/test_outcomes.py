@@ -162,6 +162,15 @@ def test_steering_finds_what_matters_and_is_judged_on_rows_that_did_not_steer(wo
     assert np.array_equal(later.model.encoder.scalings, run.model.encoder.scalings)
 
 
+def test_steering_puts_a_border_where_the_outcome_changes_unless_the_scale_is_given(work):
+    rows = noise(2).assign(y=lambda rows: rows.a > 1.28)
+    work.write(rows)
+    run, given = work.run(3, **STEERED), work.fresh(3, **STEERED, features_scale="standard")
+    bent, straight = (explained(1.0 * rows.y, pd.Series(segments(r))) for r in (run, given))
+    assert bent > 0.8 and straight < 0.6
+    assert not any(column.scalings[0].knee for column in given.model.encoder.features)
+
+
 def test_an_outcome_of_pure_noise_is_explained_by_no_k(work):
     work.write(noise(8))
     [outcome] = work.run(6, **STEERED).summary["outcomes"]
