@@ -18,7 +18,7 @@ import scalable_hc as shc
 from benchmarks.quality import segments
 from benchmarks.tables import Embeddings
 
-SUBSETS = {5: 8, 12: 6, 30: 4}  # by number of topics, how many are drawn
+SUBSETS = {5: 24, 12: 12, 30: 6}  # by number of topics, how many are drawn
 LEFT_OUT = 10
 QUICK = {"cut.stability": False}
 UNCHECKED = {"checks.kept": None, "checks.row_change": None, "checks.drift": None}

@@ -18,7 +18,7 @@ from scalable_hc.errors import ConfigError
 _MEASURES = {
     "jump": "Jump in merge height",
     "error": "Squared error, in percent below its trend",
-    "silhouette": "Cosine silhouette, less a price for each segment",
+    "silhouette": "Silhouette, discounted for the number of segments",
 }
 
 

@@ -34,11 +34,9 @@ _TOPICS_K = KRange(3, 250)
 _TRIED_KS = 60
 _FEWEST_ROWS_PER_TOPIC = 20
 _SILHOUETTE_BRANCHES = 512
-# Ever finer cuts of real texts score a little higher, as they part one wording from another. So
-# 250 segments give up this share of their silhouette, and fewer give up less in proportion.
-_PRICE_OF_MOST_TOPICS = 0.25
-# The top of the curve is flat and rough, and its middle is steadier than its highest point.
-_NEAR_BEST = 0.04
+# Ever finer cuts of real texts score higher, as they part one wording from another. So the
+# silhouette is divided by this power of k.
+_PRICE_OF_TOPICS = 0.28
 
 
 def cut[C: Clustering](model: C, recipe: Recipe, some_rows: Callable[[], Sample]) -> C:
@@ -224,7 +222,7 @@ def _are_embeddings(leaves: Leaves) -> bool:
 
 
 def _by_silhouettes(leaves: Leaves, matrix: np.ndarray, among: KRange | None) -> Suggestion | None:
-    """Return the weighted middle of the ks that score near the best. None if leaves are too few.
+    """Return the k with the best silhouette for its number. None if the leaves are too few.
 
     Topics come by the dozen, and the squared error falls as smoothly there as it does anywhere.
     """
@@ -238,34 +236,31 @@ def _by_silhouettes(leaves: Leaves, matrix: np.ndarray, among: KRange | None) ->
 
     n_branches = min(len(leaves), _SILHOUETTE_BRANCHES)
     branch_of_leaf, tree_top = segment_of_leaf(matrix, n_branches), top(matrix, n_branches)
-    points = leaves.means(branch_of_leaf).astype(np.float32)
-    sizes = np.bincount(branch_of_leaf, leaves.weights) * n_rows / leaves.weights.sum()
-    scores = np.array([_silhouette(points, sizes, segment_of_leaf(tree_top, k)) for k in ks])
-    scores *= 1 - _PRICE_OF_MOST_TOPICS * ks / _TOPICS_K.high
-
-    on_top = (scores - scores.max() + _NEAR_BEST * abs(scores.max()) + 1e-12).clip(0)
-    k = int(ks[np.abs(np.log(ks) - np.average(np.log(ks), weights=on_top)).argmin()])
-    curve = dict(zip(ks.tolist(), scores.tolist(), strict=True))
-    others = sorted((other for other in curve if other != k), key=lambda other: -curve[other])
-    reason = (
-        f"Of {low} to {high} segments, {k} lies in the middle of those whose silhouette is within "
-        f"{_NEAR_BEST:.0%} of the best."
-    )
+    weights, means = np.bincount(branch_of_leaf, leaves.weights), leaves.means(branch_of_leaf)
+    sizes = weights * n_rows / weights.sum()
+    # The mean cosine of two branches' rows, seen from the middle, is the product of their means.
+    middle = weights @ means / weights.sum()
+    lengths = np.sqrt((1 - 2 * means @ middle + middle @ middle).clip(1e-12))
+    points = (means - middle) / lengths[:, None]
+    # Only near neighbours count, or two related topics would pass for one among unrelated ones.
+    distances = 1 - (points @ points.T).clip(0, 1) ** 2
+    curve = {
+        k: _silhouette(distances, sizes, segment_of_leaf(tree_top, k)) / k**_PRICE_OF_TOPICS
+        for k in ks.tolist()
+    }
+    k, *others = sorted(curve, key=lambda k: -curve[k])
+    reason = f"Of {low} to {high} segments, {k} have the best silhouette for their number."
     runners_up = tuple(others[:_RUNNERS_UP])
     return Suggestion(k, False, runners_up, reason, among, "silhouette", tuple(curve.items()))
 
 
-def _silhouette(points: np.ndarray, sizes: np.ndarray, segment: np.ndarray) -> float:
-    """Return the cosine silhouette of groups of rows, given their means and their sizes in rows.
-
-    Between rows of length 1, the mean cosine of two groups is the product of their means. So no
-    row is needed, and the work does not grow with the table.
-    """
-    distances = 1 - points @ group_means(points, sizes, segment).T
-    own, n_inside = (np.arange(len(points)), segment), np.bincount(segment, sizes)[segment]
+def _silhouette(distances: np.ndarray, sizes: np.ndarray, segment: np.ndarray) -> float:
+    """Return the silhouette of groups of rows, given the distances between them and their sizes."""
+    to_segments = group_means(distances, sizes, segment).T
+    own, n_inside = (np.arange(len(sizes)), segment), np.bincount(segment, sizes)[segment]
     # A row's distance to itself does not count.
-    inside = distances[own] * n_inside / (n_inside - 1).clip(1e-9)
-    distances[own] = np.inf
-    outside = distances.min(axis=1)
+    inside = to_segments[own] * n_inside / (n_inside - 1).clip(1e-9)
+    to_segments[own] = np.inf
+    outside = to_segments.min(axis=1)
     widths = (outside - inside) / np.maximum(inside, outside).clip(1e-9)
     return float(np.average(np.where(n_inside > 1, widths, 0), weights=sizes))
