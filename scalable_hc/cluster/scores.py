@@ -15,6 +15,7 @@ from scalable_hc.cluster.micro.centres import Assignment, Centres
 from scalable_hc.cluster.micro.contest import Entrants, Nearest, contest, search_and_contest
 from scalable_hc.cluster.micro.search import SearchIndex
 from scalable_hc.cluster.oddness import OUTLIER, Oddness
+from scalable_hc.native.compiling import kernel
 from scalable_hc.native.scaler import RawRows
 
 # Of more centres than this, an even choice stands for the other segments.
@@ -65,13 +66,13 @@ class Scorer:
     def _scores(self, segment: np.ndarray, oddness: np.ndarray, duel: _Duel) -> Scores:
         # A row that is a leaf is at no distance from it, and would always have a margin of 1.
         blur = self.oddness.usual * self._sq_unit if self.centres.exact else 1e-30
-        margin = np.maximum(1 - np.sqrt((duel.to_own + blur) / (duel.to_rival + blur)), 0)
-        runner_up = duel.runner_up
+        margin, runner_up = np.empty(len(segment), np.float32), duel.runner_up
+        _fill_margins(duel.to_own, duel.to_rival, np.float32(blur), margin)
         if self.oddness.limit is not None:
             odd = np.flatnonzero(self.oddness.is_over(oddness))
             runner_up[odd], segment[odd] = segment[odd], OUTLIER
             margin[odd] = 1 - self.oddness.limit / oddness[odd]
-        return Scores(segment, oddness, runner_up, margin.astype(np.float32, copy=False))
+        return Scores(segment, oddness, runner_up, margin)
 
     def deciding_points(self, rows: RawRows) -> tuple[np.ndarray, np.ndarray]:
         """Return the points (rows, features) of each row's nearest segment, and of its rival."""
@@ -163,3 +164,12 @@ class Scorer:
             to_rival=to_best,
             runner_up=np.where(to_best < np.inf, segments[best], np.int32(OUTLIER)),
         )
+
+
+@kernel
+def _fill_margins(
+    to_own: np.ndarray, to_rival: np.ndarray, blur: np.float32, margins: np.ndarray
+) -> None:
+    for row in range(len(margins)):
+        ratio = np.sqrt((to_own[row] + blur) / (to_rival[row] + blur))
+        margins[row] = max(np.float32(1) - ratio, np.float32(0))
