@@ -181,7 +181,7 @@ def _next_lanes(values: Any, start: int) -> Any:
 @inlined
 def _nulls_as_nan(values: Any, first_bit: int, count: int) -> Any:
     """Apply `count` bits of a bitmap, in which a null has 0. No byte beyond them is read."""
-    first, last, present = first_bit >> 3, (first_bit + count - 1) >> 3, 0
+    first, last, present = first_bit >> 3, (first_bit + count - 1) >> 3, np.int64(0)
     for byte in range(TILE // 8 + 1):
         present |= np.int64(_pointer(min(first + byte, last), np.uint8)[0]) << 8 * byte
     return where(mask_of(present >> (first_bit & 7)), values, np.nan)

@@ -130,7 +130,7 @@ class _Queues(NamedTuple):
 class Search(NamedTuple):
     """A search under way, and what it has found by row."""
 
-    index: SearchIndex
+    among: SearchIndex
     tile: Tile
     queues: _Queues
     centres: np.ndarray
@@ -263,7 +263,7 @@ def search_tile(found: Search, factors: Any, start: int) -> Any:
 
     Return the point that each meets first: its cell, or its centre if there is only one cell.
     """
-    index, tile, queues, n_rows = found.index, found.tile, found.queues, len(found.centres)
+    index, tile, queues, n_rows = found.among, found.tile, found.queues, len(found.centres)
     count, sq_lengths = min(TILE, n_rows - start), put_in_frame(tile, factors, index.frame)
     first_list = index.n_cells if index.n_cells > 1 else 0  # One cell need not be searched for.
     sq_distances, nearest = _nearest(index, tile.values, sq_lengths, first_list, count)
@@ -409,7 +409,7 @@ def _dequeue(queues: _Queues, cell: int, tile: np.ndarray) -> tuple[np.ndarray, 
 
 @inlined
 def _search_queue(found: Search, cell: int) -> None:
-    index, tile, queues = found.index, found.tile, found.queues
+    index, tile, queues = found.among, found.tile, found.queues
     if queues.n_arrived[cell] > queues.n_left[cell]:
         rows, sq_lengths = _dequeue(queues, cell, tile.values)
         sq_distances, nearest = _nearest(index, tile.values, sq_lengths, cell, len(rows))
@@ -421,7 +421,7 @@ def _record(found: Search, rows: np.ndarray, sq_distances: Any, nearest: Any) ->
     tile = found.tile
     store(tile.sq_distances, 0, sq_distances)
     store(tile.winners, 0, nearest)
-    per_sq_unit = 1 / (found.index.frame.unit * found.index.frame.unit)
+    per_sq_unit = 1 / (found.among.frame.unit * found.among.frame.unit)
     for lane in range(len(rows)):
-        found.centres[rows[lane]] = tile.winners[lane] - found.index.n_cells
+        found.centres[rows[lane]] = tile.winners[lane] - found.among.n_cells
         found.sq_distances[rows[lane]] = tile.sq_distances[lane] * per_sq_unit
