@@ -32,7 +32,7 @@ _MANY_SHARDS = 8
 # Arrow rounds a column's buffer up to a power of two, so these sizes lie just under one.
 _BATCH_ROWS = (64_000, 32_000, 16_000, 8_000, 4_000, 2_000)
 _MOST_VALUES_WITH_VECTORS = 4_150_000
-_MOST_ENTRIES = 4_000_000  # rows times columns
+_MOST_ENTRIES = 2_000_000  # rows times columns
 _LARGEST_WEIGHT = 1e30
 
 
