@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from scalable_hc import files
-from scalable_hc.arrays import null_where, texts, to_arrow, to_numpy
+from scalable_hc.arrays import as_type, null_where, texts, to_arrow, to_numpy
 from scalable_hc.cluster.groups import looked_up
 from scalable_hc.config.settings import OutputConfig
 from scalable_hc.model import Model
@@ -98,10 +98,7 @@ class LabelFormat:
         return {"ARROW:schema": base64.b64encode(pa.schema(fields).serialize())}
 
     def rows(self, ids: Columns, leaves: np.ndarray, measures: Columns) -> pa.Table:
-        ids = [
-            column if column.type == kind else column.cast(kind)
-            for column, (_, kind) in zip(ids, self.ids, strict=True)
-        ]
+        ids = [as_type(column, kind) for column, (_, kind) in zip(ids, self.ids, strict=True)]
         ours = [looked_up(segments, leaves) for segments in self.segments.ids.values()]
         names = [self.segments.names_of(leaves)] if self.segments.names else []
         columns = [*ids, *map(to_arrow, [*ours, leaves]), *measures, *names]
