@@ -241,13 +241,13 @@ PARTS = {
 }
 
 
-def main(folder, *names):
+def run_parts(parts, folder, *names):
     logging.disable(logging.WARNING)
-    for name in names or PARTS:
-        print(f"\n{name}: {PARTS[name].__doc__}", flush=True)
+    for name in names or parts:
+        print(f"\n{name}: {parts[name].__doc__}", flush=True)
         with tempfile.TemporaryDirectory() as scratch:
-            PARTS[name](Path(folder), scratch)
+            parts[name](Path(folder), scratch)
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    run_parts(PARTS, *sys.argv[1:])

@@ -5,17 +5,15 @@
 The folder is that of `benchmarks.quality`. Everything runs with default settings.
 """
 
-import logging
 import sys
 import tempfile
-from pathlib import Path
 
 import numpy as np
 import pyarrow.parquet as pq
 from sklearn.metrics import adjusted_rand_score, f1_score
 
 import scalable_hc as shc
-from benchmarks.quality import segments
+from benchmarks.quality import run_parts, segments
 from benchmarks.tables import Embeddings
 
 SUBSETS = {5: 24, 12: 12, 30: 6}  # by number of topics, how many are drawn
@@ -94,13 +92,5 @@ def quiet(data, scratch):
 PARTS = {part.__name__: part for part in (k, new, quiet)}
 
 
-def main(folder, *names):
-    logging.disable(logging.WARNING)
-    for name in names or PARTS:
-        print(f"\n{name}: {PARTS[name].__doc__}", flush=True)
-        with tempfile.TemporaryDirectory() as scratch:
-            PARTS[name](Path(folder), scratch)
-
-
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    run_parts(PARTS, *sys.argv[1:])
