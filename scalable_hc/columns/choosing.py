@@ -18,8 +18,7 @@ from scalable_hc.columns.roles import (
     text_candidates,
     used_as,
 )
-from scalable_hc.config.settings import Config, FeaturesConfig
-from scalable_hc.config.values import ColumnType
+from scalable_hc.config.settings import ColumnType, Config, FeaturesConfig
 from scalable_hc.engine import Engine
 from scalable_hc.errors import ConfigError, InputError, listing
 from scalable_hc.tables.schema import Column, Kind, Schema

@@ -9,6 +9,7 @@ from typing import Any, Self
 from scalable_hc.errors import ConfigError
 
 _LONGEST_NAME = 200
+_FORM_OF_MERGE = "merge is a list of lists of ids, as in [[1, 5]]"
 
 
 @dataclass(frozen=True)
@@ -25,11 +26,10 @@ class Edits:
     def checked(
         cls, merge: Any, split: Any, names: Any, level: int | None = None, add: Any = None
     ) -> Self:
-        adds = sorted(
-            {_id(value, "A candidate's number", "summary") for value in _items(add, "add", "[0]")}
-        )
-        groups = [_merge_group(group) for group in _items(merge, "merge", "[[1, 5]]")]
-        splits = [_id(value) for value in _items(split, "split", "[0]")]
+        numbers = _items(add, "add is a list, as in [0]")
+        adds = sorted({_id(value, "A candidate's number", "summary") for value in numbers})
+        groups = [_merge_group(group) for group in _items(merge, _FORM_OF_MERGE)]
+        splits = [_id(value) for value in _items(split, "split is a list, as in [0]")]
         if not isinstance(names, Mapping | None):
             raise ConfigError(f"names is a mapping, as in {{4: 'Champions'}}, not {names!r}.")
         by_id = {_id(id_): _name(name) for id_, name in (names or {}).items()}
@@ -73,16 +73,14 @@ def parse_names(assignments: Sequence[str]) -> dict[int, str]:
     return names
 
 
-def _items(value: Any, option: str, example: str) -> list[Any]:
+def _items(value: Any, form: str) -> list[Any]:
     if isinstance(value, str) or not isinstance(value, Iterable | None):
-        raise ConfigError(f"{option} is a list, as in {example}, not {value!r}.")
+        raise ConfigError(f"{form}, not {value!r}.")
     return [] if value is None else list(value)
 
 
 def _merge_group(group: Any) -> list[int]:
-    if isinstance(group, str) or not isinstance(group, Iterable):
-        raise ConfigError(f"merge is a list of lists of ids, as in [[1, 5]], but holds {group!r}.")
-    ids = sorted({_id(value) for value in group})
+    ids = sorted({_id(value) for value in _items(group, _FORM_OF_MERGE)})
     if len(ids) < 2:
         raise ConfigError(f"A merge takes two or more different ids, as in 1,5, not {ids}.")
     return ids

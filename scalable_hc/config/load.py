@@ -33,14 +33,16 @@ def load_config(
 
     `spare_store` gives an `output.path` if they have none.
     """
+    raw: dict[str, Any] = {}
     places: dict[Key, str] = {}
     if isinstance(source, Config):
         source = source.model_dump(exclude_unset=True)
-    if source is None or isinstance(source, Mapping):
-        raw = _nested(source or {})
+    if isinstance(source, Mapping):
+        for key in sorted(source, key=lambda key: "." in str(key)):  # whole sections first
+            _override(raw, str(key), source[key])
     elif isinstance(source, str | os.PathLike):
         raw, places = _read_file(os.path.expanduser(source))
-    else:
+    elif source is not None:
         raise ConfigError(
             f"The config is a path or a mapping, not a {type(source).__name__}. "
             "To give a frame, write data=frame."
@@ -48,13 +50,13 @@ def load_config(
     overrides = overrides or {}
     for dotted, value in overrides.items():
         places.pop(tuple(dotted.split(".")), None)
-        _override(raw, dotted, _copied(value))
+        _override(raw, dotted, value)
         rival = _RIVALS.get(dotted)
         if rival and value is not None and f"cut.{rival}" not in overrides:
             raw["cut"].pop(rival, None)
     output = raw.get("output") or {}
-    if spare_store and isinstance(output, dict) and "path" not in output:
-        raw["output"] = output | {"path": spare_store()}
+    if spare_store and isinstance(output, Mapping) and "path" not in output:
+        _override(raw, "output.path", spare_store())
     try:
         return Config.model_validate(dict.fromkeys(SECTIONS) | raw)
     except ValidationError as error:
@@ -83,19 +85,6 @@ def check_overrides(overrides: Overrides | None, allowed: tuple[str, ...], comma
             raise ConfigError(f"{command} cannot set {dotted!r}. {did_you_mean(dotted, allowed)}")
 
 
-def _copied(value: Any) -> Any:
-    return {k: _copied(v) for k, v in value.items()} if isinstance(value, Mapping) else value
-
-
-def _nested(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """Return a copy in which each dotted key, such as "cut.k", is in its section."""
-    dotted = [key for key in settings if isinstance(key, str) and "." in key]
-    raw = {key: _copied(value) for key, value in settings.items() if key not in dotted}
-    for key in dotted:
-        _override(raw, key, _copied(settings[key]))
-    return raw
-
-
 def _read_file(path: str) -> tuple[dict[str, Any], dict[Key, str]]:
     try:
         with open(path, "rb") as file:
@@ -109,11 +98,11 @@ def _read_file(path: str) -> tuple[dict[str, Any], dict[Key, str]]:
     raw, lines = yaml_text.parse(source, path)
     if not isinstance(raw, dict | None):
         raise ConfigError(f"{path} must hold sections such as input: and output:.")
-    raw = _copied(raw or {})
+    raw, folder = raw or {}, os.path.dirname(path)
     for section, key in _PATH_KEYS:
         # Whatever is wrong here is reported by validation, with its line.
         with contextlib.suppress(KeyError, TypeError, ValueError):
-            raw[section][key] = _anchored(raw[section][key], os.path.dirname(path))
+            _override(raw, f"{section}.{key}", _anchored(raw[section][key], folder))
     return raw, {key: f"{path}, line {line}: " for key, line in lines.items()}
 
 
@@ -124,11 +113,11 @@ def _anchored(value: Any, folder: str) -> Any:
 
 
 def _override(raw: dict[str, Any], dotted: str, value: Any) -> None:
+    """Set a key in copies of the mappings around it, which may be the caller's or YAML aliases."""
     # A third part is a column's name, which may itself hold dots.
     *parents, last = dotted.split(".", 2)
     for name in parents:
-        if not isinstance(raw.get(name), dict):
-            raw[name] = {}
+        raw[name] = dict(raw[name]) if isinstance(raw.get(name), Mapping) else {}
         raw = raw[name]
     raw[last] = value
 

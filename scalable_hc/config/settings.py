@@ -1,52 +1,62 @@
 """Every setting with its default, parsed once into frozen models. docs/commands.md lists them."""
 
-from typing import Annotated, Any, Literal, Self
+from datetime import date
+from typing import Annotated, Any, Literal, Self, TypedDict
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    InstanceOf,
+    PlainSerializer,
+    model_validator,
+)
 
 from scalable_hc import limits
-from scalable_hc.cluster.options import (
-    LINKAGES,
-    METRICS,
-    MOST_OUTLIERS,
-    SEARCHES,
-    USUAL_GINI_THRESHOLD,
-    Method,
-    checked_method,
-    most_segments,
-    usual_micro_clusters,
-)
-from scalable_hc.config.values import (
-    ANY_CASE,
-    AutoNames,
-    ByColumn,
-    ColumnType,
-    Conditions,
-    Count,
-    CsvOptions,
-    Day,
-    InputLocation,
-    K,
-    Limit,
-    Location,
-    Name,
-    Number,
-    Scale,
-    Scheduler,
-    Several,
-    Share,
-    Whole,
-    one_of,
-)
-
-Importance = Annotated[Limit, Field(le=10**6)]
-MicroClusters = Annotated[Count, Field(le=limits.MICRO_CLUSTERS)]
-Neighbors = Annotated[Count, Field(le=limits.NEIGHBORS)]
-Outliers = Annotated[Number, Field(ge=0, le=MOST_OUTLIERS)]
-Smoothing = Annotated[Whole, Field(ge=0, le=limits.SMOOTHING)]
-Workers = Annotated[Count, Field(le=limits.WORKERS)]
+from scalable_hc.cluster import options
+from scalable_hc.config import values
 
 _USUAL_DRIFT = 0.25
+
+_ANY_CASE = BeforeValidator(values.lower_case)
+_OR_NO_KEYS = BeforeValidator(values.or_no_keys)
+
+Whole = Annotated[int, BeforeValidator(values.not_a_flag)]
+Number = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(values.not_a_flag)]
+Count = Annotated[Whole, Field(ge=1)]
+Limit = Annotated[Number, Field(ge=0)]
+Share = Annotated[Number, Field(ge=0, le=1)]
+Name = Annotated[str, BeforeValidator(values.text)]
+Location = Annotated[str, BeforeValidator(values.path)]
+InputLocation = Annotated[str, BeforeValidator(values.input_path)]
+
+# A list, or one item that stands for a list of one. Repeats count once.
+type Several[T] = Annotated[
+    tuple[T, ...], BeforeValidator(values.listed), AfterValidator(values.without_repeats)
+]
+type ByColumn[T] = Annotated[dict[Name, T], _OR_NO_KEYS]
+type AutoOr[T] = Annotated[Literal["auto"] | T, _ANY_CASE]
+
+AutoNames = Annotated[Literal["auto"] | Several[Name], BeforeValidator(values.auto_or_names)]
+Scale = Annotated[Literal["auto", "standard", "centred", "none"], _ANY_CASE]
+Importance = Annotated[Limit, Field(le=10**6)]
+Order = Annotated[tuple[Number | str, ...], Field(min_length=2)]
+ColumnType = Annotated[Literal["category", "number"] | Order, BeforeValidator(values.type_or_order)]
+MicroClusters = Annotated[Count, Field(le=limits.MICRO_CLUSTERS)]
+Segments = Annotated[Count, Field(le=limits.SEGMENTS)]
+Levels = Annotated[Several[Segments], Field(min_length=1, max_length=limits.LEVELS)]
+K = Annotated[
+    Literal["auto"] | Levels | InstanceOf[options.KRange],
+    BeforeValidator(values.k_as_typed),
+    PlainSerializer(lambda k: str(k) if isinstance(k, options.KRange) else k),
+]
+
+
+def _one_of(names: tuple[str, ...]) -> BeforeValidator:
+    """Accept the names, and their aliases, that the estimator accepts."""
+    return BeforeValidator(lambda value: options.choice(value, names))
 
 
 class Section(BaseModel):
@@ -54,10 +64,16 @@ class Section(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
-    @model_validator(mode="before")
-    @classmethod
-    def _empty_means_defaults(cls, raw: Any) -> Any:
-        return {} if raw is None else raw
+    _empty_means_defaults = model_validator(mode="before")(values.or_no_keys)
+
+
+class CsvOptions(TypedDict, total=False):
+    """Like the section around it, it refuses unknown keys."""
+
+    delimiter: Name
+    decimal: Name
+    encoding: Name
+    skip: Several[Whole]
 
 
 class InputConfig(Section):
@@ -65,13 +81,13 @@ class InputConfig(Section):
 
     path: Annotated[Several[InputLocation], Field(min_length=1)]
     id: AutoNames = "auto"
-    filter: Conditions = ()
+    filter: Annotated[tuple[tuple[Name, str, Any], ...], BeforeValidator(values.conditions)] = ()
     weight: Name | None = None
     require: Name | None = None
     version: Whole | None = None
     latest: Name | None = None
-    as_of: Day | None = None
-    csv: CsvOptions = {}
+    as_of: Annotated[date, BeforeValidator(values.day)] | None = None
+    csv: Annotated[CsvOptions, _OR_NO_KEYS, AfterValidator(values.csv_options)] = {}
 
 
 class FeaturesConfig(Section):
@@ -81,12 +97,12 @@ class FeaturesConfig(Section):
     include: Several[Name] = ()
     exclude: Several[Name] = ()
     scale: Scale | dict[Name, Scale] = "auto"
-    importance: Annotated[Literal["outcome"], ANY_CASE] | ByColumn[Importance] = {}
+    importance: Annotated[Literal["outcome"], _ANY_CASE] | ByColumn[Importance] = {}
     balance: bool = False
     describe: Several[Name] = ()
     outcome: Several[Name] = ()
     text: AutoNames = "auto"
-    missing: Annotated[Literal["auto", "median", "error"], ANY_CASE] = "auto"
+    missing: Annotated[Literal["auto", "median", "error"], _ANY_CASE] = "auto"
     missing_values: ByColumn[Several[Number | str]] = {}
     types: ByColumn[ColumnType] = {}
 
@@ -94,19 +110,19 @@ class FeaturesConfig(Section):
 class MicroConfig(Section):
     """How many leaves the tree has, and how many rows they are fitted on."""
 
-    clusters: Annotated[Literal["auto", "rows"] | MicroClusters, ANY_CASE] = "auto"
-    sample: Annotated[Literal["auto"] | Count, ANY_CASE] = "auto"
+    clusters: Annotated[Literal["auto", "rows"] | MicroClusters, _ANY_CASE] = "auto"
+    sample: AutoOr[Count] = "auto"
 
 
 class TreeConfig(Section):
     """How leaves are merged."""
 
-    linkage: Annotated[str, one_of(LINKAGES)] = "ward"
-    metric: Annotated[str, one_of(METRICS)] = "euclidean"
-    neighbors: Neighbors | None = None
-    search: Annotated[str, one_of(SEARCHES)] = "auto"
-    gini_threshold: Share = USUAL_GINI_THRESHOLD
-    smoothing: Annotated[Literal["auto"] | Smoothing, ANY_CASE] = "auto"
+    linkage: Annotated[str, _one_of(options.LINKAGES)] = "ward"
+    metric: Annotated[str, _one_of(options.METRICS)] = "euclidean"
+    neighbors: Annotated[Count, Field(le=limits.NEIGHBORS)] | None = None
+    search: Annotated[str, _one_of(options.SEARCHES)] = "auto"
+    gini_threshold: Share = options.USUAL_GINI_THRESHOLD
+    smoothing: AutoOr[Annotated[Whole, Field(ge=0, le=limits.SMOOTHING)]] = "auto"
 
 
 class CutConfig(Section):
@@ -115,9 +131,9 @@ class CutConfig(Section):
     k: K = "auto"
     height: Limit | None = None
     min_share: Share = 0.0
-    outliers: Annotated[Literal["auto"] | Outliers, ANY_CASE] = 0.0
-    refine: Annotated[Literal["auto"] | bool, ANY_CASE] = "auto"
-    borders: Annotated[Literal["follow", "fixed"], ANY_CASE] = "follow"
+    outliers: AutoOr[Annotated[Number, Field(ge=0, le=options.MOST_OUTLIERS)]] = 0.0
+    refine: AutoOr[bool] = "auto"
+    borders: Annotated[Literal["follow", "fixed"], _ANY_CASE] = "follow"
     stability: bool | None = None
 
     @model_validator(mode="after")
@@ -128,7 +144,7 @@ class CutConfig(Section):
 
     @property
     def most_segments(self) -> int:
-        return most_segments(self.k)
+        return options.most_segments(self.k)
 
 
 class OutputConfig(Section):
@@ -139,7 +155,7 @@ class OutputConfig(Section):
     scores: bool = False
     export: Location | None = None
     replace: bool = False
-    keep: Annotated[Literal["all"] | Count, ANY_CASE] = "all"
+    keep: Annotated[Literal["all"] | Count, _ANY_CASE] = "all"
 
 
 class ChecksConfig(Section):
@@ -161,8 +177,8 @@ class ChecksConfig(Section):
 class EngineConfig(Section):
     """Where the tasks run."""
 
-    scheduler: Scheduler = "threads"
-    workers: Annotated[Literal["auto"] | Workers, ANY_CASE] = "auto"
+    scheduler: Annotated[str, BeforeValidator(values.scheduler)] = "threads"
+    workers: AutoOr[Annotated[Count, Field(le=limits.WORKERS)]] = "auto"
 
 
 class Config(Section):
@@ -178,9 +194,9 @@ class Config(Section):
     engine: EngineConfig
     seed: Annotated[Whole, Field(ge=0, le=2**32 - 1)] = 0
 
-    def method(self) -> Method:
+    def method(self) -> options.Method:
         is_exact, refine = self.micro.clusters == "rows", self.cut.refine is True
-        return checked_method(**dict(self.tree), exact=is_exact, refine=refine)
+        return options.checked_method(**dict(self.tree), exact=is_exact, refine=refine)
 
     @model_validator(mode="after")
     def _method_has_meaning(self) -> Self:
@@ -195,7 +211,7 @@ class Config(Section):
         if clusters == "rows":
             return self
         if clusters == "auto":
-            clusters = usual_micro_clusters(self.tree.linkage, self.cut.most_segments)
+            clusters = options.usual_micro_clusters(self.tree.linkage, self.cut.most_segments)
         if self.cut.most_segments > clusters:
             raise ValueError(
                 f"cut.k asks for {self.cut.most_segments:,} segments, but the tree will have at "

@@ -1,18 +1,16 @@
-"""The kinds of value that settings take, as forgiving as they can be without guessing.
+"""Reads the values of settings as people type them, as forgivingly as can be without guessing.
 
-Pydantic checks types and bounds. The functions here only reshape what people type before it
-does so, or check what it has no type for.
+Pydantic checks the types and bounds that `settings` declares. The functions here only reshape a
+value before it does so, or check what it has no type for.
 """
 
 import datetime
 import math
 import os
 import re
-from typing import Annotated, Any, Literal, TypedDict
+from collections.abc import Mapping
+from typing import Any
 
-from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, InstanceOf, PlainSerializer
-
-from scalable_hc import limits
 from scalable_hc.cluster.options import KRange, choice
 
 OPERATORS = ("==", "!=", "<", "<=", ">", ">=", "in", "not in")
@@ -24,31 +22,36 @@ _SCHEMES = {
     **dict.fromkeys(("gs", "gcs"), "gs"),
     **dict.fromkeys(("abfs", "abfss", "az"), "abfs"),
 }
+_CSV_WORDS = {"comma": ",", "point": ".", "semicolon": ";", "tab": "\t", "\\t": "\t", "space": " "}
 _AZURE_CONTAINER = re.compile(r"[a-z0-9-]+@[a-z0-9]+\.(dfs|blob)\.core\.windows\.net")
 
 
-def _lower_case(value: Any) -> Any:
+def lower_case(value: Any) -> Any:
     return value.strip().lower() if isinstance(value, str) else value
 
 
-def _not_a_flag(value: Any) -> Any:
+def not_a_flag(value: Any) -> Any:
     if isinstance(value, bool):  # Pydantic would read true as 1.
         raise ValueError(f"expected a number, not {str(value).lower()}.")
     return value
 
 
-def _listed(value: Any) -> Any:
+def listed(value: Any) -> Any:
     if value is None:
         return ()
     return value if isinstance(value, list | tuple) else [value]
 
 
-def _without_repeats[T](items: tuple[T, ...]) -> tuple[T, ...]:
+def without_repeats[T](items: tuple[T, ...]) -> tuple[T, ...]:
     return tuple(dict.fromkeys(items))
 
 
-def _text(value: Any) -> str:
-    if isinstance(value, list | tuple | dict):
+def or_no_keys(value: Any) -> Any:
+    return {} if value is None else value
+
+
+def text(value: Any) -> str:
+    if isinstance(value, list | tuple | Mapping):
         raise ValueError(f"expected one name, not a {type(value).__name__}.")
     if hasattr(value, "columns"):  # Printing a frame would put its rows in the message.
         raise ValueError(f"expected text, not a {type(value).__name__}. A frame goes in data=.")
@@ -59,40 +62,15 @@ def _text(value: Any) -> str:
     return value
 
 
-def _auto_or_names(value: Any) -> Any:
-    return "auto" if isinstance(value, str) and _lower_case(value) == "auto" else _listed(value)
+def auto_or_names(value: Any) -> Any:
+    return "auto" if isinstance(value, str) and lower_case(value) == "auto" else listed(value)
 
 
-ANY_CASE = BeforeValidator(_lower_case)
-NOT_A_FLAG = BeforeValidator(_not_a_flag)
-
-Whole = Annotated[int, NOT_A_FLAG]
-Number = Annotated[float, Field(allow_inf_nan=False), NOT_A_FLAG]
-Count = Annotated[Whole, Field(ge=1)]
-Limit = Annotated[Number, Field(ge=0)]
-Share = Annotated[Number, Field(ge=0, le=1)]
-Name = Annotated[str, BeforeValidator(_text)]
-
-# A list, or one item that stands for a list of one. Repeats count once.
-type Several[T] = Annotated[
-    tuple[T, ...], BeforeValidator(_listed), AfterValidator(_without_repeats)
-]
-type ByColumn[T] = Annotated[
-    dict[Name, T], BeforeValidator(lambda value: {} if value is None else value)
-]
-AutoNames = Annotated[Literal["auto"] | Several[Name], BeforeValidator(_auto_or_names)]
-Scale = Annotated[Literal["auto", "standard", "centred", "none"], ANY_CASE]
-
-
-def _type_or_order(value: Any) -> Any:
+def type_or_order(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else choice(value, ("category", "number"))
 
 
-_Order = Annotated[tuple[Number | str, ...], Field(min_length=2)]
-ColumnType = Annotated[Literal["category", "number"] | _Order, BeforeValidator(_type_or_order)]
-
-
-def _day(value: Any) -> datetime.date:
+def day(value: Any) -> datetime.date:
     if isinstance(value, datetime.datetime):
         return value.date()
     try:
@@ -101,22 +79,7 @@ def _day(value: Any) -> datetime.date:
         raise ValueError(f"expected a date such as 2025-03-31, not {value!r}.") from None
 
 
-Day = Annotated[datetime.date, BeforeValidator(_day)]
-
-
-_CSV_WORDS = {"comma": ",", "point": ".", "semicolon": ";", "tab": "\t", "\\t": "\t", "space": " "}
-
-
-class _CsvOptions(TypedDict, total=False):
-    __pydantic_config__ = ConfigDict(extra="forbid")  # type: ignore[misc]
-
-    delimiter: Name
-    decimal: Name
-    encoding: Name
-    skip: Several[Whole]
-
-
-def _csv_options(given: dict[str, Any]) -> dict[str, Any]:
+def csv_options(given: dict[str, Any]) -> dict[str, Any]:
     options = {key: _CSV_WORDS.get(str(value).lower(), value) for key, value in given.items()}
     if 0 in options.get("skip", ()):
         raise ValueError("skip counts lines from 1, and from -1 at the end.")
@@ -131,21 +94,9 @@ def _csv_options(given: dict[str, Any]) -> dict[str, Any]:
     return options
 
 
-CsvOptions = Annotated[
-    _CsvOptions,
-    BeforeValidator(lambda value: value or {}),
-    AfterValidator(_csv_options),
-]
-
-
-def one_of(options: tuple[str, ...]) -> BeforeValidator:
-    """Accept the names, and their aliases, that the estimator accepts."""
-    return BeforeValidator(lambda value: choice(value, options))
-
-
 def path(value: Any, start: str = "") -> str:
     """Return an object store's address, or an absolute path. A relative one begins at `start`."""
-    name = _text(os.fspath(value) if isinstance(value, os.PathLike) else value)
+    name = text(os.fspath(value) if isinstance(value, os.PathLike) else value)
     scheme, separator, rest = name.partition("://")
     if not separator or "/" in scheme:
         return os.path.abspath(os.path.join(start, os.path.expanduser(name)))
@@ -181,15 +132,11 @@ def input_path(value: Any, start: str = "") -> str:
     return FRAME if isinstance(value, str) and value == FRAME else path(value, start)
 
 
-Location = Annotated[str, BeforeValidator(lambda value: path(value))]
-InputLocation = Annotated[str, BeforeValidator(lambda value: input_path(value))]
-
-
-def _k_as_typed(value: Any) -> Any:
+def k_as_typed(value: Any) -> Any:
     """Turn each way to write k into "auto", a range or a list."""
-    value = "auto" if value is None else _lower_case(value)
+    value = "auto" if value is None else lower_case(value)
     if not isinstance(value, str):
-        return value if isinstance(value, KRange) else _listed(value)
+        return value if isinstance(value, KRange) else listed(value)
     if ".." in value:
         return KRange.parse(value)
     if re.fullmatch(r"\d+ *[-:] *\d+", value):
@@ -197,31 +144,17 @@ def _k_as_typed(value: Any) -> Any:
     return value if value == "auto" else value.strip("[] ").split(",")
 
 
-_Levels = Annotated[
-    Several[Annotated[Count, Field(le=limits.SEGMENTS)]],
-    Field(min_length=1, max_length=limits.LEVELS),
-]
-K = Annotated[
-    Literal["auto"] | _Levels | InstanceOf[KRange],
-    BeforeValidator(_k_as_typed),
-    PlainSerializer(lambda k: str(k) if isinstance(k, KRange) else k),
-]
-
-
-def _scheduler(value: Any) -> str:
+def scheduler(value: Any) -> str:
     if isinstance(value, str) and value.startswith(("tcp://", "tls://")):
         if "@" in value:
             raise ValueError("write the address as tcp://host:port, with no user or password.")
         return value
-    if _lower_case(value) in ("threads", "processes"):
-        return _lower_case(value)
+    if lower_case(value) in ("threads", "processes"):
+        return lower_case(value)
     raise ValueError("expected threads, processes or an address such as tcp://host:8786.")
 
 
-Scheduler = Annotated[str, BeforeValidator(_scheduler)]
-
-
-def _conditions(value: Any) -> tuple[tuple[str, str, Any], ...]:
+def conditions(value: Any) -> tuple[tuple[str, str, Any], ...]:
     if not value:
         return ()
     is_list_of_conditions = isinstance(value, list | tuple) and isinstance(value[0], list | tuple)
@@ -234,7 +167,7 @@ def _condition(value: Any) -> tuple[str, str, Any]:
     column, operator, operand = value
     operator = "==" if operator == "=" else choice(operator, OPERATORS)
     if operator in ("in", "not in"):
-        return column, operator, _without_repeats(tuple(map(_operand, _listed(operand))))
+        return column, operator, without_repeats(tuple(map(_operand, listed(operand))))
     if operand is None and operator not in ("==", "!="):
         raise ValueError(f'null goes with "==" or "!=", not with "{operator}".')
     return column, operator, _operand(operand)
@@ -247,6 +180,3 @@ def _operand(value: Any) -> Any:
     if not (is_finite or isinstance(value, str | int | None)):
         raise ValueError(f'cannot compare a column with {value!r}. For a list, use "in".')
     return value
-
-
-Conditions = Annotated[tuple[tuple[Name, str, Any], ...], BeforeValidator(_conditions)]
