@@ -6,7 +6,6 @@ Commands import their work late, so that --help and a config error come at once.
 import csv
 import errno
 import gc
-import json
 import os
 import signal
 import sys
@@ -17,7 +16,7 @@ from typing import Annotated, Any, NoReturn
 import typer
 
 import scalable_hc
-from scalable_hc import limits
+from scalable_hc import limits, terminal
 from scalable_hc.errors import HeldBack, ScalableHCError, TryAgain
 
 _DISK_IS_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
@@ -53,6 +52,7 @@ FromRun = Annotated[
     str | None, typer.Option("--run", metavar="RUN", help="Use this run, not the published one.")
 ]
 Id = Annotated[list[str], typer.Option("--id", metavar="X", help="One for each id column.")]
+AsOf = Annotated[str | None, typer.Option(metavar="DATE", help="The date that the rows describe.")]
 NoPublish = Annotated[bool, typer.Option("--no-publish", help="Write the run, but stage it.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the summary instead of the table.")]
 
@@ -69,7 +69,7 @@ def _options(
         bool, typer.Option("--version", callback=_print_version, help="Print the version.")
     ] = False,
 ) -> None:
-    pass
+    limits.check_address_space()  # before Arrow is imported, which picks its allocator
 
 
 def _config_command(name: str, description: str) -> None:
@@ -81,9 +81,7 @@ def _config_command(name: str, description: str) -> None:
         input: Annotated[list[str] | None, _INPUT] = None,
         output: Annotated[str | None, _STORE] = None,
         k: K = None,
-        as_of: Annotated[
-            str | None, typer.Option(metavar="DATE", help="The date that the rows describe.")
-        ] = None,
+        as_of: AsOf = None,
         sets: Sets = None,
         no_publish: NoPublish = False,
         as_json: AsJson = False,
@@ -98,7 +96,7 @@ def _config_command(name: str, description: str) -> None:
         }
         given = {key: value for key, value in shortcuts.items() if value is not None}
         checked = load_config(config, _overrides(sets) | given)
-        _work(getattr(scalable_hc, name), as_json, checked, publish=not no_publish)
+        _label(getattr(scalable_hc, name), as_json, checked, publish=not no_publish)
 
 
 _config_command("run", "Build a fresh tree and label every row.")
@@ -115,7 +113,7 @@ def predict(
     as_json: AsJson = False,
 ) -> None:
     """Label new rows with the model as it stands."""
-    _work(scalable_hc.predict, as_json, store, input, output, _overrides(sets), run=run)
+    _label(scalable_hc.predict, as_json, store, input, output, _overrides(sets), run=run)
 
 
 @app.command()
@@ -130,7 +128,7 @@ def cut(
 ) -> None:
     """Cut the published tree elsewhere, without reading the input."""
     options = {"run": run, "publish": not no_publish}
-    _work(scalable_hc.cut, as_json, store, k, height, _overrides(sets), **options)
+    _label(scalable_hc.cut, as_json, store, k, height, _overrides(sets), **options)
 
 
 _ADD = typer.Option(metavar="N", help="A candidate to make a segment of. Repeatable.")
@@ -157,28 +155,15 @@ def edit(
     """Merge, split, name and add segments. Only adding reads the input."""
     from scalable_hc.config.edits import parse_names
 
-    edits = {
-        "merge": [ids.split(",") for ids in merge or []],
-        "split": split,
-        "add": add,
-        "input": input,
-        "names": parse_names(name or []),
-        "level": level,
-    }
-    options = {"overrides": _overrides(sets), "run": run, "publish": not no_publish}
-    _work(scalable_hc.edit, as_json, store, **edits, **options)
+    groups, names = [ids.split(",") for ids in merge or []], parse_names(name or [])
+    options = {"add": add, "input": input, "level": level, "run": run, "publish": not no_publish}
+    _label(scalable_hc.edit, as_json, store, groups, split, names, _overrides(sets), **options)
 
 
 @app.command()
 def runs(store: StoreArgument, as_json: AsJson = False) -> None:
     """List a store's runs."""
-    from scalable_hc import terminal
-
-    summaries = scalable_hc.runs(store)
-    if as_json:
-        print(json.dumps(summaries, indent=2))
-    else:
-        terminal.print_runs(summaries)
+    terminal.show(scalable_hc.runs(store), terminal.print_runs, as_json)
 
 
 @app.command()
@@ -191,43 +176,34 @@ def explain(
     as_json: AsJson = False,
 ) -> None:
     """Show what puts one id's row in its segment, and not in the runner-up."""
-    from scalable_hc import terminal
     from scalable_hc.store import saved
 
-    with terminal.showing_progress():
-        explanation = _call(scalable_hc.explain, store, input, id, _overrides(sets), run=run)
-    terminal.print_explanation(saved.as_json(explanation), as_json)
+    explanation = _call(scalable_hc.explain, store, input, id, _overrides(sets), run=run)
+    terminal.show(saved.as_json(explanation), terminal.print_explanation, as_json)
 
 
 @app.command()
 def history(store: StoreArgument, id: Id, as_json: AsJson = False) -> None:
     """Show one id's segment in each published run."""
-    from scalable_hc import terminal
+    records = _call(scalable_hc.history, store, id)
+    terminal.show(records, terminal.print_history, as_json)
 
-    with terminal.showing_progress():
-        records = _call(scalable_hc.history, store, id)
-    terminal.print_history(records, as_json)
+
+_FROM = typer.Option("--from", metavar="RUN", help="Default: the run before --to.")
+_TO = typer.Option("--to", metavar="RUN", help="Default: the published run.")
 
 
 @app.command()
 def moves(
     store: StoreArgument,
     output: NewFolder,
-    from_run: Annotated[
-        str | None, typer.Option("--from", metavar="RUN", help="Default: the run before --to.")
-    ] = None,
-    to_run: Annotated[
-        str | None, typer.Option("--to", metavar="RUN", help="Default: the published run.")
-    ] = None,
+    from_run: Annotated[str | None, _FROM] = None,
+    to_run: Annotated[str | None, _TO] = None,
     sets: Sets = None,
     as_json: AsJson = False,
 ) -> None:
     """Write the ids that moved, came or left between two runs."""
-    from scalable_hc import terminal
-
-    with terminal.showing_progress() as progress:
-        options = {"overrides": _overrides(sets), "progress": progress}
-        found = _call(scalable_hc.moves, store, output, from_run, to_run, **options)
+    found = _with_progress(scalable_hc.moves, store, output, from_run, to_run, _overrides(sets))
     terminal.print_moves(found.summary, as_json)
 
 
@@ -241,13 +217,9 @@ def profile(
     as_json: AsJson = False,
 ) -> None:
     """Show another table's columns by segment, joined by id."""
-    from scalable_hc import terminal
-
     names = [name for line in csv.reader(columns, skipinitialspace=True) for name in line]
-    with terminal.showing_progress() as progress:
-        options = {"overrides": _overrides(sets), "run": run, "progress": progress}
-        records = _call(scalable_hc.profile, store, input, names, **options)
-    terminal.print_profile(records, as_json)
+    records = _with_progress(scalable_hc.profile, store, input, names, _overrides(sets), run=run)
+    terminal.show(records, terminal.print_profile, as_json)
 
 
 @app.command()
@@ -270,10 +242,7 @@ def publish(
     run: Annotated[str, typer.Argument(metavar="RUN", help="A run's id, as `runs` lists it.")],
 ) -> None:
     """Publish a held, staged or earlier run."""
-    from scalable_hc import terminal
-
-    with terminal.showing_progress():
-        published = _call(scalable_hc.publish, store, run)
+    published = _call(scalable_hc.publish, store, run)
     print(f"Published {published.run_id}.")
 
 
@@ -293,7 +262,7 @@ def demo(output: Annotated[str, _STORE] = "demo-store", as_json: AsJson = False)
     """Make a customer table and run on it."""
     from scalable_hc.commands.demo import demo
 
-    _work(demo, as_json, output)
+    _label(demo, as_json, output)
 
 
 def _overrides(sets: list[str] | None) -> dict[str, Any]:
@@ -309,14 +278,15 @@ def _call(command: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
     return command(*arguments, **options)
 
 
-def _work(command: Callable[..., Any], as_json: bool, *arguments: Any, **options: Any) -> None:
-    """Call a command that labels rows, with progress, and print its segments even if held back."""
-    from scalable_hc import terminal
+def _with_progress(command: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+    with terminal.showing_progress() as progress:
+        return _call(command, *arguments, progress=progress, **options)
 
-    limits.check_address_space()
+
+def _label(command: Callable[..., Any], as_json: bool, *arguments: Any, **options: Any) -> None:
+    """Call a command that labels rows, and print its segments even if it is held back."""
     try:
-        with terminal.showing_progress() as progress:
-            result = _call(command, *arguments, progress=progress, **options)
+        result = _with_progress(command, *arguments, **options)
     except HeldBack as held:
         if held.run is not None:
             terminal.print_result(held.run, as_json)
@@ -341,6 +311,7 @@ def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")  # It would search every package for one.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    terminal.show_log()
     gc.disable()  # for the imports, until `_call`
     try:
         app(prog_name="scalable-hc")

@@ -10,16 +10,9 @@ from typing import Any
 
 from rich.cells import cell_len
 
+from scalable_hc import wording
 from scalable_hc.errors import command_to_add, counted, listing
-from scalable_hc.wording import (
-    amount,
-    estimate_in_words,
-    is_weak,
-    outcome_in_words,
-    outcome_name,
-    percent,
-    shortened,
-)
+from scalable_hc.wording import amount, estimate_in_words, outcome_name, percent, shortened
 
 _PASSES = ("survey", "gather", "neighbours", "label", "predict", "export", "moves", "profile")
 _MOST_SEGMENTS = 100
@@ -27,7 +20,7 @@ _WEAK_STABILITY = 0.5  # as on the page
 # Control characters, line breaks, overrides of the text's direction, and bytes that were no text
 _STEERING = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
-Progress = Callable[[str, int, int], None]
+type Record = dict[str, Any]
 
 
 class _ToStderr(logging.Handler):
@@ -36,20 +29,10 @@ class _ToStderr(logging.Handler):
         print(_printable(record.getMessage()), file=sys.stderr)
 
 
-@contextmanager
-def showing_progress() -> Iterator[Progress]:
-    """Show the package's log, and yield a listener: bars on a terminal, plain lines otherwise."""
-    logger, handler = logging.getLogger("scalable_hc"), _ToStderr()
+def show_log() -> None:
+    logger = logging.getLogger("scalable_hc")
     logger.setLevel(logging.INFO)
-    logger.addHandler(handler)
-    try:
-        if sys.stderr.isatty():
-            with _bars() as progress:
-                yield progress
-        else:
-            yield _print_line
-    finally:
-        logger.removeHandler(handler)
+    logger.addHandler(_ToStderr())
 
 
 def _print_line(name: str, done: int, total: int) -> None:
@@ -58,7 +41,11 @@ def _print_line(name: str, done: int, total: int) -> None:
 
 
 @contextmanager
-def _bars() -> Iterator[Progress]:
+def showing_progress() -> Iterator[Callable[[str, int, int], None]]:
+    """Yield a listener that shows bars on a terminal, and plain lines otherwise."""
+    if not sys.stderr.isatty():
+        yield _print_line
+        return
     from rich import progress as rich
     from rich.console import Console
 
@@ -66,41 +53,40 @@ def _bars() -> Iterator[Progress]:
     with rich.Progress("{task.description}", *columns, console=Console(stderr=True)) as bars:
         tasks: dict[str, rich.TaskID] = {}
 
-        def show(name: str, done: int, total: int) -> None:
+        def advance(name: str, done: int, total: int) -> None:
             if name not in _PASSES:
                 return
             if name not in tasks:
                 tasks[name] = bars.add_task(name)
             (bars.update if done else bars.reset)(tasks[name], completed=done, total=total)
 
-        yield show
+        yield advance
+
+
+def show[T](result: T, print_table: Callable[[T], None], as_json: bool) -> None:
+    if as_json:
+        print(json.dumps(result, indent=2))
+    else:
+        print_table(result)
 
 
 def print_result(result: Any, as_json: bool) -> None:
+    """Print a run or a prediction. Standard output stays one table, with a line a segment."""
     summary = result.summary
-    if as_json:
-        print(json.dumps(summary, indent=2))
-    else:
-        _print_segments(summary)
-    lines = [f"Labels: {summary['labels_path']}"]
-    if "report_path" in summary:
-        lines = [*_outcome(summary), *lines, f"Report: {summary['report_path']}"]
-        lines = [*_candidates(summary, result.store.path), *lines]
-    if not as_json:  # Standard output stays one table, with a line for each segment.
-        lines = [*_rules(summary["segments"]), *lines]
-    sys.stdout.flush()
-    print("", *map(_printable, lines), sep="\n", file=sys.stderr)
-
-
-def _candidates(summary: dict[str, Any], store: str) -> list[str]:
-    lines = []
+    show(summary, _print_segments, as_json)
+    lines = [] if as_json else _rules(summary["segments"])
     for one in summary.get("candidates", []):
+        command = command_to_add(result.store.path, summary, one["number"])
         lines.append(f"A new group, {percent(one['share'], 1)} of the rows: {one['description']}")
-        lines.append(f"  To make it a segment: {command_to_add(store, summary, one['number'])}")
-    return lines
+        lines.append(f"  To make it a segment: {command}")
+    labels = f"Labels: {summary['labels_path']}"
+    if "report_path" in summary:
+        _print_below(*lines, *_outcome(summary), labels, f"Report: {summary['report_path']}")
+    else:
+        _print_below(*lines, labels)
 
 
-def _outcome(summary: dict[str, Any]) -> list[str]:
+def _outcome(summary: Record) -> list[str]:
     lines = [f"Features: {listing(summary['features'], 8)}"]
     unused = [c for c in summary["columns"] if c["role"] == "left out"]
     outcomes = {outcome["column"]: outcome for outcome in summary.get("outcomes", ())}
@@ -110,7 +96,7 @@ def _outcome(summary: dict[str, Any]) -> list[str]:
         lines.append(f"Only profiled, not clustered on: {listing(profiled, 8)}")
     if unused:
         lines.append("Left out: " + listing((f"{c['name']} ({c['reason']})" for c in unused), 4))
-    lines += map(outcome_in_words, outcomes.values())
+    lines += map(wording.outcome_in_words, outcomes.values())
     if summary["status"] != "unchanged":  # If so, the summary is that of an earlier job.
         lines += _choices_and_changes(summary)
     size = f"{counted(summary['rows'], 'row')} in {counted(summary['k'], 'segment')}"
@@ -121,7 +107,7 @@ def _outcome(summary: dict[str, Any]) -> list[str]:
     return [*lines, f"Run {summary['run_id']} is {summary['status']}: {size}."]
 
 
-def _choices_and_changes(summary: dict[str, Any]) -> list[str]:
+def _choices_and_changes(summary: Record) -> list[str]:
     """Return what this job chose, which leaves out what it took over, and how many ids stayed."""
     lines, tree, command = [], summary["tree"], summary["command"]
     if command == "run" and tree.get("linkage_reason"):
@@ -138,7 +124,7 @@ def _choices_and_changes(summary: dict[str, Any]) -> list[str]:
     return lines
 
 
-def _print_segments(summary: dict[str, Any]) -> None:
+def _print_segments(summary: Record) -> None:
     levels = summary.get("levels", [summary])
     for level in levels:
         shown = level["segments"][:_MOST_SEGMENTS]
@@ -151,7 +137,7 @@ def _print_segments(summary: dict[str, Any]) -> None:
             print(f"and {level['k'] - len(shown):,} more, in segments.parquet")
 
 
-def _columns_of_figures(segments: list[dict[str, Any]]) -> list[list[str]]:
+def _columns_of_figures(segments: list[Record]) -> list[list[str]]:
     """Return columns, each with its heading first."""
     columns = [["segment", *(str(segment["id"]) for segment in segments)]]
     if any(segment.get("name") for segment in segments):
@@ -171,7 +157,7 @@ def _columns_of_figures(segments: list[dict[str, Any]]) -> list[list[str]]:
     return columns
 
 
-def _columns_of_words(segments: list[dict[str, Any]]) -> list[list[str]]:
+def _columns_of_words(segments: list[Record]) -> list[list[str]]:
     columns = [["description", *(segment["description"] for segment in segments)]]
     keywords = [segment.get("keywords", []) for segment in segments]
     # Where a vector is the feature, the descriptions are made of the keywords already.
@@ -184,15 +170,14 @@ def _columns_of_words(segments: list[dict[str, Any]]) -> list[list[str]]:
     return columns
 
 
-def _rules(segments: list[dict[str, Any]]) -> list[str]:
+def _rules(segments: list[Record]) -> list[str]:
     lines = []
     for segment in segments[:_MOST_SEGMENTS]:
-        if segment.get("rule"):
-            precision, recall = percent(segment["rule_precision"]), percent(segment["rule_recall"])
-            mark = "  (weak)" if is_weak(segment["rule_precision"], segment["rule_recall"]) else ""
-            lines.append(
-                f"{segment['id']:>7}  {precision:>9}  {recall:>6}  {segment['rule']}{mark}"
-            )
+        if rule := segment.get("rule"):
+            precision, recall = segment["rule_precision"], segment["rule_recall"]
+            figures = f"{segment['id']:>7}  {percent(precision):>9}  {percent(recall):>6}"
+            mark = "  (weak)" if wording.is_weak(precision, recall) else ""
+            lines.append(f"{figures}  {rule}{mark}")
     key = [
         "Precision: how many of the rows that meet the rule are in the segment.",
         "Recall: how many of the segment's rows meet the rule.",
@@ -200,82 +185,58 @@ def _rules(segments: list[dict[str, Any]]) -> list[str]:
     return ["segment  precision  recall  rule", *lines, *key, ""] if lines else []
 
 
-def print_runs(summaries: list[dict[str, Any]]) -> None:
-    rows = [
-        [
-            *(run["run_id"], run["command"], run["status"], f"{run['rows']:,}", str(run["k"])),
-            *_merits(run),
-            listing(run["features"], 4),
-            "current" if run["current"] else listing(_failed(run)),
-        ]
-        for run in summaries
-    ]
+def print_runs(summaries: list[Record]) -> None:
     header = ["run", "command", "status", "rows", "k", "variance", "stability", "outcome"]
-    _print_table([*header, "features", ""], rows, n_of_words=2)
+    _print_table([*header, "features", ""], list(map(_row_of_run, summaries)), n_of_words=2)
 
 
-def _merits(run: dict[str, Any]) -> list[str]:
-    """Return the variance explained, the weakest stability, and the first outcome's part."""
+def _row_of_run(run: Record) -> list[str]:
     variance = run["quality"]["variance_explained"]
     weakest = min(_stabilities(run).values(), default=None)
     outcomes = [one for one in run.get("outcomes", [])[:1] if one["explained"] is not None]
+    failed = [f"failed {check['name']}" for check in run["checks"] if not check["passed"]]
     return [
+        *(run["run_id"], run["command"], run["status"], f"{run['rows']:,}", str(run["k"])),
         "-" if variance is None else percent(variance),
         "-" if weakest is None else f"{weakest:.2f}",
         listing(f"{percent(one['explained'])} of {one['column']}" for one in outcomes) or "-",
+        listing(run["features"], 4),
+        "current" if run["current"] else listing(failed),
     ]
 
 
-def _stabilities(run: dict[str, Any]) -> dict[int, float]:
+def _stabilities(run: Record) -> dict[int, float]:
     return {s["id"]: s["stability"] for s in run["segments"] if s["stability"] is not None}
 
 
-def print_history(records: list[dict[str, Any]], as_json: bool) -> None:
-    if as_json:
-        print(json.dumps(records, indent=2))
-        return
+def print_history(records: list[Record]) -> None:
     rows = [[one["as_of"], one["run_id"], one["command"], _segment_in(one)] for one in records]
     _print_table(["as_of", "run", "command", "segment"], rows)
 
 
-def print_moves(summary: dict[str, Any], as_json: bool) -> None:
-    if as_json:
-        print(json.dumps(summary, indent=2))
-    else:
-        largest = summary["moves"][:_MOST_SEGMENTS]
-        rows = [[f"{m['ids']:,}", _segment_in(m, "_before"), _segment_in(m)] for m in largest]
-        _print_table(["ids", "from", "to"], rows)
+def print_moves(summary: Record, as_json: bool) -> None:
+    show(summary, _print_largest_moves, as_json)
     runs = [f"{summary[end]['run_id']} (as of {summary[end]['as_of']})" for end in ("from", "to")]
-    lines = [
-        f"From run {runs[0]} to {runs[1]}:",
-        f"{summary['moved']:,} moved, {summary['came']:,} came and {summary['left']:,} left.",
-        f"Moves: {summary['path']}",
-    ]
-    sys.stdout.flush()
-    print("", *map(_printable, lines), sep="\n", file=sys.stderr)
+    counts = f"{summary['moved']:,} moved, {summary['came']:,} came and {summary['left']:,} left."
+    _print_below(f"From run {runs[0]} to {runs[1]}:", counts, f"Moves: {summary['path']}")
 
 
-def print_profile(records: list[dict[str, Any]], as_json: bool) -> None:
-    if as_json:
-        print(json.dumps(records, indent=2))
-        return
-    rows = [
-        [
-            *(_segment_in(one), percent(one["matched"] / one["ids"]), f"{one['rows']:,}"),
-            *(*estimate_in_words(one), outcome_name(one)),
-        ]
-        for one in records
-    ]
+def _print_largest_moves(summary: Record) -> None:
+    largest = summary["moves"][:_MOST_SEGMENTS]
+    rows = [[f"{m['ids']:,}", _segment_in(m, "_before"), _segment_in(m)] for m in largest]
+    _print_table(["ids", "from", "to"], rows)
+
+
+def print_profile(records: list[Record]) -> None:
+    rows = []
+    for one in records:
+        sizes = percent(one["matched"] / one["ids"]), f"{one['rows']:,}"
+        rows.append([_segment_in(one), *sizes, *estimate_in_words(one), outcome_name(one)])
     _print_table(["segment", "matched", "rows", "mean", "95% interval", "lift", "column"], rows)
 
 
-def print_explanation(found: dict[str, Any], as_json: bool) -> None:
-    if as_json:
-        print(json.dumps(found, indent=2))
-        return
-    own, rival = (
-        f"{found[s]} {found[f'{s}_name'] or ''}".strip() for s in ("segment", "runner_up")
-    )
+def print_explanation(found: Record) -> None:
+    own, rival = _segment_in(found), f"{found['runner_up']} {found['runner_up_name'] or ''}".strip()
     header = ["column", "value", f"usual in {own}", f"usual in {rival}", "contribution"]
     records = found["contributions"]
     # Unless the centres decide, the contributions follow from each segment's nearest part.
@@ -297,8 +258,7 @@ def print_explanation(found: dict[str, Any], as_json: bool) -> None:
         sides = f"An outlier, by a margin of {found['margin']:.2f}. The nearest segment is {rival}."
     elif found["runner_up"] == -1:
         sides = f"Segment {own} is the only one."
-    sys.stdout.flush()
-    print(f"\n{_printable(sides)} Oddness: {found['oddness']:.2f}.", file=sys.stderr)
+    _print_below(f"{sides} Oddness: {found['oddness']:.2f}.")
 
 
 def _value(value: float | str | None, share: float | None = None) -> str:
@@ -308,13 +268,15 @@ def _value(value: float | str | None, share: float | None = None) -> str:
     return text if share is None else f"{text} ({percent(share)} as this row)"
 
 
-def _segment_in(record: dict[str, Any], suffix: str = "") -> str:
+def _segment_in(record: Record, suffix: str = "") -> str:
     segment, name = record[f"segment{suffix}"], record[f"segment_name{suffix}"]
     return "-" if segment is None else f"{segment} {name or ''}".rstrip()
 
 
-def _failed(summary: dict[str, Any]) -> list[str]:
-    return [f"failed {check['name']}" for check in summary["checks"] if not check["passed"]]
+def _print_below(*lines: str) -> None:
+    """Print on stderr what belongs under a table."""
+    sys.stdout.flush()
+    print("", *map(_printable, lines), sep="\n", file=sys.stderr)
 
 
 def _print_table(header: list[str], rows: list[list[str]], n_of_words: int = 1) -> None:

@@ -1,4 +1,6 @@
 import resource
+import subprocess
+import sys
 
 import pytest
 
@@ -53,3 +55,15 @@ def test_a_tree_too_large_for_the_cap_is_refused_by_its_name(work):
     done = under_cap(work, 4096, "micro.clusters=rows", "tree.linkage=average", "engine.workers=1")
     assert done.returncode == 2
     assert "3.2 GiB can be used (the cap on address space (ulimit -v) is 4.0 GiB)" in done.stderr
+
+
+def test_under_a_cap_arrow_takes_the_allocator_that_reserves_little(work):
+    script = """
+import atexit, resource, sys
+from scalable_hc.cli import main
+resource.setrlimit(resource.RLIMIT_AS, (4 << 30, 4 << 30))
+atexit.register(lambda: print(sys.modules["pyarrow"].default_memory_pool().backend_name))
+main()
+"""
+    line = [sys.executable, "-c", script, "cut", "nowhere", "-k", "2"]
+    assert subprocess.run(line, cwd=work.folder, capture_output=True).stdout == b"system\n"
