@@ -18,10 +18,10 @@ from scalable_hc.checks.drift import FeatureHistograms, rows_for_drift
 from scalable_hc.checks.panel import Panel, PanelPicker
 from scalable_hc.commands.job import Job
 from scalable_hc.commands.publish import publish_run
-from scalable_hc.commands.summary import Origin, Summary, notes_on, summarise
+from scalable_hc.commands.summary import Origin, Summary, notes_on
 from scalable_hc.config import yaml_text
 from scalable_hc.describe.overview import Overview
-from scalable_hc.describe.tree_top import SegmentSizes, has_many_segments
+from scalable_hc.describe.tree_top import has_many_segments
 from scalable_hc.errors import ConfigError, HeldBack, did_you_mean, shell_command
 from scalable_hc.passes import duplicates
 from scalable_hc.passes.members import pick_members
@@ -69,7 +69,7 @@ def finish(
                 # Only a person can publish it now, which makes it the baseline.
                 history = replace(history, baseline=None)
             overview = _overview(job, saved, sample)
-            summary = summarise(job, origin, saved, overview, changes, checks, status)
+            summary = Summary(job, origin, saved, overview, changes, checks, status)
             summary.duplicates = n_duplicates
             summary.notes = [*notes, *notes_on(summary, saved, overview)]
         described = {segment.id: segment.description for segment in overview.segments[summary.k]}
@@ -155,15 +155,11 @@ def _checks(saved: Saved, changes: Changes | None, is_update: bool) -> list[Chec
 
 
 def _overview(job: Job, saved: Saved, sample: TableSample | None) -> Overview:
-    settings, first_rows = saved.settings, None
+    first_rows = None
     if has_many_segments(saved.model):
-        sizes, labels = SegmentSizes.of(saved.model), job.labels_path
-        table = None if sample is None else sample.table
-        first_rows = pick_members(sizes.ids[sizes.listed()], labels, saved, table, job.engine)
-    recipe = job.recipe(settings)
-    return Overview(
-        saved.model, saved.row_stats, saved.outliers, recipe, settings.cut.stability, first_rows
-    )
+        first_rows = pick_members(job.labels_path, saved, sample and sample.table, job.engine)
+    recipe, stability = job.recipe(saved.settings), saved.settings.cut.stability
+    return Overview(saved.model, saved.row_stats, saved.outliers, recipe, stability, first_rows)
 
 
 def _write_files(job: Job, saved: Saved, overview: Overview, summary: Summary) -> None:

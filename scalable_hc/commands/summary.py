@@ -1,13 +1,12 @@
 """A new run's summary.json, and its notes: what a reader of the segments should know.
 
-A new key is a field of `Summary`, and a line of `summarise`. docs/store.md explains the keys.
+A new key is an attribute of `Summary` or of one of its parts. docs/store.md explains the keys.
 """
 
 import platform
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypedDict, override
 
 import numba
 import numpy as np
@@ -23,15 +22,13 @@ from scalable_hc.cluster.tree.cut import count_inversions, is_tied
 from scalable_hc.commands.job import Job
 from scalable_hc.describe.odd_groups import MovedMean
 from scalable_hc.describe.overview import Overview
-from scalable_hc.describe.quality import STALE_RATIO, CutScores, is_outgrown, staleness
+from scalable_hc.describe.quality import STALE_RATIO, is_outgrown, staleness
 from scalable_hc.describe.tree_top import SegmentSizes
 from scalable_hc.engine import DASK_VERSION
 from scalable_hc.errors import counted, listing, shell_command
 from scalable_hc.model import Model
 from scalable_hc.store.saved import ColumnFacts, InputFacts, Saved, as_json
 from scalable_hc.wording import amount
-
-type Record = dict[str, Any]
 
 _LOW_RECALL = 0.9
 _NOTABLE_GAIN = 0.02  # in the silhouette, or in the variance explained
@@ -46,221 +43,184 @@ class Origin(NamedTuple):
     arguments: Sequence[str] = ()  # the options by which they would do the same to another run
 
 
-class Quality(NamedTuple):
+class _Record:
+    """A part of the summary. Its attributes are the keys, but `scores` stands for its own keys."""
+
+    def _asdict(self) -> dict[str, Any]:
+        own = dict(vars(self))
+        return as_json(own.pop("scores", {})) | own
+
+
+class Summary:
+    """The keys of summary.json, in its order, but for the timings."""
+
+    def __init__(
+        self,
+        job: Job,
+        origin: Origin,
+        saved: Saved,
+        overview: Overview,
+        changes: Changes | None,
+        checks: list[Check],
+        status: str,
+    ) -> None:
+        model, table, encoder = saved.model, saved.table, saved.row_stats.encoder
+        k, recipe, previous = model.levels[0].k, job.recipe(saved.settings), job.previous
+        self.run_id = job.run_id
+        self.parent_run = previous.run_id if previous else None
+        self.source_run = origin.source_run
+        self.arguments = origin.arguments
+        self.command = origin.command
+        self.status = status
+        self.finished_at = f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"
+        self.labels_path = job.labels_path
+        self.report_path = f"{job.folder}/report.html"
+        self.as_of = table.as_of
+        self.input = table.input
+        self.rows = table.rows
+        self.features = [column.name for column in encoder.features]
+        self.left_out = {c.name: c.reason for c in table.columns if c.role != "feature"}
+        self.columns = table.columns
+        self.label_files = table.label_files
+        self.k = k
+        self.segments = overview.listed(k)
+        self.levels = {n: overview.listed(n) for n in overview.segments}
+        self.outliers = saved.outliers.rows
+        self.odd_groups = overview.odd_rows.groups(overview.profiles.medians[-1])
+        self.duplicates: int | None = None
+        self.outcomes = [outcome.overall(k) for outcome in overview.outcomes]
+        self.influence: dict[str, float] = {}
+        if overview.tree_top.largest is None:
+            self.influence = dict(zip(encoder.spans, overview.influence(k).tolist(), strict=True))
+        self.alike_columns = overview.row_stats.alike
+        self.tree = AboutTree(model)
+        self.quality = Quality(overview, recipe, origin.command == "update")
+        self.suggestion = AboutSuggestion(overview, recipe)
+        self.candidates = saved.candidates
+        self.next_id = model.lineage.used.next_id
+        self.changes = (
+            AboutChanges(changes, previous.saved, saved) if previous and changes else None
+        )
+        self.checks = checks
+        self.versions = {"scalable_hc": __version__, "python": platform.python_version()}
+        self.versions |= {module.__name__: module.__version__ for module in (np, numba, pa)}
+        self.versions["dask"] = DASK_VERSION
+        self.notes: list[str] = []
+
+    def as_json(self) -> dict[str, Any]:
+        levels = {k: [one.as_json() for one in listed] for k, listed in self.levels.items()}
+        candidates = [one | {"point": None} for one in as_json(self.candidates)]
+        shaped = {
+            "columns": list(map(_without_nulls, as_json(self.columns))),
+            "segments": levels[self.k],
+            "levels": [{"k": k, "segments": segments} for k, segments in levels.items()],
+            "candidates": list(map(_without_nulls, candidates)),
+        }
+        return {key: shaped[key] if key in shaped else as_json(v) for key, v in vars(self).items()}
+
+
+def _without_nulls(record: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in record.items() if value is not None}
+
+
+class AboutTree(_Record):
+    def __init__(self, model: Model) -> None:
+        method, tree, leaves, k = model.method, model.tree, model.leaves, model.levels[0].k
+        self.linkage = method.linkage
+        self.linkage_reason = model.why_linkage
+        self.gini_threshold = method.gini_threshold if method.traits.evens_sizes else None
+        self.smoothing = method.smoothing if method.traits.evens_sizes else None
+        self.metric = method.metric
+        self.neighbors = method.neighbors
+        self.search = "exact" if tree.recall is None else "approximate"
+        self.recall = tree.recall
+        self.leaves = len(leaves)
+        self.cells = model.n_cells
+        # An update brings rows that are not the leaves themselves.
+        self.exact = leaves.centres.exact and not leaves.sq_errors.any()
+        self.graph_parts = tree.parts if method.neighbors else None
+        self.inversions = count_inversions(tree.matrix)
+        # Cells are joined no lower than any merge inside one, which is no true tie.
+        self.cut_on_tie = is_tied(tree.matrix, k) and k > (model.n_cells or 0)
+
+
+class Quality(_Record):
     """How well the first level's segments fit the rows."""
 
-    scores: CutScores
-    squared_error: float
-    staleness: float | None  # after an update: the error, as a multiple of a fresh model's
-    stale: bool
+    def __init__(self, overview: Overview, recipe: Recipe, is_update: bool) -> None:
+        model, k = overview.model, overview.model.levels[0].k
+        self.scores = overview.scores[k]
+        self.squared_error = overview.tree_top.sq_error(k)
+        # After an update: the error, as a multiple of a fresh model's.
+        self.staleness = staleness(model, recipe) if is_update else None
+        outgrown = is_update and is_outgrown(model, overview.row_stats)
+        self.stale = outgrown or (self.staleness or 0) > STALE_RATIO
+
+    @override
+    def _asdict(self) -> dict[str, Any]:
+        return {key: value for key, value in super()._asdict().items() if key != "k"}
 
 
-@dataclass(kw_only=True)
-class Summary:
-    """The keys of summary.json, in its order."""
+class AboutSuggestion(_Record):
+    """The k that `auto` takes. A k that the top of the tree does not reach has no scores."""
 
-    run_id: str
-    parent_run: str | None
-    source_run: str | None
-    arguments: list[str]
-    command: str
-    status: str
-    finished_at: str
-    labels_path: str
-    report_path: str
-    as_of: str
-    input: InputFacts
-    rows: int
-    features: list[str]
-    left_out: dict[str, str]
-    columns: tuple[ColumnFacts, ...]
-    label_files: list[str]
-    k: int
-    segments: list[Record]
-    levels: list[Record]
-    outliers: int
-    odd_groups: list[Record]
-    duplicates: int | None = None
-    outcomes: list[Record]
-    influence: dict[str, float]
-    alike_columns: list[list[str]]
-    tree: Record
-    quality: Quality
-    suggestion: Record
-    candidates: list[Record]
-    next_id: int
-    changes: Record | None
-    checks: list[Check]
-    versions: dict[str, str]
-    notes: list[str] = field(default_factory=list)
-
-    def as_json(self) -> Record:
-        quality = self.quality._asdict()
-        scores = {
-            name: value for name, value in asdict(quality.pop("scores")).items() if name != "k"
-        }
-        columns = as_json(self.columns)
-        return vars(self) | {
-            "input": as_json(self.input),
-            "columns": [{key: v for key, v in one.items() if v is not None} for one in columns],
-            "quality": scores | quality,
-            "checks": [check._asdict() for check in self.checks],
-        }
+    def __init__(self, overview: Overview, recipe: Recipe) -> None:
+        suggestion, scores = overview.model.suggestion, overview.scores
+        assert suggestion is not None
+        self.scores = scores.get(suggestion.k, {"k": suggestion.k})
+        self.chosen = recipe.chooses_k
+        self.clear = suggestion.clear
+        self.reason = suggestion.reason
+        self.rule = suggestion.rule
+        self.measure = suggestion.measure
+        self.curve = [{"k": k, "value": value} for k, value in suggestion.curve]
+        self.runners_up = [scores.get(k, {"k": k}) for k in suggestion.runners_up]
 
 
-def summarise(
-    job: Job,
-    origin: Origin,
-    saved: Saved,
-    overview: Overview,
-    changes: Changes | None,
-    checks: list[Check],
-    status: str,
-) -> Summary:
-    model, table, stats, previous = saved.model, saved.table, saved.row_stats, job.previous
-    k, recipe = model.levels[0].k, job.recipe(saved.settings)
-    levels = {n: [one.as_json() for one in overview.listed(n)] for n in overview.segments}
-    odd_groups = overview.odd_rows.groups(overview.profiles.medians[-1])
-    influence = {}
-    if overview.tree_top.largest is None:
-        influence = dict(zip(stats.encoder.spans, overview.influence(k).tolist(), strict=True))
-    versions = {"scalable_hc": __version__, "python": platform.python_version()}
-    versions |= {module.__name__: module.__version__ for module in (np, numba, pa)}
-    return Summary(
-        run_id=job.run_id,
-        parent_run=previous.run_id if previous else None,
-        source_run=origin.source_run,
-        arguments=list(origin.arguments),
-        command=origin.command,
-        status=status,
-        finished_at=f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}",
-        labels_path=job.labels_path,
-        report_path=f"{job.folder}/report.html",
-        as_of=table.as_of.isoformat(),
-        input=table.input,
-        rows=table.rows,
-        features=[column.name for column in stats.encoder.features],
-        left_out={c.name: c.reason for c in table.columns if c.role != "feature"},
-        columns=table.columns,
-        label_files=list(table.label_files),
-        k=k,
-        segments=levels[k],
-        levels=[{"k": n, "segments": segments} for n, segments in levels.items()],
-        outliers=saved.outliers.rows,
-        odd_groups=[group._asdict() for group in odd_groups],
-        outcomes=[outcome.overall(k) for outcome in overview.outcomes],
-        influence=influence,
-        alike_columns=[list(group) for group in overview.row_stats.alike],
-        tree=_about_tree(model),
-        quality=_quality(overview, recipe, origin.command == "update"),
-        suggestion=_about_suggestion(overview, recipe),
-        candidates=[
-            {
-                key: value
-                for key, value in one._asdict().items()
-                if key != "point" and value is not None
-            }
-            for one in saved.candidates
-        ],
-        next_id=model.lineage.used.next_id,
-        changes=_about_changes(changes, previous.saved, saved) if previous and changes else None,
-        checks=checks,
-        versions=versions | {"dask": DASK_VERSION},
-    )
+class AboutChanges(_Record):
+    """The run beside the published one. The keys after `moves` need ids in both."""
+
+    def __init__(self, changes: Changes, before: Saved, now: Saved) -> None:
+        old, new = SegmentSizes.of(before.model), SegmentSizes.of(now.model)
+        listed = np.union1d(old.ids[old.listed()], new.ids[new.listed()])
+        if before.outliers.rows or now.outliers.rows:
+            listed = np.append(listed, OUTLIER)
+        (rows_before, shares_before), (rows, shares) = _sizes(before, listed), _sizes(now, listed)
+        self.rows_before = changes.before.rows
+        self.row_change = changes.row_change
+        self.sizes = [
+            Sizes(id_, rows_before.get(id_), rows.get(id_), shares_before.get(id_), shares.get(id_))
+            for id_ in listed.tolist()
+        ]
+        self.drift = changes.drift
+        self.baseline_run = changes.baseline and changes.baseline.run_id
+        self.baseline_drift = changes.baseline_drift
+        self.kept = changes.moves and changes.moves.kept
+        self.moves: list[Move] | None = None
+        if moved := changes.moves:
+            self.sampled_share = moved.sampled_share
+            self.ids_compared = int(moved.ids.sum())
+            self.ids_arrived = moved.arrived
+            self.ids_left = moved.left
+            shown = np.isin(moved.pairs[:, 0], listed)
+            counts = zip(moved.pairs[shown].tolist(), moved.ids[shown].tolist(), strict=True)
+            self.moves = [
+                {"from": source, "to": target, "ids": ids, "share": ids / self.ids_compared}
+                for (source, target), ids in counts
+            ]
 
 
-def _quality(overview: Overview, recipe: Recipe, is_update: bool) -> Quality:
-    model, k = overview.model, overview.model.levels[0].k
-    stale_by = staleness(model, recipe) if is_update else None
-    outgrown = is_update and is_outgrown(model, overview.row_stats)
-    is_stale = outgrown or (stale_by or 0) > STALE_RATIO
-    return Quality(overview.scores[k], overview.tree_top.sq_error(k), stale_by, is_stale)
+class Sizes(NamedTuple):
+    """A segment in both runs. None where a run lacks it."""
+
+    id: int
+    rows_before: int | None
+    rows: int | None
+    share_before: float | None
+    share: float | None
 
 
-def _about_suggestion(overview: Overview, recipe: Recipe) -> Record:
-    suggestion = overview.model.suggestion
-    assert suggestion is not None
-    scores = {k: asdict(of_k) for k, of_k in overview.scores.items()}
-    return {
-        **scores.get(suggestion.k, {"k": suggestion.k}),
-        "chosen": recipe.chooses_k,
-        "clear": suggestion.clear,
-        "reason": suggestion.reason,
-        "rule": suggestion.rule,
-        "measure": suggestion.measure,
-        "curve": [{"k": k, "value": value} for k, value in suggestion.curve],
-        "runners_up": [scores.get(other, {"k": other}) for other in suggestion.runners_up],
-    }
-
-
-def _about_tree(model: Model) -> Record:
-    leaves, is_genie = model.leaves, model.method.traits.evens_sizes
-    return {
-        "linkage": model.method.linkage,
-        "linkage_reason": model.why_linkage,
-        "gini_threshold": model.method.gini_threshold if is_genie else None,
-        "smoothing": model.method.smoothing if is_genie else None,
-        "metric": model.method.metric,
-        "neighbors": model.method.neighbors,
-        "search": "exact" if model.tree.recall is None else "approximate",
-        "recall": model.tree.recall,
-        "leaves": len(leaves),
-        "cells": model.n_cells,
-        # An update brings rows that are not the leaves themselves.
-        "exact": leaves.centres.exact and not leaves.sq_errors.any(),
-        "graph_parts": model.tree.parts if model.method.neighbors else None,
-        "inversions": count_inversions(model.tree.matrix),
-        "cut_on_tie": _is_cut_on_tie(model),
-    }
-
-
-def _is_cut_on_tie(model: Model) -> bool:
-    # Cells are joined no lower than any merge inside one, which is no true tie.
-    k = model.levels[0].k
-    return is_tied(model.tree.matrix, k) and k > (model.n_cells or 0)
-
-
-def _about_changes(changes: Changes, before: Saved, now: Saved) -> Record:
-    old, new = SegmentSizes.of(before.model), SegmentSizes.of(now.model)
-    listed = np.union1d(old.ids[old.listed()], new.ids[new.listed()])
-    if before.outliers.rows or now.outliers.rows:
-        listed = np.append(listed, OUTLIER)
-    (rows_before, shares_before), (rows, shares) = _sizes(before, listed), _sizes(now, listed)
-    record: Record = {
-        "rows_before": changes.before.rows,
-        "row_change": changes.row_change,
-        "sizes": [
-            {
-                "id": segment,
-                "rows_before": rows_before.get(segment),
-                "rows": rows.get(segment),
-                "share_before": shares_before.get(segment),
-                "share": shares.get(segment),
-            }
-            for segment in listed.tolist()
-        ],
-        "drift": changes.drift,
-        "baseline_run": changes.baseline and changes.baseline.run_id,
-        "baseline_drift": changes.baseline_drift,
-        "kept": None,
-        "moves": None,
-    }
-    moved = changes.moves
-    if moved is None:
-        return record
-    total, from_listed = int(moved.ids.sum()), np.isin(moved.pairs[:, 0], listed)
-    counts = zip(moved.pairs[from_listed].tolist(), moved.ids[from_listed].tolist(), strict=True)
-    return record | {
-        "kept": moved.kept,
-        "sampled_share": moved.sampled_share,
-        "ids_compared": total,
-        "ids_arrived": moved.arrived,
-        "ids_left": moved.left,
-        "moves": [
-            {"from": source, "to": target, "ids": ids, "share": ids / total}
-            for (source, target), ids in counts
-        ],
-    }
+Move = TypedDict("Move", {"from": int, "to": int, "ids": int, "share": float})
 
 
 def _sizes(saved: Saved, ids: np.ndarray) -> tuple[dict[int, int], dict[int, float]]:
@@ -277,7 +237,7 @@ def notes_on(summary: Summary, saved: Saved, overview: Overview) -> list[str]:
     settings = saved.settings
     return [
         *_notes_on_small_segments(saved.model, settings.cut.min_share, settings.output.path),
-        *_notes_on_model(saved.model, summary.quality, summary.status),
+        *_notes_on_model(summary),
         *_notes_on_fresh_run(summary, saved),
         *_notes_on_moved_means(overview.odd_rows.moved_means(), settings.cut.outliers),
         *_notes_on_columns(summary.columns),
@@ -299,30 +259,30 @@ def _notes_on_small_segments(model: Model, share: float, store: str) -> list[str
     return [f"Under cut.min_share: {found}. `edit --merge` can mend that, or `{command}`."]
 
 
-def _notes_on_model(model: Model, quality: Quality, status: str) -> list[str]:
-    recall, found = model.tree.recall, []
+def _notes_on_model(summary: Summary) -> list[str]:
+    tree, quality, found = summary.tree, summary.quality, []
     # A faulty table makes the model look stale, and `run` would publish it past the checks.
-    if quality.stale and status != "held":
-        cause = f"it was built on only {counted(len(model.leaves), 'distinct row')}"
+    if quality.stale and summary.status != "held":
+        cause = f"it was built on only {counted(tree.leaves, 'distinct row')}"
         if (quality.staleness or 0) > STALE_RATIO:
             cause = f"its squared error is {quality.staleness:.2f} times that of one built today"
         found.append(f"The model has gone stale: {cause}. `scalable-hc run` builds a fresh one.")
-    if model.method.neighbors and (parts := model.tree.parts) > 1:
+    if (parts := tree.graph_parts or 1) > 1:
         note = f"The graph has {parts:,} parts, which were joined last."
-        if parts > model.levels[0].k:
+        if parts > summary.k:
             note += " That is more than k, so a segment spans several; raise tree.neighbors or k."
         found.append(note)
-    if recall is not None and recall < _LOW_RECALL:
+    if (recall := tree.recall) is not None and recall < _LOW_RECALL:
         found.append(
             f"The approximate search found {recall:.0%} of the nearest neighbours, since "
             "these rows have little structure. Very close pairs are still found. tree.search: "
             "exact finds all, in time that grows with the square of the rows."
         )
-    if _is_cut_on_tie(model):
+    if tree.cut_on_tie:
         found.append("The cut falls on a tie between merges, so another cut is just as good.")
-    if inversions := count_inversions(model.tree.matrix):
+    if tree.inversions:
         found.append(
-            f"The tree has {counted(inversions, 'inversion')}, where a merge lies below "
+            f"The tree has {counted(tree.inversions, 'inversion')}, where a merge lies below "
             "one inside it. Cuts follow the order of merges."
         )
     return found

@@ -1,7 +1,6 @@
 """Picks the first rows of some segments. A sample would miss segments of a few rows."""
 
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -9,6 +8,7 @@ import pyarrow as pa
 from scalable_hc import files
 from scalable_hc.arrays import to_arrow, to_numpy, undictionary, without_views
 from scalable_hc.describe.kept_sample import EXAMPLES
+from scalable_hc.describe.tree_top import SegmentSizes
 from scalable_hc.engine import Engine
 from scalable_hc.passes.label import tags_of
 from scalable_hc.passes.sample import Collector
@@ -17,30 +17,19 @@ from scalable_hc.store.saved import Saved
 from scalable_hc.tables.source import Piece, Reader
 from scalable_hc.tables.table import Table
 
-
-class Members(NamedTuple):
-    """Some rows: their segments, and their ids and any texts."""
-
-    segments: np.ndarray
-    tags: pa.Table
-
-    def first_of_each(self) -> Members:
-        rows = _first_of_each(self.segments)
-        return Members(self.segments[rows], self.tags.take(to_arrow(rows)))
+# Some rows: their segments, and their ids and any texts.
+type Members = tuple[np.ndarray, pa.Table]
 
 
-def pick_members(
-    segments: np.ndarray, folder: str, saved: Saved, table: Table | None, engine: Engine
-) -> Members:
-    """Return a few rows of each of these segments, from the label files in `folder`.
+def pick_members(folder: str, saved: Saved, table: Table | None, engine: Engine) -> Members:
+    """Return a few rows of each listed segment, from the label files in `folder`.
 
     Texts come only from the `table` that was labelled, and none of its other columns is read.
     """
-    texts = () if table is None else tuple(saved.row_stats.text_names)
+    sizes, texts = SegmentSizes.of(saved.model), tuple(saved.row_stats.text_names if table else ())
+    task = partial(_of_piece, sizes.ids[sizes.listed()], saved.ids, texts, table and table.reader)
     paths = [f"{folder}/{name}" for name in saved.table.label_files]
-    pieces = [None] * len(paths) if table is None else table.pieces
-    reader = None if table is None else table.reader
-    task = partial(_of_piece, segments, saved.ids, texts, reader)
+    pieces = table.pieces if table else [None] * len(paths)
     return engine.reduce("members", task, list(zip(paths, pieces, strict=True)), _combined)
 
 
@@ -60,22 +49,20 @@ def _of_piece(
     id_columns = id_columns.cast(without_views(id_columns.schema)).take(to_arrow(rows))
     columns = [undictionary(column) for column in id_columns.columns]
 
-    if texts and len(rows):
-        assert reader is not None and piece is not None
-        collector = Collector(rows, kinds={})
+    collector = Collector(rows, kinds={})
+    if reader and piece and texts and len(rows):
         for _, batch in reader.batches(piece, texts):
             collector.add(batch, None)
-        picked = tags_of(collector, (), texts)
-        assert picked is not None
-        columns += picked.columns
-    else:
-        columns += [pa.nulls(0, pa.large_string()) for _ in texts]
-    return Members(segment_of_row[rows], pa.Table.from_arrays(columns, [*ids, *texts]))
+    picked = tags_of(collector, (), texts)
+    columns += picked.columns if picked else [pa.nulls(0, pa.large_string()) for _ in texts]
+    return segment_of_row[rows], pa.Table.from_arrays(columns, [*ids, *texts])
 
 
 def _combined(parts: list[Members]) -> Members:
-    segments = np.concatenate([part.segments for part in parts])
-    return Members(segments, pa.concat_tables([part.tags for part in parts])).first_of_each()
+    of_parts, tags = zip(*parts, strict=True)
+    segments = np.concatenate(of_parts)
+    rows = _first_of_each(segments)
+    return segments[rows], pa.concat_tables(tags).take(to_arrow(rows))
 
 
 def _first_of_each(segments: np.ndarray) -> np.ndarray:
