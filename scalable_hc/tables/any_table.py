@@ -3,20 +3,18 @@
 Each kind is known by what it can do, so that none of their libraries has to be imported.
 """
 
-from collections.abc import Collection, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from scalable_hc.arrays import null_where, to_arrow, to_numpy, whole
-from scalable_hc.errors import ConfigError, InputError
+from scalable_hc.errors import InputError
 from scalable_hc.tables.schema import kind_of, with_fields
 
 DAYS_IN_MONTH = 30  # in an interval, as databases count them
 _INTERVAL = np.dtype([("months", "i4"), ("days", "i4"), ("nanoseconds", "i8")])
-_UNCONVERTIBLE = (ValueError, TypeError, OverflowError, pa.ArrowNotImplementedError)
 
 
 def collected(data: Any) -> Any:
@@ -54,7 +52,7 @@ def columns_of(data: Any, names: Collection[str]) -> pa.Table:
     by_name = {str(label): label for label in data.columns}
     wanted = [label for name, label in by_name.items() if _holds_any(name, names)]
     try:
-        table = pa.table(_without_int128(data[wanted])) if wanted else pa.table({})
+        table = pa.table(without_int128(data[wanted])) if wanted else pa.table({})
     except (pa.ArrowInvalid, pa.ArrowTypeError, ValueError) as error:
         raise InputError(f"A column of the frame mixes types or is repeated: {error}") from None
     table = with_fields(readable(table))
@@ -66,109 +64,6 @@ def columns_of(data: Any, names: Collection[str]) -> pa.Table:
 
 def _holds_any(column: str, names: Collection[str]) -> bool:
     return column in names or any(name.startswith(f"{column}.") for name in names)
-
-
-def columns_in_memory(data: Any) -> FrameColumns | None:
-    """Return the columns of a table that lies in memory, without copying them."""
-    offers = type(data)
-    if hasattr(offers, "iterrows") and not hasattr(offers, "__dask_graph__"):  # pandas
-        return PandasColumns(data)
-    if hasattr(offers, "iter_slices"):  # Polars
-        return PolarsColumns(_without_int128(data))
-    if isinstance(data, pa.Table | pa.RecordBatch):
-        return ArrowColumns(pa.RecordBatchReader.from_stream(data).read_all())
-    return None
-
-
-def batches_of(data: Any) -> Iterable[pa.RecordBatch]:
-    """Return the rows of a lazy table or a stream."""
-    offers = type(data)
-    if hasattr(offers, "collect_batches"):  # a Polars LazyFrame
-        frames = _without_int128(data).collect_batches()
-        return (batch for frame in frames for batch in batches_of(frame))
-    if hasattr(offers, "to_batches"):  # an Arrow dataset or scanner
-        return data.to_batches()
-    if hasattr(offers, "__arrow_c_stream__"):
-        with suppress(pa.ArrowInvalid):  # One column is a stream too, but not of rows.
-            return pa.RecordBatchReader.from_stream(data)
-    raise ConfigError(
-        f"data must be a pandas, Polars, Arrow, DuckDB or Dask table, not {offers.__name__}. "
-        "Name files with input.path, and give an array to HierarchicalClustering."
-    )
-
-
-class ArrowColumns:
-    """The columns of an Arrow table."""
-
-    def __init__(self, table: pa.Table) -> None:
-        self.schema, self.n_rows = table.schema, table.num_rows
-        self._columns = dict(zip(table.column_names, table.columns, strict=True))
-
-    def read(self, name: str, start: int, stop: int) -> pa.Array:
-        return whole(self._columns[name].slice(start, stop - start))
-
-
-class PolarsColumns:
-    """The columns of a Polars frame. Its Arrow stream would first join each column's chunks."""
-
-    def __init__(self, frame: Any) -> None:
-        self._columns = frame.to_dict()
-        self.n_rows = len(frame)
-        self.schema = pa.schema([(name, self.read(name, 0, 0).type) for name in self._columns])
-
-    def read(self, name: str, start: int, stop: int) -> pa.Array:
-        with _naming_the_column(name):
-            return self._columns[name].slice(start, stop - start).to_arrow()
-
-
-class PandasColumns:
-    """The columns of a pandas frame, with the types and the index that `to_parquet` would write.
-
-    Converting all of it at once would copy text, and numbers that pandas holds row by row.
-    """
-
-    def __init__(self, frame: Any) -> None:
-        frame = frame.copy(deep=False)
-        frame.columns = [str(label) for label in frame.columns]  # They may be 0, 1, 2.
-        self.schema = _schema_of(frame)
-        self.n_rows = len(frame)
-        columns = [column.array for _, column in frame.items()]
-        columns += [frame.index.get_level_values(n).array for n in range(frame.index.nlevels)]
-        # The schema ends with the index, unless that only counts the rows.
-        self._columns = dict(zip(self.schema.names, columns, strict=False))
-
-    def read(self, name: str, start: int, stop: int) -> pa.Array:
-        kind = self.schema.field(name).type
-        with _naming_the_column(name):
-            return whole(pa.array(self._columns[name][start:stop], kind, from_pandas=True))
-
-
-# Each has a `schema`, `n_rows` and `read(name, start, stop)`.
-type FrameColumns = ArrowColumns | PolarsColumns | PandasColumns
-
-
-def _schema_of(frame: Any) -> pa.Schema:
-    repeated = frame.columns[frame.columns.duplicated()]
-    if len(repeated):
-        raise InputError(f"data has two columns named {repeated[0]!r}. Rename one.")
-    try:
-        return pa.Schema.from_pandas(frame)
-    except _UNCONVERTIBLE as error:
-        for name, column in frame.items():  # Arrow does not say which column it was.
-            with _naming_the_column(name):
-                pa.array(column, from_pandas=True)
-        raise InputError(f"The index of data has no type in Arrow: {error}.") from None
-
-
-@contextmanager
-def _naming_the_column(name: str) -> Iterator[None]:
-    try:
-        yield
-    except _UNCONVERTIBLE as error:
-        raise InputError(
-            f"The column {name!r} of data mixes types, or has none in Arrow: {error}. "
-            "Drop it, or convert it to text."
-        ) from None
 
 
 def readable[Rows: (pa.Table, pa.RecordBatch)](rows: Rows) -> Rows:
@@ -209,7 +104,7 @@ def _converted(values: pa.Array) -> pa.Array:
     return pa.opaque(pa.binary(), str(kind), "Arrow").wrap_array(pa.nulls(len(values), pa.binary()))
 
 
-def _without_int128(frame: Any) -> Any:
+def without_int128(frame: Any) -> Any:
     """Return a Polars frame with decimals for its 128-bit integers, which Arrow lacks.
 
     A column with a value of over 38 digits, such as a hash, becomes text.
