@@ -2,12 +2,9 @@
 
 import base64
 import posixpath
-import re
 import uuid
 import zlib
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from functools import partial
 from typing import Any
 from urllib.parse import unquote
@@ -15,15 +12,13 @@ from urllib.parse import unquote
 import numpy as np
 import pyarrow as pa
 from deltalake import DeltaTable
-from deltalake.exceptions import DeltaError
 from pyroaring import BitMap64
 
 from scalable_hc import files
 from scalable_hc.arrays import whole
 from scalable_hc.errors import InputError, listing
-from scalable_hc.tables.lake import DataFile, Plan, file_path, stored_as
+from scalable_hc.tables.lake import DataFile, Field, Plan, file_path, schema_of
 
-_COLOURED_ARROW = re.compile(r"\s*\x1b\[31m.\x1b\[0m\s*")  # between the causes of an error
 _NEWEST_READER = 3
 _VECTOR = "deletion_vector."  # begins the columns that say where a file's vector is
 _BITMAP_MAGIC = (1681511377).to_bytes(4, "little")
@@ -36,25 +31,24 @@ _HONOURED_FEATURES = {
 
 
 def plan(path: str, version: int | None) -> Plan:
-    with _explained(path):
-        address, options = files.storage_address(path)
-        table = DeltaTable(address, version, options)
-        _check_protocol(table.protocol(), path)
-        metadata, mapping = table.metadata(), _mapping_mode(table)
-        columns = pa.schema([_field(field, mapping) for field in pa.schema(table.schema())])
-        added = pa.RecordBatchReader.from_stream(table.get_add_actions(flatten=True)).read_all()
+    address, options = files.storage_address(path)
+    table = DeltaTable(address, version, options)
+    _check_protocol(table.protocol(), path)
+    metadata, mapping = table.metadata(), _mapping_mode(table)
+    fields = [_field(field, mapping) for field in pa.schema(table.schema())]
+    added = pa.RecordBatchReader.from_stream(table.get_add_actions(flatten=True)).read_all()
     added = added.sort_by([("modification_time", "ascending"), ("path", "ascending")])
     partitions = {
-        name: whole(added[f"partition.{name}"]).cast(columns.field(name).type)
-        for name in metadata.partition_columns
-        if len(added)
+        field.name: whole(added[f"partition.{field.name}"]).cast(field.type)
+        for field in fields
+        if field.name in metadata.partition_columns and len(added)
     }
     deleted = _deleted_rows(added, path)
     data_files = []
     for at, logged in enumerate(added["path"].to_pylist()):
         partition = {column: values.slice(at, 1) for column, values in partitions.items()}
         data_files.append(DataFile(_logged_file(path, logged), partition, deleted.get(at)))
-    return Plan("delta", path, table.version(), f"{path} {metadata.id}", columns, data_files)
+    return Plan("delta", path, table.version(), f"{path} {metadata.id}", fields, data_files)
 
 
 def _logged_file(table_path: str, logged: str) -> str:
@@ -83,15 +77,17 @@ def _mapping_mode(table: DeltaTable) -> str:
     return "none"
 
 
-def _field(field: pa.Field, mapping: str) -> pa.Field:
+def _field(field: pa.Field, mapping: str) -> Field:
     """Return a column with how files store it, under the table's mode of column mapping."""
-    if pa.types.is_struct(field.type):
-        field = field.with_type(pa.struct([_field(child, mapping) for child in field.type]))
+    kind, children = field.type, []
+    if pa.types.is_struct(kind):
+        children = [_field(child, mapping) for child in kind]
+        kind = pa.struct(schema_of(children))
     if mapping == "none":
-        return stored_as(field, None, [field.name])
+        return Field(field.name, kind, None, [field.name], children)
     field_id = int(field.metadata[b"delta.columnMapping.id"]) if mapping == "id" else None
     physical_name = field.metadata[b"delta.columnMapping.physicalName"].decode()
-    return stored_as(field, field_id, [physical_name])
+    return Field(field.name, kind, field_id, [physical_name], children)
 
 
 def _deleted_rows(added: pa.Table, path: str) -> dict[int, np.ndarray]:
@@ -139,12 +135,3 @@ def _stored_bitmap(path: str, vector: dict[str, Any]) -> bytes:
     if zlib.crc32(stored[:size]).to_bytes(4, "big") != stored[size:]:
         raise ValueError(f"{file} is truncated or damaged")
     return stored[:size]
-
-
-@contextmanager
-def _explained(path: str) -> Iterator[None]:
-    with files.explained(f"read the Delta table {path}", InputError):
-        try:
-            yield
-        except (DeltaError, OSError, pa.ArrowException) as error:
-            raise OSError(_COLOURED_ARROW.sub(": ", str(error))) from None

@@ -219,7 +219,7 @@ def format_at(path: str) -> str | None:
     return None
 
 
-def metadata_files(folder: str) -> list[str]:
-    """Return the names of an Iceberg table's metadata files."""
-    names = files.entries(f"{folder}/metadata")
-    return [name for name in names if name.endswith(METADATA_SUFFIXES) and name[0] != "."]
+def metadata_files(folder: str) -> dict[str, FileInfo]:
+    """Return an Iceberg table's metadata files, by name."""
+    entries = files.entries(f"{folder}/metadata").items()
+    return {name: e for name, e in entries if name.endswith(METADATA_SUFFIXES) and name[0] != "."}

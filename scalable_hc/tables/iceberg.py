@@ -6,8 +6,7 @@ The table is named by a catalog, a metadata file or its folder.
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -18,21 +17,21 @@ from pyiceberg.catalog import load_catalog
 from pyiceberg.catalog.noop import NoopCatalog
 from pyiceberg.io import PY_IO_IMPL, FileIO
 from pyiceberg.io.pyarrow import PyArrowFile, schema_to_pyarrow
-from pyiceberg.manifest import FileFormat
+from pyiceberg.manifest import DataFileContent, FileFormat
 from pyiceberg.serializers import FromInputFile
 from pyiceberg.table import Table
 from pyiceberg.table.deletion_vector import deletion_vectors_from_puffin_file
 from pyiceberg.table.metadata import TableMetadata
 from pyiceberg.table.puffin import PuffinFile
 from pyiceberg.transforms import DayTransform, IdentityTransform
-from pyiceberg.types import DateType, NestedField, StructType
+from pyiceberg.types import NestedField, StructType
 
 from scalable_hc import files
 from scalable_hc.arrays import to_numpy
 from scalable_hc.config.values import CATALOG
-from scalable_hc.errors import InputError, ScalableHCError, listing
+from scalable_hc.errors import InputError, listing
 from scalable_hc.tables.discover import METADATA_SUFFIXES, metadata_files
-from scalable_hc.tables.lake import DataFile, Plan, file_path, stored_as
+from scalable_hc.tables.lake import DataFile, Field, Plan, file_path, schema_of
 
 
 class OurFiles(FileIO):
@@ -62,27 +61,26 @@ class OurFiles(FileIO):
 
 
 def plan(path: str, version: int | None) -> Plan:
-    with _explained(path):
-        table, io = _load_table(path)
-        snapshot = _snapshot(table, version, path)
-        scan = table.scan(snapshot_id=version)
-        schema = scan.projection()  # today's, unless a snapshot is named
-        tasks = list(scan.plan_files())
-        for task in tasks:
-            for file in (task.file, *task.delete_files):
-                _check_readable(file, path)
-        mapping = table.name_mapping()
-        columns = pa.schema(_fields(schema.fields, mapping.root if mapping else []))
-        ages = _ages(snapshot, io)
-        deleted = _deleted_rows(tasks, io)
-        data_files = []
-        for task in sorted(tasks, key=lambda task: ages[task.file.file_path]):
-            name = task.file.file_path
-            partition = _partition(task.file, table, schema, columns)
-            data_files.append(DataFile(io.path_of(name), partition, deleted.get(name)))
-        defaults = dict(_defaults(schema.fields, columns))
+    table, io = _load_table(path)
+    snapshot = table.current_snapshot() if version is None else table.snapshot_by_id(version)
+    if snapshot is None:
+        if version is None:
+            raise InputError(f"The table has no rows: {path} is empty.")
+        known = listing(str(snapshot.snapshot_id) for snapshot in reversed(table.snapshots()))
+        raise InputError(f"input.version: {path} has no snapshot {version}. It has {known}.")
+    ages = _checked_ages(snapshot, io, path)
+    scan = table.scan(snapshot_id=version)
+    schema = scan.projection()  # today's, unless a snapshot is named
+    tasks = sorted(scan.plan_files(), key=lambda task: ages[task.file.file_path])
+    mapping = table.name_mapping()
+    fields = _fields(schema.fields, mapping.root if mapping else [])
+    deleted = _deleted_rows(tasks, io)
+    data_files = []
+    for task in tasks:
+        name, partition = task.file.file_path, _partition(task.file, table, fields)
+        data_files.append(DataFile(io.path_of(name), partition, deleted.get(name)))
     identity = f"{table.metadata.table_uuid} {schema}"
-    return Plan("iceberg", path, snapshot.snapshot_id, identity, columns, data_files, defaults)
+    return Plan("iceberg", path, snapshot.snapshot_id, identity, fields, data_files)
 
 
 def _load_table(path: str) -> tuple[Table, OurFiles]:
@@ -130,13 +128,12 @@ def _current_metadata(folder: str) -> str:
 
 def _newest_metadata(folder: str) -> str:
     """Return the metadata file with the highest number, unless another could be the current one."""
-    names = metadata_files(folder)
-    numbers = {name: _number_of(name) for name in names}
+    entries = metadata_files(folder)
+    numbers = {name: _number_of(name) for name in entries}
     highest = max(numbers.values())
-    newest, *rivals = (name for name in names if numbers[name] == highest)
+    newest, *rivals = (name for name in entries if numbers[name] == highest)
     # A table that is dropped and made again in one folder starts again at 0.
-    entries = files.entries(f"{folder}/metadata")
-    last_written = max(names, key=lambda name: (entries[name].mtime_ns, numbers[name]))
+    last_written = max(entries, key=lambda name: (entries[name].mtime_ns, numbers[name]))
     if last_written != newest:
         tables = {_read(f"{folder}/metadata/{name}").table_uuid for name in (newest, last_written)}
         if len(tables) > 1:
@@ -155,80 +152,58 @@ def _number_of(name: str) -> int:
     return int(match[1]) if match else 0
 
 
-def _snapshot(table: Table, snapshot_id: int | None, path: str) -> Any:
-    if snapshot_id is None:
-        if table.current_snapshot() is None:
-            raise InputError(f"The table has no rows: {path} is empty.")
-        return table.current_snapshot()
-    if table.snapshot_by_id(snapshot_id) is None:
-        known = listing(str(snapshot.snapshot_id) for snapshot in reversed(table.snapshots()))
-        raise InputError(f"input.version: {path} has no snapshot {snapshot_id}. It has {known}.")
-    return table.snapshot_by_id(snapshot_id)
+def _checked_ages(snapshot: Any, io: OurFiles, path: str) -> dict[str, tuple[int, str]]:
+    """Return a key for each live file that puts the oldest first. Refuse any that is unreadable."""
+    ages = {}
+    for manifest in snapshot.manifests(io):
+        for entry in manifest.fetch_manifest_entry(io):
+            file = entry.data_file
+            if feature := _unreadable(file):
+                raise InputError(
+                    f"The Iceberg table {path} has {feature}, which cannot be read here. Rewrite "
+                    "its data files as plain Parquet with the engine that wrote it, or export its "
+                    "rows."
+                )
+            ages[file.file_path] = (entry.sequence_number or 0, file.file_path)
+    return ages
 
 
-def _check_readable(file: Any, path: str) -> None:
-    if file.key_metadata:
-        raise _unsupported(path, "encrypted files")
+def _unreadable(file: Any) -> str | None:
+    if file.content == DataFileContent.EQUALITY_DELETES:
+        return "equality deletes"
     if file.file_format not in (FileFormat.PARQUET, FileFormat.PUFFIN):
-        raise _unsupported(path, f"{file.file_format.name} files")
+        return f"{file.file_format.name} files"
+    return "encrypted files" if file.key_metadata else None
 
 
-def _unsupported(path: str, feature: str) -> InputError:
-    return InputError(
-        f"The Iceberg table {path} has {feature}, which cannot be read here. Rewrite its data "
-        "files as plain Parquet with the engine that wrote it, or export its rows."
-    )
-
-
-def _fields(fields: tuple[NestedField, ...], mapping: list[Any]) -> list[pa.Field]:
-    """Return Arrow fields that are found by id, or by the name mapping in imported files."""
+def _fields(fields: tuple[NestedField, ...], mapping: list[Any]) -> list[Field]:
+    """Return fields that are found by id, or by the name mapping in imported files."""
     mapped = {entry.field_id: entry for entry in mapping}
     found = []
     for field in fields:
-        entry = mapped.get(field.field_id)
+        entry, children = mapped.get(field.field_id), []
         names, inner_mapping = ([], []) if entry is None else (entry.names, entry.fields)
         if isinstance(field.field_type, StructType):
-            kind = pa.struct(_fields(field.field_type.fields, inner_mapping))
+            children = _fields(field.field_type.fields, inner_mapping)
+            kind = pa.struct(schema_of(children))
         else:
             kind = schema_to_pyarrow(field.field_type, include_field_ids=False)
         if kind == pa.large_string():
             kind = pa.string()  # as Parquet gives text, so that it need not be cast
-        found.append(stored_as(pa.field(field.name, kind), field.field_id, names))
+        default = None if field.initial_default is None else _one_value(field.initial_default, kind)
+        found.append(Field(field.name, kind, field.field_id, names, children, default))
     return found
 
 
-def _defaults(
-    fields: tuple[NestedField, ...], columns: Iterable[pa.Field]
-) -> Iterator[tuple[int, pa.Array]]:
-    """Yield the id of each field that has an initial default, in structs too, and that value."""
-    for field, column in zip(fields, columns, strict=True):
-        if isinstance(field.field_type, StructType):
-            yield from _defaults(field.field_type.fields, column.type)
-        if field.initial_default is not None:
-            yield field.field_id, _one_value(field.initial_default, column.type)
-
-
-def _ages(snapshot: Any, io: OurFiles) -> dict[str, tuple[int, str]]:
-    """Return a key for each file that puts the oldest first."""
-    ages = {}
-    for manifest in snapshot.manifests(io):
-        for entry in manifest.fetch_manifest_entry(io):
-            name = entry.data_file.file_path
-            ages[name] = (entry.sequence_number or 0, name)
-    return ages
-
-
-def _partition(file: Any, table: Table, schema: Any, columns: pa.Schema) -> dict[str, pa.Array]:
+def _partition(file: Any, table: Table, fields: list[Field]) -> dict[str, pa.Array]:
     """Return the columns whose one value in a file is its partition's."""
-    by_id = {field.field_id: field for field in schema.fields}
+    by_id = {field.id: field for field in fields}
     partition = {}
     for at, key in enumerate(table.specs()[file.spec_id].fields):
-        column = by_id.get(key.source_id)
-        if column is None:
-            continue
-        is_day = isinstance(key.transform, DayTransform) and column.field_type == DateType()
-        if is_day or isinstance(key.transform, IdentityTransform):
-            partition[column.name] = _one_value(file.partition[at], columns.field(column.name).type)
+        if column := by_id.get(key.source_id):
+            is_day = isinstance(key.transform, DayTransform) and column.type == pa.date32()
+            if is_day or isinstance(key.transform, IdentityTransform):
+                partition[column.name] = _one_value(file.partition[at], column.type)
     return partition
 
 
@@ -267,16 +242,3 @@ def _positions(path: str, file_format: FileFormat) -> Iterator[tuple[str, pa.Chu
             for code in names.indices.unique():
                 name = names.dictionary[code.as_py()].as_py()
                 yield name, batch["pos"].filter(pc.equal(names.indices, code))
-
-
-@contextmanager
-def _explained(path: str) -> Iterator[None]:
-    with files.explained(f"read the Iceberg table {path}", InputError):
-        try:
-            yield
-        except ScalableHCError, OSError, MemoryError:
-            raise
-        except Exception as error:  # pyiceberg's errors, and its catalogs', share no base.
-            if "equality deletes" in str(error):
-                raise _unsupported(path, "equality deletes") from None
-            raise OSError(f"{type(error).__name__}: {error}") from None

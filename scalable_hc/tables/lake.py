@@ -4,9 +4,8 @@ Files keep the names and types that they were written with. So each field of the
 is stored: by a field id, by some names, or both.
 """
 
-import json
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -32,7 +31,38 @@ from scalable_hc.tables.source import (
     fingerprint_of,
 )
 
-_ID, _NAMES = b"PARQUET:field_id", b"stored_names"
+_ID = b"PARQUET:field_id"
+
+
+class Field(NamedTuple):
+    """A column of the table or a field of a struct, and how files store it."""
+
+    name: str
+    type: pa.DataType
+    id: int | None
+    stored_names: Sequence[str]  # These serve in files without ids. For one file, at most one.
+    children: Sequence[Field]
+    default: pa.Array | None = None  # one value, for files that lack the field
+
+    def read(self, stored: pa.StructArray) -> pa.Array:
+        """Return its values among a file's, in the table's type and with the table's names."""
+        if not self.stored_names:
+            if self.default is None:
+                return pa.nulls(len(stored), self.type)
+            return self.default.take(to_arrow(np.zeros(len(stored), np.int32)))
+        values = stored.field(self.stored_names[0])
+        if self.children:
+            children = [child.read(values) for child in self.children]
+            return pa.StructArray.from_arrays(children, self.type.names, mask=values.is_null())
+        # Vectors and dictionaries of text are understood as they come, and a cast would copy them.
+        kind = values.type
+        if kind == self.type or pa.types.is_nested(kind) or pa.types.is_dictionary(kind):
+            return values
+        return values.cast(self.type, safe=False)
+
+
+def schema_of(fields: Sequence[Field]) -> pa.Schema:
+    return pa.schema([(field.name, field.type) for field in fields])
 
 
 class DataFile(NamedTuple):
@@ -40,7 +70,7 @@ class DataFile(NamedTuple):
 
     path: str
     partition: Mapping[str, pa.Array]  # columns that have this one value throughout
-    deleted: np.ndarray | None = None  # a bit for each row, packed; it may end before the file
+    deleted: np.ndarray | None  # a bit for each row, packed; it may end before the file
 
 
 class Plan(NamedTuple):
@@ -50,17 +80,8 @@ class Plan(NamedTuple):
     name: str
     version: int
     identity: str  # with the version, it stands for these rows and no others
-    columns: pa.Schema  # of fields from `stored_as`
+    fields: list[Field]
     files: list[DataFile]  # the oldest first
-    defaults: Mapping[int, pa.Array] = {}  # by field id, for files that are older than the field
-
-
-def stored_as(field: pa.Field, field_id: int | None, names: Sequence[str]) -> pa.Field:
-    """Return a table's field with what identifies it. The names serve in files without ids."""
-    metadata = {_NAMES: json.dumps(list(names))}
-    if field_id is not None:
-        metadata[_ID] = str(field_id)
-    return field.with_metadata(metadata).with_nullable(True)
 
 
 def file_path(address: str) -> str:
@@ -82,45 +103,64 @@ def open_lake(plan: Plan, selection: Selection, engine: Engine) -> Source:
     chosen, latest = _choose_partitions(plan, selection)
     by_path = {file.path: file for file in chosen}
     footers = all_footers(_look_up_footers, list(by_path), engine)
-    stored = _stored_names(plan, footers)
+    fields, columns = _fields_by_file(plan, footers), schema_of(plan.fields)
     pieces = []
     for piece in pieces_of(footers):
-        parts = tuple(
-            _live_rows(plan, groups, by_path[groups.shard], stored[groups.shard])
-            for groups in cast(tuple[RowGroups, ...], piece.parts)
-        )
-        pieces.append(Piece(piece.number, parts, sum(part.n_rows for part in parts)))
+        parts = []
+        for groups in cast(tuple[RowGroups, ...], piece.parts):
+            file = by_path[groups.shard]
+            live = None if file.deleted is None else _live_rows(groups, file.deleted)
+            parts.append(LiveRows(groups, columns, fields[file.path], file.partition, live))
+        pieces.append(Piece(piece.number, tuple(parts), sum(part.n_rows for part in parts)))
     if not any(piece.stored_rows for piece in pieces):
         raise no_rows
-    schema = unify([(plan.name, Layout(names_and_types(plan.columns)))])
+    schema = unify([(plan.name, Layout(names_and_types(columns)))])
     fingerprint = fingerprint_of((plan.identity, plan.version))
     return Source(plan.format, schema, list(by_path), pieces, fingerprint, plan.version, latest)
 
 
-def _stored_names(plan: Plan, footers: list[Footer]) -> dict[str, dict[str, str]]:
-    """Return, by file, the names that the columns have in it."""
-    by_file, names, previous = {}, dict[str, str](), None
+def _fields_by_file(plan: Plan, footers: list[Footer]) -> dict[str, list[Field]]:
+    by_file, previous = {}, None
     for footer in footers:
         path = footer.shard.file.path
         if footer.schema is not previous:
-            names, previous = _names_in_file(plan.columns, footer.schema), footer.schema
-            has_ids = any(_id_of(field) is not None for field in footer.schema)
-            if not names and not has_ids and plan.format == "iceberg":
+            fields, previous = _as_stored(plan.fields, list(footer.schema)), footer.schema
+            is_known = any(field.stored_names for field in fields) or _by_id(list(footer.schema))
+            if not is_known and plan.format == "iceberg":
                 raise InputError(
                     f"{path} has no field ids, and {plan.name} has no name mapping, so its "
                     "columns cannot be told. Set schema.name-mapping.default on the table."
                 )
-        by_file[path] = names
+        by_file[path] = fields
     return by_file
 
 
-def _live_rows(plan: Plan, groups: RowGroups, file: DataFile, stored: dict[str, str]) -> LiveRows:
-    if not stored.keys().isdisjoint(file.partition):  # The log's value wins over the file's.
-        stored = {name: stored[name] for name in stored if name not in file.partition}
-    deleted = None
-    if file.deleted is not None:
-        deleted = np.packbits(_bits(file.deleted, groups.first_row, sum(groups.group_rows)))
-    return LiveRows(groups, plan.columns, stored, file.partition, plan.defaults, deleted)
+def _as_stored(fields: Sequence[Field], stored: list[pa.Field]) -> list[Field]:
+    """Return each field with the one name that it has in a file, or with none."""
+    by_id = _by_id(stored)
+    by_name = {field.name.lower(): field for field in stored}  # Spark ignores the case.
+    by_name |= {field.name: field for field in stored}
+    found = []
+    for field in fields:
+        candidates = [by_name.get(name) or by_name.get(name.lower()) for name in field.stored_names]
+        if by_id and field.id is not None:
+            candidates = [by_id.get(field.id)]
+        match = next(filter(None, candidates), None)
+        children = _as_stored(field.children, list(match.type)) if match and field.children else []
+        found.append(field._replace(stored_names=[match.name] if match else [], children=children))
+    return found
+
+
+def _by_id(stored: list[pa.Field]) -> dict[int, pa.Field]:
+    return {int(field.metadata[_ID]): field for field in stored if _ID in (field.metadata or {})}
+
+
+def _live_rows(groups: RowGroups, deleted: np.ndarray) -> pa.BooleanArray | None:
+    first_byte, skipped = divmod(groups.first_row, 8)
+    if first_byte >= len(deleted):
+        return None
+    bits = np.unpackbits(deleted[first_byte:], count=skipped + sum(groups.group_rows))
+    return to_arrow(bits[skipped:] == 0)
 
 
 class LiveRows(NamedTuple):
@@ -128,10 +168,9 @@ class LiveRows(NamedTuple):
 
     groups: RowGroups
     columns: pa.Schema  # the table's
-    stored: Mapping[str, str]  # by column, its name in the file
+    fields: list[Field]  # the same, as this file stores them
     partition: Mapping[str, pa.Array]  # as in `DataFile`
-    defaults: Mapping[int, pa.Array]  # as in `Plan`
-    deleted: np.ndarray | None  # packed bits, for these groups' rows
+    live: pa.BooleanArray | None  # for each of the groups' rows, unless all are
     keys: Mapping[str, str | None] = {}
 
     @property
@@ -140,68 +179,28 @@ class LiveRows(NamedTuple):
 
     @property
     def n_rows(self) -> int:
-        n_deleted = 0 if self.deleted is None else int(np.bitwise_count(self.deleted).sum())
-        return sum(self.groups.group_rows) - n_deleted
+        return sum(self.groups.group_rows) if self.live is None else self.live.true_count
 
     def batches(self, request: Request) -> Iterator[pa.RecordBatch]:
         numbers = COUNTING[self.groups.first_row :]
         columns = WantedColumns(request.names, self.columns, {FILE: self.shard, ROW: numbers})
-        fields = [self.columns.field(name) for name in columns.whole_columns]
-        to_read = [self.stored[field.name] for field in fields if field.name in self.stored]
-        few_values = frozenset(self.stored[n] for n in request.few_values if n in self.stored)
+        fields = list(map(self._field, columns.whole_columns))
+        to_read = {name: field.name for field in fields for name in field.stored_names}
+        few_values = frozenset(name for name in to_read if to_read[name] in request.few_values)
         row = 0
-        for read in self.groups.batches(Request(to_read, request.batch_rows, few_values)):
+        for read in self.groups.batches(Request(list(to_read), request.batch_rows, few_values)):
             if fields:
-                arrays = [self._values(field, read) for field in fields]
-                read = pa.RecordBatch.from_arrays(arrays, columns.whole_columns)
+                stored = read.to_struct_array()
+                read = pa.record_batch({field.name: field.read(stored) for field in fields})
             batch = columns.complete(read, row)
-            if self.deleted is not None:
-                batch = batch.filter(to_arrow(~_bits(self.deleted, row, len(read))))
+            yield batch if self.live is None else batch.filter(self.live.slice(row, len(read)))
             row += len(read)
-            yield batch
 
-    def _values(self, field: pa.Field, read: pa.RecordBatch) -> pa.Array:
-        if field.name in self.stored:
-            return self._conformed(read[self.stored[field.name]], field.type)
-        if field.name in self.partition:
-            return _repeated(self.partition[field.name], len(read))
-        return self._default(field, len(read))
-
-    def _conformed(self, values: pa.Array, kind: pa.DataType) -> pa.Array:
-        """Return stored values in the table's type, with its names for the fields of structs."""
-        if pa.types.is_struct(kind):
-            names = _names_in_file(kind, values.type)
-            children = [
-                self._conformed(values.field(names[field.name]), field.type)
-                if field.name in names
-                else self._default(field, len(values))
-                for field in kind
-            ]
-            fields = [f.with_type(child.type) for f, child in zip(kind, children, strict=True)]
-            return pa.StructArray.from_arrays(children, fields=fields, mask=values.is_null())
-        # Vectors and dictionaries of text are understood as they come, and a cast would copy them.
-        if values.type == kind or pa.types.is_nested(kind) or pa.types.is_dictionary(values.type):
-            return values
-        return values.cast(kind, safe=False)
-
-    def _default(self, field: pa.Field, n_rows: int) -> pa.Array:
-        """Return the values of a field that the file lacks."""
-        field_id = _id_of(field)
-        if field_id is not None and field_id in self.defaults:
-            return _repeated(self.defaults[field_id], n_rows)
-        return pa.nulls(n_rows, field.type)
-
-
-def _repeated(value: pa.Array, n_rows: int) -> pa.Array:
-    return value.take(to_arrow(np.zeros(n_rows, np.int32)))
-
-
-def _bits(packed: np.ndarray, start: int, count: int) -> np.ndarray:
-    """Return `count` of the bits as booleans. Those past the end are false."""
-    first_byte, skipped = divmod(start, 8)
-    if first_byte >= len(packed):  # NumPy pads only what is not empty.
-        return np.zeros(count, bool)
-    return np.unpackbits(packed[first_byte:], count=skipped + count)[skipped:].view(bool)
+    def _field(self, name: str) -> Field:
+        field = self.fields[self.columns.get_field_index(name)]
+        if name in self.partition:  # The log's value wins over the file's.
+            return field._replace(stored_names=[], default=self.partition[name])
+        return field
 
 
 def _look_up_footers(paths: Sequence[str]) -> list[Footer]:
@@ -247,27 +246,3 @@ def _passing(data_files: list[DataFile], condition: Condition) -> list[DataFile]
         held = listing(map(str, values.unique().to_pylist()))
         raise InputError(f"No partition passes input.filter {list(condition)}. They hold: {held}.")
     return [file for file in data_files if file.path not in failing]
-
-
-def _id_of(field: pa.Field) -> int | None:
-    text = (field.metadata or {}).get(_ID)
-    return None if text is None else int(text)
-
-
-def _names_in_file(wanted: Iterable[pa.Field], stored: Iterable[pa.Field]) -> dict[str, str]:
-    """Return the name in a file of each wanted field that the file has."""
-    stored = list(stored)
-    by_id = {_id_of(field): field.name for field in stored if _id_of(field) is not None}
-    by_name = {field.name.lower(): field.name for field in stored}  # Spark ignores the case.
-    by_name |= {field.name: field.name for field in stored}
-    found = {}
-    for field in wanted:
-        if by_id and _id_of(field) is not None:
-            candidates = [by_id.get(_id_of(field))]
-        else:
-            names = json.loads(field.metadata[_NAMES])
-            candidates = [by_name.get(name) or by_name.get(name.lower()) for name in names]
-        name = next(filter(None, candidates), None)
-        if name is not None:
-            found[field.name] = name
-    return found

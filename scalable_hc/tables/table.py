@@ -4,6 +4,7 @@ A format's library is imported only when it is needed.
 """
 
 import posixpath
+import re
 import sys
 from dataclasses import dataclass, replace
 from functools import partial
@@ -18,7 +19,7 @@ from scalable_hc.arrays import texts, to_arrow, to_numpy, to_strings, undictiona
 from scalable_hc.config.settings import InputConfig
 from scalable_hc.config.values import CATALOG, FRAME
 from scalable_hc.engine import Engine
-from scalable_hc.errors import ConfigError, InputError, listing
+from scalable_hc.errors import ConfigError, InputError, ScalableHCError, listing
 from scalable_hc.files.owner import Scratch
 from scalable_hc.tables import names as column_names
 from scalable_hc.tables.discover import Found, check_marker, find_shards, format_at
@@ -39,6 +40,7 @@ OPENING_KEYS = (
     *("input.csv", "input.csv.delimiter", "input.csv.decimal", "input.csv.encoding"),
     "input.csv.skip",
 )
+_COLOURED_ARROW = re.compile(r"\s*\x1b\[31m.\x1b\[0m\s*")  # between the causes of an error in Rust
 _HEAD_ROWS = 10_000
 _HEAD_PIECES, _SPREAD_PARTS = 4, 32
 _HEAD_BATCH_ROWS = 2_000  # Few, since a row can hold a long vector.
@@ -152,7 +154,14 @@ def _plan_lake(table_format: str, settings: InputConfig) -> Plan:
             f"This table needs {package} ({error}). "
             f"{install} with: pip install 'scalable-hc[{table_format.lower()}]'"
         ) from None
-    return plan(path, settings.version)
+    with files.explained(f"read the {table_format} table {path}", InputError):
+        try:
+            return plan(path, settings.version)
+        except Exception as error:  # The errors of these libraries and catalogs share no base.
+            if isinstance(error, ScalableHCError | MemoryError) or getattr(error, "errno", None):
+                raise
+            cause = str(error) if isinstance(error, OSError) else f"{type(error).__name__}: {error}"
+            raise OSError(_COLOURED_ARROW.sub(": ", cause)) from None
 
 
 def _open_files(

@@ -82,7 +82,8 @@ def test_the_conversion_offered_for_json_works(work, path, monkeypatch):
     with pytest.raises(shc.InputError, match="duckdb -c") as refusal:
         work.run(2, input_path=work.table / path)
     monkeypatch.chdir(work.folder)
-    duckdb.execute(str(refusal.value).split('"')[1])
+    with duckdb.connect(config={"autoinstall_known_extensions": False}) as database:
+        database.execute(str(refusal.value).split('"')[1])
     assert work.run(2, input_path="table.parquet").summary["rows"] == 3
 
 
