@@ -40,13 +40,15 @@ class Suggestion(NamedTuple):
 
 @dataclass(frozen=True)
 class Reshaping:
-    """What edits and a least share have done to the segments since they were fitted."""
+    """What has shaped the segments besides the features: edits, a least share or an outcome."""
 
     # No fit repeats an edit or a regrouping for `min_share`. After one, stability and staleness
     # compare with a fit of this many segments, of which the present ones are about unions.
     natural_k: int | None = None
     # Whether a least share has drawn borders inside cells. k-means would move them back.
     keeps_borders: bool = False
+    # Whether an outcome has moved the cells' points away from their means: see `steering`.
+    has_steered_cells: bool = False
 
     def reshaped(self, k: int, new_parts: int = 0) -> Self:
         """Return the record after a change to `k` segments that divided `new_parts` of them."""
@@ -130,6 +132,8 @@ def follow[C: Clustering](
     if cells is not None and not fixed_borders:
         # One step only: more would carry the borders far from the segments that people know.
         points = leading.placed(Centres(cells.points), threads).centroids
+        if model.lineage.has_steered_cells:  # They move only as far as their means have.
+            points += cells.points - leaves.means(leaves.of_any_centre(cells.of_centre))
         centres = replace(centres, cells=cells._replace(points=points))
     if divided is not None:
         straightened_share = _moved_share(model, centres, sample)
@@ -143,7 +147,7 @@ def follow[C: Clustering](
 def _cells_of_finest_level(model: Clustering) -> Cells | None:
     """Return a cell for each part of a cell that has its own segment; None if none is divided."""
     leaves, cells = model.leaves, model.leaves.centres.cells
-    if cells is None or model.lineage.keeps_borders:
+    if cells is None or model.lineage.keeps_borders or model.lineage.has_steered_cells:
         return None
     finest = model.finest
     pairs = cells.of_centre * np.int64(finest.k) + finest.position_of_leaf[leaves.leaf_of_centre]

@@ -159,4 +159,5 @@ def _settled(plain: Clustering, sample: Sample, cells: np.ndarray, recipe: Recip
         leaves.centroids, leaves.weights, cell_of_leaf, recipe.method, recipe.threads
     )
     levels = levels_at(leaves, tree, [level.k for level in plain.levels])
-    return replace(plain, leaves=leaves, tree=tree, levels=levels)
+    lineage = replace(plain.lineage, has_steered_cells=sample.outcome is not None)
+    return replace(plain, leaves=leaves, tree=tree, levels=levels, lineage=lineage)

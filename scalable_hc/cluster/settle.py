@@ -14,6 +14,7 @@ from scalable_hc.cluster.micro.centres import Cells, Centres, CentreSums
 from scalable_hc.cluster.micro.kmeans import Luck, seed_centres, stepped
 from scalable_hc.cluster.micro.sample import Sample
 from scalable_hc.cluster.recipe import Recipe
+from scalable_hc.cluster.steering import steered_cells
 from scalable_hc.cluster.tree.cut import segment_of_leaf
 from scalable_hc.native.compiling import inlined, inner_kernel, kernel
 from scalable_hc.native.threads import on_threads
@@ -59,7 +60,8 @@ def settle(
         starts = [rivals[np.argmin(costs)].points]
     affordable = _FINAL_WORK // (k * sample.block.size)
     steps = min(max(affordable, _FEWEST_FINAL_STEPS), _MOST_FINAL_STEPS)
-    return converged(sample, starts[0], steps, threads).points
+    cells = converged(sample, starts[0], steps, threads).points
+    return cells if sample.outcome is None else steered_cells(sample, cells, seed)
 
 
 def _entropy_factor(n_features: int) -> float:

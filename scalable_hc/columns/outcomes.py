@@ -1,19 +1,19 @@
-"""Outcomes: columns that the segments are judged by. They can steer the features' weights.
+"""Outcomes: columns that the segments are judged by. They can also steer the fit.
 
 An outcome is never a feature, so a row gets its segment before its outcome is known.
 """
 
 from dataclasses import replace
-from itertools import product
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import ArrayLike
 
 from scalable_hc.arrays import to_arrow, whole
 from scalable_hc.columns.encoder import Encoder, Encoding
 from scalable_hc.columns.missing import UsableValues, usable_values
-from scalable_hc.columns.scaling import CAP, fit_scaling
+from scalable_hc.columns.scaling import fit_scaling
 from scalable_hc.errors import InputError, listing
 from scalable_hc.tables.text_format import without_blanks
 from scalable_hc.tables.values import ANSWERS
@@ -22,10 +22,7 @@ from scalable_hc.tables.values import ANSWERS
 HELD_OUT_ONE_IN = 3
 _MOST_ROWS, _MOST_VALUES = 30_000, 1 << 20
 _LEAVES, _FEWEST_ROWS_IN_LEAF = 32, 20
-_STEERED_SHARE = 0.7  # of the variance; the rest lies where it did
-_LEAST_IMPORTANCE_TO_BEND = 0.05
-# A bend is tried at these quantiles, with these knees in mean deviations. The last is nearly none.
-_ORIGINS, _KNEES = (0.02, 0.1, 0.25, 0.5, 0.75, 0.9, 0.98), np.array([0.1, 0.3, 1, 10])
+_STEERED_SHARE = 0.6  # of the variance; the rest lies where it did
 
 
 def no_and_yes(name: str, text: pa.ChunkedArray, missing: tuple[str, ...]) -> tuple[str, ...]:
@@ -64,36 +61,46 @@ def outcome_values(column: Encoding, rows: pa.Table) -> np.ndarray:
     )
 
 
-def steered(encoder: Encoder, sample: pa.Table, weights: np.ndarray, seed: int) -> Encoder:
-    """Return the encoder with each feature weighted by what it says of the first outcome.
+def steering_outcome(encoder: Encoder, rows: pa.Table, held_out: ArrayLike = ()) -> np.ndarray:
+    """Return the first outcome, with NaN where it is missing and in the rows that are `held_out`.
 
-    A small regression tree measures that. The features' total variance stays as it was.
+    A long tail is shortened as a feature's is, or a few rows would decide.
+    """
+    values = outcome_values(encoder.numbers[encoder.place_of_number[encoder.outcomes[0]]], rows)
+    values[np.asarray(held_out, np.int64)] = np.nan
+    if np.isnan(values).all():
+        return values
+    scaling = fit_scaling(usable_values(values, None), "auto")[0]
+    values = (values - scaling.origin) / (scaling.knee or 1)
+    return scaling.factor * (np.arcsinh(values) if scaling.knee else values)
+
+
+def steered(
+    encoder: Encoder, sample: pa.Table, weights: np.ndarray, seed: int
+) -> tuple[Encoder, np.ndarray]:
+    """Return the encoder with each feature weighted by what it says of the `steering_outcome`.
+
+    A small regression tree measures that. The features' total variance stays as it was. The
+    outcome is returned too, since it also steers the cells.
     """
     from sklearn.tree import DecisionTreeRegressor
 
     order = np.random.default_rng(seed).permutation(sample.num_rows)
-    rows = order[np.arange(len(order)) % HELD_OUT_ONE_IN != 0]
-    outcome = outcome_values(encoder.numbers[encoder.place_of_number[encoder.outcomes[0]]], sample)
-    rows = rows[~np.isnan(outcome[rows])][: min(_MOST_ROWS, _MOST_VALUES // encoder.width + 2_000)]
+    outcome = steering_outcome(encoder, sample, held_out=order[::HELD_OUT_ONE_IN])
+    rows = order[~np.isnan(outcome[order])]
+    rows = rows[: min(_MOST_ROWS, _MOST_VALUES // encoder.width + 2_000)]
     if len(rows) < 2 * _FEWEST_ROWS_IN_LEAF:
         raise InputError(
             f"features.importance: outcome needs {3 * _FEWEST_ROWS_IN_LEAF} rows with an outcome."
         )
-    # A long tail is shortened as a feature's is, or a few rows would decide.
-    scaling = fit_scaling(usable_values(outcome[rows], None), "auto")[0]
-    target = (outcome[rows] - scaling.origin) / (scaling.knee or 1)
-    target = scaling.factor * (np.arcsinh(target) if scaling.knee else target)
-
-    steering_rows = sample.take(to_arrow(rows))
-    points = encoder.encode(steering_rows).block.T
+    points = encoder.encode(sample.take(to_arrow(rows))).block.T
     variances = points.var(axis=0)
     tree = DecisionTreeRegressor(
         max_leaf_nodes=_LEAVES, min_samples_leaf=_FEWEST_ROWS_IN_LEAF, random_state=seed
     )
     # The tree takes values that differ by under 1e-7 to be equal.
-    tree.fit(
-        (points - points.mean(axis=0)) / np.sqrt(variances).clip(1e-150), target, weights[rows]
-    )
+    z_scores = (points - points.mean(axis=0)) / np.sqrt(variances).clip(1e-150)
+    tree.fit(z_scores, outcome[rows], weights[rows])
     deserved = tree.feature_importances_ * variances.sum()
 
     # The axes of a place must keep one scale.
@@ -103,33 +110,6 @@ def steered(encoder: Encoder, sample: pa.Table, weights: np.ndarray, seed: int) 
     factors = iter(np.sqrt(squares).tolist())
     columns = []
     for column in encoder.columns:
-        span = encoder.spans.get(column.name)
-        if span and tree.feature_importances_[span.start] >= _LEAST_IMPORTANCE_TO_BEND:
-            column = _bent(column, steering_rows, target)
         scalings = [s._replace(importance=s.importance * next(factors)) for s in column.scalings]
         columns.append(replace(column, scalings=tuple(scalings)))
-    return replace(encoder, columns=tuple(columns))
-
-
-def _bent(column: Encoding, rows: pa.Table, target: np.ndarray) -> Encoding:
-    """Return a number stretched where the outcome changes, so that borders fall there.
-
-    Its order and its variance stay, and so does a scale that the user chose.
-    """
-    own, *others = column.scalings
-    if column.kind != "number" or "z-score" not in column.transform or own.cap != CAP:
-        return column
-    raw, before = column.raw(rows)[0], Encoder((column,)).encode(rows).block[0] / own.importance
-    values = np.where(column.is_usable(raw), raw, own.median).astype(np.float64)
-    if not np.ptp(before):
-        return column
-    bends = product(np.quantile(values, _ORIGINS), _KNEES * np.abs(values - own.median).mean())
-    curves = {(origin, knee): np.arcsinh((values - origin) / knee) for origin, knee in bends}
-    correlations = np.abs(np.corrcoef([target, before, *curves.values()])[0, 1:])
-    if not (best := correlations.argmax()):
-        return column
-    (origin, knee), curve = list(curves.items())[best - 1]
-    factor = before.std() / curve.std()
-    bent = own._replace(origin=origin, knee=knee, factor=factor, shift=factor * curve.mean())
-    transform = column.transform if own.knee else f"asinh, then {column.transform}"
-    return replace(column, scalings=(bent, *others), transform=transform)
+    return replace(encoder, columns=tuple(columns)), outcome

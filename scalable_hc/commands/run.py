@@ -146,8 +146,8 @@ def _fit_on(job: Job, settings: Config, first: Roles, sample: TableSample) -> _F
                 encoder = replace(encoder, columns=columns)
             scaled = sample.encoded(encoder)
         if encoder.is_steered:
-            encoder = steered(encoder, sample.rows, sample.weights, settings.seed)
-            scaled = sample.encoded(encoder)
+            encoder, outcome = steered(encoder, sample.rows, sample.weights, settings.seed)
+            scaled = replace(sample.encoded(encoder), outcome=outcome)
         model = Model.of(_clustering(job, table, encoder, scaled, recipe), encoder)
         model = _with_previous_ids(job, model, sample, scaled)
     return _FreshFit(model, roles.ids, first.texts, roles, of_all_rows, fit_columns)

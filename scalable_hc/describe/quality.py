@@ -6,11 +6,11 @@ import numpy as np
 
 from scalable_hc.cluster.fit import fit
 from scalable_hc.cluster.groups import group_sums
-from scalable_hc.cluster.micro.sample import Sample
 from scalable_hc.cluster.recipe import Recipe
 from scalable_hc.cluster.settle import SwapSearch
 from scalable_hc.cluster.tree.build import build_tree
 from scalable_hc.cluster.tree.cut import segment_of_leaf
+from scalable_hc.columns.outcomes import steering_outcome
 from scalable_hc.describe.kept_sample import RowStats
 from scalable_hc.describe.tree_top import TreeTop
 from scalable_hc.errors import InputError
@@ -135,6 +135,11 @@ def stability(model: Model, row_stats: RowStats, recipe: Recipe) -> dict[int, np
     (Hennig, 2007). NaN marks a segment with no row to judge by.
     """
     sample, recipe = row_stats.scaled, _refitting(model, recipe)
+    if model.lineage.has_steered_cells:
+        outcome = steering_outcome(row_stats.encoder, row_stats.sample)
+        if np.isnan(outcome).all():  # No refit could be steered.
+            return {level.k: np.full(level.k, np.nan) for level in model.levels}
+        sample = replace(sample, outcome=outcome)
     n_draws = len(sample)
     if recipe.clusters is not None:
         n_draws = min(n_draws, max(_RESAMPLED_ROWS, _ROWS_PER_LEAF * recipe.clusters))
@@ -145,8 +150,9 @@ def stability(model: Model, row_stats: RowStats, recipe: Recipe) -> dict[int, np
     def overlaps(number: int) -> list[np.ndarray]:
         rng = np.random.default_rng([recipe.seed, number])
         rows, repeats = np.unique(rng.integers(len(sample), size=n_draws), return_counts=True)
-        whole = recipe.clusters is None
-        resampled = Sample(sample.block.take(rows, axis=1), sample.weights[rows] * repeats, whole)
+        resampled = replace(
+            sample.take(rows), weights=sample.weights[rows] * repeats, whole=recipe.clusters is None
+        )
         try:
             refitted = fit(resampled, replace(recipe, seed=int(rng.integers(2**32)), threads=1))
         except InputError:  # The metric is undefined on this resample.
@@ -207,6 +213,8 @@ def _jaccard_with_unions(shared: np.ndarray) -> np.ndarray:
 
 def staleness(model: Model, recipe: Recipe) -> float | None:
     """Return the model's squared error over that of its method, used again on today's leaves."""
+    if model.lineage.has_steered_cells:  # They were never meant to have the least error.
+        return None
     leaves, cells = model.leaves, model.leaves.centres.cells
     if cells is None and model.lineage.natural_k is not None:  # Edits are no sign of age.
         group = segment_of_leaf(model.tree.matrix, min(model.lineage.natural_k, len(leaves)))

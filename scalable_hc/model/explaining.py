@@ -82,8 +82,9 @@ def explain(model: Model, row: Any) -> Explanation:
     length = np.linalg.norm(replace(rows, unit_rows=False).encoded().block) if rows.unit_rows else 1
     nearest = [None if segment == OUTLIER else own, None if runner_up == OUTLIER else rival]
     level = model.levels[0]
-    centres_decide = model.n_cells == level.k and segment != OUTLIER
-    usual = nearest if centres_decide else [_mean(model, segment), _mean(model, runner_up)]
+    usual = [_mean(model, segment), _mean(model, runner_up)]
+    if model.n_cells == level.k and segment != OUTLIER and not model.lineage.has_steered_cells:
+        usual = nearest
     nowhere = np.full(encoder.width, np.nan)
     places = [nowhere if p is None else _unscaled(p * length, encoder) for p in (*usual, *nearest)]
     raw, contributions = _raw_values(rows), []

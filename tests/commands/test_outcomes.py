@@ -147,13 +147,13 @@ def test_steering_finds_what_matters_and_is_judged_on_rows_that_did_not_steer(wo
     assert plain.summary["outcomes"][0]["explained"] < 0.4 and outcome["explained"] > 0.7
     assert (run.model.predict(rows.drop(columns="y")) == segments(run)).all()
 
-    # Other outcomes in the rows that the figure comes from change no weight.
+    # Other outcomes in the rows that the figure comes from change no segment.
     held_out = rows.a.isin(run.saved.row_stats.sample["a"].to_numpy()[::3])
     groups = pd.Series(segments(run))
     assert outcome["explained"] == pytest.approx(explained(rows.y[held_out], groups))
     work.write(rows.assign(y=rows.y.mask(held_out, rows.b)))
     other = work.fresh(4, **STEERED)
-    assert np.array_equal(other.model.encoder.scalings, run.model.encoder.scalings)
+    assert np.array_equal(segments(other), segments(run))
 
     # Another table is judged as a whole, with the weights as they were.
     later = work.update()
@@ -162,13 +162,33 @@ def test_steering_finds_what_matters_and_is_judged_on_rows_that_did_not_steer(wo
     assert np.array_equal(later.model.encoder.scalings, run.model.encoder.scalings)
 
 
-def test_steering_puts_a_border_where_the_outcome_changes_unless_the_scale_is_given(work):
-    rows = noise(2).assign(y=lambda rows: rows.a > 1.28)
+def test_steering_puts_a_border_where_the_outcome_changes(work):
+    rows = noise(3).assign(y=lambda rows: rows.a + rows.b / 2 > 1.28)
     work.write(rows)
-    run, given = work.run(3, **STEERED), work.fresh(3, **STEERED, features_scale="standard")
-    bent, straight = (explained(1.0 * rows.y, pd.Series(segments(r))) for r in (run, given))
-    assert bent > 0.8 and straight < 0.6
-    assert not any(column.scalings[0].knee for column in given.model.encoder.features)
+    run, unsettled = work.run(3, **STEERED), work.fresh(3, **STEERED, cut_refine=False)
+    moved, halfway = (explained(1.0 * rows.y, pd.Series(segments(r))) for r in (run, unsettled))
+    assert moved > 0.8 and halfway < 0.6
+    means = rows.groupby(segments(run)).a.mean()
+    found = run.model.explain(rows.iloc[0])
+    [of_a] = [one for one in found.contributions if one.column == "a"]
+    assert of_a.usual == pytest.approx(means[found.segment], abs=0.01)
+
+
+def test_steered_borders_outlast_updates_without_the_outcome_and_follow_a_shift(work):
+    rows = noise(3).assign(y=lambda rows: rows.a + rows.b / 2 > 1.28)
+    work.write(rows)
+    first = segments(work.run(3, **STEERED))
+    for week in range(3):
+        work.write(rows.assign(y=np.nan, c=rows.c + week / 1e6))
+        later = work.update(cut_stability=True)
+    assert np.mean(segments(later) == first) > 0.999
+    assert not later.summary["quality"]["stale"]
+    assert {segment["stability"] for segment in later.summary["segments"]} == {None}
+
+    shifted = rows.assign(a=rows.a + 0.2)
+    work.write(shifted)
+    standing = np.mean(later.model.predict(shifted) == first)
+    assert np.mean(segments(work.update()) == first) > standing + 0.01
 
 
 def test_an_outcome_of_pure_noise_is_explained_by_no_k(work):

@@ -37,12 +37,14 @@ class Sample:
     block: np.ndarray  # float64 (features, rows)
     weights: np.ndarray
     whole: bool = False  # whether it holds every row of the table that has weight
+    outcome: np.ndarray | None = None  # to steer cells by; NaN in the rows that must not
 
     def __len__(self) -> int:
         return len(self.weights)
 
     def take(self, rows: np.ndarray) -> Self:
-        return type(self)(self.block.take(rows, axis=1), self.weights[rows])
+        outcome = None if self.outcome is None else self.outcome[rows]
+        return type(self)(self.block.take(rows, axis=1), self.weights[rows], outcome=outcome)
 
     def at_most(self, size: int, rng: np.random.Generator) -> Self:
         """Return a uniform choice of `size` rows, or all of them if there are no more."""
