@@ -1,6 +1,6 @@
 """One way to list, read and write files, on a local disk or in an object store.
 
-A path is a plain string: absolute, or scheme://bucket/key with a scheme of `clouds.BY_SCHEME`. On a
+A path is a plain string: absolute, or scheme://bucket/key with one of `clouds.PREFIXES`. On a
 disk, a file is written under a draft's name, and renamed when it is whole. An object store has no
 folders or links, and nothing to sync, so there those functions do nothing.
 """
@@ -24,36 +24,27 @@ from pyarrow import fs
 
 from scalable_hc.errors import ScalableHCError, StoreError, TryAgain
 from scalable_hc.files import clouds
+from scalable_hc.files.clouds import bucket_of
 
 _PASSING_ERRNOS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.ESTALE)
 _COPY_BYTES, _WRITE_BUFFER_BYTES = 8 << 20, 1 << 18
 REQUESTS_AT_ONCE = 16
 
 
-def _look_up(path: str) -> tuple[clouds.ObjectStore | None, str]:
-    """Return the object store that holds `path`, or None for the local disk, and its name there."""
-    scheme, separator, name = path.partition("://")
-    if separator and scheme in clouds.BY_SCHEME:
-        return clouds.BY_SCHEME[scheme], name
-    return None, path
-
-
 def is_remote(path: str) -> bool:
-    return _look_up(path)[0] is not None
+    return path.startswith(clouds.PREFIXES)
 
 
 def locate(path: str) -> tuple[fs.FileSystem, str]:
     """Return the file system that holds `path`, and its name there."""
-    remote, name = _look_up(path)
-    return remote.locate(name) if remote else (fs.LocalFileSystem(), name)
+    return bucket_of(path).locate(path) if is_remote(path) else (fs.LocalFileSystem(), path)
 
 
 def storage_address(path: str) -> tuple[str, dict[str, str]]:
     """Return the address and the options by which deltalake reaches `path`."""
-    remote, name = _look_up(path)
-    if remote is None:
+    if not is_remote(path):
         return path, {}
-    return remote.address(name), remote.options_for_delta(name.partition("/")[0])
+    return clouds.as_url(path), bucket_of(path).options_for_delta()
 
 
 def is_from_a_server(error: BaseException) -> bool:
@@ -93,12 +84,11 @@ def entries(folder: str, recursive: bool = False) -> dict[str, fs.FileInfo]:
     filesystem, name = locate(folder)
     selector = fs.FileSelector(name, allow_not_found=True, recursive=recursive)
     found = filesystem.get_file_info(selector)
-    remote = _look_up(folder)[0]
-    if remote is None:
+    if not is_remote(folder):
         found = list(filter(_has_utf8_name, found))
         found += _broken_links(name, found, recursive)
     elif not recursive:
-        found += remote.unlisted_folders(name)
+        found += bucket_of(folder).unlisted_folders(folder)
     found.sort(key=lambda entry: entry.path)
     start = len(name.rstrip("/")) + 1
     return {entry.path[start:].rstrip("/"): entry for entry in found}
@@ -194,11 +184,7 @@ def open_file(path: str) -> pa.NativeFile:
 
 
 def read(path: str) -> bytes:
-    remote, name = _look_up(path)
-    if remote:
-        return remote.read(name)
-    with open_file(path) as file:
-        return file.read()
+    return bucket_of(path).read(path) if is_remote(path) else Path(path).read_bytes()
 
 
 @contextmanager
@@ -208,13 +194,12 @@ def writing(path: str, durable: bool = True) -> Iterator[Any]:
     Two tasks may write one path at the same time, as when a cluster repeats a task. Unless it is
     `durable`, the file survives a power cut only after `syncing` its folder.
     """
-    remote, name = _look_up(path)
     with explained(f"write {path}"):
-        if remote:
+        if is_remote(path):
             with pa.BufferOutputStream() as buffer:
                 yield buffer
                 data = buffer.getvalue()
-            remote.upload(name, data)
+            bucket_of(path).upload(path, data)
             return
         with _draft_of(path) as draft:
             with fs.LocalFileSystem().open_output_stream(draft, None, _WRITE_BUFFER_BYTES) as file:
@@ -262,9 +247,9 @@ def swap(path: str, old: str | None, new: str) -> bool:
 
     Of several processes that do so at once, on any hosts, at most one succeeds.
     """
-    remote, name = _look_up(path)
     with explained(f"write {path}"):
-        return remote.swap(name, old, new) if remote else _swap_on_disk(path, old, new)
+        swap_there = bucket_of(path).swap if is_remote(path) else _swap_on_disk
+        return swap_there(path, old, new)
 
 
 def _swap_on_disk(path: str, old: str | None, new: str) -> bool:
@@ -334,11 +319,6 @@ def remove_if_empty(folder: str) -> None:
     if not is_remote(folder):
         with suppress(OSError):
             os.rmdir(folder)
-
-
-def link_target(path: str) -> str | None:
-    """Return where a link leads, or None if `path` is no link."""
-    return os.readlink(path) if not is_remote(path) and os.path.islink(path) else None
 
 
 def link(path: str, target: str) -> None:

@@ -10,18 +10,19 @@ import json
 import os
 import re
 import time
-from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from datetime import timedelta
 from functools import cache, lru_cache
-from typing import Any, ClassVar, NamedTuple
+from typing import Any
 from urllib.parse import quote, urlsplit
 
 from pyarrow import fs
 
 from scalable_hc.errors import ConfigError
 
+PREFIXES = ("s3://", "gs://", "abfs://")
 _ATTEMPTS = 5
 _CONNECT_SECONDS = 10
 _SILENT_SECONDS = 60  # Arrow would give up on S3 after 3.
@@ -47,53 +48,51 @@ CAN_PASS = re.compile(
 )
 
 
-class ObjectStore(ABC):
+@dataclass(frozen=True)
+class Bucket:
     """A remote file system, which has no folders, links, locks or renaming.
 
-    A name in it is bucket/key. Its failures are `OSError`s.
+    Its methods take whole paths, and its failures are `OSError`s.
     """
 
-    scheme: ClassVar[str]
+    address: str  # scheme://bucket
+    arrow: fs.FileSystem
+    name_in_arrow: str
+    options: dict[str, str]  # what makes obstore and deltalake reach the server that Arrow reaches
+    attempts: int = _ATTEMPTS
 
-    @abstractmethod
-    def locate(self, name: str) -> tuple[fs.FileSystem, str]:
-        """Return Arrow's file system for a name, and the name there."""
+    def locate(self, path: str) -> tuple[fs.FileSystem, str]:
+        return self.arrow, self.name_in_arrow + path.removeprefix(self.address)
 
-    @abstractmethod
-    def storage_options(self, bucket: str) -> dict[str, str]:
-        """Return what makes obstore and deltalake reach the server that Arrow reaches."""
+    def options_for_delta(self) -> dict[str, str]:
+        patience = {"max_retries": str(self.attempts - 1), "timeout": _WHOLE_REQUEST_TIME}
+        return self._signed_options() | patience
 
-    def attempts(self) -> int:
-        return _ATTEMPTS
+    def unlisted_folders(self, folder: str) -> list[fs.FileInfo]:
+        """In Google's buckets, Arrow lists a folder only if an empty object marks it."""
+        if not self.address.startswith("gs://"):
+            return []
+        with self._through_obstore(folder) as (store, key):
+            found = store.list_with_delimiter(key or None)["common_prefixes"]
+        return [fs.FileInfo(f"{self.name_in_arrow}/{key}", fs.FileType.Directory) for key in found]
 
-    def options_for_delta(self, bucket: str) -> dict[str, str]:
-        patience = {"max_retries": str(self.attempts() - 1), "timeout": _WHOLE_REQUEST_TIME}
-        return self.storage_options(bucket) | patience
-
-    def address(self, name: str) -> str:
-        return f"{self.scheme}://{quote(name, safe='/@=')}"
-
-    def unlisted_folders(self, name: str) -> list[fs.FileInfo]:
-        """Return the folders directly in a folder that Arrow's listing leaves out."""
-        return []
-
-    def read(self, name: str) -> bytes:
-        with self._through_obstore(name) as (store, key):
+    def read(self, path: str) -> bytes:
+        with self._through_obstore(path) as (store, key):
             return bytes(store.get(key).bytes())
 
-    def upload(self, name: str, data: Any) -> None:
+    def upload(self, path: str, data: Any) -> None:
         """Write a whole object, or leave nothing behind."""
-        with self._through_obstore(name) as (store, key):
+        with self._through_obstore(path) as (store, key):
             try:
                 store.put(key, bytes(data), chunk_size=_PART_BYTES, max_concurrency=_PARTS_AT_ONCE)
             except FileNotFoundError:
                 raise OSError("the bucket does not exist") from None
 
-    def swap(self, name: str, old: str | None, new: str) -> bool:
+    def swap(self, path: str, old: str | None, new: str) -> bool:
         """Replace the line `old` by `new`, if the server finds that it is still there."""
         from obstore.exceptions import AlreadyExistsError, PreconditionError
 
-        with self._through_obstore(name) as (store, key):
+        with self._through_obstore(path) as (store, key):
             line, condition = _line_and_condition(store, key)
             if line != old:
                 return False
@@ -104,19 +103,28 @@ class ObjectStore(ABC):
                 return _line_and_condition(store, key)[0] == new
         return True
 
+    def _signed_options(self) -> dict[str, str]:
+        return self.options | (_aws_credentials() if self.address.startswith("s3://") else {})
+
     @contextmanager
-    def _through_obstore(self, name: str) -> Iterator[tuple[Any, str]]:
-        """Yield obstore's client for the name's bucket, and its key."""
+    def _through_obstore(self, path: str) -> Iterator[tuple[Any, str]]:
+        """Yield obstore's client, and the path's key."""
         from obstore.exceptions import BaseError
 
-        bucket, _, key = name.partition("/")
-        options = self.storage_options(bucket)
+        key = path.removeprefix(self.address).removeprefix("/")
         try:
-            yield _obstore_client(self.address(bucket), self.attempts(), **options), key
+            yield (
+                _obstore_client(as_url(self.address), self.attempts, **self._signed_options()),
+                key,
+            )
         except FileNotFoundError:
             raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT)) from None
         except (BaseError, ValueError) as error:
             raise OSError(str(error).partition("\n\nDebug source")[0]) from None
+
+
+def as_url(path: str) -> str:
+    return quote(path, safe=":/@=")
 
 
 @lru_cache(maxsize=8)
@@ -140,60 +148,50 @@ def _line_and_condition(store: Any, key: str) -> tuple[str | None, Any]:
     return None, "create"
 
 
-class S3(ObjectStore):
-    """S3, or a server that speaks its protocol. Set up by the usual AWS variables and files."""
-
-    scheme = "s3"
-
-    def locate(self, name: str) -> tuple[fs.FileSystem, str]:
-        return _arrow_s3(_s3_settings()), name
-
-    def storage_options(self, bucket: str) -> dict[str, str]:
-        settings = _s3_settings()
-        options = {"aws_region": _arrow_s3(settings).region or "us-east-1", **_aws_credentials()}
-        if settings.endpoint:
-            options["aws_endpoint"] = settings.endpoint
-            options["allow_http"] = str(settings.endpoint.startswith("http://")).lower()
-        return options
-
-    def attempts(self) -> int:
-        return _s3_settings().attempts
+def bucket_of(path: str) -> Bucket:
+    scheme, _, name = path.partition("://")
+    return _bucket(scheme, name.partition("/")[0], _variables())
 
 
-class _S3Settings(NamedTuple):
-    endpoint: str | None
-    region: str | None
-    attempts: int
-
-
-def _s3_settings() -> _S3Settings:
-    variable = os.environ.get
-    endpoint = variable("AWS_ENDPOINT_URL_S3") or variable("AWS_ENDPOINT_URL") or None
-    if endpoint and "://" not in endpoint:
-        endpoint = f"https://{endpoint}"
-    region = variable("AWS_REGION") or variable("AWS_DEFAULT_REGION") or None
-    return _S3Settings(endpoint, region, int(variable("AWS_MAX_ATTEMPTS") or _ATTEMPTS))
+def _variables() -> frozenset[tuple[str, str]]:
+    """Return the environment variables that say how to reach the clouds."""
+    names = [name for name in os.environ if name.startswith(("AWS_", "AZURE_", "STORAGE_"))]
+    return frozenset((name, os.environ[name]) for name in names if os.environ[name])
 
 
 @cache
-def _arrow_s3(settings: _S3Settings) -> fs.FileSystem:
-    return fs.S3FileSystem(
-        endpoint_override=settings.endpoint,
-        region=settings.region,
+def _bucket(scheme: str, name: str, variables: frozenset[tuple[str, str]]) -> Bucket:
+    set_up = {"s3": _s3, "gs": _google, "abfs": _azure}[scheme]
+    return set_up(name, dict(variables))
+
+
+def _s3(name: str, variables: dict[str, str]) -> Bucket:
+    """S3, or a server that speaks its protocol. Set up by the usual AWS variables and files."""
+    endpoint = variables.get("AWS_ENDPOINT_URL_S3") or variables.get("AWS_ENDPOINT_URL")
+    if endpoint and "://" not in endpoint:
+        endpoint = f"https://{endpoint}"
+    attempts = int(variables.get("AWS_MAX_ATTEMPTS", _ATTEMPTS))
+    arrow = fs.S3FileSystem(
+        endpoint_override=endpoint,
+        region=variables.get("AWS_REGION") or variables.get("AWS_DEFAULT_REGION"),
         connect_timeout=_CONNECT_SECONDS,
         request_timeout=_SILENT_SECONDS,
-        retry_strategy=fs.AwsStandardS3RetryStrategy(settings.attempts),
+        retry_strategy=fs.AwsStandardS3RetryStrategy(attempts),
         allow_delayed_open=True,  # A small file is then one request, not an upload in parts.
     )
+    options = {"aws_region": arrow.region or "us-east-1"}
+    if endpoint:
+        options["aws_endpoint"] = endpoint
+        options["allow_http"] = str(endpoint.startswith("http://")).lower()
+    return Bucket(f"s3://{name}", arrow, name, options, attempts)
 
 
 def _aws_credentials() -> dict[str, str]:
     """Return the credentials that Arrow finds too. obstore by itself reads no profile."""
     from botocore.exceptions import BotoCoreError, ClientError
 
-    variables = frozenset(item for item in os.environ.items() if item[0].startswith("AWS_"))
     try:
-        found = _look_for_credentials(variables, time.monotonic() // _KEEP_CREDENTIALS_SECONDS)
+        found = _look_for_credentials(_variables(), time.monotonic() // _KEEP_CREDENTIALS_SECONDS)
         keys = found and found.get_frozen_credentials()
     except (BotoCoreError, ClientError) as error:
         raise OSError(f"no AWS credentials: {error}") from None
@@ -211,113 +209,48 @@ def _look_for_credentials(*until_these_change: object) -> Any:
     return Session().get_credentials()
 
 
-class GoogleStorage(ObjectStore):
-    """Google's service, or the emulator that STORAGE_EMULATOR_HOST names."""
-
-    scheme = "gs"
-
-    def locate(self, name: str) -> tuple[fs.FileSystem, str]:
-        return _arrow_google(_google_emulator()), name
-
-    def unlisted_folders(self, name: str) -> list[fs.FileInfo]:
-        # Here Arrow lists a folder only if an empty object marks it.
-        bucket = name.partition("/")[0]
-        with self._through_obstore(name) as (store, key):
-            prefixes = store.list_with_delimiter(key or None)["common_prefixes"]
-        return [fs.FileInfo(f"{bucket}/{prefix}", fs.FileType.Directory) for prefix in prefixes]
-
-    def storage_options(self, bucket: str) -> dict[str, str]:
-        emulator = _google_emulator()
-        if emulator is None:
-            return {}
+def _google(name: str, variables: dict[str, str]) -> Bucket:
+    """Google's service, or the emulator that its own libraries would look for."""
+    for_arrow: dict[str, Any] = {"retry_time_limit": timedelta(seconds=_GOOGLE_RETRY_SECONDS)}
+    options = {}
+    if emulator := variables.get("STORAGE_EMULATOR_HOST", "").rstrip("/"):
+        emulator = emulator if "://" in emulator else f"http://{emulator}"
+        scheme, _, host = emulator.partition("://")
+        for_arrow |= {"anonymous": True, "scheme": scheme, "endpoint_override": host}
         nobody = dict.fromkeys(("client_email", "private_key", "private_key_id"), "")
         account = nobody | {"gcs_base_url": emulator, "disable_oauth": True}
-        return {"service_account_key": json.dumps(account), "allow_http": "true"}
+        options = {"service_account_key": json.dumps(account), "allow_http": "true"}
+    return Bucket(f"gs://{name}", fs.GcsFileSystem(**for_arrow), name, options)
 
 
-def _google_emulator() -> str | None:
-    """Return the address at which Google's own libraries would look for an emulator."""
-    host = os.environ.get("STORAGE_EMULATOR_HOST", "").rstrip("/")
-    if not host:
-        return None
-    return host if "://" in host else f"http://{host}"
-
-
-@cache
-def _arrow_google(emulator: str | None) -> fs.FileSystem:
-    patience = timedelta(seconds=_GOOGLE_RETRY_SECONDS)
-    if emulator is None:
-        return fs.GcsFileSystem(retry_time_limit=patience)
-    scheme, _, host = emulator.partition("://")
-    return fs.GcsFileSystem(
-        anonymous=True, scheme=scheme, endpoint_override=host, retry_time_limit=patience
-    )
-
-
-class _AzureSettings(NamedTuple):
-    account: str
-    key: str | None
-    sas_token: str | None
-    endpoint: str | None
-
-
-class AzureStorage(ObjectStore):
+def _azure(name: str, variables: dict[str, str]) -> Bucket:
     """Blob Storage and Data Lake Storage. Set up by the AZURE_STORAGE variables.
 
-    A bucket here is container@account.dfs.core.windows.net, or a container of the default account.
+    `name` is container@account.dfs.core.windows.net, or a container of the default account.
     """
-
-    scheme = "abfs"
-
-    def locate(self, name: str) -> tuple[fs.FileSystem, str]:
-        bucket, slash, key = name.partition("/")
-        container = bucket.partition("@")[0]
-        return _arrow_azure(_azure_settings(bucket)), container + slash + key
-
-    def storage_options(self, bucket: str) -> dict[str, str]:
-        settings = _azure_settings(bucket)
-        options = {
-            "azure_storage_account_name": settings.account,
-            "azure_storage_account_key": settings.key,
-            "azure_storage_sas_key": settings.sas_token,
-            "azure_storage_endpoint": settings.endpoint,
-        }
-        if settings.endpoint and settings.endpoint.startswith("http://"):
-            options["allow_http"] = "true"
-        return {name: value for name, value in options.items() if value}
-
-
-def _azure_settings(bucket: str) -> _AzureSettings:
-    variable = os.environ.get
-    account = bucket.partition("@")[2].partition(".")[0] or variable("AZURE_STORAGE_ACCOUNT_NAME")
+    container, _, host = name.partition("@")
+    account = host.partition(".")[0] or variables.get("AZURE_STORAGE_ACCOUNT_NAME")
     if not account:
         raise ConfigError(
-            f"abfs://{bucket} names no storage account. Set AZURE_STORAGE_ACCOUNT_NAME, or write "
-            f"abfs://{bucket}@ACCOUNT.dfs.core.windows.net."
+            f"abfs://{name} names no storage account. Set AZURE_STORAGE_ACCOUNT_NAME, or write "
+            f"abfs://{name}@ACCOUNT.dfs.core.windows.net."
         )
-    key = variable("AZURE_STORAGE_ACCOUNT_KEY") or None
-    sas_token = None if key else variable("AZURE_STORAGE_SAS_TOKEN") or None
-    return _AzureSettings(account, key, sas_token, variable("AZURE_STORAGE_ENDPOINT") or None)
-
-
-@cache
-def _arrow_azure(settings: _AzureSettings) -> fs.FileSystem:
-    options = {}
-    if settings.sas_token:
-        options["sas_token"] = "?" + settings.sas_token.lstrip("?")
-    if settings.endpoint:
+    for_arrow, options = {}, {"azure_storage_account_name": account}
+    if key := variables.get("AZURE_STORAGE_ACCOUNT_KEY"):
+        for_arrow["account_key"] = options["azure_storage_account_key"] = key
+    elif token := variables.get("AZURE_STORAGE_SAS_TOKEN"):
+        for_arrow["sas_token"] = "?" + token.lstrip("?")
+        options["azure_storage_sas_key"] = token
+    if endpoint := variables.get("AZURE_STORAGE_ENDPOINT"):
         # Arrow puts the account before a host that begins with a dot, and after any other.
-        address = urlsplit(settings.endpoint)
-        host = address.netloc
-        if not address.path.strip("/"):
-            host = host.removeprefix(settings.account)
-        options |= {
+        url = urlsplit(endpoint)
+        host = url.netloc if url.path.strip("/") else url.netloc.removeprefix(account)
+        for_arrow |= {
             "blob_storage_authority": host,
             "dfs_storage_authority": host.replace(".blob.", ".dfs."),
-            "blob_storage_scheme": address.scheme,
-            "dfs_storage_scheme": address.scheme,
+            "blob_storage_scheme": url.scheme,
+            "dfs_storage_scheme": url.scheme,
         }
-    return fs.AzureFileSystem(settings.account, account_key=settings.key, **options)
-
-
-BY_SCHEME = {store.scheme: store for store in (S3(), GoogleStorage(), AzureStorage())}
+        options["azure_storage_endpoint"] = endpoint
+        options["allow_http"] = str(url.scheme == "http").lower()
+    return Bucket(f"abfs://{name}", fs.AzureFileSystem(account, **for_arrow), container, options)

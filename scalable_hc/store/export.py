@@ -18,10 +18,10 @@ from typing import Literal, NamedTuple
 from scalable_hc import files
 from scalable_hc.config.settings import OutputConfig
 from scalable_hc.engine import Engine
-from scalable_hc.errors import ConfigError, ScalableHCError, StoreError, TryAgain, listing
+from scalable_hc.errors import ConfigError, ScalableHCError, TryAgain, listing
 from scalable_hc.files.owner import EXPORT_MARKER, clear_abandoned_scratch
 from scalable_hc.store import old_formats
-from scalable_hc.store.folders import DRAFT, LOCK, PART, Store, locked
+from scalable_hc.store.folders import DRAFT, LOCK, PART, Store, locked, read_record, write_record
 
 _SUCCESS = "_SUCCESS"
 # The hidden folders in which jobs work. Version 0.3.0 had a second kind.
@@ -180,7 +180,8 @@ def _remove_work_folder(folder: str) -> None:
     files.remove(folder)
 
 
-class _FixedExport(NamedTuple):
+@dataclass(frozen=True)
+class _FixedExport:
     """export.json: the folder that a store keeps equal to its published labels.
 
     It holds the store's own address too. So a copy of the store, which nothing else tells from the
@@ -199,16 +200,7 @@ def _record_path(store_path: str) -> str:
 
 
 def _recorded(store_path: str) -> _FixedExport | None:
-    path = _record_path(store_path)
-    with files.explained(f"read {path}"):
-        if not files.exists(path):
-            return None
-        text = files.read(path)
-    try:
-        fields = json.loads(text)
-        return _FixedExport(str(fields["folder"]), str(fields["store"]))
-    except ValueError, TypeError, KeyError:
-        raise StoreError(f"{path} is damaged. Delete it, and give output.export again.") from None
+    return read_record(_record_path(store_path), _FixedExport, "give output.export again")
 
 
 def _exports_to(store_path: str, folder: str) -> bool:
@@ -220,7 +212,9 @@ def _exports_to(store_path: str, folder: str) -> bool:
 
 def _fixed_export(store_path: str) -> _FixedExport | None:
     with files.explained(f"read the fixed export of {store_path}"):
-        found = _recorded(store_path) or old_formats.unrecorded_export(Store(store_path))
+        if recorded := _recorded(store_path):
+            return recorded
+        found = old_formats.unrecorded_export(Store(store_path))
     return _FixedExport(*found) if found else None
 
 
@@ -272,7 +266,7 @@ def exporting(
                 list(engine.map("export", partial(_copy_part, labels, waiting), label_files))
         fixed = next((_FixedExport(one.path, one.store) for one in exports if one.store), None)
         if fixed and fixed != _recorded(fixed.store):
-            files.write(_record_path(fixed.store), json.dumps(fixed._asdict(), indent=2) + "\n")
+            write_record(_record_path(fixed.store), fixed)
         if not fixed and (other := _fixed_export(output.path)):
             log.warning(
                 f"{other.folder} is left alone, since it is the export of the store at "

@@ -12,11 +12,14 @@ import logging
 import os
 import re
 import secrets
-from collections.abc import Callable, Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Any, Literal
+
+from pydantic import TypeAdapter
 
 from scalable_hc import files
 from scalable_hc.errors import ScalableHCError, StoreError, TryAgain, listing
@@ -119,11 +122,9 @@ class Store:
 
     def summaries(self) -> Iterator[dict[str, Any]]:
         """Yield the readable summaries, newest first."""
-        current = self.current()
-        for run_id in reversed(self._run_ids()):
+        for run_id in reversed(self.finished()):
             with suppress(StoreError):
-                if self._is_whole(run_id, current):
-                    yield self.summary(run_id)
+                yield self.summary(run_id)
 
     def published(self) -> list[str]:
         """Return the whole runs that have been published, in the order of their last publishing."""
@@ -203,14 +204,15 @@ class Store:
         The history waits in the run's folder, so that it counts from the instant that CURRENT
         names the run, and a job that loses changes nothing.
         """
-        _write_history(self.folder(run_id), history)
+        waiting = f"{self.folder(run_id)}/{_HISTORY}"
+        write_record(waiting, history)
         if not files.swap(f"{self.path}/CURRENT", instead_of, run_id):
             if self.current() not in (instead_of, run_id):  # No repeat of the write can land now.
-                _remove_history(self.folder(run_id))
+                files.remove(waiting)
             raise self.overtaken()
         files.sync_folder(self.path)
-        _write_history(self.path, history)
-        _remove_history(self.folder(run_id))
+        write_record(f"{self.path}/{_HISTORY}", history)
+        files.remove(waiting)
         files.remove(self._marker(run_id))
         if not _point_latest_at(self.path, run_id) and not files.is_remote(self.path):
             log.warning(
@@ -225,7 +227,7 @@ class Store:
     def prune(self, keep: int | Literal["all"]) -> None:
         """Delete the runs that were once published, but for the `keep` that were so last."""
         for run_id in [] if keep == "all" else self.published()[:-keep]:
-            _remove_history(self.folder(run_id))
+            files.remove(f"{self.folder(run_id)}/{_HISTORY}")
             owner.mark(self.folder(run_id))
             self._keep_or_clear(run_id)
 
@@ -255,33 +257,25 @@ class Store:
             _remove_run(folder)
 
 
-def _read_history(folder: str) -> History | None:
-    path = f"{folder}/{_HISTORY}"
+def read_record[R](path: str, kind: type[R], once_deleted: str) -> R | None:
+    """Return the dataclass in a JSON file, or None without the file."""
     with files.explained(f"read {path}"):
         try:
-            text = files.read(path)
+            return TypeAdapter(kind).validate_python(json.loads(files.read(path)))
         except FileNotFoundError, NotADirectoryError:
             return None
-    try:
-        fields = json.loads(text)
-        return History(
-            published=[str(run_id) for run_id in fields["published"]],
-            next_id=int(fields["next_id"]),
-            births={int(id_): str(key) for id_, key in fields.get("births", {}).items()},
-        )
-    except ValueError, TypeError, KeyError, AttributeError:
-        raise StoreError(
-            f"{path} is damaged. Delete it, and runs count as published in the order they began."
-        ) from None
+        except ValueError:
+            raise StoreError(f"{path} is damaged. Delete it, and {once_deleted}.") from None
 
 
-def _write_history(folder: str, history: History) -> None:
-    files.write(f"{folder}/{_HISTORY}", json.dumps(asdict(history), indent=2) + "\n")
-    files.sync_folder(folder)
+def write_record(path: str, record: Any) -> None:
+    files.write(path, json.dumps(asdict(record), indent=2) + "\n")
+    files.sync_folder(os.path.dirname(path))
 
 
-def _remove_history(folder: str) -> None:
-    files.remove(f"{folder}/{_HISTORY}")
+def _read_history(folder: str) -> History | None:
+    once_deleted = "runs count as published in the order they began"
+    return read_record(f"{folder}/{_HISTORY}", History, once_deleted)
 
 
 def _point_latest_at(store_path: str, run_id: str) -> bool:
@@ -290,10 +284,12 @@ def _point_latest_at(store_path: str, run_id: str) -> bool:
     It is for readers: the product reads CURRENT. Return False if others' files have the name.
     """
     latest, target = f"{store_path}/latest", f"runs/{run_id}"
-    if files.link_target(latest) == target:
-        return True
-    if files.link_target(latest) is None and files.exists(latest):
-        if _is_copy_of_a_run(latest):
+    if os.path.islink(latest):
+        if os.readlink(latest) == target:
+            return True
+    elif files.exists(latest):
+        # Copying a store with its links followed, or to an object store, leaves a run here.
+        if re.fullmatch(RUN_ID, str(_from_summary(latest, "run_id"))):
             _remove_run(latest)
         files.remove_if_empty(latest)
         if files.exists(latest):
@@ -302,35 +298,29 @@ def _point_latest_at(store_path: str, run_id: str) -> bool:
     return True
 
 
-def _is_copy_of_a_run(folder: str) -> bool:
-    """Copying a store with its links followed, or to an object store, leaves such a folder."""
-    with suppress(ValueError, TypeError, KeyError):
-        if files.exists(f"{folder}/{SUMMARY}"):
-            run_id = json.loads(files.read(f"{folder}/{SUMMARY}"))["run_id"]
-            return re.fullmatch(RUN_ID, run_id) is not None
-    return False
+def _from_summary(folder: str, key: str) -> Any:
+    """Return a value in a folder's summary, or None where that is absent or damaged."""
+    with suppress(FileNotFoundError, NotADirectoryError, ValueError, TypeError, KeyError):
+        return json.loads(files.read(f"{folder}/{SUMMARY}"))[key]
+    return None
 
 
 def _remove_run(folder: str) -> None:
     """Delete a run's files, and its folder unless somebody has put another file there."""
-    _remove_own(f"{folder}/labels", _label_test(folder))
-    _remove_own(f"{folder}/model", _IN_MODEL.__contains__)
-    _remove_own(folder, _BESIDE_LABELS.__contains__)
+    labels = _from_summary(folder, "label_files")
+    if not isinstance(labels, list):  # Only a finished run has a list of them.
+        labels = filter(PART.fullmatch, files.entries(f"{folder}/labels"))
+    _remove_own(f"{folder}/labels", set(labels))
+    _remove_own(f"{folder}/model", _IN_MODEL)
+    _remove_own(folder, _BESIDE_LABELS)
     # These go last, so that a job after a crash still knows what the folder is.
     files.remove(f"{folder}/{SUMMARY}")
-    _remove_own(folder, {UNFINISHED}.__contains__)
+    _remove_own(folder, {UNFINISHED})
 
 
-def _label_test(folder: str) -> Callable[[str], object]:
-    """Return what tells a label file's name. Only a finished run has a list of them."""
-    with suppress(FileNotFoundError, ValueError, TypeError, KeyError):
-        return set(json.loads(files.read(f"{folder}/{SUMMARY}"))["label_files"]).__contains__
-    return PART.fullmatch
-
-
-def _remove_own(folder: str, is_own: Callable[[str], object]) -> None:
+def _remove_own(folder: str, listed: Collection[str]) -> None:
     names = files.entries(folder)
-    own = [name for name in names if is_own(name) or DRAFT.fullmatch(name)]
+    own = [name for name in names if name in listed or DRAFT.fullmatch(name)]
     if files.is_remote(folder) and len(own) == len(names):
         files.remove(folder)  # One request then deletes many objects.
         return
@@ -349,14 +339,14 @@ def locked(folder: str) -> Iterator[None]:
     if files.is_remote(folder):
         yield
         return
-    path = f"{folder}/{LOCK}"
-    created = _absent_folders(folder)
+    path = Path(folder, LOCK)
+    created = [above for above in path.parents if not os.path.lexists(above)]
     with files.explained(f"write in {folder}"):
         os.makedirs(folder, exist_ok=True)
-        descriptor = os.open(path, os.O_CREAT | os.O_RDWR, 0o666)
-    try:
+        file = path.open("a+")
+    with file:
         with files.explained(f"lock {folder}"):
-            is_ours = _take(descriptor, path)
+            is_ours = _take(file.fileno(), path)
         if not is_ours:
             raise TryAgain(f"Another job is writing to {folder}. Try again when it has finished.")
         try:
@@ -366,20 +356,9 @@ def locked(folder: str) -> Iterator[None]:
                 os.remove(path)
                 for empty in created:
                     os.rmdir(empty)
-    finally:
-        os.close(descriptor)
 
 
-def _absent_folders(folder: str) -> list[str]:
-    """Return `folder` and the folders above it that do not exist, the deepest first."""
-    absent = []
-    while not os.path.lexists(folder):
-        absent.append(folder)
-        folder = os.path.dirname(folder)
-    return absent
-
-
-def _take(descriptor: int, path: str) -> bool:
+def _take(descriptor: int, path: Path) -> bool:
     """Lock the open file. Return False if another job holds it."""
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
