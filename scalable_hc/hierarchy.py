@@ -14,9 +14,8 @@ import numpy as np
 
 from scalable_hc import limits
 from scalable_hc.cluster.options import USUAL_GINI_THRESHOLD, Method, checked_method
-from scalable_hc.cluster.tree import distances
 from scalable_hc.cluster.tree.build import build_tree
-from scalable_hc.cluster.tree.distances import check_pairs_fit
+from scalable_hc.cluster.tree.distances import all_pairs, check_pairs_fit
 from scalable_hc.cluster.tree.graph import edges_of_connectivity
 from scalable_hc.engine import CPU_COUNT
 from scalable_hc.errors import ConfigError, InputError
@@ -95,10 +94,8 @@ def linkage(
 
 
 def _as_numbers(values: Any, metric: Any) -> np.ndarray:
-    values = collected(values)
-    check_unmasked(values)
+    values = in_memory(values, metric)
     if is_sparse(values):
-        check_sparse_rows(values, metric)
         check_dense_fits(*values.shape)
         values = values.toarray()
     try:
@@ -114,53 +111,48 @@ def _points_or_distances(values: np.ndarray, metric: Any, method: Method) -> tup
     """Return a checked copy of the input, as `build_tree` takes it, and the number of rows."""
     if values.ndim not in (1, 2) or not values.size:
         raise InputError(f"X must hold rows or distances, but its shape is {values.shape}.")
-    if callable(metric):
-        return condensed_copy(distances_by_function(values, metric))
     if method.metric == "precomputed":
-        return condensed_copy(values)
+        return condensed_copy(values, metric)
     warn_if_distances(values)
-    return np.ascontiguousarray(_checked_block(values.T, method.metric).T), len(values)
-
-
-def _checked_block(block: np.ndarray, metric: str) -> np.ndarray:
-    """Return a copy of a block (features, rows) that is finite, and of unit rows under cosine."""
-    block = np.array(block, np.float64, order="C")
+    block = np.array(values.T, order="C")
     _check_finite(block)
-    if metric == "cosine":
-        zero_rows = normalise(block)
-        if len(zero_rows):
-            raise zero_rows_error(len(zero_rows), f"row {zero_rows[0]}")
-    return block
+    if method.metric == "cosine" and len(zero_rows := normalise(block)):
+        raise zero_rows_error(len(zero_rows), f"row {zero_rows[0]}")
+    return np.ascontiguousarray(block.T), len(values)
 
 
 def _distances_to_order_by(points: np.ndarray, weights: np.ndarray, method: Method) -> np.ndarray:
     if method.metric == "precomputed":
         return points.copy()
     check_pairs_fit(len(points), "optimal_ordering")
-    return distances.all_pairs(points, weights, method.metric, CPU_COUNT)
+    return all_pairs(points, weights, method.metric, CPU_COUNT)
 
 
-def check_unmasked(values: Any) -> None:
-    """Turning a masked array into a plain one would uncover the values behind the mask."""
-    if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
+def in_memory(X: Any, metric: Any) -> Any:
+    """Return `X`, read if it is lazy, or refuse a masked or sparse one that cannot be clustered."""
+    X = collected(X)
+    # Turning a masked array into a plain one would uncover the values behind the mask.
+    if isinstance(X, np.ma.MaskedArray) and np.ma.is_masked(X):
         raise InputError("X has masked values. Fill them in or drop their rows first.")
+    if is_sparse(X) and (X.ndim != 2 or is_precomputed(metric)):
+        raise InputError(
+            "Sparse input must be rows: distances that are left out would count as 0. Pass all "
+            "distances as a dense array, and a sparse graph as connectivity."
+        )
+    if is_sparse(X) and X.shape[1] > limits.FEATURES:
+        raise InputError(
+            f"Sparse X has {X.shape[1]:,} features, over the limit of {limits.FEATURES:,}. "
+            "Reduce them first, for example with scikit-learn's TruncatedSVD."
+        )
+    return X
 
 
 def is_sparse(values: Any) -> bool:
     return hasattr(type(values), "toarray")
 
 
-def check_sparse_rows(rows: Any, metric: Any) -> None:
-    if rows.ndim != 2 or str(metric).strip().lower() == "precomputed":
-        raise InputError(
-            "Sparse input must be rows: distances that are left out would count as 0. Pass all "
-            "distances as a dense array, and a sparse graph as connectivity."
-        )
-    if rows.shape[1] > limits.FEATURES:
-        raise InputError(
-            f"Sparse X has {rows.shape[1]:,} features, over the limit of {limits.FEATURES:,}. "
-            "Reduce them first, for example with scikit-learn's TruncatedSVD."
-        )
+def is_precomputed(metric: Any) -> bool:
+    return str(metric).strip().lower() == "precomputed"
 
 
 def check_dense_fits(n_rows: int, n_features: int) -> None:
@@ -205,8 +197,13 @@ def warn_of_parts(n_parts: int) -> None:
         )
 
 
-def condensed_copy(given: np.ndarray) -> tuple[np.ndarray, int]:
-    """Return square or condensed distances as a new condensed array, and the number of rows."""
+def condensed_copy(given: np.ndarray, metric: Any) -> tuple[np.ndarray, int]:
+    """Return distances as a new condensed array, and the number of rows.
+
+    They are `given` square or condensed, unless `metric` is a function that takes the given rows.
+    """
+    if callable(metric):
+        given = _distances_by_function(given, metric)
     _check_finite(given)
     if given.ndim == 1:
         n_rows = (1 + math.isqrt(1 + 8 * len(given))) // 2
@@ -240,7 +237,7 @@ def condensed_copy(given: np.ndarray) -> tuple[np.ndarray, int]:
     return condensed, n_rows
 
 
-def distances_by_function(rows: np.ndarray, metric: Callable[..., float]) -> np.ndarray:
+def _distances_by_function(rows: np.ndarray, metric: Callable[..., float]) -> np.ndarray:
     """Return the distances that a function gives, condensed or square.
 
     SciPy's functions take two rows, and scikit-learn's take all rows at once.
@@ -249,6 +246,8 @@ def distances_by_function(rows: np.ndarray, metric: Callable[..., float]) -> np.
 
     check_pairs_fit(len(rows), "A function as the metric")
     found = np.asarray(metric(rows)) if _takes_all_rows(metric) else pdist(rows, metric)
+    if found.shape not in ((len(rows), len(rows)), (math.comb(len(rows), 2),)):
+        raise InputError(f"The metric function gave shape {found.shape} for {len(rows):,} rows.")
     if not np.isfinite(found).all():
         raise InputError("The metric function returned NaN or infinity for some pairs of rows.")
     return found

@@ -212,6 +212,7 @@ def test_one_row_has_an_empty_tree():
         ({"X": [[1, 0.5], [0.5, 1]], "metric": "precomputed"}, "one minus"),
         ({"metric": lambda u, v: 1.0}, "not a function"),
         ({"metric": lambda u, v: np.nan, "method": "single"}, "returned NaN"),
+        ({"metric": lambda rows: np.zeros((2, 2)), "method": "single"}, "for 3 rows"),
         ({"optimal_ordering": [1, 2, 3]}, "weights="),
         ({"method": "wart"}, "Did you mean 'ward'"),
         ({"metric": "cityblock"}, "works on means"),

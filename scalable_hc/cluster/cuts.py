@@ -51,9 +51,9 @@ def cut[C: Clustering](model: C, recipe: Recipe, some_rows: Callable[[], Sample]
         else:  # A settled tree has a jump at its own cells, so the leaves get a plain one.
             leaves = model.leaves.with_weight()
             plain = build_tree(leaves.centroids, leaves.weights, model.method)
-            suggestion = suggest(leaves, plain, recipe, some_rows)
-    levels = wanted_levels(model.leaves, model.tree, suggestion, recipe, "the run made no more")
-    return replace(model, levels=levels, suggestion=suggestion)
+            suggestion = suggest(leaves, plain, recipe, some_rows())
+    ks = wanted_ks(model.leaves, model.tree, suggestion, recipe)
+    return replace(model, levels=levels_at(model.leaves, model.tree, ks), suggestion=suggestion)
 
 
 def _still_holds(suggestion: Suggestion | None, leaves: Leaves, recipe: Recipe) -> bool:
@@ -63,26 +63,28 @@ def _still_holds(suggestion: Suggestion | None, leaves: Leaves, recipe: Recipe) 
     return suggestion.rule is not None or not _are_embeddings(leaves)
 
 
-def wanted_levels(
-    leaves: Leaves, tree: Tree, suggestion: Suggestion | None, recipe: Recipe, why_no_more: str
-) -> tuple[Segmentation, ...]:
-    """Return the recipe's cuts, or refuse one that the tree has too few leaves for."""
+def wanted_ks(
+    leaves: Leaves, tree: Tree, suggestion: Suggestion | None, recipe: Recipe
+) -> list[int]:
+    """Return the k of each level, or refuse one that the tree has too few leaves for."""
     if recipe.height is not None:
-        k = _k_at_threshold(leaves, tree.matrix, recipe.method, recipe.height)
-        return levels_at(leaves, tree, [k])
-    n_leaves = len(tree.matrix) + 1
+        return [_k_at_threshold(leaves, tree.matrix, recipe.method, recipe.height)]
     if isinstance(recipe.k, tuple):
         ks, needed = list(recipe.k), max(recipe.k)
     else:
         assert suggestion is not None
         ks, needed = [suggestion.k], recipe.k.low if recipe.k else 1
-    if needed > n_leaves and not recipe.allow_fewer:
-        raise ConfigError(
-            f"cut.k is {needed:,}, but the tree has only {n_leaves:,} "
-            f"{'leaf' if n_leaves == 1 else 'leaves'}: {why_no_more}. "
-            f"Lower cut.k to {n_leaves:,} or fewer."
-        )
-    return levels_at(leaves, tree, ks)
+    if needed <= len(leaves) or recipe.allow_fewer:
+        return ks
+    why = "when it was built, no more micro-clusters got rows"
+    if not leaves.sq_errors.any():
+        owner = "the features have" if leaves.centres.exact else "the sample has"
+        why = f"{owner} {counted(len(leaves), 'distinct row')}"
+    raise ConfigError(
+        f"cut.k is {needed:,}, but the tree has only {len(leaves):,} "
+        f"{'leaf' if len(leaves) == 1 else 'leaves'}: {why}. "
+        f"Lower cut.k to {len(leaves):,} or fewer."
+    )
 
 
 def levels_at(leaves: Leaves, tree: Tree, ks: list[int]) -> tuple[Segmentation, ...]:
@@ -129,7 +131,7 @@ def _inner_heights(leaves: Leaves, method: Method) -> np.ndarray:
 
 
 def suggest(
-    leaves: Leaves, plain: Tree, recipe: Recipe, settled_on: Callable[[], Sample] | None = None
+    leaves: Leaves, plain: Tree, recipe: Recipe, settled_on: Sample | None = None
 ) -> Suggestion:
     """Return the k that `auto` takes: a clear jump in the merge heights decides, if there is one.
 
@@ -144,7 +146,7 @@ def suggest(
         return _by_silhouettes(leaves, plain.matrix, recipe.k_range) or by_heights
     if settled_on is None:
         return by_heights
-    return _by_errors(settled_on(), leaves, plain.matrix, recipe) or by_heights
+    return _by_errors(settled_on, leaves, plain.matrix, recipe) or by_heights
 
 
 def _height_ratios(matrix: np.ndarray, largest_k: int) -> dict[int, float]:

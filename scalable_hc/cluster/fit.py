@@ -9,9 +9,9 @@ import numpy as np
 
 from scalable_hc.cluster.choose_linkage import Links, best_of, rival_recipes, ward_recipe
 from scalable_hc.cluster.clustering import Clustering
-from scalable_hc.cluster.cuts import levels_at, suggest, wanted_levels
+from scalable_hc.cluster.cuts import levels_at, suggest, wanted_ks
 from scalable_hc.cluster.equal_rows import distinct_in_place, in_sorted_order
-from scalable_hc.cluster.leaves import Leaves, filled_leaves, first_leaves, why_no_more_leaves
+from scalable_hc.cluster.leaves import Leaves, filled_leaves, first_leaves
 from scalable_hc.cluster.micro.centres import Cells, Centres
 from scalable_hc.cluster.micro.sample import Sample
 from scalable_hc.cluster.min_share import enough_cells, with_min_share
@@ -43,9 +43,9 @@ def fit(sample: Sample, recipe: Recipe) -> Clustering:
     if recipe.method.traits.is_choice:
         return _fit_best_linkage(sample, recipe)
     leaves = first_leaves(sample, recipe)
-    recipe = _decided_for(leaves, recipe)
+    recipe = recipe.decided_for(leaves.centroids, leaves.centres.exact)
     (tree,) = _plain_trees(leaves, [recipe])
-    return _fit_on(leaves, tree, sample, recipe)
+    return fit_on(leaves, tree, sample, recipe)
 
 
 def _fit_best_linkage(sample: Sample, recipe: Recipe) -> Clustering:
@@ -56,7 +56,7 @@ def _fit_best_linkage(sample: Sample, recipe: Recipe) -> Clustering:
     def build_rivals() -> tuple[Leaves, list[Recipe], list[Tree]]:
         leaves = first_leaves(sample, recipe)
         recipes = rival_recipes(recipe, tree_is_exact=leaves.centres.exact)
-        recipes = [_decided_for(leaves, own) for own in recipes]
+        recipes = [own.decided_for(leaves.centroids, leaves.centres.exact) for own in recipes]
         return leaves, recipes, _plain_trees(leaves, recipes)
 
     tasks: list[Callable[[], Any]] = [
@@ -68,10 +68,10 @@ def _fit_best_linkage(sample: Sample, recipe: Recipe) -> Clustering:
     (ward, links), (leaves, recipes, trees) = on_threads(operator.call, tasks, threads)
     rivals = []
     for own_recipe, tree in zip(recipes, trees, strict=True):
-        rival = _fit_on(leaves, tree, sample, own_recipe)
+        rival = fit_on(leaves, tree, sample, own_recipe)
         if recipe.chooses_k and not (rival.suggestion and rival.suggestion.clear):
             # With no clear k of its own, it competes at Ward's.
-            rival = _fit_on(leaves, tree, sample, replace(own_recipe, k=(ward.levels[0].k,)))
+            rival = fit_on(leaves, tree, sample, replace(own_recipe, k=(ward.levels[0].k,)))
             rival = replace(rival, suggestion=ward.suggestion)
         rivals.append(rival)
     return best_of(ward, rivals, links)
@@ -87,43 +87,35 @@ def _without_noise(sample: Sample, recipe: Recipe) -> Sample:
     return kept if has_enough else sample
 
 
-def _decided_for(leaves: Leaves, recipe: Recipe) -> Recipe:
-    recipe = recipe.with_smoothing(tree_is_exact=leaves.centres.exact)
-    return recipe.with_search_for(leaves.centroids)
-
-
-def _fit_on(leaves: Leaves, tree: Tree, sample: Sample, recipe: Recipe) -> Clustering:
-    leaves = _searched_like(tree, leaves)
-    settles = recipe.settles(tree_is_exact=leaves.centres.exact)
-    suggestion = None
-    if recipe.chooses_k or recipe.always_suggests:
-        suggestion = suggest(leaves, tree, recipe, (lambda: sample) if settles else None)
-    levels = wanted_levels(leaves, tree, suggestion, recipe, why_no_more_leaves(leaves, recipe))
-    plain = Clustering(leaves, recipe.method, tree, levels, suggestion)
-    if not settles:
-        return with_min_share(plain, recipe)
-
-    def with_large_cells(k: int) -> Clustering:
-        return _settled(plain, sample, enough_cells(sample, leaves, tree.matrix, k, recipe), recipe)
-
-    cells = settle(sample, leaves, tree.matrix, plain.finest.k, recipe)
-    return with_min_share(_settled(plain, sample, cells, recipe), recipe, with_large_cells)
-
-
 def fit_rows(points: np.ndarray, weights: np.ndarray, recipe: Recipe) -> Clustering:
     """Return the clustering whose leaves are the distinct `points`, which it reorders and keeps."""
     distinct, leaf_of_row = distinct_in_place(points)
     leaves = Leaves.of_rows(Centres(distinct, exact=True), leaf_of_row, weights)
-    recipe = recipe.with_search_for(distinct)
+    recipe = recipe.decided_for(distinct, tree_is_exact=True)
     tree = build_tree(distinct, leaves.weights, recipe.method, None, recipe.threads, recipe.spread)
-    return of_tree(_searched_like(tree, leaves), tree, recipe)
+    return fit_on(leaves, tree, None, recipe)
 
 
-def of_tree(leaves: Leaves, tree: Tree, recipe: Recipe) -> Clustering:
-    """Return the clustering of a plain tree that was built elsewhere."""
-    suggestion = suggest(leaves, tree, recipe)
-    levels = wanted_levels(leaves, tree, suggestion, recipe, "there are no more rows")
-    return with_min_share(Clustering(leaves, recipe.method, tree, levels, suggestion), recipe)
+def fit_on(leaves: Leaves, tree: Tree, sample: Sample | None, recipe: Recipe) -> Clustering:
+    """Return the clustering of a plain tree. Only a cut that is settled needs the `sample`."""
+    # Where the rows were too many for an exact search, they are for `predict` too.
+    if tree.recall is not None and leaves.centres.exact:
+        leaves = replace(leaves, centres=replace(leaves.centres, approximate=True))
+    settled_on = sample if recipe.settles(tree_is_exact=leaves.centres.exact) else None
+    suggestion = None
+    if recipe.chooses_k or recipe.always_suggests or sample is None:
+        suggestion = suggest(leaves, tree, recipe, settled_on)
+    levels = levels_at(leaves, tree, wanted_ks(leaves, tree, suggestion, recipe))
+    plain = Clustering(leaves, recipe.method, tree, levels, suggestion)
+    if settled_on is None:
+        return with_min_share(plain, recipe)
+
+    def with_large_cells(k: int) -> Clustering:
+        cells = enough_cells(settled_on, leaves, tree.matrix, k, recipe)
+        return _settled(plain, settled_on, cells, recipe)
+
+    cells = settle(settled_on, leaves, tree.matrix, plain.finest.k, recipe)
+    return with_min_share(_settled(plain, settled_on, cells, recipe), recipe, with_large_cells)
 
 
 def _plain_trees(leaves: Leaves, recipes: list[Recipe]) -> list[Tree]:
@@ -136,13 +128,6 @@ def _plain_trees(leaves: Leaves, recipes: list[Recipe]) -> list[Tree]:
     for tree in trees:
         tree.matrix[:, :2] = np.sort(nodes[tree.matrix[:, :2].astype(np.int64)], axis=1)
     return trees
-
-
-def _searched_like(tree: Tree, leaves: Leaves) -> Leaves:
-    """Where the rows were too many for an exact search, they are for `predict` too."""
-    if tree.recall is None or not leaves.centres.exact:
-        return leaves
-    return replace(leaves, centres=replace(leaves.centres, approximate=True))
 
 
 def _settled(plain: Clustering, sample: Sample, cells: np.ndarray, recipe: Recipe) -> Clustering:

@@ -11,7 +11,6 @@ from scalable_hc.cluster.micro.kmeans import ROUGH_WORK, centres_by_density, fit
 from scalable_hc.cluster.micro.sample import Sample
 from scalable_hc.cluster.options import USUAL_MICRO_CLUSTERS
 from scalable_hc.cluster.recipe import Recipe
-from scalable_hc.errors import counted
 
 _POINTS_PER_STEP = 1_024
 
@@ -67,14 +66,7 @@ class Leaves:
     @classmethod
     def of_points(cls, points: np.ndarray, weights: np.ndarray) -> Self:
         """Return a leaf for each row of `points`."""
-        return cls(
-            centres=Centres(points, exact=True),
-            leaf_of_centre=np.arange(len(points), dtype=np.int32),
-            centroids=points,
-            weights=weights,
-            rows=np.ones(len(points), np.int64),
-            sq_errors=np.zeros(len(points)),
-        )
+        return cls.of_rows(Centres(points, exact=True), np.arange(len(points)), weights)
 
     @classmethod
     def of_rows(cls, centres: Centres, centre_of_row: np.ndarray, weights: np.ndarray) -> Self:
@@ -137,9 +129,9 @@ def first_leaves(sample: Sample, recipe: Recipe) -> Leaves:
         )
     work = _WORK_FOR_CELLS_ONLY if recipe.cells_only else ROUGH_WORK
     points = fit_centres(fitted_on, recipe.clusters, recipe.seed, recipe.threads, rough, work)
+    if len(points) < recipe.clusters and fitted_on is not sample:
+        points = fit_centres(sample, recipe.clusters, recipe.seed, recipe.threads)
     centres = Centres(points)
-    if len(centres) < recipe.clusters and fitted_on is not sample:
-        centres = Centres(fit_centres(sample, recipe.clusters, recipe.seed, recipe.threads))
     if recipe.method.neighbors is not None and len(centres) == recipe.clusters:
         centres = _without_strays(sample, centres, recipe.threads)
     return filled_leaves(sample, centres, recipe.threads)
@@ -160,14 +152,6 @@ def _without_strays(sample: Sample, centres: Centres, threads: int) -> Centres:
     sums, least_share = sample.placed(centres, threads).sums, _STRAY_SHARE_OF_MEAN / len(centres)
     enough_rows = sums.rows >= least_share * len(sample)
     return centres.only(enough_rows | (sums.weights >= least_share * sample.weights.sum()))
-
-
-def why_no_more_leaves(leaves: Leaves, recipe: Recipe) -> str:
-    if leaves.centres.exact:
-        return f"the features have {counted(len(leaves), 'distinct row')}"
-    if not leaves.sq_errors.any():
-        return f"the sample has {counted(len(leaves), 'distinct row')}"
-    return f"of the {recipe.clusters:,} micro-clusters asked for, no more got rows"
 
 
 def _sq_distances(points: np.ndarray, targets: np.ndarray, own_target: np.ndarray) -> np.ndarray:

@@ -4,6 +4,7 @@ The config, the estimator and `linkage` all get their `Method` from `checked_met
 imports neither NumPy nor numba, so that a config is read before those are loaded.
 """
 
+import math
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any, NamedTuple, Self
@@ -56,7 +57,6 @@ LINKAGE_TABLE = {
 }
 LINKAGES = tuple(LINKAGE_TABLE)
 GRAPH_LINKAGES = tuple(name for name in LINKAGES if LINKAGE_TABLE[name].follows_graph)
-_ANY_METRIC_LINKAGES = tuple(name for name in LINKAGES if not LINKAGE_TABLE[name].on_means)
 
 # These keep their meaning between the centroids of micro-clusters.
 GEOMETRIC_METRICS = ("euclidean", "cosine", "sqeuclidean", "cityblock", "chebyshev")
@@ -95,7 +95,7 @@ class Method:
     With `neighbors`, clusters merge only along the graph that links each leaf to that many nearest
     ones. `search` says whether that graph, or else the spanning tree of single linkage and Genie,
     may be found approximately; "auto" allows it for a large graph. `gini_threshold` and
-    `smoothing` are Genie's. A smoothing of None is left open, for `Recipe.with_smoothing`.
+    `smoothing` are Genie's. A smoothing of None is left open, for `Recipe.decided_for`.
     """
 
     linkage: str = "ward"
@@ -138,26 +138,32 @@ def checked_method(
     """
     if neighbors is not None and has_connectivity:
         raise ConfigError("n_neighbors and connectivity both give a graph. Pass one of them.")
-    if neighbors is not None and neighbors not in range(1, limits.NEIGHBORS + 1):
-        raise ConfigError(f"n_neighbors must be 1 to {limits.NEIGHBORS:,}, not {neighbors!r}.")
-    if not (isinstance(gini_threshold, Real) and 0 <= float(gini_threshold) <= 1):
-        raise ConfigError(f"gini_threshold must be 0 to 1, not {gini_threshold!r}.")
-    if smoothing != "auto" and smoothing not in range(limits.SMOOTHING + 1):
-        raise ConfigError(
-            f'smoothing must be 0 to {limits.SMOOTHING} or "auto", not {smoothing!r}.'
-        )
+    smoothing = number("smoothing", smoothing, int, 0, limits.SMOOTHING, "auto")
     method = Method(
         linkage=choice(linkage, LINKAGES),
         metric="precomputed" if callable(metric) else choice(metric, METRICS),
-        neighbors=None if neighbors is None else int(neighbors),
+        neighbors=number("n_neighbors", neighbors, int, 1, limits.NEIGHBORS, None),
         search=choice(search, SEARCHES),
-        gini_threshold=float(gini_threshold),
-        smoothing=None if smoothing == "auto" else int(smoothing),
+        gini_threshold=number("gini_threshold", gini_threshold, float, 0, 1),
+        smoothing=None if smoothing == "auto" else smoothing,
     )
     graph = neighbors is not None or has_connectivity
     _check_linkage(method, graph, trust_distances)
     _check_metric(method, graph, exact, refine)
     return method
+
+
+def number(name: str, value: Any, kind: type, low: float, high: float, *others: str | None) -> Any:
+    """Return a parameter as an int or a float from `low` to `high`, unless it is among `others`."""
+    if isinstance(value, str | None) and value in others:
+        return value
+    is_in_range = isinstance(value, Real) and low <= float(value) <= high and value is not True
+    if is_in_range and (kind is float or value % 1 == 0):
+        return kind(value)
+    noun = "a whole number" if kind is int else "a number"
+    span = f"of at least {low}" if high == math.inf else f"from {low:,} to {high:,}"
+    allowed = " or ".join([f"{noun} {span}", *map(repr, others)])
+    raise ConfigError(f"{name} must be {allowed}, not {value!r}.")
 
 
 def choice(value: object, options: tuple[str, ...]) -> str:
@@ -171,28 +177,27 @@ def choice(value: object, options: tuple[str, ...]) -> str:
 
 def _check_linkage(method: Method, graph: bool, trust_distances: bool) -> None:
     linkage, metric, traits = method.linkage, method.metric, method.traits
-    if traits.on_means and metric == "precomputed" and not trust_distances:
-        raise ConfigError(
-            f"{linkage} linkage works on means, so its metric is euclidean or cosine, not a "
-            "function or precomputed. Use a linkage such as average, or pass Euclidean "
-            "distances to scalable_hc.linkage."
-        )
     if graph and not traits.follows_graph:
         raise ConfigError(
             f"{linkage} linkage cannot follow a graph of neighbors. Drop the graph, or use one "
             f"of: {', '.join(GRAPH_LINKAGES)}."
         )
-    if traits.on_means and metric == "precomputed":
-        # A rule finds the distances between means from those between all pairs of rows.
-        if graph or traits.rule is None:
-            raise ConfigError(
-                f"{linkage} linkage{' on a graph' if graph else ''} needs coordinates, not "
-                f"distances. Pass the rows, or use one of: {', '.join(_ANY_METRIC_LINKAGES)}."
-            )
-    elif traits.on_means and metric not in _METRICS_OF_MEANS:
+    if not traits.on_means or metric in _METRICS_OF_MEANS:
+        return
+    others = ", ".join(name for name in LINKAGES if not LINKAGE_TABLE[name].on_means)
+    needs = f"{linkage} linkage works on means, so its metric is euclidean or cosine"
+    if metric != "precomputed":
+        raise ConfigError(f"{needs}, not {metric}. Change the metric, or use one of: {others}.")
+    if not trust_distances:
         raise ConfigError(
-            f"{linkage} linkage works on means, so its metric is euclidean or cosine, not "
-            f"{metric}. Change the metric, or use one of: {', '.join(_ANY_METRIC_LINKAGES)}."
+            f"{needs}, not a function or precomputed. Use a linkage such as average, or pass "
+            "Euclidean distances to scalable_hc.linkage."
+        )
+    # A rule finds the distances between means from those between all pairs of rows.
+    if graph or traits.rule is None:
+        raise ConfigError(
+            f"{linkage} linkage{' on a graph' if graph else ''} needs coordinates, not "
+            f"distances. Pass the rows, or use one of: {others}."
         )
 
 

@@ -31,6 +31,8 @@ _COPIES_OF_GATHERED_ROWS = 3
 # Up to here, the exact tree of a linkage on means takes seconds in any number of features.
 _MOST_ROWS_FOR_EXACT_MEANS = 50_000
 
+type WantedK = tuple[int, ...] | KRange | None  # a k for each level, or else k is chosen
+
 
 @dataclass(frozen=True)
 class Recipe:
@@ -38,7 +40,7 @@ class Recipe:
 
     method: Method
     clusters: int | None  # None makes every distinct row a leaf
-    k: tuple[int, ...] | KRange | None = None  # a k for each level, or else k is chosen
+    k: WantedK = None
     height: float | None = None  # instead of k
     min_share: float = 0.0  # of the weight, for each segment
     outliers: float | Literal["auto"] = 0.0  # the share of the weight that gets no segment
@@ -71,22 +73,19 @@ class Recipe:
         is_plain_ward = self.method.linkage == "ward" and self.method.neighbors is None
         return is_plain_ward and self.height is None and not tree_is_exact
 
-    def with_smoothing(self, tree_is_exact: bool) -> Self:
-        """Decide Genie's smoothing. On the rows it is plain Genie, unless some is asked for."""
-        if self.method.smoothing is not None or not self.method.traits.evens_sizes:
-            return self
-        smoothing = 0 if tree_is_exact else _SMOOTHING_OF_MICRO_CLUSTERS
-        return replace(self, method=replace(self.method, smoothing=smoothing))
+    def decided_for(self, points: np.ndarray, tree_is_exact: bool) -> Self:
+        """Return the recipe with Genie's smoothing and `search: auto` decided for these leaves.
 
-    def with_search_for(self, points: np.ndarray) -> Self:
-        """Return the recipe with `search: auto` decided, where a threshold allows approximating.
-
-        Without a threshold or a graph, a spanning tree is SciPy's at any size.
+        On the rows Genie is plain, unless some smoothing is asked for. Without a threshold or a
+        graph, a spanning tree is SciPy's at any size.
         """
-        is_open = self.method.search == "auto" and self.method.neighbors is None
-        if not (is_open and self._may_approximate and approximates(points, "auto")):
-            return self
-        return replace(self, method=replace(self.method, search="approximate"))
+        method = self.method
+        if method.smoothing is None and method.traits.evens_sizes:
+            method = replace(method, smoothing=0 if tree_is_exact else _SMOOTHING_OF_MICRO_CLUSTERS)
+        is_open = method.search == "auto" and method.neighbors is None
+        if is_open and self._may_approximate and approximates(points, "auto"):
+            method = replace(method, search="approximate")
+        return replace(self, method=method)
 
     def gathers_rows(self, n_rows: int, n_features: int) -> bool:
         """Return whether the rows are leaves, but too many for a `Sample`: see `fit_rows`."""
@@ -96,14 +95,9 @@ class Recipe:
 
     def point_type(self, block: np.ndarray) -> type:
         """Return the type in which to gather the rows, judging by a block of some of them."""
-        finest = self.height
-        if (
-            finest is not None
-            and self.method.metric != "euclidean"
-            and not self.method.traits.on_means
-        ):
-            finest = finest**0.5  # The other metrics are squares of distances.
-        return point_type(block, finest)
+        if self.height is None or self.method.metric == "euclidean" or self.method.traits.on_means:
+            return point_type(block, self.height)
+        return point_type(block, self.height**0.5)  # The other metrics are squares of distances.
 
     @property
     def _may_approximate(self) -> bool:

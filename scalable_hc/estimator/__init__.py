@@ -3,8 +3,7 @@
 import os
 import warnings
 from collections.abc import Callable
-from dataclasses import replace
-from functools import partial
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -18,7 +17,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from scalable_hc.cluster import cuts
+from scalable_hc.cluster import cuts, fit
 from scalable_hc.cluster.clustering import Clustering
 from scalable_hc.cluster.min_share import with_min_share
 from scalable_hc.cluster.oddness import OUTLIER
@@ -28,26 +27,21 @@ from scalable_hc.estimator import fitting
 from scalable_hc.estimator.fitting import ArrayRows, is_frame
 from scalable_hc.estimator.parameters import recipe_of, threads_of, where_to_cut
 from scalable_hc.hierarchy import (
-    check_sparse_rows,
-    check_unmasked,
     checked_weights,
-    distances_by_function,
-    is_sparse,
+    condensed_copy,
+    in_memory,
+    is_precomputed,
     warn_if_distances,
     warn_of_parts,
 )
 from scalable_hc.report import plots
-from scalable_hc.tables.any_table import collected
 
 
 def _has_coordinates(estimator: HierarchicalClustering) -> bool:
-    return not (_takes_distances(estimator) or callable(estimator.metric))
+    return not (is_precomputed(estimator.metric) or callable(estimator.metric))
 
 
-def _takes_distances(estimator: HierarchicalClustering) -> bool:
-    return str(estimator.metric).strip().lower() == "precomputed"
-
-
+@dataclass(eq=False, repr=False)
 class HierarchicalClustering(
     ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, BaseEstimator
 ):
@@ -119,49 +113,29 @@ class HierarchicalClustering(
         The leaves of `children_`, which are the rows.
     """
 
-    def __init__(
-        self,
-        n_clusters: int | str | None = 8,
-        *,
-        linkage: str = "ward",
-        metric: str | Callable[..., float] = "euclidean",
-        distance_threshold: float | None = None,
-        n_micro_clusters: int | str | None = "auto",
-        n_neighbors: int | None = None,
-        search: str = "auto",
-        connectivity: Any = None,
-        gini_threshold: float = USUAL_GINI_THRESHOLD,
-        smoothing: int | Literal["auto"] = "auto",
-        refine: bool | Literal["auto"] = "auto",
-        min_share: float = 0.0,
-        outliers: float | Literal["auto"] = 0.0,
-        compute_distances: bool = True,
-        compute_full_tree: bool | Literal["auto"] = "auto",
-        n_jobs: int | None = None,
-        random_state: Any = 0,
-    ) -> None:
-        self.n_clusters = n_clusters
-        self.linkage = linkage
-        self.metric = metric
-        self.distance_threshold = distance_threshold
-        self.n_micro_clusters = n_micro_clusters
-        self.n_neighbors = n_neighbors
-        self.search = search
-        self.connectivity = connectivity
-        self.gini_threshold = gini_threshold
-        self.smoothing = smoothing
-        self.refine = refine
-        self.min_share = min_share
-        self.outliers = outliers
-        self.compute_distances = compute_distances
-        self.compute_full_tree = compute_full_tree
-        self.n_jobs = n_jobs
-        self.random_state = random_state
+    n_clusters: int | str | None = 8
+    _: KW_ONLY
+    linkage: str = "ward"
+    metric: str | Callable[..., float] = "euclidean"
+    distance_threshold: float | None = None
+    n_micro_clusters: int | str | None = "auto"
+    n_neighbors: int | None = None
+    search: str = "auto"
+    connectivity: Any = None
+    gini_threshold: float = USUAL_GINI_THRESHOLD
+    smoothing: int | Literal["auto"] = "auto"
+    refine: bool | Literal["auto"] = "auto"
+    min_share: float = 0.0
+    outliers: float | Literal["auto"] = 0.0
+    compute_distances: bool = True
+    compute_full_tree: bool | Literal["auto"] = "auto"
+    n_jobs: int | None = None
+    random_state: Any = 0
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.pairwise = tags.input_tags.positive_only = _takes_distances(self)
-        tags.input_tags.sparse = not _takes_distances(self)
+        tags.input_tags.pairwise = tags.input_tags.positive_only = is_precomputed(self.metric)
+        tags.input_tags.sparse = not is_precomputed(self.metric)
         if not _has_coordinates(self):
             tags.transformer_tags = None
         return tags
@@ -172,11 +146,11 @@ class HierarchicalClustering(
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Build the tree and cut it. A row of weight w acts as w equal rows."""
         X = self._validated(X, reset=True)
-        n_rows = X.shape[0]
-        weights = None if sample_weight is None else checked_weights(sample_weight, n_rows)
-        options = self.get_params(deep=False)
-        self._recipe = recipe_of(options, fitting.n_with_weight(n_rows, weights))
-        self._fitted = self._fit_tree(X, weights)
+        rows = ArrayRows(X, str(self.metric).strip().lower() == "cosine", threads_of(self.n_jobs))
+        if sample_weight is not None:
+            rows.weigh(checked_weights(sample_weight, rows.n_rows))
+        self._recipe = recipe_of(self.get_params(deep=False), rows.n_with_weight)
+        self._fitted = self._fit_tree(X, rows)
         if self.connectivity is not None:
             warn_of_parts(self._model.tree.parts)
 
@@ -203,26 +177,21 @@ class HierarchicalClustering(
     @available_if(_has_coordinates)
     def predict(self, X: Any) -> np.ndarray:
         """Return each row's cluster: that of its nearest leaf, within its cell if settled."""
-        check_is_fitted(self)
-        rows, oddness = self._rows(self._validated(X, reset=False)), self._model.oddness
+        rows = self._new_rows(X)
         clusters = self._clusters_of(rows)
-        if oddness is not None and oddness.limit is not None:
-            clusters[oddness.is_over(rows.oddness(oddness, threads_of(self.n_jobs)))] = OUTLIER
+        if self._recipe.outliers:
+            clusters[self._oddness.is_over(rows.oddness(self._oddness))] = OUTLIER
         return clusters
 
     @available_if(_has_coordinates)
     def score_samples(self, X: Any) -> np.ndarray:
         """Return minus each row's distance to its cluster's centre: higher is more typical."""
-        check_is_fitted(self)
-        rows = self._rows(self._validated(X, reset=False))
-        clusters = self._clusters_of(rows)
-        return -rows.distances_to(self.cluster_centers_, clusters, threads_of(self.n_jobs))
+        rows = self._new_rows(X)
+        return -rows.distances_to(self.cluster_centers_, self._clusters_of(rows))
 
     def transform(self, X: Any) -> np.ndarray:
         """Return each row's Euclidean distance to each cluster's centre, as (rows, clusters)."""
-        check_is_fitted(self)
-        rows = self._rows(self._validated(X, reset=False))
-        return rows.distances_to_each(self.cluster_centers_, threads_of(self.n_jobs))
+        return self._new_rows(X).distances_to_each(self.cluster_centers_)
 
     def cut(
         self, n_clusters: int | str | None = None, distance_threshold: float | None = None
@@ -255,7 +224,7 @@ class HierarchicalClustering(
     def plot_profiles(self, ax: Any = None) -> Any:
         """Draw the clusters' means as a heat map beside the tree, in the most telling features."""
         check_is_fitted(self)
-        means, deviations = self.cluster_centers_, self._kept.sample.block.std(axis=1)
+        means, deviations = self.cluster_centers_, self._kept.block.std(axis=1)
         by_position = means[self._model.levels[0].ids]
         return plots.plot_profiles(
             self._model, plots.Means(self._names, by_position, deviations), ax
@@ -265,8 +234,8 @@ class HierarchicalClustering(
     def plot_segments(self, ax: Any = None) -> Any:
         """Draw a sample of the fitted rows on the two main components, or the only two features."""
         check_is_fitted(self)
-        view = plots.project(self._kept.sample.block, self._names)
-        labels = self.labels_[self._kept.rows]
+        view = plots.project(self._kept.block, self._names)
+        labels = self.labels_[self._kept_rows]
         return plots.plot_segments(view, labels, np.arange(self.n_clusters_), ax)
 
     @property
@@ -286,41 +255,43 @@ class HierarchicalClustering(
         """Check names and shape only. Values are checked block by block, which copies nothing."""
         if isinstance(X, str | os.PathLike):
             raise InputError("The estimator takes rows in memory. For files, use scalable_hc.run.")
-        X = collected(X)
-        check_unmasked(X)
+        X = in_memory(X, self.metric)
         if is_frame(X) and all(X.shape):
             return validate_data(self, X, reset=reset, skip_check_array=True)
-        if is_sparse(X):
-            check_sparse_rows(X, self.metric)
         return validate_data(self, X, reset=reset, accept_sparse="csr", ensure_all_finite=False)
 
-    def _rows(self, X: Any) -> ArrayRows:
-        return ArrayRows(X, unit_rows=self._recipe.method.metric == "cosine")
+    def _new_rows(self, X: Any) -> ArrayRows:
+        check_is_fitted(self)
+        unit_rows = self._recipe.method.metric == "cosine"
+        return ArrayRows(self._validated(X, reset=False), unit_rows, threads_of(self.n_jobs))
 
-    def _fit_tree(self, X: Any, weights: np.ndarray | None) -> fitting.FittedRows:
-        recipe, rows = self._recipe, self._rows(X)
+    def _fit_tree(self, X: Any, rows: ArrayRows) -> fitting.FittedRows:
+        recipe, everyone = self._recipe, slice(None)
         graph = self.connectivity(X) if callable(self.connectivity) else self.connectivity
-        if _takes_distances(self):
-            return fitting.on_distances(np.asarray(X), weights, graph, recipe)
-        if callable(self.metric):
-            distances = distances_by_function(rows.block(slice(None)).T, self.metric)
-            return fitting.on_distances(distances, weights, graph, recipe)
+        if not _has_coordinates(self):
+            given = rows.block(everyone).T if callable(self.metric) else np.asarray(X)
+            distances = condensed_copy(given, self.metric)[0]
+            return fitting.on_every_row(distances, rows.weights, graph, recipe)
         if rows.n_rows == rows.n_features:
-            warn_if_distances(rows.block(slice(None)).T)
-        fit_by = partial(self._fit_coordinates, rows, graph)
-        fitted, self.oddness_ = fitting.with_oddness(rows, weights, recipe, fit_by)
-        return fitted
+            warn_if_distances(rows.block(everyone).T)
 
-    def _fit_coordinates(
-        self, rows: ArrayRows, graph: Any, weights: np.ndarray | None
-    ) -> fitting.FittedRows:
-        recipe = self._recipe
+        sample = fitting.sample_for_oddness(rows, recipe)
+        if recipe.outliers:  # They get no weight, and so shape nothing.
+            self._oddness = fit.oddness_with_limit(sample, recipe)
+            self.oddness_ = rows.oddness(self._oddness)
+            rows.weigh(np.where(self._oddness.is_over(self.oddness_), 0, rows.weights))
         rng = np.random.default_rng(recipe.seed)
         # These rows are drawn on the map, and choose k for a later cut.
-        self._kept = fitting.choose_rows(rows, weights, plots.MAP_ROWS, rng)
-        if graph is not None:
-            return fitting.on_graph(rows, weights, graph, recipe)
-        return fitting.on_coordinates(rows, weights, recipe, rng)
+        self._kept_rows = rows.choice(plots.MAP_ROWS, rng)
+        self._kept = rows.sample(self._kept_rows)
+        if graph is None:
+            fitted = fitting.on_sample(rows, recipe, rng)
+        else:
+            points = rows.block(everyone).T.copy()
+            fitted = fitting.on_every_row(points, rows.weights, graph, recipe)
+        if not recipe.outliers:
+            self.oddness_ = rows.oddness(fit.oddness_for(fitted.model, sample, recipe))
+        return fitted
 
     def _set_attributes(self) -> None:
         model = self._model
@@ -340,15 +311,15 @@ class HierarchicalClustering(
                 self.__dict__.pop(name, None)
 
     def _labels_under(self, model: Clustering) -> np.ndarray:
-        labels, oddness = model.segments_at()[self.micro_labels_], model.oddness
-        if oddness is not None and oddness.limit is not None:
-            labels[oddness.is_over(self.oddness_)] = OUTLIER
+        labels = model.segments_at()[self.micro_labels_]
+        if self._recipe.outliers:
+            labels[self._oddness.is_over(self.oddness_)] = OUTLIER
         return labels
 
     def _clusters_of(self, rows: ArrayRows) -> np.ndarray:
         leaves = self._model.leaves
         cluster_of_centre = self._model.segments_at()[leaves.leaf_of_centre]
-        return cluster_of_centre[rows.nearest(leaves.centres, threads_of(self.n_jobs))]
+        return cluster_of_centre[rows.nearest(leaves.centres)]
 
     def _cut(self, k: Any, height: float | None) -> Clustering:
         n_rows, n_leaves = len(self._fitted.leaf_of_row), len(self._model.leaves)
@@ -362,7 +333,7 @@ class HierarchicalClustering(
                 stacklevel=3,
             )
         recipe = replace(self._recipe, k=k, height=height)
-        return with_min_share(cuts.cut(self._model, recipe, lambda: self._kept.sample), recipe)
+        return with_min_share(cuts.cut(self._model, recipe, lambda: self._kept), recipe)
 
 
 # `set_output` wraps these as the class is made, which would undo a decorator in its body.

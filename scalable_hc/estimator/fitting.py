@@ -7,7 +7,7 @@ time, so they are never copied whole.
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -26,7 +26,7 @@ from scalable_hc.cluster.tree.build import build_tree
 from scalable_hc.cluster.tree.graph import edges_of_connectivity, edges_to, nearest_in
 from scalable_hc.cluster.tree.merges import over_rows
 from scalable_hc.errors import InputError
-from scalable_hc.hierarchy import check_dense_fits, condensed_copy, is_sparse, not_finite_error
+from scalable_hc.hierarchy import check_dense_fits, is_sparse, not_finite_error
 from scalable_hc.native.column_sums import TOTAL, ColumnSums
 from scalable_hc.native.raw_columns import RawColumns
 from scalable_hc.native.scaler import RawRows, Tally
@@ -58,132 +58,59 @@ class FittedRows:
         return {"model": self.model, "leaf_of_row": self.leaf_of_row}
 
 
-class Chosen(NamedTuple):
-    """Some of the rows that have weight, and their numbers."""
-
-    sample: Sample
-    rows: np.ndarray
-
-
-def n_with_weight(n_rows: int, weights: np.ndarray | None) -> int:
-    return n_rows if weights is None else int(np.count_nonzero(weights))
-
-
-def choose_rows(
-    rows: ArrayRows, weights: np.ndarray | None, size: int, rng: np.random.Generator
-) -> Chosen:
-    """Return up to `size` rows, weighted so that they stand for all."""
-    n_rows = n_with_weight(rows.n_rows, weights)
-    whole = size >= n_rows
-    chosen = np.arange(n_rows) if whole else np.sort(rng.choice(n_rows, size, replace=False))
-    if weights is not None:
-        chosen = np.flatnonzero(weights)[chosen]
-    own_weights = np.ones(len(chosen)) if weights is None else weights[chosen]
-    return Chosen(Sample(rows.block(chosen), own_weights * (n_rows / len(chosen)), whole), chosen)
-
-
-def with_oddness(
-    rows: ArrayRows,
-    weights: np.ndarray | None,
-    recipe: Recipe,
-    fit_by: Callable[[np.ndarray | None], FittedRows],
-) -> tuple[FittedRows, np.ndarray]:
-    """Fit by weights in which the outliers have none. Return each row's oddness too."""
+def sample_for_oddness(rows: ArrayRows, recipe: Recipe) -> Sample:
     size = max(_FEWEST_ODDNESS_ROWS, _VALUES_FOR_LIMIT // rows.n_features * bool(recipe.outliers))
-    sample = choose_rows(rows, weights, size, np.random.default_rng(recipe.seed)).sample
-    if recipe.outliers:
-        oddness = fit.oddness_with_limit(sample, recipe)
-        values = rows.oddness(oddness, recipe.threads)
-        fitted = fit_by(np.where(oddness.is_over(values), 0, 1.0 if weights is None else weights))
-    else:
-        fitted = fit_by(weights)
-        oddness = fit.oddness_for(fitted.model, sample, recipe)
-        values = rows.oddness(oddness, recipe.threads)
-    return replace(fitted, model=replace(fitted.model, oddness=oddness)), values
+    return rows.sample(rows.choice(size, np.random.default_rng(recipe.seed)))
 
 
-def on_coordinates(
-    rows: ArrayRows, weights: np.ndarray | None, recipe: Recipe, rng: np.random.Generator
-) -> FittedRows:
-    """Fit on a sample, then assign every row."""
-    size = recipe.sample_size(n_with_weight(rows.n_rows, weights), rows.n_features)
-    sample = choose_rows(rows, weights, size, rng).sample
+def on_sample(rows: ArrayRows, recipe: Recipe, rng: np.random.Generator) -> FittedRows:
+    """Fit on a sample, or on all rows where those are too many for one. Then assign every row."""
+    size = recipe.sample_size(rows.n_with_weight, rows.n_features)
+    sample = rows.sample(rows.choice(size, rng))
     if recipe.clusters is None and not sample.whole:
-        return _on_all_rows(rows, weights, recipe, recipe.point_type(sample.block))
-    model = fit.fit(sample, recipe)
-    leaves = model.leaves
-    if leaves.centres.exact and leaves.rows.sum() == len(sample):
-        centre_of_row = rows.nearest(leaves.centres, recipe.threads)
+        numbers = np.flatnonzero(rows.weights)
+        points = rows.points(numbers, recipe.point_type(sample.block))
+        model = fit.fit_rows(points, rows.weights[numbers], recipe)
     else:
-        centre_of_row, leaves = rows.in_leaves(leaves, weights, recipe.threads)
+        model = fit.fit(sample, recipe)
+    leaves = model.leaves
+    if leaves.centres.exact and leaves.rows.sum() == rows.n_with_weight:
+        centre_of_row = rows.nearest(leaves.centres)
+    else:
+        centre_of_row, leaves = rows.in_leaves(leaves)
     return FittedRows(replace(model, leaves=leaves), leaves.leaf_of_centre[centre_of_row])
 
 
-def on_graph(
-    rows: ArrayRows, weights: np.ndarray | None, connectivity: Any, recipe: Recipe
+def on_every_row(
+    given: np.ndarray, weights: np.ndarray, connectivity: Any, recipe: Recipe
 ) -> FittedRows:
-    """Every row is a leaf, also beside an equal one, as it has its own place in the graph."""
-    points = rows.block(slice(None)).T.copy()
-    weights = np.ones(len(points)) if weights is None else weights
-    has_weight = weights > 0
-    leaves = Leaves.of_points(points[has_weight], weights[has_weight])
-    leaf_of_row = _numbered(has_weight)
+    """Fit on points (rows, features) with a graph, or on condensed distances.
+
+    Each row with weight is a leaf, also beside an equal one, as it has its own place in a graph.
+    A row without weight joins its nearest leaf.
+    """
+    method, has_weight = recipe.method, weights > 0
+    leaf_of_row = np.cumsum(has_weight, dtype=np.int32) - 1
+    graph = None if connectivity is None else edges_of_connectivity(connectivity, len(weights))
     if not has_weight.all():
-        leaf_of_row[~has_weight] = leaves.of_block(points[~has_weight].T)
-    graph = _edges(connectivity, has_weight)
-    return FittedRows(_model(leaves, leaves.centroids, graph, recipe), leaf_of_row)
-
-
-def on_distances(
-    distances: np.ndarray, weights: np.ndarray | None, connectivity: Any, recipe: Recipe
-) -> FittedRows:
-    """`distances` are square or condensed. A row without weight joins its nearest leaf."""
-    condensed, n_rows = condensed_copy(distances)
-    weights = np.ones(n_rows) if weights is None else weights
-    has_weight = weights > 0
-    leaf_of_row = _numbered(has_weight)
-    if not has_weight.all():
-        square = squareform(condensed)
-        condensed = condensed_copy(square[np.ix_(has_weight, has_weight)])[0]
-        leaf_of_row[~has_weight] = square[np.ix_(~has_weight, has_weight)].argmin(axis=1)
-    leaves = Leaves.of_points(np.empty((has_weight.sum(), 0)), weights[has_weight])
-    graph = None if connectivity is None else _edges(connectivity, has_weight)
-    return FittedRows(_model(leaves, condensed, graph, recipe), leaf_of_row)
-
-
-def _on_all_rows(
-    rows: ArrayRows, weights: np.ndarray | None, recipe: Recipe, dtype: type
-) -> FittedRows:
-    """Fit on more rows than a `Sample` could hold, with each distinct one as a leaf."""
-    weights = np.ones(rows.n_rows) if weights is None else weights
-    points = rows.points(np.flatnonzero(weights), dtype, recipe.threads)
-    model = fit.fit_rows(points, weights[weights > 0], recipe)
-    return FittedRows(model, rows.nearest(model.leaves.centres, recipe.threads))
-
-
-def _model(
-    leaves: Leaves, points: np.ndarray, graph: np.ndarray | None, recipe: Recipe
-) -> Clustering:
-    method = recipe.method
-    if graph is None and method.neighbors is not None and len(leaves) > 1:  # Only for distances.
-        count = min(method.neighbors, len(leaves) - 1)
-        graph = edges_to(nearest_in(points, len(leaves), count))
-    tree = build_tree(points, leaves.weights, method, graph, recipe.threads)
+        if graph is not None:
+            graph = leaf_of_row[graph[has_weight[graph].all(axis=1)]]
+        given, leaf_of_row[~has_weight] = _only(given, has_weight)
+    points = given if given.ndim == 2 else np.empty((has_weight.sum(), 0))
+    leaves = Leaves.of_points(points, weights[has_weight])
+    if method.neighbors is not None and len(leaves) > 1:  # Only for distances.
+        graph = edges_to(nearest_in(given, len(leaves), min(method.neighbors, len(leaves) - 1)))
+    tree = build_tree(given, leaves.weights, method, graph, recipe.threads)
     tree = tree._replace(graph=graph if recipe.min_share else None)
-    return fit.of_tree(leaves, tree, recipe)
+    return FittedRows(fit.fit_on(leaves, tree, None, recipe), leaf_of_row)
 
 
-def _numbered(has_weight: np.ndarray) -> np.ndarray:
-    """Return the leaf of each row that has weight. The numbers of the others mean nothing."""
-    return np.cumsum(has_weight, dtype=np.int32) - 1
-
-
-def _edges(connectivity: Any, has_weight: np.ndarray) -> np.ndarray:
-    """Return the edges between the rows that have weight, numbered as leaves."""
-    graph = edges_of_connectivity(connectivity, len(has_weight))
-    if has_weight.all():
-        return graph
-    return _numbered(has_weight)[graph[has_weight[graph].all(axis=1)]]
+def _only(given: np.ndarray, kept: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the points or distances of the kept rows, and each other row's nearest of them."""
+    if given.ndim == 2:
+        return given[kept], Centres(given[kept], exact=True).of_block(given[~kept].T)
+    square = squareform(given)
+    return squareform(square[np.ix_(kept, kept)]), square[np.ix_(~kept, kept)].argmin(axis=1)
 
 
 def is_frame(X: Any) -> bool:
@@ -194,12 +121,26 @@ def is_frame(X: Any) -> bool:
 class ArrayRows:
     """`X` is an array, a CSR matrix or a frame. With `unit_rows`, rows are brought to length 1."""
 
-    def __init__(self, X: Any, unit_rows: bool) -> None:
-        self._X, self._unit_rows = X, unit_rows
+    def __init__(self, X: Any, unit_rows: bool, threads: int) -> None:
+        self._X, self._unit_rows, self._threads = X, unit_rows, threads
         self.n_rows, self.n_features = X.shape
-        self._batch_rows = max(_FEWEST_BATCH_ROWS, _BATCH_VALUES // self.n_features)
+        self.weights, self.n_with_weight = np.broadcast_to(1.0, self.n_rows), self.n_rows
         if is_frame(X):
             _check_numeric(X)
+
+    def weigh(self, weights: np.ndarray) -> None:
+        self.weights, self.n_with_weight = weights, int(np.count_nonzero(weights))
+
+    def choice(self, size: int, rng: np.random.Generator) -> np.ndarray:
+        """Return the numbers of up to `size` rows that have weight."""
+        among = self.n_with_weight
+        rows = np.sort(rng.choice(among, size, replace=False)) if size < among else np.arange(among)
+        return rows if among == self.n_rows else np.flatnonzero(self.weights)[rows]
+
+    def sample(self, rows: np.ndarray) -> Sample:
+        """Return a `choice` of rows, weighted so that they stand for all."""
+        weights = self.weights[rows] * (self.n_with_weight / len(rows))
+        return Sample(self.block(rows), weights, whole=len(rows) == self.n_with_weight)
 
     def block(self, rows: slice | np.ndarray) -> np.ndarray:
         """Return some rows as a checked block (features, rows) of its own."""
@@ -208,103 +149,82 @@ class ArrayRows:
         encoded = self._raw(rows).encoded()
         _check_finite(encoded.tally)
         if encoded.tally.zero_rows:  # A pass over all rows counts them, and refuses them.
-            self.nearest(Centres(np.ones((1, self.n_features))), threads=1)
+            self.nearest(Centres(np.ones((1, self.n_features))))
         return encoded.block
 
-    def points(self, rows: np.ndarray, dtype: type, threads: int) -> np.ndarray:
+    def points(self, rows: np.ndarray, dtype: type) -> np.ndarray:
         """Return some rows as checked points (rows, features) of that type."""
         points = np.empty((len(rows), self.n_features), dtype)
+        return self._filled(points, lambda batch: as_points(self.block(rows[batch]).T, dtype))
 
-        def fill(start: int) -> None:
-            part = slice(start, start + self._batch_rows)
-            points[part] = as_points(self.block(rows[part]).T, dtype)
-
-        on_threads(fill, range(0, len(rows), self._batch_rows), threads)
-        return points
-
-    def nearest(self, centres: Centres, threads: int) -> np.ndarray:
+    def nearest(self, centres: Centres) -> np.ndarray:
         """Return each row's centre."""
         assigner = BatchAssigner(centres, self.n_rows, _check_finite)
 
-        def assign(batches: list[slice]) -> None:
-            for rows in batches:
-                assigner.assign(rows.start, self._raw(rows))
+        def assign(batch: slice) -> None:
+            assigner.assign(batch.start, self._raw(batch))
 
-        self._in_tasks(assign, threads)
+        on_threads(assign, self._batches(self.n_rows), self._threads)
         return assigner.centre_of_row()
 
-    def in_leaves(
-        self, leaves: Leaves, weights: np.ndarray | None, threads: int
-    ) -> tuple[np.ndarray, Leaves]:
+    def in_leaves(self, leaves: Leaves) -> tuple[np.ndarray, Leaves]:
         """Return each row's centre, and the leaves around all rows. The threads change neither."""
-        centres = leaves.centres
+        centres, batches = leaves.centres, self._batches(self.n_rows)
         assigner = BatchAssigner(centres, self.n_rows, _check_finite)
         # No value is out of bounds, and sums measured from a centre keep their digits.
         origin, unbounded = centres.points[0], np.full(self.n_features, np.inf)
         bounds = np.column_stack([-unbounded, unbounded, origin])
 
-        def assign(batches: list[slice]) -> tuple[CentreSums, np.ndarray]:
+        def assign(part: np.ndarray) -> tuple[CentreSums, np.ndarray]:
             sums, totals = CentreSums.zeros(len(centres)), ColumnSums(bounds, len(centres))
-            for rows in batches:
-                raw = self._raw(rows)
-                assignment = assigner.assign(rows.start, raw)
-                batch_weights = np.ones(len(raw)) if weights is None else weights[rows]
+            for batch in part:
+                raw, weights = self._raw(batch), self.weights[batch].copy()
+                assignment = assigner.assign(batch.start, raw)
                 scaled = RawRows.of_block(raw.encoded().block) if self._unit_rows else raw
-                sums.add(assignment, batch_weights)
-                totals.add(scaled.columns, assignment.centres, batch_weights)
+                sums.add(assignment, weights)
+                totals.add(scaled.columns, assignment.centres, weights)
             return sums, totals.by_group()[..., TOTAL].copy()
 
         # With many centres, a task must outweigh the sums that it returns.
-        most_tasks = int(np.clip(self.n_rows // (16 * len(centres)), 1, _MOST_TASKS))
-        part_sums, part_totals = zip(*self._in_tasks(assign, threads, most_tasks), strict=True)
+        n_tasks = np.clip(self.n_rows // (16 * len(centres)), 1, min(_MOST_TASKS, len(batches)))
+        parts = np.array_split(np.array(batches), n_tasks)
+        part_sums, part_totals = zip(*on_threads(assign, parts, self._threads), strict=True)
         sums = CentreSums.total(part_sums)
         means = sums.centroids(centres, origin, part_totals)
         return assigner.centre_of_row(), Leaves.around(centres, leaves.leaf_of_centre, sums, means)
 
-    def oddness(self, oddness: Oddness, threads: int) -> np.ndarray:
+    def oddness(self, oddness: Oddness) -> np.ndarray:
         values = np.empty(self.n_rows, np.float32)
+        return self._filled(values, lambda batch: oddness.of(self._raw(batch)))
 
-        def measure(batches: list[slice]) -> None:
-            for rows in batches:
-                values[rows] = oddness.of(self._raw(rows))
-
-        self._in_tasks(measure, threads)
-        return values
-
-    def distances_to(
-        self, points: np.ndarray, point_of_row: np.ndarray, threads: int
-    ) -> np.ndarray:
+    def distances_to(self, points: np.ndarray, point_of_row: np.ndarray) -> np.ndarray:
         """Return the Euclidean distance from each row to its own one of `points`."""
-        distances = np.empty(self.n_rows)
 
-        def measure(batches: list[slice]) -> None:
-            for rows in batches:
-                gaps = self.block(rows).T - points[point_of_row[rows]]
-                distances[rows] = np.linalg.norm(gaps, axis=1)
+        def measure(batch: slice) -> np.ndarray:
+            return np.linalg.norm(self.block(batch).T - points[point_of_row[batch]], axis=1)
 
-        self._in_tasks(measure, threads)
-        return distances
+        return self._filled(np.empty(self.n_rows), measure)
 
-    def distances_to_each(self, points: np.ndarray, threads: int) -> np.ndarray:
+    def distances_to_each(self, points: np.ndarray) -> np.ndarray:
         """Return the Euclidean distances (rows, points)."""
         distances = np.empty((self.n_rows, len(points)))
 
-        def measure(batches: list[slice]) -> None:
-            for rows in batches:
-                cdist(self.block(rows).T.copy(), points, out=distances[rows])
+        def measure(batch: slice) -> None:
+            cdist(self.block(batch).T.copy(), points, out=distances[batch])
 
-        self._in_tasks(measure, threads)
+        on_threads(measure, self._batches(self.n_rows), self._threads)
         return distances
 
-    def _in_tasks[Result](
-        self, task: Callable[[list[slice]], Result], threads: int, most_tasks: int = _MOST_TASKS
-    ) -> list[Result]:
-        starts = np.arange(0, self.n_rows, self._batch_rows)
-        tasks = [
-            [slice(start, start + self._batch_rows) for start in part.tolist()]
-            for part in np.array_split(starts, min(len(starts), most_tasks))
-        ]
-        return on_threads(task, tasks, threads)
+    def _filled(self, values: np.ndarray, of_batch: Callable[[slice], np.ndarray]) -> np.ndarray:
+        def fill(batch: slice) -> None:
+            values[batch] = of_batch(batch)
+
+        on_threads(fill, self._batches(len(values)), self._threads)
+        return values
+
+    def _batches(self, n_rows: int) -> list[slice]:
+        step = max(_FEWEST_BATCH_ROWS, _BATCH_VALUES // self.n_features)
+        return [slice(start, start + step) for start in range(0, n_rows, step)]
 
     def _raw(self, rows: slice | np.ndarray) -> RawRows:
         columns = _columns(self._X, rows)

@@ -79,3 +79,9 @@ def test_without_a_threshold_single_linkage_stays_scipys():
     fitted = shc.HierarchicalClustering(linkage="single", n_micro_clusters=None).fit(rows)
     assert fitted.recall_ is None
     np.testing.assert_allclose(fitted.distances_, linkage(rows, "single")[:, 2], rtol=1e-12)
+
+
+def test_genie_says_that_it_smoothed_nothing(work):
+    work.write(table_of(embeddings(3_000, 80)))
+    run = work.run(4, **GRAPH, tree_linkage="genie", cut_stability=False)
+    assert (run.summary["tree"]["search"], run.summary["tree"]["smoothing"]) == ("approximate", 0)
