@@ -19,9 +19,9 @@ _HOMES = {
     "ScalableHCError": "errors",
     "StoreError": "errors",
     "TryAgain": "errors",
-    "cut": "commands.cut",
+    "cut": "commands.reshape",
     "history": "commands.history",
-    "edit": "commands.edit",
+    "edit": "commands.reshape",
     "explain": "commands.explain",
     "linkage": "hierarchy",
     "load": "result",
@@ -35,14 +35,14 @@ _HOMES = {
 }
 
 if TYPE_CHECKING:
-    from scalable_hc.commands.cut import cut as cut
-    from scalable_hc.commands.edit import edit as edit
     from scalable_hc.commands.explain import explain as explain
     from scalable_hc.commands.history import history as history
     from scalable_hc.commands.moves import moves as moves
     from scalable_hc.commands.predict import predict as predict
     from scalable_hc.commands.profile import profile as profile
     from scalable_hc.commands.publish import publish as publish
+    from scalable_hc.commands.reshape import cut as cut
+    from scalable_hc.commands.reshape import edit as edit
     from scalable_hc.commands.run import run as run
     from scalable_hc.commands.update import update as update
     from scalable_hc.errors import ConfigError as ConfigError

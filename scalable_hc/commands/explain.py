@@ -1,20 +1,20 @@
 """`explain`: find one id's row in a table, and say why it is in its segment."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from scalable_hc.columns.ids import POSITION, checked_ids
-from scalable_hc.commands.history import has_id, id_by_column, typed_id
+from scalable_hc.commands.ids import has_id, id_by_column, id_types, typed_id
 from scalable_hc.config.load import Overrides, check_overrides, load_config, with_data
 from scalable_hc.config.settings import Config
 from scalable_hc.engine import Engine
 from scalable_hc.errors import ConfigError, InputError
 from scalable_hc.model.explaining import Explanation
-from scalable_hc.passes.label import label_format
+from scalable_hc.passes.sample import Collector
 from scalable_hc.result import Path, Run, load
 from scalable_hc.tables.source import ROW, Piece, Reader
 from scalable_hc.tables.table import OPENING_KEYS, open_table
@@ -48,13 +48,17 @@ def explain(
         if names == POSITION and np.size(id) == 1:
             names = (ROW,)
         values = id_by_column(id, list(names))
-        wanted = typed_id(values, pa.schema(label_format(table, names, model, ()).ids))
-        search = _Search(table.reader, wanted)
-        counts = np.array(list(engine.map("explain", search.count, table.pieces)))
+        wanted = typed_id(values, id_types(table.schema, names))
+        found = list(engine.map("explain", partial(_places, table.reader, wanted), table.pieces))
+        counts = np.array([len(places) for places in found])
         if counts.sum() != 1:
             raise _not_one_row(dict(zip(names, values, strict=True)), counts.sum(), config)
-        piece = table.pieces[counts.argmax()]
-        return model.explain(search.row(piece, list(model.encoder.spans), model.encoder.width))
+        piece, collector = table.pieces[counts.argmax()], Collector(np.concatenate(found), kinds={})
+        for _, batch in table.reader.batches(piece, model.encoder.spans, model.encoder.width):
+            collector.add(batch, None)
+            if collector.has_all:
+                break
+    return model.explain(*collector.as_they_are())
 
 
 def _settings(run: Run, input: Any, overrides: Overrides) -> Config:
@@ -71,22 +75,10 @@ def _settings(run: Run, input: Any, overrides: Overrides) -> Config:
     return load_config(given, overrides)
 
 
-@dataclass(frozen=True)
-class _Search:
-    """Only the ids are read, but for the one piece that holds the row."""
-
-    reader: Reader
-    wanted: pa.Table  # the id, as one row
-
-    def count(self, piece: Piece) -> int:
-        batches = self.reader.batches(piece, self.wanted.column_names)
-        return sum(int(has_id(batch, self.wanted).sum()) for _, batch in batches)
-
-    def row(self, piece: Piece, names: list[str], width: int) -> pa.RecordBatch:
-        for _, batch in self.reader.batches(piece, [*names, *self.wanted.column_names], width):
-            if (found := has_id(batch, self.wanted)).any():
-                return batch.select(names).slice(found.argmax(), 1)
-        raise InputError("The input changed while it was being read.")
+def _places(reader: Reader, wanted: pa.Table, piece: Piece) -> np.ndarray:
+    """Return where the id is among a piece's rows. Only the ids are read."""
+    batches = reader.batches(piece, wanted.column_names)
+    return np.flatnonzero(np.concatenate([has_id(batch, wanted) for _, batch in batches]))
 
 
 def _not_one_row(id_: dict[str, Any], n_rows: int, config: Config) -> InputError:

@@ -3,17 +3,18 @@
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
-from scalable_hc.cluster.options import usual_micro_clusters
+from scalable_hc.cluster.options import USUAL_MICRO_CLUSTERS, usual_micro_clusters
 from scalable_hc.cluster.recipe import Recipe
+from scalable_hc.columns.encoder import Encoder
 from scalable_hc.config.settings import Config
 from scalable_hc.engine import Engine, Progress
 from scalable_hc.model import UsedIds
 from scalable_hc.passes.label import LabelPass
-from scalable_hc.passes.sample import SamplePlan
+from scalable_hc.passes.sample import Kinds, SamplePlan
 from scalable_hc.result import Run, load
 from scalable_hc.store.folders import WORK, Store
 from scalable_hc.store.labels import measures_for
@@ -47,6 +48,18 @@ class Job:
 
     def label_pass(self, settings: Config, plan: SamplePlan) -> LabelPass:
         return LabelPass(plan, self.engine, self.labels_path, measures_for(settings.output))
+
+    def label_pass_for(
+        self, encoder: Encoder, settings: Config, table: Table, more: Kinds
+    ) -> LabelPass:
+        """Return the pass for a model that exists. Its sample holds `more` columns too."""
+        own: Kinds = {c.name: "text" if c.answers else c.kind for c in encoder.columns}
+        kinds, recipe = {**own, **more}, self.recipe(settings)
+        # No tree is built on today's rows, so a bounded sample serves exact mode too.
+        recipe = replace(recipe, clusters=recipe.clusters or USUAL_MICRO_CLUSTERS)
+        width = max(encoder.width, len(kinds))
+        plan = SamplePlan.for_fitting(table, kinds, width, recipe, settings.micro.sample)
+        return self.label_pass(settings, plan)
 
     def recipe(self, settings: Config) -> Recipe:
         tree, cut, clusters = settings.tree, settings.cut, settings.micro.clusters

@@ -1,9 +1,7 @@
 """`moves`: the ids that changed segment, came or left between two runs."""
 
 from collections import Counter
-from collections.abc import Iterable
 from contextlib import closing
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,6 +23,7 @@ from scalable_hc.tables.schema import Column
 from scalable_hc.tables.source import gathered
 
 type Summary = dict[str, Any]
+type Names = tuple[dict[int, str], dict[int, str]]  # of the segments before and after, by id
 # The number of ids for each pair of a segment before and a segment after.
 type Counts = Counter[tuple[int, int]]
 _ABSENT = -(2**31)  # in such a pair, for an id that came or left
@@ -66,16 +65,14 @@ def moves(
 
     labels_before, labels = RunLabels.of_run(before), RunLabels.of_run(after)
     ids = _common_ids(labels_before.ids, labels.ids)
-    folder = config.output.path
+    folder, names = config.output.path, (segment_names(before), segment_names(after))
     both_runs = f"{before['run_id']} {after['run_id']}"
     # The engine closes first: its tasks must have stopped before the folder is cleared.
     with (
         ResultFolder(folder, "moves", config.output.replace).writing(both_runs) as parts_folder,
         Engine("threads", config.engine.workers, progress) as engine,
     ):
-        join = LabelJoin(ids, engine.threads)
-        writer = _Writer(parts_folder, join.schema, segment_names(before), segment_names(after))
-        counts = _write_moves(join, labels_before, labels, writer, engine)
+        counts = _write_moves(labels_before, labels, ids, names, parts_folder, engine)
     return Moves(folder, _summary(before, after, folder, counts))
 
 
@@ -126,8 +123,9 @@ def _common_ids(before: pa.Schema, after: pa.Schema) -> pa.Schema:
 
 
 def _write_moves(
-    join: LabelJoin, before: RunLabels, after: RunLabels, writer: _Writer, engine: Engine
+    before: RunLabels, after: RunLabels, ids: pa.Schema, names: Names, folder: str, engine: Engine
 ) -> Counts:
+    join = LabelJoin(ids, engine.threads)
     portioner = Portioner(join.read, len(join.ids))
     runs = [before.groups, after.groups]
     if (before.ids[0].type == pa.string()) != (after.ids[0].type == pa.string()):
@@ -135,50 +133,34 @@ def _write_moves(
         runs = [[group._replace(low=None, high=None) for group in run] for run in runs]
     portions = portioner.portions(runs, engine)
     parts = list(gathered(portions, lambda portion: portion.rows, portioner.part_rows))
+    schema = _with_names(pa.Table.from_batches([], join.schema), names).schema
 
     def write_part(number: int) -> Counts:
-        with closing(join.moves_in(parts[number], portioner.most_rows)) as tables:
-            return writer.write_part(number, tables)
+        """Write one file, even with no moves, so that readers find the columns."""
+        counts: Counts = Counter()
+        with (
+            files.writing(f"{folder}/part-{number:06}.parquet", durable=False) as sink,
+            pq.ParquetWriter(
+                sink, schema, use_dictionary=schema.names[len(ids) :], write_page_checksum=True
+            ) as parquet,
+            closing(join.moves_in(parts[number], portioner.most_rows)) as tables,
+        ):
+            for table in filter(len, tables):
+                parquet.write_table(_with_names(table, names))
+                counts.update(_counted(table))
+        return counts
 
     return sum(engine.map("moves", write_part, range(len(parts))), Counter())
 
 
-@dataclass(frozen=True)
-class _Writer:
-    """Writes moves as numbered parts, with the segments' names if either run has any."""
-
-    folder: str
-    schema: pa.Schema  # of the tables that `LabelJoin` gives
-    names_before: dict[int, str]
-    names: dict[int, str]
-
-    def write_part(self, number: int, tables: Iterable[pa.Table]) -> Counts:
-        """Write one file, even with no moves, so that readers find the columns."""
-        counts: Counts = Counter()
-        schema = self._with_names(pa.Table.from_batches([], self.schema)).schema
-        few_values = schema.names[schema.names.index("segment_before") :]
-        with (
-            files.writing(f"{self.folder}/part-{number:06}.parquet", durable=False) as sink,
-            pq.ParquetWriter(
-                sink, schema, use_dictionary=few_values, write_page_checksum=True
-            ) as parquet,
-        ):
-            for table in filter(len, tables):
-                parquet.write_table(self._with_names(table))
-                counts.update(_counted(table))
-        return counts
-
-    def _with_names(self, table: pa.Table) -> pa.Table:
-        if not (self.names_before or self.names):
-            return table
-        before = _named(table["segment_before"], self.names_before)
-        table = table.append_column("segment_name_before", before)
-        return table.append_column("segment_name", _named(table["segment"], self.names))
-
-
-def _named(segments: pa.ChunkedArray, names: dict[int, str]) -> pa.ChunkedArray:
-    places = pc.index_in(segments, to_arrow(np.array(list(names), np.int32)))
-    return pc.take(texts(names.values()), places)
+def _with_names(moves: pa.Table, names: Names) -> pa.Table:
+    """Add the segments' names, if either run has any."""
+    if not any(names):
+        return moves
+    for ending, by_id in zip(("_before", ""), names, strict=True):
+        places = pc.index_in(moves[f"segment{ending}"], to_arrow(np.array(list(by_id), np.int32)))
+        moves = moves.append_column(f"segment_name{ending}", pc.take(texts(by_id.values()), places))
+    return moves
 
 
 def _counted(table: pa.Table) -> dict[tuple[int, int], int]:

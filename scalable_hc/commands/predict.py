@@ -65,16 +65,10 @@ def predict(
         raise ConfigError("predict needs output, and one of input and data.")
     check_overrides(overrides, _SETTABLE, "predict")
     source = load(store, run)
-    of_run = source.saved.settings.model_dump(mode="json")
-    settings = {
-        "input": {"path": input, "filter": of_run["input"]["filter"], "id": of_run["input"]["id"]},
-        "output": {
-            "path": output,
-            **{key: of_run["output"][key] for key in ("distance", "scores")},
-        },
-        "checks": of_run["checks"],
-    }
-    config = load_config(settings, with_data(overrides, data))
+    kept = {"input": {"filter", "id"}, "output": {"distance", "scores"}, "checks": {"outside"}}
+    of_run = source.saved.settings.model_dump(mode="json", include=kept)
+    paths = {"input.path": input, "output.path": output}
+    config = load_config(of_run | paths, with_data(overrides, data))
     folder = config.output.path
     # The engine closes first: its tasks must have stopped before their parts are moved or cleared.
     with (
@@ -112,22 +106,18 @@ def _opened(run: Run, config: Config, data: Any, engine: Engine, scratch: str | 
     return table
 
 
-def _ids(run: Run, table: Table, config: Config) -> tuple[str, ...]:
-    if config.input.id != "auto":
-        return checked_ids(table.schema, config.input.id)
-    has_them = all(name in table.schema for name in run.saved.ids)
-    return checked_ids(table.schema, run.saved.ids if has_them else POSITION)
-
-
 def _labeller(run: Run, table: Table, config: Config, folder: str) -> Labeller:
-    model, encoder = run.model, run.model.encoder
+    model, encoder, wanted = run.model, run.model.encoder, config.input.id
     encoder.check_present(table.schema, "the input")
+    if wanted == "auto":
+        wanted = run.saved.ids if all(name in table.schema for name in run.saved.ids) else POSITION
+    ids = checked_ids(table.schema, wanted)
     return Labeller(
         reader=table.reader,
         encoder=encoder,
         scorer=model.scorer,
         leaf_of_centre=model.leaves.leaf_of_centre,
-        labels=label_format(table, _ids(run, table, config), model, measures_for(config.output)),
+        labels=label_format(table, ids, model, measures_for(config.output)),
         folder=folder,
         kinds={column.name: column.kind for column in encoder.features},
     )

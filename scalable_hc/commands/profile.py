@@ -16,6 +16,7 @@ import pyarrow.compute as pc
 from scalable_hc import limits
 from scalable_hc.arrays import texts, to_arrow, to_numpy, to_strings
 from scalable_hc.columns.ids import checked_ids
+from scalable_hc.commands.ids import id_types
 from scalable_hc.config.load import Overrides, check_overrides, load_config, with_data
 from scalable_hc.describe.outcomes import estimates
 from scalable_hc.engine import Engine, Progress
@@ -26,7 +27,6 @@ from scalable_hc.result import Path, named_run, store_at
 from scalable_hc.store.label_join import Portion, Portioner
 from scalable_hc.store.run_labels import RowGroup, RunLabels, has_own_id, segment_names
 from scalable_hc.tables.ids import KeyIndex, keys_of
-from scalable_hc.tables.schema import plain
 from scalable_hc.tables.source import Piece, gathered
 from scalable_hc.tables.table import OPENING_KEYS, Head, Table, open_table
 from scalable_hc.tables.text_format import without_blanks
@@ -88,17 +88,12 @@ def _table_ids(table: Table, wanted: str | tuple[str, ...], of_run: pa.Schema) -
     try:
         if len(names) != len(of_run):
             raise ConfigError(f"input.id has {counted(len(names), 'column')}.")
-        ids = checked_ids(table.schema, tuple(names))
+        return id_types(table.schema, checked_ids(table.schema, tuple(names)))
     except ConfigError as error:
         raise ConfigError(
             f"The run's id is {listing(of_run.names)}. {error} If this table has another name for "
             "it, give that with --set input.id=NAME."
         ) from None
-    types = [
-        plain(table.schema[name].lossless_type) if name in table.schema else kind
-        for name, kind in zip(ids, of_run.types, strict=True)
-    ]
-    return pa.schema(zip(ids, types, strict=True))
 
 
 class _Column(NamedTuple):

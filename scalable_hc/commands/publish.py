@@ -48,7 +48,12 @@ def publish_run(run: Run, instead_of: str | None, output: OutputConfig, engine: 
     """
     store = run.store
     check_present(run.path, run.saved.table.label_files)
-    history = _history_with_ids_of(run, instead_of)
+    history = store.history()
+    if store.current() != instead_of:  # That history may then hold another job's segment ids.
+        raise store.overtaken()
+    in_store = UsedIds(history.next_id, history.births)
+    used = identity.at_publishing(run.model, in_store, store.path, run.run_id)
+    history = History(history.published, used.next_id, used.births)
     with exporting(run.run_id, run.saved.table.label_files, output, engine):
         store.publish(run.run_id, instead_of, history)
     if run.status != "published":
@@ -66,16 +71,6 @@ def stay_published(run: Run, output: OutputConfig, engine: Engine) -> None:
         if run.store.current() != run.run_id:
             raise run.store.overtaken()
     run.store.prune(output.keep)
-
-
-def _history_with_ids_of(run: Run, instead_of: str | None) -> History:
-    """Return the store's history with the run's segment ids, unless others took them meanwhile."""
-    history = run.store.history()
-    if run.store.current() != instead_of:
-        raise run.store.overtaken()
-    in_store = UsedIds(history.next_id, history.births)
-    used = identity.at_publishing(run.model, in_store, run.store.path, run.run_id)
-    return History(history.published, used.next_id, used.births)
 
 
 def _output(run: Run, is_going_back: bool) -> OutputConfig:

@@ -9,6 +9,7 @@ import pyarrow as pa
 from scalable_hc.columns.roles import Role
 from scalable_hc.config.settings import Config
 from scalable_hc.describe.kept_sample import RowStats, SampledRows
+from scalable_hc.model import Model
 from scalable_hc.native.column_sums import MISSING_ROWS
 from scalable_hc.passes.label import Labelled
 from scalable_hc.store.labels import part_name
@@ -25,14 +26,38 @@ def to_save(table: Table, labelled: Labelled, roles: Mapping[str, Role], config:
     ids, texts = labelled.tags.select(labelled.ids), labelled.tags.drop_columns(list(labelled.ids))
     rows = SampledRows(sample.rows, sample.weights, ids, texts if texts.num_columns else None)
     stats = RowStats.keep(model, labelled.column_sums, rows, config.seed)
-    return Saved(model, stats, labelled.panel, config, _table_facts(table, labelled, roles, config))
+    facts = TableFacts(
+        input=_input_facts(table, labelled, config),
+        rows=int(table.rows.sum()),
+        columns=_column_facts(table.schema, labelled, roles),
+        label_files=tuple(part_name(piece.number) for piece in table.pieces),
+        as_of=config.input.as_of or day_of(table.source.latest) or datetime.now(UTC).date(),
+        text_formats={name: c.format for name, c in table.schema.items() if c.format},
+        outlier_weight=labelled.outlier_weight,
+    )
+    return Saved(model, stats, labelled.panel, config, facts)
 
 
-def _table_facts(
-    table: Table, labelled: Labelled, roles: Mapping[str, Role], config: Config
-) -> TableFacts:
+def todays_roles(
+    before: Saved, table: Table, ids: tuple[str, ...], model: Model
+) -> dict[str, Role]:
+    """Return the published roles of today's columns, less the profiled ones that have left."""
+    encoded = {column.name for column in model.encoder.columns}
+    kept = [c for c in before.table.columns if c.role != "profile" or c.name in encoded]
+    published = {c.name: Role(c.role, c.reason) for c in kept}  # type: ignore[arg-type]
+    new = Role("left out", "not in the published model")
+    roles = {name: published.get(name, new) for name in table.schema}
+    for name, role in roles.items():
+        if name in ids and role.use in ("left out", "weight", "text"):
+            roles[name] = Role("id", "input.id")
+        elif name not in ids and role.use == "id":
+            roles[name] = new
+    return roles | {name: role for name, role in published.items() if role.use == "profile"}
+
+
+def _input_facts(table: Table, labelled: Labelled, config: Config) -> InputFacts:
     rows = int(table.rows.sum())
-    about_input = InputFacts(
+    return InputFacts(
         path=config.input.path,
         format=table.source.format,
         version=None if table.source.version is None else str(table.source.version),
@@ -49,13 +74,6 @@ def _table_facts(
         rows_all_missing=labelled.tally.blank_rows,
         sample_rows=labelled.sample.rows.num_rows,
         centres_from="pilot" if labelled.from_pilot else "all shards",
-    )
-    label_files = tuple(part_name(piece.number) for piece in table.pieces)
-    as_of = config.input.as_of or day_of(table.source.latest) or datetime.now(UTC).date()
-    columns = _column_facts(table.schema, labelled, roles)
-    formats = {name: column.format for name, column in table.schema.items() if column.format}
-    return TableFacts(
-        about_input, rows, columns, label_files, as_of, formats, labelled.outlier_weight
     )
 
 
