@@ -75,9 +75,6 @@ class InputShape:
     filter: tuple[Condition, ...] = ()
     columns: Mapping[str, StoredColumn] = field(default_factory=dict)
 
-    def column(self, name: str) -> StoredColumn:
-        return self.columns.get(name, StoredColumn((name,)))
-
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Model(Clustering):

@@ -8,8 +8,9 @@ from functools import cache
 import numpy as np
 from sqlglot import Dialect, exp
 
-from scalable_hc.model import StoredColumn
-from scalable_hc.model.sql.syntax import Sql, filled, stored
+from scalable_hc.errors import ConfigError
+from scalable_hc.model import InputShape, StoredColumn
+from scalable_hc.model.sql.syntax import Sql, node
 from scalable_hc.tables import text_format
 from scalable_hc.tables.filters import Condition
 from scalable_hc.tables.text_format import TextFormat
@@ -17,130 +18,134 @@ from scalable_hc.tables.values import UNITS_IN_DAY
 
 _OPERATORS = {"<": exp.LT, "<=": exp.LTE, ">": exp.GT, ">=": exp.GTE}
 _FLOATS = ("halffloat", "float", "double")
-_LIKE_POSTGRES = ("duckdb", "postgres")
-
-# PostgreSQL casts a boolean to no other number than an integer.
-_OF_BOOLEAN = "CAST(CAST($x AS INTEGER) AS DOUBLE)"
-_OF_BOOLEAN_OR_NUMBER = """
-    CASE LOWER(CAST($x AS TEXT)) WHEN 'true' THEN 1 WHEN 'false' THEN 0
-    ELSE CAST(CAST($x AS TEXT) AS DOUBLE) END
-"""
-# Parquet holds a duration as a whole number of its unit, and only some loaders make it an interval.
-_DAYS_OF_UNITS = "CAST($x AS DOUBLE) / $units"
-_DAYS_OF_UNITS_OR_INTERVAL = """
-    CASE WHEN REGEXP_MATCHES(CAST($x AS TEXT), '^-?[0-9]+$')
-    THEN CAST(CAST($x AS TEXT) AS DOUBLE) / $units
-    ELSE CAST(EXTRACT(EPOCH FROM CAST(CAST($x AS TEXT) AS INTERVAL)) AS DOUBLE) / 86400 END
-"""
-# These follow `TextFormat.read`.
-_SIGN_FIRST = """
-    CASE WHEN $x LIKE '(%)' THEN '-' || SUBSTRING($x, 2, LENGTH($x) - 2)
-    WHEN $x LIKE '%-' THEN '-' || SUBSTRING($x, 1, LENGTH($x) - 1) ELSE $x END
-"""
-_OF_NUMBER_TEXT = """
-    CASE WHEN REGEXP_MATCHES($x, $comma_thousands) THEN CAST(REPLACE($x, ',', '') AS DOUBLE)
-    WHEN REGEXP_MATCHES($x, $decimal_comma)
-    THEN CAST(REPLACE(REPLACE($x, '.', ''), ',', '.') AS DOUBLE)
-    WHEN REGEXP_MATCHES($x, $plain) THEN CAST($x AS DOUBLE) END
-"""
-_OF_DECIMAL_COMMA = """
-    CASE WHEN REGEXP_MATCHES($x, $ambiguous)
-    THEN CAST(REPLACE(REPLACE($x, '.', ''), ',', '.') AS DOUBLE) ELSE $otherwise END
-"""
-_OF_FLAG_TEXT = """
-    CASE WHEN LOWER($x) IN ('true', '1') THEN 1e0 WHEN LOWER($x) IN ('false', '0') THEN 0e0 END
-"""
-_DAYS_FIRST = """
-    CASE WHEN NOT REGEXP_MATCHES($x, $clock) THEN NULL WHEN $x NOT LIKE '%day%' THEN '0:' || $x
-    ELSE REPLACE(REPLACE(REPLACE($x, ',', ''), 's', ''), 'day', ':') END
-"""
-_DAYS_OF_CLOCK = """
-    (CAST(SPLIT_PART($x, ':', 1) AS DOUBLE) * 86400 + CAST(SPLIT_PART($x, ':', 2) AS DOUBLE) * 3600
-    + CAST(SPLIT_PART($x, ':', 3) AS DOUBLE) * 60 + CAST(SPLIT_PART($x, ':', 4) AS DOUBLE)) / 86400
-"""
+# What a database lacks, though sqlglot writes it without complaint.
+_LACKS = {
+    "sqlite": ("structs", "arrays", "regular expressions", "timestamps"),
+    **dict.fromkeys(("fabric", "mysql", "tsql"), ("structs", "arrays")),
+}
 
 
-def as_number(column: StoredColumn, dialect: str, may_be_boolean: bool = False) -> Sql:
-    """Return a column of numbers as double precision, and one of durations in days."""
-    kind, value = column.type or "", stored(column)
-    if kind.startswith("duration"):
-        units = UNITS_IN_DAY[kind.removeprefix("duration[").removesuffix("]")]
-        template = _DAYS_OF_UNITS_OR_INTERVAL if dialect in _LIKE_POSTGRES else _DAYS_OF_UNITS
-        return filled(template, x=value, units=units)
-    if kind == "bool":
-        return filled(_OF_BOOLEAN, x=value)
-    if not kind and may_be_boolean:
-        return filled(_OF_BOOLEAN_OR_NUMBER, x=value)
-    return filled("CAST($x AS DOUBLE)", x=value)
+class UserColumn:
+    """A column of the user's table, and the ways to read it in one dialect."""
+
+    def __init__(self, name: str, shape: InputShape, dialect: str) -> None:
+        stored = shape.columns.get(name, StoredColumn((name,)))
+        self.type, self._dialect = stored.type or "", dialect
+        self._name, *fields = stored.path
+        self.value: Sql = exp.column(self._name, quoted=True)
+        for field in fields:  # Without the brackets, PostgreSQL would take the struct for a table.
+            self._need("structs")
+            inner = exp.to_identifier(field, quoted=True)
+            self.value = exp.Dot(this=exp.paren(self.value), expression=inner)
+        self._text = t"CAST({self.value} AS TEXT)"
+
+    def _need(self, ability: str) -> None:
+        if ability in _LACKS.get(self._dialect, ()):
+            raise ConfigError(
+                f"This model's query cannot be written for {self._dialect}, which has no "
+                f"{ability}: the column {self._name!r} needs them. Fit without it, or label the "
+                "rows with `scalable-hc predict`."
+            )
+
+    def as_number(self, may_be_boolean: bool = False) -> Sql:
+        """Return numbers as double precision, and durations in days."""
+        if self.type.startswith("duration"):
+            return self._in_days()
+        if self.type == "bool":  # PostgreSQL casts a boolean to no other number than an integer.
+            return t"CAST(CAST({self.value} AS INTEGER) AS DOUBLE)"
+        if not self.type and may_be_boolean:
+            return t"""CASE LOWER({self._text}) WHEN 'true' THEN 1 WHEN 'false' THEN 0
+                ELSE CAST({self._text} AS DOUBLE) END"""
+        return t"CAST({self.value} AS DOUBLE)"
+
+    def _in_days(self) -> Sql:
+        """Parquet holds a whole number of its unit, and only some loaders make that an interval."""
+        units = float(UNITS_IN_DAY[self.type.removeprefix("duration[").removesuffix("]")])
+        if self._dialect not in ("duckdb", "postgres"):
+            return t"CAST({self.value} AS DOUBLE) / {units}"
+        return t"""CASE WHEN REGEXP_MATCHES({self._text}, '^-?[0-9]+$')
+            THEN CAST({self._text} AS DOUBLE) / {units}
+            ELSE CAST(EXTRACT(EPOCH FROM CAST({self._text} AS INTERVAL)) AS DOUBLE) / 86400 END"""
+
+    def as_category(self) -> Sql:
+        """Return the values as text. Fractions stay numbers, since their spellings vary."""
+        return self.value if self.type in _FLOATS else self._text
+
+    def category(self, value: str) -> Sql:
+        """Return one of the values of `as_category`."""
+        return self._fraction(float(value)) if self.type in _FLOATS else value
+
+    def _fraction(self, value: float) -> Sql:
+        """Return the number that a column of floats holds for `value`: 0.1 is another in 32 bits.
+
+        It is rounded here, since FLOAT has 64 bits in many databases.
+        """
+        if self.type != "double" and abs(value) <= float(np.finfo(np.float32).max):
+            value = float(np.float32(value))
+        return t"CAST({repr(value)} AS DOUBLE)"
+
+    def component(self, place: int) -> Sql:
+        """Return one number of an array. `place` counts from 0, whatever the dialect does."""
+        self._need("arrays")
+        # sqlglot shifts a literal index only where it can work out the types, and never this text.
+        index = exp.var(str(place + Dialect.get_or_raise(self._dialect).INDEX_OFFSET))
+        return exp.cast(exp.Bracket(this=self.value, expressions=[index]), "DOUBLE")
+
+    def undecorated(self) -> Sql:
+        """Return numbers that are stored as text, without spaces, currency signs and the like."""
+        self._need("regular expressions")
+        # Unlike DuckDB's function, this node replaces every match in every dialect.
+        bare: Sql = exp.RegexpReplace(
+            this=node(self._text), expression=node(_decoration()), replacement=node("")
+        )
+        for look_alike, plain in text_format.LOOK_ALIKES.items():  # MySQL has no TRANSLATE.
+            bare = t"REPLACE({bare}, {look_alike}, {plain})"
+        return bare
+
+    def meets(self, condition: Condition) -> Sql:
+        """Return a condition of `input.filter`, in which NaN counts as null."""
+        x = self._compared(condition)
+        operands = [self._operand(value) for value in condition.operands if value is not None]
+        if condition.operator in _OPERATORS:
+            return _OPERATORS[condition.operator](this=node(x), expression=node(operands[0]))
+        if condition.negated:
+            return t"NOT {x} IN ({operands})" if operands else t"NOT {x} IS NULL"
+        if None in condition.operands:
+            return t"{x} IN ({operands}) OR {x} IS NULL" if operands else t"{x} IS NULL"
+        return t"{x} IN ({operands})" if operands else t"1 = 0"
+
+    def _compared(self, condition: Condition) -> Sql:
+        """Return the column in the form in which a condition compares it."""
+        operand_types = {type(operand) for operand in condition.operands}
+        if self.type.startswith("duration"):
+            return self._in_days()
+        # A key in a folder's name, as in year=2026, is text that the filter compares as a number.
+        if self.type.endswith(("string", "string_view")) and operand_types & {int, float}:
+            return self.as_number()
+        # A column of unknown type may hold NaN if it is compared with numbers, or only with null.
+        if self.type in _FLOATS or (not self.type and not operand_types & {str, bool}):
+            # Some databases sort NaN above every number.
+            return t"CASE WHEN LOWER({self._text}) <> 'nan' THEN {self.value} END"
+        return self.value
+
+    def _operand(self, value: bool | float | str) -> Sql:
+        """Return a value of a condition as a literal of the column's type."""
+        if self.type == "bool":
+            return str(value).lower() in ("true", "1")
+        if self.type in _FLOATS:
+            return self._fraction(float(value))
+        if self.type.startswith("timestamp"):
+            self._need("timestamps")
+            if "tz=" in self.type:
+                return t"CAST({_with_zone(str(value))} AS TIMESTAMPTZ)"
+            return exp.cast(exp.convert(value), "TIMESTAMP")
+        return t"CAST({value} AS DATE)" if self.type.startswith("date") else exp.convert(value)
 
 
-def as_category(column: StoredColumn) -> Sql:
-    """Return a column that is used as text. Fractions stay numbers, since their spellings vary."""
-    if column.type in _FLOATS:
-        return stored(column)
-    return filled("CAST($x AS TEXT)", x=stored(column))
-
-
-def category(value: str, column: StoredColumn) -> Sql:
-    """Return one of the values of `as_category`."""
-    return _fraction(float(value), column) if column.type in _FLOATS else exp.Literal.string(value)
-
-
-def _fraction(value: float, column: StoredColumn) -> Sql:
-    """Return the number that a column of floats holds for `value`: 0.1 is another in 32 bits.
-
-    It is rounded here, since FLOAT has 64 bits in many databases.
-    """
-    if column.type != "double" and abs(value) <= float(np.finfo(np.float32).max):
-        value = float(np.float32(value))
-    return exp.cast(exp.Literal.string(repr(value)), "DOUBLE")
-
-
-def component(column: StoredColumn, place: int, dialect: str) -> Sql:
-    """Return one number of an array. `place` counts from 0, whatever the dialect does."""
-    # sqlglot shifts a literal index only where it can work out the types, and never this text.
-    index = exp.var(str(place + Dialect.get_or_raise(dialect).INDEX_OFFSET))
-    return exp.cast(exp.Bracket(this=stored(column), expressions=[index]), "DOUBLE")
-
-
-def undecorated(column: StoredColumn, dialect: str) -> Sql:
-    """Return numbers that are stored as text, without spaces, currency signs and the like."""
-    bare: Sql = exp.RegexpReplace(
-        this=filled("CAST($x AS TEXT)", x=stored(column)),
-        expression=exp.Literal.string(_decoration()),
-        replacement=exp.Literal.string(""),
-        # The others replace every match unasked.
-        modifiers=exp.Literal.string("g") if dialect in _LIKE_POSTGRES else None,
-    )
-    for look_alike, plain in text_format.LOOK_ALIKES.items():  # MySQL has no TRANSLATE.
-        bare = filled("REPLACE($x, $old, $new)", x=bare, old=look_alike, new=plain)
-    return bare
-
-
-def in_order(undecorated_text: Sql, format_: TextFormat) -> Sql:
-    """Return (12) and 12- as -12, with no unit, and a duration as days:hours:minutes:seconds."""
-    if format_.type == "duration":
-        clock = re.sub(r"\?P<\w+>|\?:", "", text_format.CLOCK)  # Few databases know named groups.
-        return filled(_DAYS_FIRST, x=undecorated_text, clock=clock)
-    if format_.unit:
-        undecorated_text = filled("REPLACE($x, $unit, '')", x=undecorated_text, unit=format_.unit)
-    return filled(_SIGN_FIRST, x=undecorated_text)
-
-
-def parsed(text: Sql, format_: TextFormat) -> Sql:
-    """Return text that is `in_order` as a number, or as null if it is none."""
-    if format_.type in ("flag", "duration"):
-        return filled(_OF_FLAG_TEXT if format_.type == "flag" else _DAYS_OF_CLOCK, x=text)
-    number = filled(
-        _OF_NUMBER_TEXT,
-        x=text,
-        comma_thousands=text_format.COMMA_THOUSANDS,
-        decimal_comma=text_format.DECIMAL_COMMA,
-        plain=text_format.PLAIN,
-    )
-    if format_.notation != ",":
-        return number
-    return filled(_OF_DECIMAL_COMMA, x=text, ambiguous=text_format.AMBIGUOUS, otherwise=number)
+def _with_zone(time: str) -> str:
+    """A filter reads a time with no zone as UTC, and a database as its session's zone."""
+    moment = datetime.fromisoformat(time)
+    return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).isoformat(" ")
 
 
 @cache
@@ -151,54 +156,37 @@ def _decoration() -> str:
     return f"[\\s{signs}%'\N{RIGHT SINGLE QUOTATION MARK}]"
 
 
-def holds(condition: Condition, column: StoredColumn, dialect: str) -> Sql:
-    """Return a condition of `input.filter`, in which NaN counts as null."""
-    subject = _compared(condition, column, dialect)
-    operands = [_operand(value, column) for value in condition.operands if value is not None]
-    if condition.operator in _OPERATORS:
-        return _OPERATORS[condition.operator](this=subject, expression=operands[0])
-    is_null, is_listed = subject.is_(exp.null()), subject.isin(*operands)
-    if condition.negated:
-        return exp.not_(is_listed if operands else is_null)
-    tests = [is_listed] if operands else []
-    if None in condition.operands:
-        tests.append(is_null)
-    return exp.or_(*tests) if tests else filled("1 = 0")
+def in_order(x: Sql, format_: TextFormat) -> Sql:
+    """Return (12) and 12- as -12, with no unit, and a duration as days:hours:minutes:seconds.
+
+    `x` is `undecorated`. This and `parsed` follow `TextFormat.read`.
+    """
+    if format_.type == "duration":
+        clock = re.sub(r"\?P<\w+>|\?:", "", text_format.CLOCK)  # Few databases know named groups.
+        return t"""CASE WHEN NOT REGEXP_MATCHES({x}, {clock}) THEN NULL
+            WHEN {x} NOT LIKE '%day%' THEN '0:' || {x}
+            ELSE REPLACE(REPLACE(REPLACE({x}, ',', ''), 's', ''), 'day', ':') END"""
+    if format_.unit:
+        x = t"REPLACE({x}, {format_.unit}, '')"
+    return t"""CASE WHEN {x} LIKE '(%)' THEN '-' || SUBSTRING({x}, 2, LENGTH({x}) - 2)
+        WHEN {x} LIKE '%-' THEN '-' || SUBSTRING({x}, 1, LENGTH({x}) - 1) ELSE {x} END"""
 
 
-def _compared(condition: Condition, column: StoredColumn, dialect: str) -> Sql:
-    """Return the column in the form in which a condition compares it."""
-    kind, value = column.type or "", stored(column)
-    operand_types = {type(operand) for operand in condition.operands}
-    if kind.startswith("duration"):
-        return as_number(column, dialect)
-    # A key in a folder's name, as in year=2026, is text that the filter compares as a number.
-    if kind.endswith(("string", "string_view")) and operand_types & {int, float}:
-        return as_number(column, dialect)
-    # A column of unknown type may hold NaN if it is compared with numbers, or only with null.
-    if kind in _FLOATS or (not kind and not operand_types & {str, bool}):
-        # Some databases sort NaN above every number.
-        return filled("CASE WHEN LOWER(CAST($x AS TEXT)) <> 'nan' THEN $x END", x=value)
-    return value
-
-
-def _operand(value: bool | float | str, column: StoredColumn) -> Sql:
-    """Return a value of a condition as a literal of the column's type."""
-    kind = column.type or ""
-    if kind == "bool":
-        return exp.convert(str(value).lower() in ("true", "1"))
-    if kind in _FLOATS:
-        return _fraction(float(value), column)
-    if kind.startswith("timestamp") and "tz=" in kind:
-        return filled("CAST($time AS TIMESTAMPTZ)", time=_with_zone(str(value)))
-    if kind.startswith("timestamp"):
-        return exp.cast(exp.convert(value), "TIMESTAMP")
-    if kind.startswith("date"):
-        return exp.cast(exp.convert(value), "DATE")
-    return exp.convert(value)
-
-
-def _with_zone(time: str) -> str:
-    """A filter reads a time with no zone as UTC, and a database as its session's zone."""
-    moment = datetime.fromisoformat(time)
-    return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).isoformat(" ")
+def parsed(x: Sql, format_: TextFormat) -> Sql:
+    """Return text that is `in_order` as a number, or as null if it is none."""
+    if format_.type == "flag":
+        return t"""CASE WHEN LOWER({x}) IN ('true', '1') THEN 1e0
+            WHEN LOWER({x}) IN ('false', '0') THEN 0e0 END"""
+    if format_.type == "duration":
+        parts = [t"CAST(SPLIT_PART({x}, ':', {n}) AS DOUBLE)" for n in (1, 2, 3, 4)]
+        return t"({parts[0]} * 86400 + {parts[1]} * 3600 + {parts[2]} * 60 + {parts[3]}) / 86400"
+    with_comma = t"CAST(REPLACE(REPLACE({x}, '.', ''), ',', '.') AS DOUBLE)"
+    number = t"""CASE
+        WHEN REGEXP_MATCHES({x}, {text_format.COMMA_THOUSANDS})
+        THEN CAST(REPLACE({x}, ',', '') AS DOUBLE)
+        WHEN REGEXP_MATCHES({x}, {text_format.DECIMAL_COMMA}) THEN {with_comma}
+        WHEN REGEXP_MATCHES({x}, {text_format.PLAIN}) THEN CAST({x} AS DOUBLE) END"""
+    if format_.notation != ",":
+        return number
+    is_ambiguous = t"REGEXP_MATCHES({x}, {text_format.AMBIGUOUS})"
+    return t"CASE WHEN {is_ambiguous} THEN {with_comma} ELSE {number} END"

@@ -1,75 +1,66 @@
-"""Small pieces of SQL. Users' names and values enter a query only here, as nodes to be quoted."""
+"""Small pieces of SQL. Users' names and values enter a query only as nodes, to be quoted."""
 
+from collections.abc import Iterable
 from functools import cache
+from itertools import batched
+from string.templatelib import Template
 from typing import Any
 
 import sqlglot
 from sqlglot import exp
 
-from scalable_hc.model import StoredColumn
-
 # Databases limit the arguments of a function and the depth of an expression.
 _MOST_TOGETHER = 100
 
-Sql = Any  # a node of sqlglot
+Sql = Any  # a node of sqlglot, a number, a text, or a t-string of such in DuckDB's dialect
 Step = dict[str, Sql]  # the columns that one step of a query makes, by name
 
 
-def filled(template: str, **parts: Sql | float | str) -> Sql:
-    """Return an expression in DuckDB's dialect, with `parts` in the places of its `$names`.
-
-    A part that needs brackets gets them.
-    """
-    return exp.replace_placeholders(_parsed(template), **{k: _node(v) for k, v in parts.items()})
+def node(value: Sql) -> Any:
+    """Return a piece of SQL as a node. In a t-string, a list stands for its items."""
+    if not isinstance(value, Template):
+        return exp.var(number(value)) if isinstance(value, float) else exp.convert(value)
+    parts = {f"part{n}": _bracketed(part) for n, part in enumerate(value.values)}
+    return _parsed(value.strings).transform(
+        lambda one: parts[one.name] if isinstance(one, exp.Placeholder) else one
+    )
 
 
 @cache
-def _parsed(template: str) -> Sql:
-    return sqlglot.parse_one(template, dialect="duckdb")
+def _parsed(strings: tuple[str, ...]) -> Any:
+    first, *others = strings
+    text = first + "".join(f"$part{n} {after}" for n, after in enumerate(others))
+    return sqlglot.parse_one(text, dialect="duckdb")
 
 
-def _node(part: Sql | float | str) -> Sql:
-    if isinstance(part, str):
-        return exp.Literal.string(part)
-    if isinstance(part, float | int):
-        return number(part)
-    is_arithmetic = isinstance(part, exp.Add | exp.Sub | exp.Mul | exp.Div)
-    return exp.paren(part) if is_arithmetic else part
+def _bracketed(part: Sql) -> Any:
+    if isinstance(part, list):
+        return [node(item) for item in part]
+    part = node(part)
+    return exp.paren(part) if isinstance(part, exp.Add | exp.Sub | exp.Mul | exp.Div) else part
 
 
-def number(value: float) -> Sql:
+def number(value: float) -> str:
     """Return a floating-point literal. With no exponent, many databases would read a decimal."""
     text = repr(float(value))
-    return exp.var(text if "e" in text else f"{text.removesuffix('.0')}e0")
-
-
-def stored(column: StoredColumn) -> Sql:
-    """Return a column of the user's table."""
-    name, *fields = column.path
-    node: Sql = exp.column(name, quoted=True)
-    for field in fields:  # Without the brackets, PostgreSQL would take the struct for a table.
-        node = exp.Dot(this=exp.paren(node), expression=exp.to_identifier(field, quoted=True))
-    return node
+    return text if "e" in text else f"{text.removesuffix('.0')}e0"
 
 
 def total(terms: list[str]) -> Sql:
     """Return the sum of terms in our own columns, which every dialect writes alike."""
     if len(terms) > _MOST_TOGETHER:
-        terms = [f"({' + '.join(some)})" for some in _in_groups(terms)]
+        terms = [f"({' + '.join(some)})" for some in batched(terms, _MOST_TOGETHER, strict=False)]
     return exp.var(" + ".join(terms).replace("+ -", "- "))
 
 
 def least(values: list[Sql]) -> Sql:
     if len(values) > _MOST_TOGETHER:
-        return least([least(some) for some in _in_groups(values)])
+        return least([least([*some]) for some in batched(values, _MOST_TOGETHER, strict=False)])
     first, *others = values
     return exp.Least(this=first, expressions=others) if others else first
 
 
-def case_of(subject: Sql, results: list[tuple[Sql, Sql]]) -> Sql:
+def case_of(subject: Sql, results: Iterable[tuple[Sql, Sql]]) -> Sql:
     """Return the result beside the first value that equals `subject`, or else null."""
-    return exp.Case(this=subject, ifs=[exp.If(this=when, true=then) for when, then in results])
-
-
-def _in_groups(items: list[Any]) -> list[list[Any]]:
-    return [items[at : at + _MOST_TOGETHER] for at in range(0, len(items), _MOST_TOGETHER)]
+    ifs = [exp.If(this=node(when), true=node(then)) for when, then in results]
+    return exp.Case(this=subject, ifs=ifs)
