@@ -19,7 +19,7 @@ from scalable_hc.cluster.scores import Scorer, Scores
 from scalable_hc.columns.encoder import Encoder
 from scalable_hc.errors import listing
 from scalable_hc.model import explaining
-from scalable_hc.model.one_row import RowReader
+from scalable_hc.model.one_row import read_row
 from scalable_hc.native.scaler import RawRows, zero_rows_error
 from scalable_hc.tables.any_table import columns_of
 from scalable_hc.tables.filters import Condition
@@ -142,10 +142,6 @@ class Model(Clustering):
         return to_sql(self, table, dialect)
 
     @cached_property
-    def _row_reader(self) -> RowReader:
-        return RowReader(self.encoder)
-
-    @cached_property
     def scorer(self) -> Scorer:
         segment_of_centre = self.segments_at()[self.leaves.leaf_of_centre]
         return Scorer(self.leaves.centres, segment_of_centre, self.oddness)
@@ -162,7 +158,7 @@ class Model(Clustering):
         """Yield a table's rows in batches, or a mapping's one row, with their centres."""
         encoder, centres = self.encoder, self.leaves.centres
         if isinstance(frame, Mapping):
-            rows = self._row_reader.read(frame)
+            rows = read_row(encoder, frame)
             assignment = centres.assign(rows)
             encoder.check_missing(assignment.tally, "the row")
             if assignment.tally.zero_rows:

@@ -25,52 +25,37 @@ _PLAIN_TEXT = re.compile(PLAIN, re.ASCII)
 _DAY = timedelta(days=1)
 
 
-class RowReader:
-    """Gives an encoder's raw features for one row at a time."""
+def read_row(encoder: Encoder, row: Mapping[str, Any]) -> RawRows:
+    """A struct's fields may be nested or have dotted names. None and NaN are missing."""
+    if not encoder.spans.keys() <= row.keys():
+        row = with_fields(row)
+        encoder.check_present(row, "the row")
+    raw = np.empty(encoder.width)
+    for column in encoder.features:
+        span = encoder.spans[column.name]
+        usual = None if column.place else _usual_raw(column, row[column.name])
+        raw[span] = _as_in_a_table(column, row) if usual is None else usual
+        if column.missing_flag:
+            raw[span.stop - 1] = column.flag_of(raw[span.start])
+    return RawRows(RawColumns([raw[:, None]], 1), encoder.scalings, encoder.unit_rows)
 
-    def __init__(self, encoder: Encoder) -> None:
-        self._encoder = encoder
-        self._names = {column.name for column in encoder.features}
-        self._code_of = {
-            column.name: {value: code for code, value in enumerate(column.categories)}
-            for column in encoder.features
-        }
 
-    def read(self, row: Mapping[str, Any]) -> RawRows:
-        """A struct's fields may be nested or have dotted names. None and NaN are missing."""
-        if not self._names <= row.keys():
-            row = with_fields(row)
-            self._encoder.check_present(row, "the row")
-        raw, start = np.empty((len(self._encoder.scalings), 1)), 0
-        values = raw[:, 0]
-        for column in self._encoder.features:
-            value, end = row[column.name], start + len(column.scalings)
-            if isinstance(value, timedelta):
-                value /= _DAY
-            elif isinstance(value, str) and _is_plain_number(value, column):
-                value = float(value)
-            if column.place:
-                raw[start:end] = _as_in_a_table(column, row)
-            elif column.kind == "number" and isinstance(value, _PLAIN_NUMBERS):
-                is_clean = not (column.placeholders or column.eastward)
-                values[start] = value if is_clean else column.cleaned(float(value))
-            elif value is None or (isinstance(value, float) and value != value):
-                values[start:end] = nan
-            elif column.ordered and isinstance(value, str):
-                values[start] = self._code_of[column.name].get(value, nan)
-            elif column.kind == "text" and isinstance(value, str):
-                values[start:end] = nan if value in column.placeholders else 0
-                code = self._code_of[column.name].get(value)
-                if code is not None:
-                    values[start + code] = 1
-            elif column.kind == "vector" and _is_whole_vector(value, end - start):
-                values[start:end] = value
-            else:
-                raw[start:end] = _as_in_a_table(column, {column.name: value})
-            if column.missing_flag:
-                values[end - 1] = column.flag_of(values[start])
-            start = end
-        return RawRows(RawColumns([raw], 1), self._encoder.scalings, self._encoder.unit_rows)
+def _usual_raw(column: Encoding, value: Any) -> Any:
+    """Return what `Encoding.raw` makes of a value, or None if it is no usual one."""
+    if isinstance(value, timedelta):
+        value /= _DAY
+    elif isinstance(value, str) and _is_plain_number(value, column):
+        value = float(value)
+    if column.kind == "number" and isinstance(value, _PLAIN_NUMBERS):
+        return column.cleaned(float(value))
+    if value is None or (isinstance(value, float) and value != value):
+        return nan
+    if column.ordered and isinstance(value, str):
+        return column.categories.index(value) if value in column.categories else nan
+    if column.kind == "text" and isinstance(value, str):
+        return nan if value in column.placeholders else [value == one for one in column.categories]
+    is_vector = column.kind == "vector" and _is_whole_vector(value, len(column.scalings))
+    return value if is_vector else None
 
 
 def _is_plain_number(text: str, column: Encoding) -> bool:
@@ -93,7 +78,7 @@ def _as_in_a_table(column: Encoding, row: Mapping[str, Any]) -> np.ndarray:
             arrays[name] = pa.array([row[name]], from_pandas=True)  # so that pandas.NA is null
         except pa.ArrowException, OverflowError:
             raise InputError(f"Column {name!r} cannot hold {row[name]!r}.") from None
-    return column.raw(pa.table(arrays))
+    return column.raw(pa.table(arrays))[:, 0]
 
 
 def with_fields(row: Mapping[Any, Any]) -> dict[str, Any]:
