@@ -1,8 +1,6 @@
 """Gives each column a first role: by the user's settings, or else by its type and first rows."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import partial
 
 from scalable_hc import limits
 from scalable_hc.columns.ids import POSITION, IdSearch, can_be_id, checked_ids, unused_integers
@@ -30,21 +28,14 @@ _FIELD_OF_ID = Role("left out", "a field of the id")
 
 @dataclass
 class Roles:
-    """Each column's role, and the settings that go by column.
-
-    Names are as the table spells them; a config may encode their accents in another way.
-    """
+    """Each column's role, and what the sample needs in order to settle them."""
 
     by_column: dict[str, Role]
     ids: tuple[str, ...]
     kinds: dict[str, Kind]  # how to read each column that the sample needs
     width: int  # about how many values a row of the sample has
-    scales: dict[str, str]
-    importance: dict[str, float]
-    missing_values: dict[str, tuple[float | str, ...]]
-    types: dict[str, ColumnType]  # from features.types
+    settings: FeaturesConfig  # from `_with_true_names`
     orders: dict[str, tuple[str, ...]]  # the values of the table's own ordered categories
-    outcomes: tuple[str, ...]
     maybe_ids: tuple[str, ...]  # unused integers, sampled only to see if one is the id
 
     @property
@@ -54,11 +45,11 @@ class Roles:
 
 def first_roles(table: Table, config: Config, engine: Engine) -> Roles:
     """Return the roles as far as they can be told without a sample. `fit_encoder` settles them."""
-    schema, settings = table.schema, config.features
+    schema, settings = table.schema, _with_true_names(config.features, table.schema)
     seeks_id = config.input.id == "auto"
     ids = () if seeks_id else checked_ids(schema, config.input.id)
-    types = _by_column(settings.types, "features.types", schema)
-    roles = _by_settings_and_type(table, settings, ids, set(types))
+    _check_conflicts(settings, ids, table.reader.weight)
+    roles = _by_settings_and_type(table, settings, ids)
     check_width(len(used_as(roles, "feature")))
 
     free = [name for name, role in roles.items() if not role.listed and role.use != "weight"]
@@ -71,8 +62,7 @@ def first_roles(table: Table, config: Config, engine: Engine) -> Roles:
 
     vectors = [name for name in used_as(roles, "feature") if schema[name].kind == "vector"]
     maybe_texts = text_candidates(schema, roles) if settings.text == "auto" else []
-    taken = _listed(schema, "features.exclude", settings.exclude) | set(ids)
-    maybe_texts = [name for name in maybe_texts if name not in taken]
+    maybe_texts = [name for name in maybe_texts if name not in (*settings.exclude, *ids)]
     ordered = [name for name in used_as(roles, "feature", "profile") if schema[name].is_ordered]
     head = Head(table, [*vectors, *maybe_texts, *ordered], engine)
     roles |= free_text(maybe_texts, head)
@@ -82,21 +72,12 @@ def first_roles(table: Table, config: Config, engine: Engine) -> Roles:
     used = used_as(roles, "feature", "profile")
     if not used:
         raise no_features_error(roles)
-    kinds = {name: _read_as(schema[name], types.get(name)) for name in used}
+    _check_entries(settings, schema, roles)
+    kinds = {name: _read_as(schema[name], settings.types.get(name)) for name in used}
     kinds |= dict.fromkeys(maybe_ids, "number")
-    return Roles(
-        by_column=roles,
-        ids=ids or POSITION,
-        kinds=kinds,
-        width=len(kinds) + n_components,
-        scales=_by_feature(settings.scale, "features.scale", schema, roles),
-        importance=_by_feature(settings.importance, "features.importance", schema, roles),
-        missing_values=_by_column(settings.missing_values, "features.missing_values", schema),
-        types=types,
-        orders={name: head.order(name) for name in ordered},
-        outcomes=tuple(schema.named(name, "features.outcome").name for name in settings.outcome),
-        maybe_ids=maybe_ids,
-    )
+    orders = {name: head.order(name) for name in ordered}
+    width = len(kinds) + n_components
+    return Roles(roles, ids or POSITION, kinds, width, settings, orders, maybe_ids)
 
 
 def with_embedding_defaults(config: Config, roles: dict[str, Role]) -> Config:
@@ -114,42 +95,62 @@ def with_embedding_defaults(config: Config, roles: dict[str, Role]) -> Config:
     return config.model_copy(update={"features": features, "tree": tree})
 
 
-def _by_settings_and_type(
-    table: Table, settings: FeaturesConfig, ids: tuple[str, ...], typed: set[str]
-) -> dict[str, Role]:
-    schema = table.schema
-    listed = partial(_listed, schema)
-    excluded = listed("features.exclude", settings.exclude)
-    described = listed("features.describe", settings.describe)
-    included = listed("features.include", settings.include) - excluded
-    chosen = included | (listed("features.columns", settings.columns) - excluded)
-    outcomes = {schema.named(name, "features.outcome").name for name in settings.outcome}
-    if taken := outcomes & {*chosen, *ids, table.reader.weight}:
+def _with_true_names(settings: FeaturesConfig, schema: Schema) -> FeaturesConfig:
+    """Spell the columns as the table does, since a config may encode accents in another way.
+
+    In a list, a struct stands for its fields.
+    """
+    spelt: dict[str, object] = {}
+    for key, value in settings:
+        setting = f"features.{key}"
+        if isinstance(value, dict):
+            spelt[key] = {schema.named(name, setting).name: value[name] for name in value}
+        elif isinstance(value, tuple):
+            columns = [schema.named(name, setting) for name in value]
+            fields = (name for column in columns for name in schema.fields_of(column))
+            spelt[key] = tuple(dict.fromkeys(fields))
+    return settings.model_copy(update=spelt)
+
+
+def _listed_features(settings: FeaturesConfig) -> dict[str, str]:
+    """Return by column the setting that makes it a feature."""
+    columns, excluded = () if settings.columns == "auto" else settings.columns, {*settings.exclude}
+    listed = dict.fromkeys(columns, "features.columns")
+    listed |= dict.fromkeys(settings.include, "features.include")
+    return {name: setting for name, setting in listed.items() if name not in excluded}
+
+
+def _check_conflicts(settings: FeaturesConfig, ids: tuple[str, ...], weight: str | None) -> None:
+    chosen = _listed_features(settings)
+    if taken := set(settings.outcome) & {*chosen, *ids, weight}:
         raise ConfigError(
             f"features.outcome lists {listing(sorted(taken))}, which is also a feature, the id or "
             "the weight. An outcome shapes no segment, so keep one of the two."
         )
-    if settings.importance == "outcome" and not outcomes:
+    if settings.importance == "outcome" and not settings.outcome:
         raise ConfigError("features.importance is outcome, so name one in features.outcome.")
-    if chosen & described:
-        setting = "features.include" if included & described else "features.columns"
+    if both := sorted(chosen.keys() & settings.describe):
         raise ConfigError(
-            f"{setting} and features.describe both list {listing(sorted(chosen & described))}. "
+            f"{chosen[both[0]]} and features.describe both list {listing(both)}. "
             "Every feature is profiled anyway, so keep one of the two."
         )
-    if len(ids) == 1 and ids[0] in chosen | described:
+    if len(ids) == 1 and ids[0] in (*chosen, *settings.describe):
         raise ConfigError(f"{ids[0]!r} is input.id, so it cannot be a feature or be described.")
-    within_ids = listed("input.id", tuple(name for name in ids if name in schema))
+
+
+def _by_settings_and_type(
+    table: Table, settings: FeaturesConfig, ids: tuple[str, ...]
+) -> dict[str, Role]:
+    schema, listed, excluded = table.schema, _listed_features(settings), set(settings.exclude)
+    listed |= dict.fromkeys(settings.describe, "features.describe")
+    listed |= dict.fromkeys(settings.outcome, "features.outcome")
+    id_columns = [schema[name] for name in ids if name in schema]
+    within_ids = {name for column in id_columns for name in schema.fields_of(column)}
 
     roles: dict[str, Role] = {}
     for name, column in schema.items():
-        if name in chosen:
-            setting = "features.include" if name in included else "features.columns"
-            roles[name] = _listed_role(column, setting)
-        elif name in outcomes:
-            roles[name] = _listed_role(column, "features.outcome")
-        elif name in described:
-            roles[name] = _listed_role(column, "features.describe")
+        if name in listed:
+            roles[name] = _listed_role(column, listed[name])
         elif name == table.reader.weight:
             roles[name] = Role("weight", "input.weight")
         elif name in ids:
@@ -160,18 +161,14 @@ def _by_settings_and_type(
             roles[name] = Role("left out", "in features.exclude")
         elif settings.columns != "auto":
             roles[name] = Role("left out", "not in features.columns")
-        elif name in typed:
+        elif name in settings.types:
             roles[name] = _listed_role(column, "features.types")
         else:
             roles[name] = by_type(column)
-    for name in listed("features.text", settings.text) - excluded:
-        roles[name] = _listed_text(schema[name], roles[name])
+    if settings.text != "auto":
+        for name in set(settings.text) - excluded:
+            roles[name] = _listed_text(schema[name], roles[name])
     return roles
-
-
-def _listed(schema: Schema, setting: str, wanted: str | tuple[str, ...]) -> set[str]:
-    columns = [] if wanted == "auto" else [schema.named(name, setting) for name in wanted]
-    return {name for column in columns for name in schema.fields_of(column)}
 
 
 def _listed_role(column: Column, setting: str) -> Role:
@@ -230,31 +227,20 @@ def _read_as(column: Column, declared: ColumnType | None) -> Kind:
     return kinds.get(column.kind, column.kind)
 
 
-def _by_column[T](setting: Mapping[str, T], key: str, schema: Schema) -> dict[str, T]:
-    found = {schema.named(name, key).name: value for name, value in setting.items()}
-    for name in found:
-        if schema[name].kind in ("vector", "other"):
-            raise ConfigError(
-                f"{key} names {name!r}, which is {schema[name].types_in_words()}. "
-                "It applies to numbers and text."
-            )
-    return found
-
-
-def _by_feature[T](
-    setting: str | Mapping[str, T], key: str, schema: Schema, roles: dict[str, Role]
-) -> dict[str, T]:
-    if isinstance(setting, str):
-        return {}
-    found = {schema.named(name, key).name: value for name, value in setting.items()}
-    for name in found:
-        role = roles[name]
-        if role.use != "feature":
-            raise ConfigError(
-                f"{key} names {name!r}, which is not a feature: {role.reason}. "
-                "List it in features.include, or drop the entry."
-            )
-    return found
+def _check_entries(settings: FeaturesConfig, schema: Schema, roles: dict[str, Role]) -> None:
+    """Refuse an entry for a column that its setting cannot apply to."""
+    for key, entries in settings:
+        for name in entries if isinstance(entries, dict) else ():
+            if key in ("scale", "importance") and roles[name].use != "feature":
+                raise ConfigError(
+                    f"features.{key} names {name!r}, which is not a feature: {roles[name].reason}. "
+                    "List it in features.include, or drop the entry."
+                )
+            if key in ("types", "missing_values") and schema[name].kind in ("vector", "other"):
+                raise ConfigError(
+                    f"features.{key} names {name!r}, which is {schema[name].types_in_words()}. "
+                    "It applies to numbers and text."
+                )
 
 
 def no_features_error(roles: dict[str, Role]) -> InputError:

@@ -59,7 +59,7 @@ def fit_encoder(
     table: Table, sample: pa.Table, roles: Roles, config: Config, threads: int
 ) -> tuple[Encoder, Roles]:
     """Return the encoder and the final roles. `sample` has the columns of `roles.kinds`."""
-    fitter, settings = _Fitter(table, sample, roles, config, threads), config.features
+    fitter, settings = _Fitter(table, sample, roles, config, threads), roles.settings
     used = list(roles.kinds)
     fits = on_threads(lambda name: fitter.fit(name, roles.by_column[name]), used, threads)
     fitted = dict(zip(used, fits, strict=True))
@@ -88,14 +88,14 @@ def fit_encoder(
             by_column[best.name], roles.ids = NUMBERS_THE_ROWS._replace(use="id"), (best.name,)
 
     columns = tuple(encodings[name] for name in used if name in encodings)
-    encoder = Encoder(columns, config.tree.metric == "cosine", settings.missing)
-    is_steered = settings.importance == "outcome"
-    encoder = replace(encoder, outcomes=roles.outcomes, is_steered=is_steered)
+    is_cosine, is_steered = config.tree.metric == "cosine", settings.importance == "outcome"
+    encoder = Encoder(columns, is_cosine, settings.missing, settings.outcome, is_steered)
     check_width(encoder.width)
     if not encoder.width:
         raise no_features_error(by_column)
     alike = alike_columns(encoder, sample, table.reader.weights(sample)) if settings.balance else []
-    return weighted(encoder, roles.importance, alike), roles
+    given = settings.importance if isinstance(settings.importance, dict) else {}
+    return weighted(encoder, given, alike), roles
 
 
 def fit_profiled(table: Table, sample: pa.Table, roles: Roles, config: Config) -> list[Encoding]:
@@ -117,7 +117,8 @@ class _Fitter:
         self._weights = None if table.reader.weight is None else table.reader.weights(sample)
         scale = config.features.scale
         self._usual_scale = scale if isinstance(scale, str) else "auto"
-        self._flags_missing = config.features.missing == "auto"
+        self._scales = roles.settings.scale if isinstance(roles.settings.scale, dict) else {}
+        self._settings = roles.settings
         numbers = [name for name, kind in roles.kinds.items() if kind == "number"]
         self._copies = ids.Copies(
             {name: self._numbers(name) for name in ids.columns_to_compare(numbers)}
@@ -128,7 +129,7 @@ class _Fitter:
         if name in self._roles.maybe_ids:
             is_id = self._numbers_the_rows(name)
             return NUMBERS_THE_ROWS if is_id else role
-        if name in self._roles.outcomes:
+        if name in self._settings.outcome:
             return self._fit_outcome(name, role)
         match self._roles.kinds[name]:
             case "text":
@@ -154,7 +155,7 @@ class _Fitter:
 
         `constants` are judged too, since a pivot table has only ones and blanks.
         """
-        if not self._flags_missing:
+        if self._settings.missing != "auto":
             return {}
         encoder = Encoder((*_features(encodings), *self.refitted(constants, _TELLING_GAPS)))
         if all(column.kind == "vector" for column in encoder.features):
@@ -172,7 +173,7 @@ class _Fitter:
     def with_shared_orders(self, encodings: dict[str, Encoding]) -> dict[str, Encoding]:
         """Return as ranks the texts that are answers on one scale, as in a survey."""
         texts = [c for c in _features(encodings) if c.kind == "text" and not c.ordered]
-        texts = [column for column in texts if column.name not in self._roles.types]
+        texts = [column for column in texts if column.name not in self._settings.types]
         scales = {
             tuple(sorted(c.categories)) for c in texts if len(c.categories) in _ANSWERS_OF_SCALE
         }
@@ -204,7 +205,7 @@ class _Fitter:
         return [found for name in columns if isinstance(found := self.fit(name, role), Encoding)]
 
     def _scale(self, name: str) -> str:
-        return self._roles.scales.get(name, self._usual_scale)
+        return self._scales.get(name, self._usual_scale)
 
     def _numbers(self, name: str) -> np.ndarray:
         return to_numpy(self._sample[name], np.float64, np.nan)
@@ -220,14 +221,14 @@ class _Fitter:
 
     def _fit_number(self, name: str, role: Role) -> Encoding | Role:
         column = self._table.schema[name]
-        given = self._roles.missing_values.get(name)
+        given = self._settings.missing_values.get(name)
         encoding = replace(self._as_read(name, "number"), placeholders=_as_numbers(given or ()))
         values = self._usable(encoding)
         if given is None and (found := find_placeholders(values.values)):
             encoding = replace(encoding, placeholders=found)
             values = self._usable(encoding)
 
-        if name in self._roles.types and not len(values.values):
+        if name in self._settings.types and not len(values.values):
             raise InputError(f"features.types makes {name!r} a number, but the sample has none.")
         if role.use == "profile":
             return replace(encoding, profile=fit_scaling(values, "none")[0])
@@ -241,7 +242,7 @@ class _Fitter:
     def _fit_outcome(self, name: str, role: Role) -> Encoding:
         """An outcome is profiled as a number, also where it is in words."""
         if self._roles.kinds[name] == "text":
-            missing = tuple(map(_as_text, self._roles.missing_values.get(name, ())))
+            missing = tuple(map(_as_text, self._settings.missing_values.get(name, ())))
             words = Encoding(name, "number", answers=no_and_yes(name, self._sample[name], missing))
             encoding = replace(words, profile=Scaling(low=0, high=1, median=0))
         else:
@@ -260,14 +261,14 @@ class _Fitter:
         if (values != np.floor(values)).any():
             return False
         leads = name == next(iter(schema)) and self._roles.ids == ids.POSITION
-        context = ids.IdContext(leads, int(self._table.rows.sum()), self._table.stored_rows)
-        return ids.numbers_the_rows(column, values, context)
+        rows, stored_rows = int(self._table.rows.sum()), self._table.stored_rows
+        return ids.numbers_the_rows(column, values, leads, rows, stored_rows)
 
     def _fit_text(self, name: str, role: Role) -> Encoding | Role:
-        placeholders = tuple(map(_as_text, self._roles.missing_values.get(name, ())))
+        placeholders = tuple(map(_as_text, self._settings.missing_values.get(name, ())))
         values = whole(self._sample[name]).drop_null()
         if placeholders:
-            values = values.filter(pc.invert(pc.is_in(values, _large_texts(placeholders))))
+            values = values.filter(pc.invert(pc.is_in(values, texts(placeholders))))
         found, counts = pc.value_counts(values.view(pa.large_binary())).flatten()
         if role.use == "feature" and len(found) > limits.CATEGORIES:
             raise ConfigError(
@@ -310,7 +311,7 @@ class _Fitter:
         self, name: str, found: tuple[str, ...], missing: tuple[str, ...]
     ) -> tuple[str, ...]:
         """Return a text's values from low to high, or none if they have no order."""
-        declared = self._roles.types.get(name)
+        declared = self._settings.types.get(name)
         if declared == "category":
             return ()
         given = map(_as_text, declared or self._roles.orders.get(name, ()))
@@ -330,7 +331,7 @@ class _Fitter:
             raise _no_value_error(name)
         check_width(size)
         usual = "none" if self._usual_scale == "auto" else self._usual_scale
-        scale = self._roles.scales.get(name, usual)
+        scale = self._scales.get(name, usual)
         block = vector_block(vectors, name, size)
 
         def fit_some(first: int) -> list[Scaling]:
@@ -354,10 +355,6 @@ def _no_value_error(name: str) -> InputError:
     return InputError(f"{name!r} is listed as a feature, but has no value in the sample.")
 
 
-def _large_texts(values: tuple[str, ...]) -> pa.Array:
-    return texts(values).cast(pa.large_string())
-
-
 def _as_text(value: float | str) -> str:
     return value if isinstance(value, str) else str(value).removesuffix(".0")
 
@@ -366,5 +363,5 @@ def _as_numbers(values: tuple[float | str, ...]) -> tuple[float, ...]:
     """Return the values that are numbers. In a column of numbers, any other is missing anyway."""
     if not values:
         return ()
-    numbers = parse_numbers(_large_texts(tuple(map(_as_text, values)))).drop_null().to_pylist()
+    numbers = parse_numbers(texts(map(_as_text, values))).drop_null().to_pylist()
     return tuple(number for number in numbers if number != UNREADABLE)

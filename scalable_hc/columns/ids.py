@@ -5,13 +5,14 @@ first rows. Failing that, it is a column of integers that, in the sample, `numbe
 """
 
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 
+from scalable_hc.arrays import to_arrow
 from scalable_hc.columns.roles import Role, by_type
 from scalable_hc.errors import ConfigError, InputError, listing
 from scalable_hc.tables import names
+from scalable_hc.tables.ids import hash_ids
 from scalable_hc.tables.schema import Column, Schema
 from scalable_hc.tables.source import FILE, ROW
 from scalable_hc.tables.table import Head
@@ -38,7 +39,6 @@ _WINDOW = 8
 # A value on so many rows stands for an unknown id, and is not held against the column.
 _STAND_IN_ROWS = 5
 _MOST_COPIES = 4
-_MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
 def checked_ids(schema: Schema, wanted: str | tuple[str, ...]) -> tuple[str, ...]:
@@ -154,16 +154,13 @@ def unused_integers(columns: list[Column], roles: dict[str, Role]) -> tuple[str,
     return (*indexes, *unnamed[:_MOST_UNUSED_INTEGERS])
 
 
-class IdContext(NamedTuple):
-    """What the rest of the table says about a column of whole numbers."""
+def numbers_the_rows(
+    column: Column, values: np.ndarray, leads: bool, rows: int, stored_rows: int
+) -> bool:
+    """Return whether sampled whole numbers, in the table's order, are ids and no measure.
 
-    leads: bool  # it is the first column, and no other is the id
-    rows: int  # that pass the filter
-    stored_rows: int
-
-
-def numbers_the_rows(column: Column, values: np.ndarray, context: IdContext) -> bool:
-    """Return whether sampled whole numbers, in the table's order, are ids and no measure."""
+    A column `leads` if it is the first, and no other is the id. `rows` pass the filter.
+    """
     n_distinct = _count_distinct(values)
     if column.is_index:  # An index often starts again in each shard.
         return 0 < n_distinct == len(values)
@@ -184,10 +181,10 @@ def numbers_the_rows(column: Column, values: np.ndarray, context: IdContext) -> 
     if len(values) < _FEWEST_ROWS_FOR_SPREAD or not _is_evenly_spread(values):
         return False
     span = np.ptp(values) + 1
-    if (np.diff(values) > 0).all() and (context.leads or span <= context.stored_rows):
+    if (np.diff(values) > 0).all() and (leads or span <= stored_rows):
         return True
-    is_one_per_row = 1 - 10 / len(values) <= span / context.rows <= 1
-    return bool(is_one_per_row) or (context.leads and _are_long_codes(values))
+    is_one_per_row = 1 - 10 / len(values) <= span / rows <= 1
+    return bool(is_one_per_row) or (leads and _are_long_codes(values))
 
 
 def rank_of_counter(column: Column) -> int:
@@ -272,8 +269,4 @@ class Copies:
 
 
 def _row_hashes(columns: list[np.ndarray]) -> np.ndarray:
-    hashes = np.zeros(len(columns[0]), np.uint64)
-    for column in columns:
-        hashes = (hashes ^ column.view(np.uint64)) * _MIXER
-        hashes ^= hashes >> np.uint64(32)
-    return hashes
+    return hash_ids([to_arrow(column.view(np.int64)) for column in columns])

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from scalable_hc.columns.ids import IdContext, numbers_the_rows
+from scalable_hc.columns.ids import numbers_the_rows
 from scalable_hc.tables.schema import Column
 from tests.columns.fitted import fitted
 from tests.helpers import labels
@@ -91,8 +91,7 @@ def test_a_code_that_starts_out_like_a_flag_is_no_feature(work):
 @given(st.integers(20, 20_000), st.floats(0.1, 1e4), st.sampled_from(["uniform", "lognormal"]))
 def test_a_measure_of_any_range_is_no_id(n, range_per_row, shape):
     values = np.round(getattr(np.random.default_rng(n), shape)(size=n) * n * range_per_row)
-    context = IdContext(leads=False, rows=n, stored_rows=50 * n)
-    assert not numbers_the_rows(Column("balance"), values, context)
+    assert not numbers_the_rows(Column("balance"), values, False, rows=n, stored_rows=50 * n)
 
 
 def test_amounts_that_span_the_row_count_are_features(work):

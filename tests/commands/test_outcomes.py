@@ -195,3 +195,12 @@ def test_an_outcome_of_pure_noise_is_explained_by_no_k(work):
     work.write(noise(8))
     [outcome] = work.run(6, **STEERED).summary["outcomes"]
     assert max(point["value"] for point in outcome["by_k"]) < 0.05
+
+
+def test_a_struct_stands_for_its_fields(work):
+    rows = with_outcomes()
+    later = rows[["bought", "spend"]].to_dict("records")
+    work.write(rows.drop(columns=["bought", "spend"]).assign(later=later))
+    run = work.run(3, features_outcome=["later", "later.spend"])
+    assert run.model.encoder.outcomes == ("later.bought", "later.spend")
+    assert_as_pandas(run, 1, rows.spend)
