@@ -30,19 +30,12 @@ from scalable_hc.engine import Engine
 from scalable_hc.errors import InputError, TryAgain, counted
 from scalable_hc.files.owner import Scratch
 from scalable_hc.native.threads import on_threads
-from scalable_hc.tables.csv_layout import (
-    LONGEST_LINE,
-    TOP_ROWS,
-    CsvLayout,
-    Lines,
-    Row,
-    row_of_totals,
-)
+from scalable_hc.tables.csv_layout import LONGEST_LINE, CsvLayout, Lines, Row, row_of_totals
 from scalable_hc.tables.discover import Found
 from scalable_hc.tables.parquet import SCRATCH_OPTIONS, check_unchanged, copy_of, open_parquet
 from scalable_hc.tables.source import Source, fingerprint_of
 from scalable_hc.tables.text_format import TextFormat, where
-from scalable_hc.tables.text_rules import Hints, check_formats, csv_formats
+from scalable_hc.tables.text_rules import Known, check_formats, csv_formats
 
 _COPY_BYTES = 4 << 20
 _FIRST_BYTES = 1 << 20  # of all files together
@@ -60,7 +53,7 @@ class _UnsplitError(Exception):
 def open_csv(
     found: Sequence[Found],
     options: Mapping[Any, Any],
-    hints: Hints,
+    known: Known,
     scratch: Scratch,
     engine: Engine,
 ) -> Source:
@@ -75,7 +68,7 @@ def open_csv(
 
         parts = on_threads(opened, range(len(texts)), engine.threads)
         filled = [part for part in parts if part.names]
-        formats = _convert(filled, hints, engine.threads) if filled else {}
+        formats = _convert(filled, known, options.get("decimal", ""), engine.threads)
     copies = {}
     for at, (file, part) in enumerate(zip(texts, parts, strict=True)):
         check_unchanged(file)
@@ -92,13 +85,15 @@ def open_csv(
     return replace(source, format="csv", fingerprint=fingerprint_of(stamps), skipped=skipped)
 
 
-def _convert(parts: list[CsvFile], hints: Hints, threads: int) -> dict[str, TextFormat]:
+def _convert(
+    parts: list[CsvFile], known: Known, decimal: str, threads: int
+) -> dict[str, TextFormat]:
     """Write each file's Parquet copy, and return the formats that suit all of them."""
     headed = next((part for part in parts if part.layout.header), None)
     for part in parts:
         if headed and not part.layout.header:
             part.follow(headed)
-    has_commas = all(part.delimiter == "," for part in parts)
+    has_commas = all(part.layout.delimiter == "," for part in parts)
     seen: dict[str, pa.Array] = {}
 
     with ThreadPoolExecutor(threads) as pool:
@@ -118,13 +113,13 @@ def _convert(parts: list[CsvFile], hints: Hints, threads: int) -> dict[str, Text
             for name in dict.fromkeys(name for columns in news for name in columns):
                 found = [columns[name] for columns in (seen, *news) if name in columns]
                 seen[name] = pa.concat_arrays(found)
-            proposed, formats = formats, csv_formats(seen, hints, has_commas)
+            proposed, formats = formats, csv_formats(seen, known, decimal, has_commas)
             if formats == proposed:
                 break
             each = max(1, threads // len(parts))
             news = on_each(lambda part: part.convert(formats, each))  # noqa: B023
         on_each(CsvFile.refuse_totals)
-    check_formats(formats, seen, hints, parts[0].path if len(parts) == 1 else "the CSV files")
+    check_formats(formats, seen, known, parts[0].path if len(parts) == 1 else "the CSV files")
     return formats
 
 
@@ -139,7 +134,7 @@ class CsvFile:
         self._n_fillers = 0
         self._stage()
         self._lines = Lines(path, stem, options.get("encoding", "utf-8"), options.get("skip", ()))
-        self.layout, self.delimiter, self._escape = self._sniff()
+        self.layout = self._sniff()
         self.names = self.layout.names
 
     @property
@@ -153,9 +148,9 @@ class CsvFile:
 
     def follow(self, other: CsvFile) -> None:
         """Take the names of the part that has the header, if this one has as many columns."""
-        layout = CsvLayout(list(islice(self._lines.rows(other.delimiter, self._escape), TOP_ROWS)))
+        layout = self._lines.layout(other.layout.delimiter, self.layout.escape)
         if layout.width == len(other.names):
-            self.layout, self.delimiter, self.names = layout, other.delimiter, other.names
+            self.layout, self.names = layout, other.names
 
     def first_values(self, n_bytes: int) -> dict[str, pa.Array]:
         """Return the text of as many rows as fill about so many bytes, and at least 100."""
@@ -234,8 +229,8 @@ class CsvFile:
         columns = {f"c{at}": "VARCHAR" for at in range(len(self.names))}
         query = _sql(t"""
             FROM read_csv({path}, quote = '"', comment = '', auto_detect = false,
-            hive_partitioning = false, columns = {columns}, delim = {self.delimiter},
-            escape = {self._escape}, header = {header is not None and not self._is_tidy},
+            hive_partitioning = false, columns = {columns}, delim = {self.layout.delimiter},
+            escape = {self.layout.escape}, header = {header is not None and not self._is_tidy},
             buffer_size = {LONGEST_LINE}) LIMIT {limit}
         """)
         with _in_duckdb():
@@ -268,7 +263,7 @@ class CsvFile:
         lines = [*self._options.get("skip", ()), *lines]
         return InputError(
             f"Line {row.line} of {self.path} {problem}:\n"
-            f"  {self.delimiter.join(row.fields)[-_LONGEST_QUOTE:]!r}\n"
+            f"  {self.layout.delimiter.join(row.fields)[-_LONGEST_QUOTE:]!r}\n"
             "If it is no row of the table, remove it, or leave it out of every file with "
             f"--set 'input.csv.skip={lines}'."
         )
@@ -292,8 +287,8 @@ class CsvFile:
     def _copying(self) -> Any:
         return files.explained(f"copy {self.path} to {os.path.dirname(self._stem)}", InputError)
 
-    def _sniff(self) -> tuple[CsvLayout, str, str]:
-        """Return the layout, and the delimiter and escape that DuckDB finds.
+    def _sniff(self) -> CsvLayout:
+        """Return the layout under the delimiter and escape that DuckDB finds.
 
         Titles and decimal commas mislead it, so it is asked again until the rows make a table.
         """
@@ -301,7 +296,7 @@ class CsvFile:
         self._row_bytes = 1 + len(top) // (1 + top.count("\n"))
         with self._copying():  # A quote that is cut open would hide the delimiter.
             Path(f"{self._stem}.top").write_text(top + '"' * (top.count('"') % 2), "utf-8")
-        given, answers = self._options.get("delimiter"), []
+        given, layouts = self._options.get("delimiter"), []
         for is_ragged, delimiter in ((False, given), (True, given), (False, given or ";")):
             # Left to itself, DuckDB can take an apostrophe for a quote and a # for a comment.
             query = t"""
@@ -312,14 +307,12 @@ class CsvFile:
             found, escape = delimiter or ",", '"'
             with suppress(_UnsplitError), _in_duckdb():
                 [(found, escape)] = self.cursor.sql(_sql(query)).fetchall()
-            escape = escape if escape == "\\" else '"'
-            layout = CsvLayout(list(islice(self._lines.rows(found, escape), TOP_ROWS)))
-            answers.append((layout, found, escape))
-            if all(layout.merit) and not layout.titles:
+            layouts.append(self._lines.layout(found, escape if escape == "\\" else '"'))
+            if all(layouts[-1].merit) and not layouts[-1].titles:
                 break
-        layout, found, escape = max(answers, key=lambda one: one[0].merit)
-        self._is_padded = top.count(f"{found} ") > 0.9 * top.count(found) > 0
-        return layout, found, escape
+        layout = max(layouts, key=lambda layout: layout.merit)
+        self._is_padded = top.count(f"{layout.delimiter} ") > 0.9 * top.count(layout.delimiter) > 0
+        return layout
 
     def _tidy(self) -> None:
         """Copy the rows to `stem`.tidy: in UTF-8, with one kind of line end, and nothing above."""
@@ -334,7 +327,7 @@ class CsvFile:
     def _data_rows(self, strict: bool = False) -> Iterator[Row]:
         layout = self.layout
         above = max((row.line for row in (*layout.titles, layout.header) if row), default=0)
-        rows = self._lines.rows(self.delimiter, self._escape, strict)
+        rows = self._lines.rows(layout.delimiter, layout.escape, strict)
         return (row for row in rows if row.line > above and not layout.is_filler(row.fields))
 
     def _numbered(self, numbers: np.ndarray) -> list[Row]:

@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -21,9 +22,8 @@ from scalable_hc.arrays import null_where, to_arrow, to_numpy
 from scalable_hc.errors import InputError
 from scalable_hc.tables.text_format import BLANK, matches, where
 
-TOP_ROWS = 200
 LONGEST_LINE = 8 << 20  # in bytes. DuckDB reserves several times as much for each thread.
-_MOST_TITLE_ROWS = 30
+_TOP_ROWS, _MOST_TITLE_ROWS = 200, 30
 _FEWEST_ROWS, _FEWEST_SUMMANDS, _ROWS_TO_JUDGE = 5, 10, 30
 _ROWS_OF_A_SPREADSHEET = 1 << 20
 _LETTERS = "A-Za-z\u00c0-\u1fff\u3040-\ud7af"
@@ -43,6 +43,10 @@ class Row(NamedTuple):
     line: int
     fields: list[str]
 
+    @property
+    def is_comment(self) -> bool:
+        return self.fields[0].startswith("#")
+
 
 class Lines:
     """The lines of the file `name`, whose plain copy is `path`. DuckDB's rows know no line."""
@@ -60,6 +64,9 @@ class Lines:
         """Yield every line. One that is skipped, or holds only spaces, is empty."""
         for number, line in enumerate(self._decoded(), 1):
             yield "\n" if number in self.skipped or line.isspace() else line
+
+    def layout(self, delimiter: str, escape: str) -> CsvLayout:
+        return CsvLayout(list(islice(self.rows(delimiter, escape), _TOP_ROWS)), delimiter, escape)
 
     def rows(self, delimiter: str, escape: str, strict: bool = False) -> Iterator[Row]:
         """Yield the rows that are not empty."""
@@ -97,6 +104,8 @@ class CsvLayout:
     """The table in a file, as its first rows show it."""
 
     top: list[Row]  # none of them empty
+    delimiter: str
+    escape: str
 
     @cached_property
     def width(self) -> int:
@@ -112,7 +121,8 @@ class CsvLayout:
 
     @cached_property
     def _figure_columns(self) -> list[int]:
-        return [at for at, values in enumerate(self._columns) if _share(_FIGURE, values) > 0.5]
+        columns = enumerate(self._columns)
+        return [at for at, values in columns if 2 * _count(_FIGURE, values) > len(values)]
 
     def _names_columns(self, fields: list[str]) -> bool:
         """Return whether a row has words over the figures, or else 0, 1, 2 or years."""
@@ -135,7 +145,7 @@ class CsvLayout:
         top = self.top[:_MOST_TITLE_ROWS]
         full = [row for row in top if len(row.fields) == self.width]
         for row in full:
-            is_title = row.fields[0].startswith("#") or 2 * _n_filled(row) <= self.width
+            is_title = row.is_comment or 2 * _count(r"\S", row.fields) <= self.width
             if not is_title:
                 if self._names_columns(row.fields):
                     return row
@@ -156,7 +166,8 @@ class CsvLayout:
         """The rows above the header. Without a header, only comments are sure to be titles."""
         if self.header:
             return [row for row in self.top if row.line < self.header.line]
-        return [row for row in self.top[:_MOST_TITLE_ROWS] if _is_comment(row, self.width)]
+        top = self.top[:_MOST_TITLE_ROWS]
+        return [row for row in top if row.is_comment and len(row.fields) < self.width]
 
     @property
     def merit(self) -> tuple[bool, bool, bool]:
@@ -243,22 +254,12 @@ class CsvLayout:
     def _is_unusual_first(self, pattern: str) -> bool:
         """The top rows may hold a stray or two themselves."""
         values = self._columns[0]
-        return sum(bool(re.search(pattern, value)) for value in values) <= min(
-            2, (len(values) + 1) // 2
-        )
+        return _count(pattern, values) <= min(2, (len(values) + 1) // 2)
 
 
-def _share(pattern: str, values: list[str]) -> float:
+def _count(pattern: str, values: list[str]) -> int:
     search = re.compile(pattern).search
-    return sum(search(value) is not None for value in values) / max(1, len(values))
-
-
-def _n_filled(row: Row) -> int:
-    return sum(bool(field.strip()) for field in row.fields)
-
-
-def _is_comment(row: Row, width: int) -> bool:
-    return row.fields[0].startswith("#") and len(row.fields) < width
+    return sum(search(value) is not None for value in values)
 
 
 def _is_filled(text: pa.Array) -> np.ndarray:

@@ -49,7 +49,11 @@ class Condition(NamedTuple):
         return self.operator in ("!=", "not in")
 
     def holds_for_rows(self, column: pa.Array) -> np.ndarray:
-        column = _comparable(undictionary(column))
+        column = undictionary(column)
+        if pa.types.is_duration(column.type):
+            column = in_days(column)
+        elif pa.types.is_float16(column.type):
+            column = column.cast(pa.float32())
         missing = to_numpy(pc.is_null(column, nan_is_null=True), bool)
         operands = [value for value in self.operands if value is not None]
         found = np.zeros(len(column), bool)
@@ -120,14 +124,6 @@ def _is_in(column: pa.Array, values: pa.Array) -> pa.Array:
     return pc.is_in(column, values)
 
 
-def _comparable(column: pa.Array) -> pa.Array:
-    if pa.types.is_duration(column.type):
-        return in_days(column)
-    if pa.types.is_float16(column.type):
-        return column.cast(pa.float32())
-    return column
-
-
 def _alike(key: str, value: Any) -> tuple[Any, Any] | None:
     """Return a folder key and an operand in one type, or None if the key is not of that type."""
     if isinstance(value, bool):
@@ -150,11 +146,6 @@ class Selection(NamedTuple):
     def on_latest(self) -> list[Condition]:
         """The conditions that say among which values the newest is sought."""
         return [condition for condition in self.conditions if condition.column == self.latest]
-
-    @property
-    def columns(self) -> set[str]:
-        names = {condition.column for condition in self.conditions}
-        return names if self.latest is None else {*names, self.latest}
 
 
 def newest(values: pa.Array, name: str) -> str | int | float:

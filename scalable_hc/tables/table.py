@@ -31,7 +31,7 @@ from scalable_hc.tables.parquet import open_parquet, read_footers
 from scalable_hc.tables.schema import Column, Kind, Schema
 from scalable_hc.tables.source import Piece, Reader, Source
 from scalable_hc.tables.text_format import TEXT, TextFormat
-from scalable_hc.tables.text_rules import Hints, Known, are_words, stored_text_format
+from scalable_hc.tables.text_rules import Known, are_words, stored_text_format
 from scalable_hc.tables.values import standardised
 
 # The settings that say how to read the input at a path.
@@ -78,8 +78,9 @@ def open_table(
     selection = Selection(conditions, settings.latest)
     known = known or Known()
     ids = known.ids if isinstance(settings.id, str) else settings.id
-    hints = Hints(ids, selection.columns, known, settings.csv.get("decimal", ""))
-    source = open_source(settings, data, selection, hints, Scratch(engine, scratch), engine)
+    compared = filter(None, [settings.latest, *(condition.column for condition in conditions)])
+    known = replace(known, ids=ids, compared=tuple(compared))
+    source = open_source(settings, data, selection, known, Scratch(engine, scratch), engine)
     schema = source.schema
     conditions = [
         c._replace(column=schema.named(c.column, "input.filter").name) for c in conditions
@@ -107,14 +108,14 @@ def open_table(
     filled = np.flatnonzero(rows)
     pieces = [pieces[number] for number in filled]
     table = Table(source, reader, pieces, rows[filled], weighted_rows[filled], stored_rows)
-    return _with_text_formats(table, hints, engine)
+    return _with_text_formats(table, known, engine)
 
 
 def open_source(
     settings: InputConfig,
     data: Any,
     selection: Selection,
-    hints: Hints,
+    known: Known,
     scratch: Scratch,
     engine: Engine,
 ) -> Source:
@@ -127,7 +128,7 @@ def open_source(
         raise ConfigError("input.version is for a Delta or Iceberg table, and the input is none.")
     if data is not None:
         return open_frame(data, scratch, engine)
-    return _open_files(settings, selection, hints, scratch, engine)
+    return _open_files(settings, selection, known, scratch, engine)
 
 
 def _plan_lake(table_format: str, settings: InputConfig) -> Plan:
@@ -165,7 +166,7 @@ def _plan_lake(table_format: str, settings: InputConfig) -> Plan:
 
 
 def _open_files(
-    settings: InputConfig, selection: Selection, hints: Hints, scratch: Scratch, engine: Engine
+    settings: InputConfig, selection: Selection, known: Known, scratch: Scratch, engine: Engine
 ) -> Source:
     # With input.latest, the marker to wait for is that of the newest folder.
     found, ignored = find_shards(settings.path, None if selection.latest else settings.require)
@@ -177,7 +178,7 @@ def _open_files(
     if any(file.is_csv for file in found):
         from scalable_hc.tables.csv_file import open_csv
 
-        source = open_csv(found, settings.csv, hints, scratch, engine)
+        source = open_csv(found, settings.csv, known, scratch, engine)
     else:
         source = open_parquet(found, engine)
     return replace(source, ignored=ignored, latest=latest)
@@ -264,10 +265,9 @@ def _count(reader: Reader, piece: Piece) -> tuple[int, int]:
     return rows, weighted
 
 
-def _with_text_formats(table: Table, hints: Hints, engine: Engine) -> Table:
+def _with_text_formats(table: Table, known: Known, engine: Engine) -> Table:
     """Give each column that is stored as text its format, and have the reader apply it."""
-    known = hints.known
-    labels = (*hints.ids, *known.labels)
+    labels = (*known.ids, *known.labels)
     names = [name for name, column in table.schema.items() if _may_spell_more(column, labels)]
     if known.used:
         used = [name for name in names if name in known.used]

@@ -153,7 +153,7 @@ class TextFormat:
 
     def bare(self, text: pa.Array) -> pa.Array:
         """Return numbers without their unit, spaces and currency signs."""
-        return undecorated(pc.replace_substring(text, self.unit, "") if self.unit else text)
+        return _undecorated(pc.replace_substring(text, self.unit, "") if self.unit else text)
 
 
 TEXT = TextFormat("text")
@@ -264,8 +264,8 @@ def _with_points(text: pa.Array) -> pa.Array:
 def _parse_any(text: pa.Array, mark: str) -> np.ndarray:
     """Return the numbers, with NaN for null."""
     is_missing = ~matches(text, DIGIT) | matches(text, BLANK)
-    text = undecorated(text)
-    has_comma = _shows_comma(text)
+    text = _undecorated(text)
+    has_comma = shows_mark(text, ",")
     if mark == ",":
         has_comma = has_comma | matches(text, AMBIGUOUS)
     text = pc.if_else(to_arrow(has_comma), _with_points(pc.replace_substring(text, ".", "")), text)
@@ -278,16 +278,12 @@ def _parse_any(text: pa.Array, mark: str) -> np.ndarray:
 def shows_mark(bare: pa.Array, mark: str) -> np.ndarray:
     """Return which undecorated values are numbers only under this decimal mark."""
     if mark == ",":
-        return _shows_comma(bare)
+        return matches(bare, DECIMAL_COMMA) & ~matches(bare, COMMA_THOUSANDS)
     is_number = matches(bare, f"{PLAIN}|{COMMA_THOUSANDS}")
     return is_number & matches(bare, "[.,]") & ~matches(bare, AMBIGUOUS)
 
 
-def _shows_comma(bare: pa.Array) -> np.ndarray:
-    return matches(bare, DECIMAL_COMMA) & ~matches(bare, COMMA_THOUSANDS)
-
-
-def undecorated(text: pa.Array) -> pa.Array:
+def _undecorated(text: pa.Array) -> pa.Array:
     text = pc.replace_substring_regex(text, _DECORATION, "")
     if not to_numpy(pc.string_is_ascii(text), bool, null=True).all():
         for look_alike, plain in LOOK_ALIKES.items():

@@ -79,7 +79,7 @@ _TYPE_OF_ARROW: dict[str, TextType] = {
 
 @dataclass(frozen=True)
 class Known:
-    """What a model knows of its table's columns."""
+    """What a model and the settings say of a table's columns, beside their values."""
 
     formats: Mapping[str, TextFormat] = field(default_factory=dict)  # of those read from text
     types: Mapping[str, str] = field(default_factory=dict)  # as Arrow writes them
@@ -87,6 +87,7 @@ class Known:
     used: tuple[str, ...] = ()
     labels: tuple[str, ...] = ()  # stored text that stays text, whatever it spells
     added: tuple[str, ...] = ()  # columns that it is about to use, whose values decide their format
+    compared: tuple[str, ...] = ()  # columns whose values choose rows
 
     def format_of(self, name: str) -> TextFormat | None:
         """Return the column's format, or else the one that gives its type."""
@@ -95,15 +96,6 @@ class Known:
         of_arrow = self.types.get(name, "")
         types = [type_ for start, type_ in _TYPE_OF_ARROW.items() if of_arrow.startswith(start)]
         return self.formats.get(name) or (TextFormat(types[0]) if types else None)
-
-
-class Hints(NamedTuple):
-    """What speaks for a format, beside the values."""
-
-    ids: tuple[str, ...]  # from the settings or the model
-    compared: set[str]  # the columns whose values choose rows
-    known: Known
-    decimal: str = ""  # input.csv.decimal
 
 
 def by_values(name: str, text: pa.Array) -> TextFormat:
@@ -226,7 +218,7 @@ class _Marks(NamedTuple):
 
 
 def csv_formats(
-    columns: Mapping[str, pa.Array], hints: Hints, has_commas: bool
+    columns: Mapping[str, pa.Array], hints: Known, decimal: str, has_commas: bool
 ) -> dict[str, TextFormat]:
     """Return each column's format, from some of its values in every file."""
     formats, marks = {}, {}
@@ -241,13 +233,13 @@ def csv_formats(
     if any({marks[name].shown, mark} == {".", ","} for name, mark in known.items()):
         known = {}
     return {
-        name: marks[name].given_to(format_, hints.decimal or known.get(name, ""), usual)
+        name: marks[name].given_to(format_, decimal or known.get(name, ""), usual)
         for name, format_ in formats.items()
     }
 
 
-def _csv_format(name: str, text: pa.Array, filled: pa.Array, hints: Hints) -> TextFormat:
-    known = hints.known.format_of(name)
+def _csv_format(name: str, text: pa.Array, filled: pa.Array, hints: Known) -> TextFormat:
+    known = hints.format_of(name)
     if name in hints.compared and matches(filled, _LOCAL_DATE).any():
         # Compared as text, such dates would choose the wrong rows.
         is_known = known is not None and known.kind == "time" and _all_fit(known, filled)
@@ -273,27 +265,27 @@ def _as_known(name: str, text: pa.Array, known: TextFormat) -> TextFormat:
     return by_values(name, text) if is_other else known
 
 
-def _as_id(name: str, text: pa.Array, found: TextFormat, hints: Hints) -> TextFormat:
+def _as_id(name: str, text: pa.Array, found: TextFormat, hints: Known) -> TextFormat:
     """An id is text, unless it prints back as it was written or the model has another type."""
     if (
         found.type in ("whole", "date", "time", "empty")
         and not found.misprints(text, found.read(text)).any()
     ):
         return replace(found, is_exact=True)
-    known = hints.known.format_of(name) or TEXT
+    known = hints.format_of(name) or TEXT
     if name not in hints.ids:  # It is only named like an id.
-        return found if name in hints.known.used and found.kind == "number" else TEXT
+        return found if name in hints.used and found.kind == "number" else TEXT
     if known.type == "number":  # as pandas makes of ids that have gaps
         return known if plain_numbers(text) is not None and not _are_codes(text) else TEXT
     return found if known.kind == found.kind == "time" and not known.is_exact else TEXT
 
 
 def check_formats(
-    formats: Mapping[str, TextFormat], columns: Mapping[str, pa.Array], hints: Hints, place: str
+    formats: Mapping[str, TextFormat], columns: Mapping[str, pa.Array], hints: Known, place: str
 ) -> None:
     """Refuse what `csv_formats` could only have guessed, and what the model cannot use."""
     for name, format_ in formats.items():
-        text, known = without_blanks(columns[name]), hints.known.format_of(name)
+        text, known = without_blanks(columns[name]), hints.format_of(name)
         problem = f"In {place}, the column {name!r} has"
         if format_.type == "unclear number":
             value = where(text, matches(format_.bare(text), AMBIGUOUS))[0]
@@ -307,7 +299,7 @@ def check_formats(
                 "do not all show whether the day or the month or the year comes first. So they "
                 "cannot choose rows. Write them as 2025-03-31."
             )
-        if known is None or name not in hints.known.used or known.kind in ("text", "time"):
+        if known is None or name not in hints.used or known.kind in ("text", "time"):
             continue
         if format_.kind != known.kind or format_.unit not in ("", known.unit):
             raise InputError(
