@@ -44,9 +44,10 @@ def to_strings(column: pa.Array | pa.ChunkedArray) -> list[str | None]:
 
 
 def as_type(column: pa.Array | pa.ChunkedArray, kind: pa.DataType) -> pa.Array | pa.ChunkedArray:
-    """Cast a column. Times that become text have no fraction of .000000, as people write them."""
+    """Cast a column. Times that become text are in UTC, with no zone and no .000000."""
     if pa.types.is_timestamp(column.type) and kind == pa.string():
-        return pc.replace_substring_regex(column.cast(kind), r"\.0+$", "")
+        in_utc = column.cast(pa.timestamp(column.type.unit))
+        return pc.replace_substring_regex(in_utc.cast(kind), r"\.0+$", "")
     return column if column.type == kind else column.cast(kind)
 
 

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import types
 
-from scalable_hc.arrays import null_where, texts, to_arrow, to_numpy, undictionary
+from scalable_hc.arrays import as_type, null_where, texts, to_arrow, to_numpy, undictionary
 from scalable_hc.native.compiling import kernel
 from scalable_hc.tables.schema import kind_of
 from scalable_hc.tables.text_format import may_hold
@@ -90,12 +90,12 @@ def _comparable(ids: pa.Array, own: pa.DataType, other: pa.DataType) -> pa.Array
         return ids
     if isinstance(own, pa.UuidType):
         return texts(id_ and str(id_) for id_ in ids.to_pylist())
-    text = ids.cast(pa.string())
+    text = as_type(ids, pa.string())
     if types.is_floating(own):  # Arrow would write 1e+12.
         in_digits = ids.cast(pa.int64(), safe=False).cast(pa.string())
         text = pc.if_else(pc.equal(pc.floor(ids), ids), in_digits, text)
-    if "time" in kinds:
-        return pc.replace_substring_regex(text, r"( 00:00:00)?(\.0+)?Z?$", "")
+    if "time" in kinds:  # The other table's text may end in .500 or in Z, too.
+        return pc.replace_substring_regex(text, r"(?:(\.\d*[1-9])0*|( 00:00:00)?(\.0+)?)Z?$", r"\1")
     return pc.replace_substring_regex(text, r"\.0+$", "") if may_hold(text, ".") else text
 
 
