@@ -31,7 +31,7 @@ _UNSPACED = re.compile(
     "[\u0e01-\u0eff\u1000-\u109f\u1780-\u17d3\u3005\u3041-\u30fa\u30fc"
     "\u3400-\u9fff\U00020000-\U0003ffff]+"
 )
-_GRAM_LENGTHS, _MOST_UNSPACED_CHARACTERS = (2, 6), 150
+_GRAM_LENGTHS, _MOST_UNSPACED_CHARACTERS = range(2, 7), 150
 # An n-gram is only a piece of a longer one that is in this share of its texts.
 _SHARE_OF_WHOLE = 0.8
 
@@ -73,7 +73,10 @@ class Keywords:
         self._weight_of_use = np.repeat(self._ordered.weights, n_uses)
         self._weight_of_word = np.bincount(self._word_of_use, self._weight_of_use)
 
-        groups = _groups(tree_top, row_stats.sample_leaves[self._ordered.rows])
+        # The groups are the segments of a cut that has enough texts in each to count words in.
+        leaves = row_stats.sample_leaves[self._ordered.rows]
+        k = max(tree_top.model.finest.k, len(leaves) // _TEXTS_IN_GROUP)
+        groups = tree_top.segment_of_branch(k)[tree_top.branch_of_leaf[leaves]]
         self._is_english_filler = np.array([is_english_filler(word) for word in self._words], bool)
         self._is_spread = _is_spread_evenly(self._word_of_use, np.repeat(groups, n_uses), groups)
 
@@ -120,12 +123,6 @@ class Keywords:
         return words[ranked[~is_padding]]
 
 
-def _groups(tree_top: TreeTop, leaves: np.ndarray) -> np.ndarray:
-    """Return each text's segment in a cut that has enough texts in a segment to count words in."""
-    k = max(tree_top.model.finest.k, len(leaves) // _TEXTS_IN_GROUP)
-    return tree_top.segment_of_branch(k)[tree_top.branch_of_leaf[leaves]]
-
-
 def _is_spread_evenly(
     word_of_use: np.ndarray, group_of_use: np.ndarray, group_of_text: np.ndarray
 ) -> np.ndarray:
@@ -166,11 +163,8 @@ def words_of(texts: list[str]) -> list[set[str]]:
 
 def _grams_of(texts: list[str]) -> list[set[str]]:
     """Return the character n-grams of each text's start that are likely to be whole words."""
-    from sklearn.feature_extraction.text import CountVectorizer
-
-    grams_in = CountVectorizer(analyzer="char", ngram_range=_GRAM_LENGTHS).build_analyzer()
     stretches = (" ".join(_UNSPACED.findall(text))[:_MOST_UNSPACED_CHARACTERS] for text in texts)
-    by_text = [set().union(*map(grams_in, some.split())) for some in stretches]
+    by_text = [set().union(*map(_all_grams, some.split())) for some in stretches]
     n_texts = Counter(chain.from_iterable(by_text))
     repeated = {gram for gram, count in n_texts.items() if count > 1}
     pieces = {
@@ -182,6 +176,10 @@ def _grams_of(texts: list[str]) -> list[set[str]]:
     # No word begins with a combining mark.
     words = {gram for gram in repeated - pieces if gram[0].isalpha()}
     return [grams & words for grams in by_text]
+
+
+def _all_grams(text: str) -> list[str]:
+    return [text[at : at + n] for n in _GRAM_LENGTHS for at in range(len(text) - n + 1)]
 
 
 def is_english_filler(word: str) -> bool:
