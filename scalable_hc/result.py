@@ -131,7 +131,7 @@ class Run:
 
         row_stats, segments = self.saved.row_stats.without_outliers(), self.model.segments_at()
         view = plots.project_kept_sample(row_stats)
-        labels = segments[row_stats.sample_leaves[: len(view.x.values)]]
+        labels = segments[row_stats.sample_leaves[: plots.MAP_ROWS]]
         return plots.plot_segments(view, labels, self.model.levels[0].ids, ax)
 
 

@@ -10,8 +10,7 @@ from scalable_hc.cluster.candidates import with_segment
 from scalable_hc.cluster.groups import grouped
 from scalable_hc.describe.descriptions import Describer
 from scalable_hc.describe.kept_sample import RowStats
-from scalable_hc.describe.profiles import profile
-from scalable_hc.describe.rules import Rules
+from scalable_hc.describe.profiles import Profiles
 from scalable_hc.describe.tree_top import TreeTop
 from scalable_hc.model import Model
 from scalable_hc.native.column_sums import ColumnSums
@@ -39,7 +38,7 @@ def describe_candidates(
     if not added:
         return ()
     tree_top, stats = TreeTop(model), _in_leaves_of(model, stats)
-    describer = Describer(tree_top, stats, profile(tree_top, stats), Rules(tree_top, stats))
+    describer = Describer(tree_top, stats, Profiles(tree_top, stats))
     segments = tree_top.nodes_of(model.finest)
     nearest = published.finest.position_of_leaf[published.leaves.of_block(np.column_stack(added))]
     nodes = segments[-len(added) :].tolist()
@@ -49,7 +48,7 @@ def describe_candidates(
             number=number,
             share=float(tree_top.shares[node]),
             description=descriptions[node],
-            keywords=describer.portrait(node).keywords if stats.text_names else None,
+            keywords=describer.keywords(node) if stats.text_names else None,
             point=added[number].tolist(),
         )
         for number, node in enumerate(nodes)

@@ -1,16 +1,14 @@
-"""Who is in each segment: its portrait, and a few words on what sets it apart from the table."""
+"""A few words on what sets each segment apart from the table."""
 
 from collections import defaultdict
 from functools import cache
-from typing import NamedTuple
 
 import numpy as np
 
 from scalable_hc.columns.encoder import Encoding
-from scalable_hc.describe.kept_sample import Examples, RowStats
+from scalable_hc.describe.kept_sample import RowStats
 from scalable_hc.describe.keywords import Keywords
 from scalable_hc.describe.profiles import Profiles
-from scalable_hc.describe.rules import Rule, Rules
 from scalable_hc.describe.tree_top import TreeTop
 from scalable_hc.wording import amount, percent, shortened
 
@@ -23,25 +21,17 @@ _NOTABLE_SHARE_GAP = 0.1
 _AVERAGE = "close to the average"
 
 
-class Portrait(NamedTuple):
-    """Who is below one node of the tree."""
-
-    rule: Rule | None
-    keywords: list[str]
-    examples: np.ndarray  # places in the kept sample, the most typical first
-
-
 class Describer:
     """Words the segments of any cut. A node comes again in many cuts, and is worked out once."""
 
-    def __init__(
-        self, tree_top: TreeTop, row_stats: RowStats, profiles: Profiles, rules: Rules
-    ) -> None:
+    def __init__(self, tree_top: TreeTop, row_stats: RowStats, profiles: Profiles) -> None:
         self._tree_top, self._profiles, self._encoder = tree_top, profiles, row_stats.encoder
         self._group_of_alike, texts = row_stats.group_of_alike, row_stats.joined_texts
-        self._keywords = None if texts is None else Keywords(tree_top, row_stats, texts)
-        self._rules, self._examples = rules, Examples(tree_top, row_stats)
-        self.portrait, self._alone = cache(self._portrait), cache(self._by_itself)
+        self._keywords = None if texts is None else cache(Keywords(tree_top, row_stats, texts).of)
+        self._alone = cache(self._by_itself)
+
+    def keywords(self, node: int) -> list[str]:
+        return self._keywords(node) if self._keywords else []
 
     def descriptions(self, nodes: list[int]) -> dict[int, str]:
         """Describe the nodes of one cut. Those with the same words get a figure that differs."""
@@ -65,13 +55,6 @@ class Describer:
                 both = f", with {figures[node]} against {figures[nearest]}" if figures else ""
                 found[node] = f"apart from the nearest segment{both}"
         return found
-
-    def _portrait(self, node: int) -> Portrait:
-        return Portrait(
-            rule=self._rules.of(node, self._profiles.strengths[node]),
-            keywords=self._keywords.of(node) if self._keywords else [],
-            examples=self._examples.of(node),
-        )
 
     def _by_itself(self, node: int) -> str:
         if not self._tree_top.weights[node]:
@@ -100,7 +83,7 @@ class Describer:
         if column.kind == "text":
             return self._text_phrase(column, node)
         if column.kind == "vector":
-            keywords = self.portrait(node).keywords[:_KEYWORDS_IN_PHRASE]
+            keywords = self.keywords(node)[:_KEYWORDS_IN_PHRASE]
             if keywords:
                 return ", ".join(keywords)
             return f"apart in {name}, by {strength:.3f} standard deviations"
@@ -157,7 +140,7 @@ class Describer:
         widest = ranges.argmax()
         column = next(c for c in encoder.features if widest < encoder.spans[c.name].stop)
         if column.kind == "vector":
-            further = {node: self.portrait(node).keywords[_KEYWORDS_IN_PHRASE:] for node in twins}
+            further = {node: self.keywords(node)[_KEYWORDS_IN_PHRASE:] for node in twins}
             words = {node: ", ".join(keywords) for node, keywords in further.items() if keywords}
             return words if len(set(words.values())) > 1 else {}
         if column.kind == "text":

@@ -10,7 +10,7 @@ import pyarrow as pa
 from scalable_hc.arrays import to_arrow, to_strings
 from scalable_hc.cluster.micro.sample import Sample
 from scalable_hc.cluster.oddness import OUTLIER
-from scalable_hc.cluster.tree.cut import over_nodes
+from scalable_hc.cluster.tree.cut import Subtrees
 from scalable_hc.columns.encoder import Encoder
 from scalable_hc.columns.importance import alike_columns
 from scalable_hc.describe.tree_top import TreeTop
@@ -100,6 +100,13 @@ class RowStats:
         return alone | {name: group for group in self.alike for name in group}
 
     @cached_property
+    def numbers(self) -> np.ndarray:
+        """The kept sample's values (encoder.numbers, rows), with NaN for missing and wild ones."""
+        low, high = self.encoder.number_scalings.T[:2, :, None]
+        values = np.reshape(self.encoder.profiled(self.sample), (-1, self.sample.num_rows))
+        return np.where((values >= low) & (values <= high), values, np.nan)
+
+    @cached_property
     def scaled(self) -> Sample:
         """The kept sample's features, as the model sees them."""
         return Sample(self.encoder.encode(self.sample).block, self.sample_weights)
@@ -126,41 +133,34 @@ class NodeRows:
         To keep near `at_most`, the fullest branches are thinned, and their other rows weigh more.
         So a small segment keeps all the rows that it has.
         """
-        n_branches = tree_top.n_branches
-        branches = np.append(tree_top.branch_of_leaf, n_branches)[row_stats.sample_leaves[rows]]
+        self._subtrees = Subtrees(tree_top.matrix, np.ones(tree_top.n_branches))
+        self._place_of_branch = np.argsort(self._subtrees.leaves(tree_top.root))
+        place_of_leaf = np.append(
+            self._place_of_branch[tree_top.branch_of_leaf], tree_top.n_branches
+        )
+        # NumPy sorts integers of up to 16 bits by radix, which is several times faster.
+        places = place_of_leaf[row_stats.sample_leaves[rows]].astype(np.int16)
+        order = np.argsort(places, kind="stable")
+        rows, places = rows[order], places[order]
         weights = row_stats.sample_weights[rows]
         if at_most is not None and len(rows) > at_most:
-            whole, kept = np.bincount(branches, weights), _first_of_each(branches, at_most)
-            rows, branches, weights = rows[kept], branches[kept], weights[kept]
-            weights = weights * whole[branches] / np.bincount(branches, weights)[branches]
-
-        counts = np.bincount(branches, minlength=n_branches)[:n_branches]
-        self._counts = over_nodes(tree_top.matrix, counts)
-        self._starts = np.zeros_like(self._counts)
-        for node in range(tree_top.root, n_branches - 1, -1):
-            left, right = tree_top.matrix[node - n_branches, :2].astype(int)
-            self._starts[left] = self._starts[node]
-            self._starts[right] = self._starts[node] + self._counts[left]
-        order = _stable_order(np.append(self._starts[:n_branches], counts.sum())[branches])
-        self.rows, self.weights = rows[order], weights[order]
+            whole, kept = np.bincount(places, weights), _among_first(places, at_most)
+            rows, places, weights = rows[kept], places[kept], weights[kept]
+            weights = weights * whole[places] / np.bincount(places, weights)[places]
+        self.rows, self.weights = rows, weights
+        self._starts = np.searchsorted(places, np.arange(tree_top.n_branches + 1)).tolist()
 
     def span(self, node: int) -> slice:
-        start = int(self._starts[node])
-        return slice(start, start + int(self._counts[node]))
+        places = self._place_of_branch[self._subtrees.leaves(node)]
+        return slice(self._starts[places[0]], self._starts[places[-1] + 1])
 
 
-def _first_of_each(groups: np.ndarray, at_most: int) -> np.ndarray:
-    """Return the places of each group's first items, as many of each as `at_most` allows."""
-    order, sizes = _stable_order(groups), np.bincount(groups)
-    rank_in_group = np.arange(len(groups)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
+def _among_first(groups: np.ndarray, at_most: int) -> np.ndarray:
+    """Mark the first items of ascending groups, as many of each as `at_most` allows."""
+    rank_in_group = np.arange(len(groups)) - np.searchsorted(groups, groups)
     kept_by_quota = np.cumsum(np.bincount(rank_in_group))
-    quota = max(_FEWEST_KEPT_OF_BRANCH, int(np.searchsorted(kept_by_quota, at_most, "right")))
-    return order[rank_in_group < quota]
-
-
-def _stable_order(keys: np.ndarray) -> np.ndarray:
-    # NumPy sorts integers of up to 16 bits by radix, which is several times faster.
-    return np.argsort(keys.astype(np.min_scalar_type(keys.max(initial=0))), kind="stable")
+    quota = np.searchsorted(kept_by_quota, at_most, "right")
+    return rank_in_group < max(_FEWEST_KEPT_OF_BRANCH, quota)
 
 
 class Examples:

@@ -5,7 +5,7 @@ row there stands for itself. So a group that fills leaves of its own is counted 
 """
 
 import math
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 
@@ -51,59 +51,42 @@ class MovedMean(NamedTuple):
     without: float
 
 
-class _StandIns(NamedTuple):
-    """The rows of the kept sample, and then the leaves that it misses."""
+class OddRows:
+    """Arrays are by *stand-in*: each row of the kept sample, and then each leaf that it misses."""
 
-    block: np.ndarray  # (features, stand-ins), scaled
-    values: np.ndarray  # (stand-ins, encoder.numbers), with NaN for missing
-    leaves: np.ndarray
-    rows: np.ndarray  # how many each stands for
-    weights: np.ndarray
-
-    @classmethod
-    def of(cls, model: Model, stats: RowStats, outliers: Outliers) -> Self:
-        leaves, encoder, seen = model.leaves, stats.encoder, stats.sample_leaves
+    def __init__(self, model: Model, stats: RowStats, outliers: Outliers) -> None:
+        """`stats` holds the whole kept sample, outliers too."""
+        self._model, self._stats = model, stats
+        leaves, seen = model.leaves, stats.sample_leaves
         # The outliers are one more leaf, the last.
         rows = np.append(leaves.rows, outliers.rows)
         weights = np.append(leaves.weights, outliers.weight)
         n_seen = np.bincount(seen % len(rows), minlength=len(rows))
         seen_weights = np.bincount(seen % len(rows), stats.sample_weights, len(rows))
+        own_weights = stats.sample_weights * weights[seen] / seen_weights[seen]
         unseen = np.flatnonzero((leaves.weights > 0) & (n_seen[:-1] == 0))
         step = math.ceil(len(unseen) / _MOST_UNSEEN_LEAVES) or 1
         unseen = unseen[::step]
-
-        low, high, origin = encoder.number_scalings.T[:3]
-        values = np.array(encoder.profiled(stats.sample)).reshape(len(low), len(seen)).T
-        values = np.where((values >= low) & (values <= high), values, np.nan)
-        sums = stats.column_sums[unseen]
+        sums, self._origin = stats.column_sums[unseen], stats.encoder.number_scalings[:, 2]
         means = _ratio(sums[..., TOTAL], weights[unseen, None] - sums[..., MISSING_WEIGHT])
-        own_weights = stats.sample_weights * weights[seen] / seen_weights[seen]
-        return cls(
-            block=np.hstack([stats.scaled.block, leaves.centroids[unseen].T]),
-            values=np.vstack([values, origin + means]),
-            leaves=np.append(seen, unseen).astype(np.int32),
-            rows=np.append(rows[seen] / n_seen[seen], step * rows[unseen]),
-            weights=np.append(own_weights, step * weights[unseen]),
-        )
 
-
-class OddRows:
-    """`stats` holds the whole kept sample, outliers too."""
-
-    def __init__(self, model: Model, stats: RowStats, outliers: Outliers) -> None:
-        self._model, self._stats = model, stats
-        self._all = _StandIns.of(model, stats, outliers)
-        self._segments = looked_up(model.levels[0].id_of_leaf, self._all.leaves)
-        self._oddness = model.oddness.of_block(self._all.block)
-        self._is_far = self._oddness > fence(self._oddness, self._all.weights)
+        self._block = np.hstack([stats.scaled.block, leaves.centroids[unseen].T])
+        self._values = np.vstack([stats.numbers.T, self._origin + means])
+        self._leaves = np.append(seen, unseen).astype(np.int32)
+        # How many rows each stands for, and their weight.
+        self._rows = np.append(rows[seen] / n_seen[seen], step * rows[unseen])
+        self._weights = np.append(own_weights, step * weights[unseen])
+        self._segments = looked_up(model.levels[0].id_of_leaf, self._leaves)
+        self._oddness = model.oddness.of_block(self._block)
+        self._is_far = self._oddness > fence(self._oddness, self._weights)
 
     def groups(self, medians: np.ndarray) -> list[OddGroup]:
         """Return the oddest groups. `medians` are the table's, by number."""
         is_odd = self._oddness > np.quantile(self._oddness, 1 - _SHOWN_SHARE)
         is_odd |= self._is_far | (self._segments == OUTLIER)
-        odd = np.flatnonzero(is_odd & (self._all.weights > 0))
+        odd = np.flatnonzero(is_odd & (self._weights > 0))
         odd = odd[np.argsort(-self._oddness[odd], kind="stable")]
-        points = self._all.block[:, odd].T
+        points = self._block[:, odd].T
         gaps = points - self._model.oddness.nearest_anchors(points)
         found: list[np.ndarray] = []
         open_ = np.arange(len(odd))
@@ -114,13 +97,13 @@ class OddRows:
             is_alike = sq_apart <= _ALIKE**2 * sq_gap @ sq_gap
             found.append(open_[is_alike])
             open_ = open_[~is_alike]
-        oddness, rows = self._oddness[odd], self._all.rows[odd]
+        oddness, rows = self._oddness[odd], self._rows[odd]
         found.sort(key=lambda at: -oddness[at].mean() * rows[at].sum() ** _POWER_OF_SIZE)
         groups = [self._group(odd[at], gaps[at], medians) for at in found[:_GROUPS_SHOWN]]
         return sorted(groups, key=lambda group: -group.oddness)
 
     def _group(self, members: np.ndarray, gaps: np.ndarray, medians: np.ndarray) -> OddGroup:
-        encoder, weights = self._stats.encoder, self._all.weights[members]
+        encoder, weights = self._stats.encoder, self._weights[members]
         starts = [span.start for span in encoder.spans.values()]
         parts = np.add.reduceat((weights @ gaps) ** 2, starts)
         leading = np.argsort(-parts, kind="stable")[:_MOST_COLUMNS]
@@ -128,7 +111,7 @@ class OddRows:
         columns = [encoder.features[at] for at in leading[:n_columns]]
         segments, places = np.unique(self._segments[members], return_inverse=True)
         return OddGroup(
-            rows=round(self._all.rows[members].sum()),
+            rows=round(self._rows[members].sum()),
             oddness=float(np.average(self._oddness[members], weights=weights)),
             segment=int(segments[np.bincount(places, weights).argmax()]),
             columns=[column.name for column in columns],
@@ -140,7 +123,7 @@ class OddRows:
         sampled = members[members < len(stats.sample_leaves)]
         if column.kind == "number":
             at = stats.encoder.place_of_number[column.name]
-            values, weights = self._all.values[members, at], self._all.weights[members]
+            values, weights = self._values[members, at], self._weights[members]
             mean = _ratio(weights @ np.nan_to_num(values), weights @ ~np.isnan(values))
             if np.isnan(mean):
                 is_wild = column.is_usable(column.raw(stats.sample)[0, sampled]).any()
@@ -155,11 +138,11 @@ class OddRows:
 
     def moved_means(self) -> list[MovedMean]:
         """Return the means that a few far-out rows distort, the worst first."""
-        leaves, level, every = self._model.leaves, self._model.levels[0], self._all
-        far = np.flatnonzero(self._is_far & (every.leaves != OUTLIER))
+        leaves, level = self._model.leaves, self._model.levels[0]
+        far = np.flatnonzero(self._is_far & (self._leaves != OUTLIER))
         if not len(far):
             return []
-        sums, origin = self._stats.column_sums, self._stats.encoder.number_scalings[:, 2]
+        sums, origin = self._stats.column_sums, self._origin
         totals = sums[..., TOTAL].copy()
         present = leaves.weights[:, None] - sums[..., MISSING_WEIGHT]
 
@@ -168,20 +151,20 @@ class OddRows:
 
         means = origin + _ratio(by_segment(totals), by_segment(present))
         # A leaf with a far-out row is summed again, from its other rows in the sample.
-        totals[every.leaves[far]] = present[every.leaves[far]] = 0
-        others = np.flatnonzero(np.isin(every.leaves, every.leaves[far]) & ~self._is_far)
-        offsets, weights = every.values[others] - origin, every.weights[others, None]
-        np.add.at(totals, every.leaves[others], weights * np.nan_to_num(offsets))
-        np.add.at(present, every.leaves[others], weights * ~np.isnan(offsets))
+        totals[self._leaves[far]] = present[self._leaves[far]] = 0
+        others = np.flatnonzero(np.isin(self._leaves, self._leaves[far]) & ~self._is_far)
+        offsets, weights = self._values[others] - origin, self._weights[others, None]
+        np.add.at(totals, self._leaves[others], weights * np.nan_to_num(offsets))
+        np.add.at(present, self._leaves[others], weights * ~np.isnan(offsets))
         without = origin + _ratio(by_segment(totals), by_segment(present))
 
-        odd_rows = np.bincount(level.position_of_leaf[every.leaves[far]], every.rows[far], level.k)
+        odd_rows = np.bincount(level.position_of_leaf[self._leaves[far]], self._rows[far], level.k)
         are_few = (odd_rows > 0) & (odd_rows <= _FEW * by_segment(leaves.rows))
         shifts = np.abs(means - without)
         is_large = are_few[:, None] & (shifts > _DISTORTION * np.abs(without))
         if not is_large.any():
             return []
-        deviations = np.ma.masked_invalid(every.values[~self._is_far]).std(axis=0).filled(0)
+        deviations = np.ma.masked_invalid(self._values[~self._is_far]).std(axis=0).filled(0)
         sizes = shifts / deviations.clip(1e-100)
         names = [column.name for column in self._stats.encoder.numbers]
         # A flag's mean is a share, in which no row counts more than another.

@@ -9,7 +9,6 @@ from scalable_hc.columns.outcomes import HELD_OUT_ONE_IN, outcome_values
 from scalable_hc.describe.kept_sample import RowStats
 from scalable_hc.describe.profiles import Profiles
 from scalable_hc.describe.tree_top import TreeTop
-from scalable_hc.native.column_sums import MISSING_WEIGHT
 
 _CONFIDENCE = 0.95
 
@@ -53,15 +52,6 @@ def estimates(
     return [Estimate._make([int(n), *own, is_rate]) for n, own in zip(rows, known, strict=True)]
 
 
-class _Spread(NamedTuple):
-    """How an outcome is spread over the branches of a tree, in the rows that it is scored on."""
-
-    weights: np.ndarray
-    totals: np.ndarray  # of the weighted differences from the overall mean
-    sq_error: float
-    rows: int
-
-
 class Outcome:
     """One of `features.outcome`, in each node of a tree. `stats` has the whole kept sample."""
 
@@ -73,13 +63,24 @@ class Outcome:
         self._evenness = weights.mean() ** 2 / np.mean(weights**2)  # Unequal weights say less.
         means, variances = profiles.means[:, at], profiles.deviations[:, at] ** 2
         self._estimates = estimates(rows, self._evenness * rows, means, variances)
+
+        # In the rows that it is scored on: by branch their weight, and the weighted total of their
+        # differences from the overall mean.
+        n_branches = tree_top.n_branches
         if self._is_held_out:
-            self._spread = _in_held_out_rows(outcome_values(column, stats.sample), tree_top, stats)
+            values = outcome_values(column, stats.sample)
+            held_out = np.flatnonzero(~np.isnan(values) & (stats.sample_leaves != OUTLIER))
+            held_out = held_out[held_out % HELD_OUT_ONE_IN == 0]
+            branches = tree_top.branch_of_leaf[stats.sample_leaves[held_out]]
+            weights, values = weights[held_out], values[held_out]
+            offsets = values - weights @ values / (weights.sum() or 1)
+            self._weights = np.bincount(branches, weights, n_branches)
+            self._totals = np.bincount(branches, weights * offsets, n_branches)
+            self._sq_error, self._n_rows = weights @ offsets**2, len(held_out)
         else:
-            present = tree_top.weights - tree_top.sums(stats.column_sums[:, at, MISSING_WEIGHT])
-            by_node = np.where(np.isnan(means), 0, [present, present * (means - means[-1])])
-            weights, totals = by_node[:, : tree_top.n_branches]
-            self._spread = _Spread(weights, totals, present[-1] * variances[-1], rows[-1])
+            self._weights = np.nan_to_num(profiles.present[:n_branches, at])
+            self._totals = self._weights * np.nan_to_num(means[:n_branches] - means[-1])
+            self._sq_error, self._n_rows = profiles.present[-1, at] * variances[-1], rows[-1]
 
     def of_node(self, node: int) -> dict[str, Any]:
         return self._about | self._estimates[node]._asdict()
@@ -91,22 +92,10 @@ class Outcome:
 
     def _explained(self, k: int) -> float | None:
         """Return the share of the variance that lies between a cut's segments, beyond chance."""
-        segments, spread = self._tree_top.segment_of_branch(k), self._spread
-        weights, totals = (np.bincount(segments, by_branch) for by_branch in spread[:2])
-        size, n_filled = self._evenness * spread.rows, np.count_nonzero(weights)
-        if self._tree_top.largest is not None or size <= n_filled or not spread.sq_error > 0:
+        segments = self._tree_top.segment_of_branch(k)
+        weights, totals = np.bincount(segments, self._weights), np.bincount(segments, self._totals)
+        size, n_filled = self._evenness * self._n_rows, np.count_nonzero(weights)
+        if self._tree_top.largest is not None or size <= n_filled or not self._sq_error > 0:
             return None
-        within = 1 - (totals**2 / np.where(weights, weights, 1)).sum() / spread.sq_error
+        within = 1 - (totals**2 / np.where(weights, weights, 1)).sum() / self._sq_error
         return float(np.clip(1 - within * (size - 1) / (size - n_filled), 0, 1))
-
-
-def _in_held_out_rows(values: np.ndarray, tree_top: TreeTop, stats: RowStats) -> _Spread:
-    rows = np.flatnonzero(~np.isnan(values) & (stats.sample_leaves != OUTLIER))
-    rows = rows[rows % HELD_OUT_ONE_IN == 0]
-    branches, weights = (
-        tree_top.branch_of_leaf[stats.sample_leaves[rows]],
-        stats.sample_weights[rows],
-    )
-    offsets = values[rows] - weights @ values[rows] / (weights.sum() or 1)
-    sums = (np.bincount(branches, of, tree_top.n_branches) for of in (weights, weights * offsets))
-    return _Spread(next(sums), next(sums), weights @ offsets**2, len(rows))

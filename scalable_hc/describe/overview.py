@@ -2,7 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -12,10 +12,10 @@ from scalable_hc.cluster.oddness import OUTLIER
 from scalable_hc.cluster.recipe import Recipe
 from scalable_hc.cluster.segmentation import Segmentation
 from scalable_hc.describe.descriptions import Describer
-from scalable_hc.describe.kept_sample import RowStats, one_text_each
+from scalable_hc.describe.kept_sample import Examples, RowStats, one_text_each
 from scalable_hc.describe.odd_groups import OddRows
 from scalable_hc.describe.outcomes import Outcome
-from scalable_hc.describe.profiles import Profiles, profile
+from scalable_hc.describe.profiles import Profiles
 from scalable_hc.describe.quality import score_cuts, stability
 from scalable_hc.describe.rules import Rules
 from scalable_hc.describe.tree_top import Outliers, TreeTop
@@ -56,7 +56,7 @@ class Overview:
 
     `segments` is by k, in the order of ids, or else it has only the largest, the largest first.
     The kept sample would miss small ones of those, so `first_rows` brings some rows of each: their
-    segments, and their ids and texts. `stability` is by k, then by a segment's position.
+    segments, and their ids and texts. `nodes` and `stability` are by k, then by id.
 
     `row_stats` leaves out the outliers, so that they shape nothing that is said of a segment.
     """
@@ -76,7 +76,7 @@ class Overview:
         if with_stability is None:
             with_stability = len(model.leaves) <= _MOST_LEAVES_FOR_STABILITY
         refits = with_stability and self.tree_top.largest is None
-        _ = self.row_stats.scaled  # Once, and not on each thread.
+        _ = self.row_stats.scaled, self.row_stats.numbers  # Once, and not on each thread.
         # Describing is mostly Python and the rest mostly kernels, so they run well together.
         # The refits can take long, so they stay on the thread that a signal interrupts.
         with ThreadPoolExecutor(2) as background:
@@ -84,20 +84,23 @@ class Overview:
             scores = background.submit(score_cuts, self.tree_top, self.row_stats, recipe.threads)
             self.stability = stability(model, self.row_stats, recipe) if refits else {}
             self.odd_rows = OddRows(model, row_stats, outliers)
-        (self.profiles, self.describer), self.scores = described.result(), scores.result()
+        described.result()
+        self.scores = scores.result()
         names = row_stats.encoder.outcomes
         self.outcomes = [Outcome(name, self.tree_top, row_stats, self.profiles) for name in names]
+        self.nodes = {level.k: self._listed_nodes(level) for level in model.levels}
         self.segments = {level.k: self._records(level) for level in model.levels}
 
-    def _describe(self, with_outliers: RowStats, threads: int) -> tuple[Profiles, Describer]:
+    def _describe(self, with_outliers: RowStats, threads: int) -> None:
         tree_top, row_stats = self.tree_top, self.row_stats
-        profiles = profile(tree_top, row_stats, threads)
+        self.profiles = Profiles(tree_top, row_stats, threads)
+        self.describer = Describer(tree_top, row_stats, self.profiles)
         # An outlier that meets a rule counts against its precision.
-        describer = Describer(tree_top, row_stats, profiles, Rules(tree_top, with_outliers))
-        for k in tree_top.slider_k if tree_top.largest is None else ():
+        self.rule_of = cache(Rules(tree_top, with_outliers, self.profiles.strengths).of)
+        self.examples_of = cache(Examples(tree_top, row_stats).of)
+        for k in tree_top.slider_k:  # These are remembered, and the page will ask for them.
             for node in tree_top.nodes(k).tolist():
-                describer.portrait(node)  # It is remembered, and the page will ask for it.
-        return profiles, describer
+                _ = self.rule_of(node), self.examples_of(node), self.describer.keywords(node)
 
     def listed(self, k: int) -> list[SegmentRecord]:
         """Return a level's `segments`, and then segment -1 if the model has one."""
@@ -118,11 +121,7 @@ class Overview:
 
     def by_id(self) -> list[tuple[int, int, int]]:
         """Return the k, id and node of each of `segments`, level by level in the order of ids."""
-        found = []
-        for level in self.model.levels:
-            nodes = self.tree_top.nodes_of(level)
-            found += sorted((level.k, int(level.ids[at]), nodes[at]) for at in self._listed(level))
-        return found
+        return [(k, id_, nodes[id_]) for k, nodes in self.nodes.items() for id_ in sorted(nodes)]
 
     def influence(self, k: int) -> np.ndarray:
         """Return each feature column's share of the variance between the segments of a cut."""
@@ -153,47 +152,48 @@ class Overview:
                     texts.setdefault(int(segments[row]), []).append(text)
         return texts
 
-    def _listed(self, level: Segmentation) -> np.ndarray:
-        return np.argsort(level.ids) if self.tree_top.largest is None else self.tree_top.largest
+    def _listed_nodes(self, level: Segmentation) -> dict[int, int]:
+        largest, nodes = self.tree_top.largest, self.tree_top.nodes_of(level)
+        listed = np.argsort(level.ids) if largest is None else largest
+        return dict(zip(level.ids[listed].tolist(), nodes[listed].tolist(), strict=True))
 
     def _records(self, level: Segmentation) -> list[SegmentRecord]:
         tree_top, numbers = self.tree_top, self.row_stats.encoder.numbers
-        nodes, parents = tree_top.nodes_of(level), self._parents(level)
         descriptions = self.describer.descriptions(tree_top.nodes(level.k).tolist())
-        stable = self.stability.get(level.k, np.full(level.k, np.nan))
+        parents, stable = self._parents(level), self.stability.get(level.k, {})
         # A vector's mean length says nothing about a segment, and outcomes are shown apart.
         outcomes = self.row_stats.encoder.outcomes
         places = [at for name, at in self.telling_numbers(level.k).items() if name not in outcomes]
         telling = [at for at in places if numbers[at].kind != "vector"][:_MEANS_IN_SUMMARY]
         records = []
-        for position in self._listed(level):
-            node, segment = int(nodes[position]), int(level.ids[position])
-            rule, keywords, examples = self.describer.portrait(node)
+        for segment, node in self.nodes[level.k].items():
+            rule = self.rule_of(node)
             record = SegmentRecord(
                 id=segment,
                 name=level.names.get(segment),
-                parent=parents[position],
+                parent=parents.get(segment),
                 rows=int(tree_top.rows[node]),
                 share=float(tree_top.shares[node]),
                 description=descriptions[node],
                 rule=rule.text if rule else None,
                 rule_precision=rule.precision if rule else None,
                 rule_recall=rule.recall if rule else None,
-                keywords=keywords if self.row_stats.text_names else None,
-                central_text=self._central_text(segment, examples),
-                stability=_or_none(stable[position]),
+                keywords=self.describer.keywords(node) if self.row_stats.text_names else None,
+                central_text=self._central_text(segment, self.examples_of(node)),
+                stability=stable.get(segment),
                 means={numbers[at].name: _or_none(self.profiles.means[node, at]) for at in telling},
                 outcomes=[outcome.of_node(node) for outcome in self.outcomes],
             )
             records.append(record)
         return records
 
-    def _parents(self, level: Segmentation) -> list[int | None]:
+    def _parents(self, level: Segmentation) -> dict[int, int]:
         coarser = [other for other in self.model.levels if other.k < level.k]
         if not coarser:
-            return [None] * level.k
+            return {}
         above = max(coarser, key=lambda other: other.k)
-        return above.id_of_leaf[level.first_leaves].tolist()
+        parents = above.id_of_leaf[level.first_leaves]
+        return dict(zip(level.ids.tolist(), parents.tolist(), strict=True))
 
     def _central_text(self, segment: int, examples: np.ndarray) -> str | None:
         texts = self.row_stats.joined_texts

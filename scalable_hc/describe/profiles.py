@@ -5,20 +5,17 @@ values come from the kept sample.
 """
 
 import re
-from typing import NamedTuple
 
 import numpy as np
 
 from scalable_hc.cluster.tree.cut import over_nodes
-from scalable_hc.columns.encoder import Encoder, Encoding
+from scalable_hc.columns.encoder import Encoding
 from scalable_hc.describe.kept_sample import RowStats
 from scalable_hc.describe.tree_top import TreeTop
 from scalable_hc.native.column_sums import MISSING_ROWS, MISSING_WEIGHT, SQUARES, TOTAL
 from scalable_hc.native.compiling import kernel
 from scalable_hc.native.threads import on_threads
 from scalable_hc.tables.names import words
-
-_SPREAD_VALUES = 1 << 16
 
 # Words in the name of a column whose values do not add up. `spend_30_days` is still an amount.
 _NO_AMOUNT = re.compile(
@@ -31,56 +28,91 @@ _SKEW_OF_AMOUNT = 1.2
 _STRAY_SHARE = 0.02  # of a rate's values, that may be over 1
 
 
-class Profiles(NamedTuple):
+class Profiles:
     """Arrays are (nodes, encoder.numbers) unless noted, with NaN where a node has no value."""
 
-    missing: np.ndarray
-    means: np.ndarray
-    deviations: np.ndarray
-    medians: np.ndarray  # for the root and the nodes of `TreeTop.shown_k` only
-    shares_of_total: np.ndarray  # for amounts only
-    text_shares: dict[str, np.ndarray]  # (nodes, categories, then other, then missing)
-    contrasts: np.ndarray  # (nodes, features): the scaled mean, in deviations from the table's
-    strengths: np.ndarray  # (nodes, feature columns): the size of a column's contrast
+    def __init__(self, tree_top: TreeTop, row_stats: RowStats, threads: int = 1) -> None:
+        self._tree_top, self._row_stats = tree_top, row_stats
+        self._branches = tree_top.branch_of_leaf[row_stats.sample_leaves]
+        encoder, sums = row_stats.encoder, tree_top.sums(row_stats.column_sums)
 
+        self.missing = sums[..., MISSING_ROWS].astype(np.int64)
+        present = tree_top.weights[:, None] - sums[..., MISSING_WEIGHT]
+        is_all_missing = self.missing == tree_top.rows[:, None]
+        present[is_all_missing | (present <= 1e-12 * tree_top.weights[:, None])] = np.nan
+        self.present = present  # the weight of the rows that have a value
+        offsets = sums[..., TOTAL] / present
+        self.means = offsets + encoder.number_scalings[:, 2]
+        self.deviations = np.sqrt((sums[..., SQUARES] / present - offsets**2).clip(0))
+        self.medians = self._medians(threads)
 
-def profile(tree_top: TreeTop, row_stats: RowStats, threads: int = 1) -> Profiles:
-    encoder, sums = row_stats.encoder, tree_top.sums(row_stats.column_sums)
-    branches = tree_top.branch_of_leaf[row_stats.sample_leaves]
-    numbers = encoder.profiled(row_stats.sample)
+        totals = np.nan_to_num(self.means * present)
+        is_amount = list(map(_is_amount, encoder.numbers, row_stats.numbers, strict=True))
+        whole = np.where(is_amount, totals[-1], 0)
+        self.shares_of_total = totals / np.where(whole > 0, whole, np.nan)  # for amounts only
+        self.text_shares = {c.name: self._shares(c) for c in encoder.columns if c.kind == "text"}
 
-    missing = sums[..., MISSING_ROWS].astype(np.int64)
-    present = tree_top.weights[:, None] - sums[..., MISSING_WEIGHT]
-    is_all_missing = missing == tree_top.rows[:, None]
-    present[is_all_missing | (present <= 1e-12 * tree_top.weights[:, None])] = np.nan
-    offsets = sums[..., TOTAL] / present
-    means = offsets + encoder.number_scalings[:, 2]
+        shares = row_stats.sample_weights / row_stats.sample_weights.sum()
+        variances = np.array([_variance(feature, shares) for feature in row_stats.scaled.block])
+        # (nodes, features): the scaled mean, in deviations from the table's
+        self.contrasts = tree_top.centroids / np.sqrt(np.where(variances, variances, np.inf))
+        self.strengths = self._strengths(variances)
 
-    totals = np.nan_to_num(means * present)
-    is_amount = np.array(list(map(_is_amount, encoder.numbers, numbers, strict=True)), bool)
-    whole = np.where(is_amount & (totals[-1] > 0), totals[-1], np.nan)
+    def _shares(self, text: Encoding) -> np.ndarray:
+        """Return the shares of a text's values: (nodes, categories, then other, then missing)."""
+        tree_top, row_stats, width = self._tree_top, self._row_stats, len(text.categories) + 2
+        cells = self._branches * np.int64(width) + text.codes(row_stats.sample) % width
+        by_branch = np.bincount(cells, row_stats.sample_weights, tree_top.n_branches * width)
+        by_node = over_nodes(tree_top.matrix, by_branch.reshape(-1, width))
+        totals = by_node.sum(axis=1, keepdims=True)
+        return by_node / np.where(totals, totals, np.nan)
 
-    variances = _variances(row_stats.scaled.block, row_stats.sample_weights)
-    contrasts = tree_top.centroids / np.sqrt(np.where(variances, variances, np.inf))
-    texts = [column for column in encoder.columns if column.kind == "text"]
-    return Profiles(
-        missing=missing,
-        means=means,
-        deviations=np.sqrt((sums[..., SQUARES] / present - offsets**2).clip(0)),
-        medians=_medians(tree_top, row_stats, numbers, branches, threads),
-        shares_of_total=totals / whole,
-        text_shares={c.name: _text_shares(tree_top, row_stats, c, branches) for c in texts},
-        contrasts=contrasts,
-        strengths=_strengths(tree_top, encoder, contrasts, variances),
-    )
+    def _strengths(self, variances: np.ndarray) -> np.ndarray:
+        """Return the size of each feature column's contrast: (nodes, feature columns).
+
+        A text is as strong as its most telling value. A vector is measured as a whole.
+        """
+        encoder = self._row_stats.encoder
+        starts = [span.start for span in encoder.spans.values()]
+        strengths = np.maximum.reduceat(np.abs(self.contrasts), starts, axis=1)
+        for at, column in enumerate(encoder.features):
+            if column.kind == "vector":
+                span = encoder.spans[column.name]
+                distances = np.linalg.norm(self._tree_top.centroids[:, span], axis=1)
+                strengths[:, at] = distances / (np.sqrt(variances[span].sum()) or np.inf)
+        return strengths.round(9)
+
+    def _medians(self, threads: int) -> np.ndarray:
+        """Return the medians, for the root and the nodes of `TreeTop.shown_k` only."""
+        tree_top, branches = self._tree_top, self._branches
+        shown = np.zeros(tree_top.root + 1, bool)
+        shown[np.concatenate([[tree_top.root], *map(tree_top.nodes, tree_top.shown_k)])] = True
+        # Each node's nearest shown ancestor; a row counts in the whole chain of them.
+        above = np.full(tree_top.root + 1, -1)
+        for node in range(tree_top.root, tree_top.n_branches - 1, -1):
+            children = tree_top.matrix[node - tree_top.n_branches, :2].astype(int)
+            above[children] = node if shown[node] else above[node]
+        first_shown = np.where(shown, np.arange(len(shown)), above)[branches]
+        medians = np.full(self.means.shape[::-1], np.nan)
+
+        def fill(number: int) -> None:
+            values = self._row_stats.numbers[number]
+            rows = np.flatnonzero(~np.isnan(values))
+            rows = rows[np.argsort(values[rows])]
+            weights = self._row_stats.sample_weights[rows]
+            by_branch = np.bincount(branches[rows], weights, tree_top.n_branches)
+            halves = over_nodes(tree_top.matrix, by_branch) / 2
+            _cross_halves(values[rows], weights, first_shown[rows], above, halves, medians[number])
+
+        on_threads(fill, range(len(self._row_stats.numbers)), threads)
+        return medians.T
 
 
 def _is_amount(column: Encoding, values: np.ndarray) -> bool:
     """Return whether a column's total means something, unlike a rate's or an age's."""
     if column.kind != "number" or column.is_coordinate:
         return False
-    scaling = column.profile or column.scalings[0]
-    values = values[(values >= scaling.low) & (values <= scaling.high)]
+    values = values[~np.isnan(values)]
     if not len(values) or _NO_AMOUNT.search(" ".join(words(column.name))) or "%" in column.name:
         return False
     if values.min() >= 0:  # Fractions are rates, but flags can be counted.
@@ -91,74 +123,10 @@ def _is_amount(column: Encoding, values: np.ndarray) -> bool:
     return not is_undone and values.mean() > _SKEW_OF_AMOUNT * np.median(values)
 
 
-def _text_shares(
-    tree_top: TreeTop, row_stats: RowStats, column: Encoding, branches: np.ndarray
-) -> np.ndarray:
-    width = len(column.categories) + 2
-    cells = branches * np.int64(width) + column.codes(row_stats.sample) % width
-    by_branch = np.bincount(cells, row_stats.sample_weights, tree_top.n_branches * width)
-    by_node = over_nodes(tree_top.matrix, by_branch.reshape(-1, width))
-    totals = by_node.sum(axis=1, keepdims=True)
-    return by_node / np.where(totals, totals, np.nan)
-
-
-def _variances(block: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Return each feature's variance, which is exactly 0 for a constant one."""
-    shares, variances = weights / weights.sum(), []
-    # So many features at a time stay in the processor's cache.
-    step = max(1, _SPREAD_VALUES // len(weights))
-    for start in range(0, len(block), step):
-        features = block[start : start + step]
-        centred = np.subtract(features, features[:, :1], dtype=np.float64)
-        centred -= (centred @ shares)[:, None]
-        variances.append(np.square(centred, out=centred) @ shares)
-    return np.concatenate(variances)
-
-
-def _strengths(
-    tree_top: TreeTop, encoder: Encoder, contrasts: np.ndarray, variances: np.ndarray
-) -> np.ndarray:
-    """A text is as strong as its most telling value. A vector is measured as a whole."""
-    starts = [span.start for span in encoder.spans.values()]
-    strengths = np.maximum.reduceat(np.abs(contrasts), starts, axis=1)
-    for at, column in enumerate(encoder.features):
-        if column.kind == "vector":
-            span = encoder.spans[column.name]
-            distances = np.linalg.norm(tree_top.centroids[:, span], axis=1)
-            strengths[:, at] = distances / (np.sqrt(variances[span].sum()) or np.inf)
-    return strengths.round(9)
-
-
-def _medians(
-    tree_top: TreeTop,
-    row_stats: RowStats,
-    numbers: list[np.ndarray],
-    branches: np.ndarray,
-    threads: int,
-) -> np.ndarray:
-    shown = np.zeros(tree_top.root + 1, bool)
-    shown[np.concatenate([[tree_top.root], *map(tree_top.nodes, tree_top.shown_k)])] = True
-    # Each node's nearest shown ancestor; a row counts in the whole chain of them.
-    above = np.full(tree_top.root + 1, -1)
-    for node in range(tree_top.root, tree_top.n_branches - 1, -1):
-        children = tree_top.matrix[node - tree_top.n_branches, :2].astype(int)
-        above[children] = node if shown[node] else above[node]
-    first_shown = np.where(shown, np.arange(len(shown)), above)[branches]
-
-    encoder = row_stats.encoder
-    medians = np.full((len(encoder.numbers), tree_top.root + 1), np.nan)
-
-    def fill(number: int) -> None:
-        values, (low, high, *_) = numbers[number], encoder.number_scalings[number]
-        rows = np.flatnonzero((values >= low) & (values <= high))
-        rows = rows[np.argsort(values[rows])]
-        weights = row_stats.sample_weights[rows]
-        by_branch = np.bincount(branches[rows], weights, tree_top.n_branches)
-        halves = over_nodes(tree_top.matrix, by_branch) / 2
-        _cross_halves(values[rows], weights, first_shown[rows], above, halves, medians[number])
-
-    on_threads(fill, range(len(numbers)), threads)
-    return medians.T
+def _variance(values: np.ndarray, shares: np.ndarray) -> float:
+    """Return a feature's variance, which is exactly 0 for a constant one."""
+    offsets = values - values[0]
+    return np.square(offsets - offsets @ shares) @ shares
 
 
 @kernel

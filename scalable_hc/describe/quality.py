@@ -128,11 +128,11 @@ def _silhouette(to_segments: np.ndarray, segments: np.ndarray, weights: np.ndarr
     return float(np.average(np.where(alone, 0, widths), weights=weights))
 
 
-def stability(model: Model, row_stats: RowStats, recipe: Recipe) -> dict[int, np.ndarray]:
-    """Return by k each segment's mean Jaccard overlap with its best match in refitted models.
+def stability(model: Model, row_stats: RowStats, recipe: Recipe) -> dict[int, dict[int, float]]:
+    """Return by k and id each segment's mean Jaccard overlap with its best match in refits.
 
     Each is fitted from scratch, with a seed of its own, on a bootstrap of the kept sample
-    (Hennig, 2007). NaN marks a segment with no row to judge by.
+    (Hennig, 2007). A segment with no row to judge by is left out.
     """
     sample, recipe = row_stats.scaled, _refitting(model, recipe)
     if model.lineage.has_steered_cells:
@@ -169,8 +169,9 @@ def stability(model: Model, row_stats: RowStats, recipe: Recipe) -> dict[int, np
     by_resample = on_threads(overlaps, range(_RESAMPLES), recipe.threads)
     means = {}
     for level, scores in zip(model.levels, zip(*by_resample, strict=True), strict=True):
-        counts = np.isfinite(scores).sum(axis=0)
-        means[level.k] = np.nansum(scores, axis=0) / np.where(counts, counts, np.nan)
+        totals, counts = np.nansum(scores, axis=0), np.isfinite(scores).sum(axis=0)
+        judged = np.flatnonzero(counts)
+        means[level.k] = {int(level.ids[at]): float(totals[at] / counts[at]) for at in judged}
     return means
 
 

@@ -5,9 +5,7 @@ table has them, placeholders and wild values included, so that a rule selects th
 query engine. As there, a null fails every comparison.
 """
 
-import operator
-from dataclasses import dataclass
-from functools import cache
+from functools import cache, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -28,7 +26,8 @@ _FIRST_CONDITIONS_TRIED = 2
 # What a condition, and a digit of its threshold, must add to the score to be worth reading.
 _CONDITION_COST, _DIGIT_COST = 0.005, 0.001
 
-NULL_BIN, LAST_BIN, NO_BIN = 0, 255, -1
+_NULL_BIN, _BINS = 0, 256
+_MOST_TEXT_MARKS = _BINS - 3  # The most common values come first.
 
 # Even steps of 1.6%, and finer ones in the tails, where small segments lie.
 _TAIL = np.array([0, 0.001, 0.002, 0.004, 0.008])
@@ -36,7 +35,7 @@ _QUANTILES = np.concatenate([_TAIL, np.linspace(0, 1, 65)[1:-1], 1 - _TAIL[::-1]
 # Quantiles miss the gaps between groups, so there are even steps in the values too.
 _EVEN_STEPS = 32
 _ROUND_STEPS = np.array([1000, 500, 100, 50, 10, 5, 1])
-_COMPARISONS = {"<=": operator.le, ">": operator.gt, "=": operator.eq, "!=": operator.ne}
+_COMPARISONS = {"<=": np.less_equal, ">": np.greater, "=": np.equal}
 
 # SQL takes these for a column's name only in quotes.
 _RESERVED_WORDS = """
@@ -64,164 +63,140 @@ class Rule(NamedTuple):
 class Rules:
     """Finds rules on the features that are numbers or text. A vector's components mean nothing."""
 
-    def __init__(self, tree_top: TreeTop, row_stats: RowStats) -> None:
+    def __init__(self, tree_top: TreeTop, row_stats: RowStats, strengths: np.ndarray) -> None:
+        """`strengths` says how far each feature column sets each node apart."""
         rows = np.arange(len(row_stats.sample_leaves))
         first_half, second_half = np.array_split(rows, 2)
         self._fitted = NodeRows(tree_top, row_stats, first_half, _MOST_FITTED_ROWS)
         self._held_out = NodeRows(tree_top, row_stats, second_half, _MOST_HELD_OUT_ROWS)
 
         features = row_stats.encoder.features
-        self._places = [at for at, column in enumerate(features) if column.kind != "vector"]
+        self._strengths = strengths[:, [column.kind != "vector" for column in features]]
         self._columns = [
-            binned(features[at], row_stats.sample, self._fitted.rows, self._held_out.rows)
-            for at in self._places
+            RuleColumn(column, row_stats.sample, self._fitted, self._held_out.rows)
+            for column in features
+            if column.kind != "vector"
         ]
-        self._search = RuleSearch(self._columns, self._fitted.weights)
 
-    def of(self, node: int, strengths: np.ndarray) -> Rule | None:
-        """Return a node's rule, or None where the sample has too few of its rows for one.
-
-        `strengths` says how far each feature column sets the node apart.
-        """
+    def of(self, node: int) -> Rule | None:
+        """Return a node's rule, or None where the sample has too few of its rows for one."""
         fitted, held_out = self._fitted.span(node), self._held_out.span(node)
         is_too_small = fitted.stop - fitted.start < _FEWEST_FITTED_MEMBERS
         if is_too_small or held_out.stop == held_out.start or not self._columns:
             return None
-        tried = np.argsort(-strengths[self._places], kind="stable")[:_MOST_COLUMNS_TRIED]
-        found = self._joined(self._search.best(fitted, tried))
-        if not found:
+        strongest = np.argsort(-self._strengths[node], kind="stable")[:_MOST_COLUMNS_TRIED]
+        tried = [self._columns[at] for at in strongest]
+        conditions = _joined(RuleSearch(tried, self._fitted.weights, fitted).best())
+        if not conditions:
             return None
 
-        texts, weights = [], self._held_out.weights
-        meets = np.ones(len(weights), bool)
-        for condition in found:
-            column = self._columns[condition.column]
-            comparison = column.comparison(condition)
-            texts.append(str(comparison))
-            meets &= column.held_out_meet(comparison)
-        met_weights = weights * meets
+        weights = met_weights = self._held_out.weights
+        for condition in conditions:
+            met_weights = met_weights * condition.is_met_by(condition.column.held_out)
         hits = met_weights[held_out].sum()
         misses = met_weights[: held_out.start].sum() + met_weights[held_out.stop :].sum()
         precision = hits / (hits + misses) if hits else 0.0
         recall = hits / weights[held_out].sum()
-        names = [self._columns[condition.column].name for condition in found]
-        return Rule(" and ".join(texts), float(precision), float(recall), names)
-
-    def _joined(self, conditions: list[BinCondition]) -> list[BinCondition]:
-        """Return the conditions, with two stretches of an ordered text as the one they share."""
-        joined: dict[int | BinCondition, BinCondition] = {}
-        for one in conditions:
-            key = one.column if self._columns[one.column].is_ordered_text else one
-            other = joined.get(key, one)
-            first, last = max(one.first, other.first), min(one.last, other.last)
-            joined[key] = one._replace(first=first, last=last)
-        return list(joined.values())
+        names = [condition.column.name for condition in conditions]
+        return Rule(" and ".join(map(str, conditions)), float(precision), float(recall), names)
 
 
-class BinCondition(NamedTuple):
-    """The rows whose bin in a column is from `first` to `last`, and is not `skipped`."""
+class Condition(NamedTuple):
+    """A comparison of a column with some of its marks. As text, it is written as in SQL."""
 
-    column: int
-    first: int
-    last: int
-    skipped: int
-
-
-class Comparison(NamedTuple):
-    """A condition in the column's own units. As text, it is written as in SQL."""
-
-    name: str
+    column: RuleColumn
     operator: str
-    value: float | str | tuple[str, ...] | None = None
+    places: range = range(0)  # in the column's marks: one, or for `in` and `not in` a stretch
 
     def __str__(self) -> str:
-        is_plain = self.name.isidentifier() and self.name.lower() not in _RESERVED
-        name = self.name if is_plain else _quoted(self.name, '"')
-        if self.value is None:
-            return f"{name} {self.operator}"
-        return f"{name} {self.operator} {_literal(self.value)}"
+        name = self.column.name
+        if not name.isidentifier() or name.lower() in _RESERVED:
+            name = _quoted(name, '"')
+        marks = ", ".join(self.column.literal(at) for at in self.places)
+        if self.operator in ("in", "not in"):
+            marks = f"({marks})"
+        return f"{name} {self.operator} {marks}".rstrip()
+
+    def is_met_by(self, values: np.ndarray) -> np.ndarray:
+        """`values` are the column's `fitted` or `held_out`."""
+        marks = self.column.marks[self.places.start : self.places.stop]
+        match self.operator:
+            case "is null":
+                return np.isnan(values)
+            case "is not null":
+                return ~np.isnan(values)
+            case "in":
+                return (values >= marks[0]) & (values <= marks[-1])
+            case "!=" | "not in":
+                return (values < marks[0]) | (values > marks[-1])
+        return _COMPARISONS[self.operator](values, marks[0])
 
 
-def _literal(value: float | str | tuple[str, ...]) -> str:
-    if isinstance(value, tuple):
-        return f"({', '.join(map(_literal, value))})"
-    return _quoted(value, "'") if isinstance(value, str) else f"{value:.15g}"
+def _quoted(text: str, mark: str) -> str:
+    return mark + text.replace(mark, 2 * mark) + mark
 
 
-@dataclass(frozen=True, eq=False)
-class BinnedColumn:
-    """A column's values as a few bins, which is all that a rule can ask of it.
+def _joined(conditions: list[Condition]) -> list[Condition]:
+    """Return the conditions, with two stretches of an ordered text as the one they share."""
+    joined: dict[RuleColumn | Condition, Condition] = {}
+    for one in conditions:
+        key = one.column if one.operator == "in" else one
+        own, other = one.places, joined.get(key, one).places
+        shared = range(max(own.start, other.start), min(own.stop, other.stop))
+        joined[key] = one._replace(places=shared)
+    return list(joined.values())
 
-    From bin 1 on, a bin ends at one of `marks`, or is one of them if `by_value`. One more bin holds
-    all that is left. Ordered text is not `by_value`, so that a condition takes a stretch of it.
+
+class RuleColumn:
+    """A column as numbers, with NaN for null, and the *marks* that a rule can compare it with.
+
+    A text's numbers are places in its categories. Bin 0 holds the nulls. From 1 on, a bin ends at a
+    mark, or is one if `by_value`, and one more holds all that is left. Each bin but that one makes
+    two *offers*: a condition, and then its opposite.
     """
 
-    name: str
-    by_value: bool
-    marks: list[float] | list[str]
-    fitted_bins: np.ndarray  # uint8
-    held_out: np.ndarray  # the numbers, or for text the places in `marks`; NaN is null
+    def __init__(
+        self, column: Encoding, sample: pa.Table, fitted: NodeRows, held_out: np.ndarray
+    ) -> None:
+        self.name, self._texts = column.name, column.categories[:_MOST_TEXT_MARKS]
+        values = _as_numbers(column, sample)
+        self.fitted, self.held_out = values[fitted.rows], values[held_out]
+        self.mark_costs = np.zeros(_BINS)
+        if column.kind == "text":
+            self.by_value, self.marks = not column.ordered, np.arange(len(self._texts))
+        else:
+            distinct = np.unique(self.fitted[np.abs(self.fitted) <= MAGNITUDE])
+            self.by_value = distinct.tolist() == [0, 1]
+            self.marks = distinct if self.by_value else _thresholds(self.fitted, distinct)
+            digits = [0 if self.by_value else _count_digits(mark) for mark in self.marks.tolist()]
+            self.mark_costs[1 : 1 + len(digits)] = _DIGIT_COST * np.array(digits)
+        bins = 1 + np.searchsorted(self.marks, self.fitted)
+        self.bins = np.where(np.isnan(self.fitted), _NULL_BIN, bins).astype(np.uint8)
+        self.weight_of_bin = np.bincount(self.bins, fitted.weights, _BINS)
 
-    @property
-    def is_ordered_text(self) -> bool:
-        return not self.by_value and any(isinstance(mark, str) for mark in self.marks)
+    def condition(self, offer: int) -> Condition:
+        bin_, is_opposite = divmod(offer, 2)
+        if bin_ == _NULL_BIN:
+            return Condition(self, "is not null" if is_opposite else "is null")
+        if self._texts and not self.by_value:
+            every = range(len(self.marks))
+            stretch = every[bin_:] if is_opposite else every[:bin_]
+            return Condition(self, "in", stretch) if stretch else Condition(self, "not in", every)
+        operators = ("=", "!=") if self.by_value else ("<=", ">")
+        return Condition(self, operators[is_opposite], range(bin_ - 1, bin_))
 
-    def comparison(self, condition: BinCondition) -> Comparison:
-        _, first, last, skipped = condition
-        if last == NULL_BIN:
-            return Comparison(self.name, "is null")
-        if skipped != NO_BIN:
-            return Comparison(self.name, "!=", self.marks[skipped - 1])
-        if self.is_ordered_text and (first, last) != (1, LAST_BIN):
-            texts = tuple(map(str, self.marks))
-            operator = "in" if first <= len(texts) else "not in"
-            return Comparison(self.name, operator, texts[first - 1 : last] or texts)
-        if last != LAST_BIN:
-            return Comparison(self.name, "=" if self.by_value else "<=", self.marks[last - 1])
-        if first > 1:
-            return Comparison(self.name, ">", self.marks[first - 2])
-        return Comparison(self.name, "is not null")
-
-    def held_out_meet(self, comparison: Comparison) -> np.ndarray:
-        is_null, value = np.isnan(self.held_out), comparison.value
-        if value is None:
-            return is_null if comparison.operator == "is null" else ~is_null
-        if isinstance(value, tuple):
-            places = [at for at, mark in enumerate(self.marks) if mark in value]
-            return np.isin(self.held_out, places, invert=comparison.operator != "in") & ~is_null
-        number = self.marks.index(value) if isinstance(value, str) else value  # type: ignore[arg-type]
-        return _COMPARISONS[comparison.operator](self.held_out, number) & ~is_null
+    def literal(self, place: int) -> str:
+        return _quoted(self._texts[place], "'") if self._texts else f"{self.marks[place]:.15g}"
 
 
-def binned(
-    column: Encoding, sample: pa.Table, fitted: np.ndarray, held_out: np.ndarray
-) -> BinnedColumn:
-    """Return a column of numbers or text, with bins that suit its `fitted` rows."""
+def _as_numbers(column: Encoding, sample: pa.Table) -> np.ndarray:
     if column.kind == "text":
-        return _binned_text(column, sample, fitted, held_out)
+        codes, is_null = column.codes(sample), to_numpy(sample[column.name].is_null(), bool)
+        # To a query, a placeholder is one more value without a mark.
+        return np.where(is_null, np.nan, np.where(codes < 0, len(column.categories), codes))
     values = to_numpy(sample[column.name], np.float64, np.nan)
-    if column.from_text:  # What is no number there cannot be compared as one.
-        values = np.where(np.abs(values) > MAGNITUDE, np.nan, values)
-    own = values[fitted]
-    distinct = np.unique(own[np.abs(own) <= MAGNITUDE])
-    is_flag = distinct.tolist() == [0, 1]
-    marks = distinct if is_flag else _thresholds(own, distinct)
-    bins = np.where(np.isnan(own), NULL_BIN, 1 + np.searchsorted(marks, own))
-    return BinnedColumn(
-        column.name, is_flag, marks.tolist(), bins.astype(np.uint8), values[held_out]
-    )
-
-
-def _binned_text(
-    column: Encoding, sample: pa.Table, fitted: np.ndarray, held_out: np.ndarray
-) -> BinnedColumn:
-    marks = list(column.categories[: LAST_BIN - 2])  # The most common come first.
-    is_null = to_numpy(sample[column.name].is_null(), bool)
-    codes = column.codes(sample)
-    places = np.where(codes < 0, len(marks), codes.clip(max=len(marks)))
-    bins = np.where(is_null, NULL_BIN, 1 + places)[fitted].astype(np.uint8)
-    values = np.where(is_null, np.nan, places)[held_out]
-    return BinnedColumn(column.name, not column.ordered, marks, bins, values)
+    # What is no number in a column of text cannot be compared as one.
+    return np.where(np.abs(values) > MAGNITUDE, np.nan, values) if column.from_text else values
 
 
 def _thresholds(values: np.ndarray, distinct: np.ndarray) -> np.ndarray:
@@ -246,13 +221,8 @@ def _roundest(lows: np.ndarray, highs: np.ndarray) -> np.ndarray:
     return nearest[fits.argmax(axis=0), np.arange(len(lows))] + 0.0  # Adding 0 clears a -0.
 
 
-def _quoted(text: str, mark: str) -> str:
-    return mark + text.replace(mark, 2 * mark) + mark
-
-
-class _Scored(NamedTuple):
-    score: float
-    conditions: tuple[BinCondition, ...]
+def _count_digits(number: float) -> int:
+    return len(f"{abs(number):.14e}"[:16].replace(".", "").rstrip("0"))
 
 
 class RuleSearch:
@@ -262,160 +232,106 @@ class RuleSearch:
     the others, because one that was best alone is mostly too narrow in company.
     """
 
-    def __init__(self, columns: list[BinnedColumn], weights: np.ndarray) -> None:
-        self._weights = weights
-        self._bins = np.empty((len(columns), len(weights)), np.uint8)
-        self._by_value = np.array([column.by_value for column in columns], bool)
-        self._n_marks = np.array([len(column.marks) for column in columns], np.int64)
-        self._mark_costs = np.zeros((len(columns), LAST_BIN + 1))
-        for at, column in enumerate(columns):
-            self._bins[at] = column.fitted_bins
-            if not column.by_value and not column.is_ordered_text:
-                digits = [_count_digits(float(mark)) for mark in column.marks]
-                self._mark_costs[at, 1 : 1 + len(digits)] = _DIGIT_COST * np.array(digits)
-        every_column, every_row = np.arange(len(columns)), np.arange(len(weights))
-        self._totals = self._sums_of(every_row, slice(0, 0), every_column)[:, 0]
+    def __init__(self, columns: list[RuleColumn], weights: np.ndarray, members: slice) -> None:
+        self._columns, self._weights, self._members = columns, weights, members
+        self._member_weight = weights[members].sum()
+        self._bins = np.array([column.bins for column in columns])
+        self._by_value = np.array([column.by_value for column in columns])
+        self._n_marks = np.array([len(column.marks) for column in columns])
+        self._mark_costs = np.array([column.mark_costs for column in columns])
 
-    def best(self, members: slice, columns: np.ndarray) -> list[BinCondition]:
-        """Return the conditions on `columns` for the rows in `members`; none if none helps."""
-        member_weight = self._weights[members].sum()
+    def best(self) -> list[Condition]:
+        """Return the conditions; none if none helps."""
+        additions = cache(self._additions)
 
-        @cache
-        def extensions(rule: frozenset[BinCondition]) -> tuple[float, np.ndarray, np.ndarray]:
-            return self._extensions(rule, members, member_weight, columns)
-
-        def extended(rule: tuple[BinCondition, ...], rank: int = 0) -> _Scored:
+        def extended(rule: list[Condition], rank: int = 0) -> tuple[float, list[Condition]]:
             """Add the condition of this rank among the columns' best, if it is worth its cost."""
-            score, scores, found = extensions(frozenset(rule))
+            score, scores, offers = additions(frozenset(rule))
             at = np.argsort(-scores, kind="stable")[rank] if rank else scores.argmax()
             if scores[at] - _CONDITION_COST > score:
-                score, rule = scores[at], (*rule, BinCondition(*found[at].tolist()))
-            return _Scored(score - _CONDITION_COST * len(rule), rule)
+                score, rule = scores[at], [*rule, self._columns[at].condition(int(offers[at]))]
+            return score - _CONDITION_COST * len(rule), rule
 
         candidates = []
-        for rank in range(min(_FIRST_CONDITIONS_TRIED, len(columns))):
-            current = extended((), rank)
-            candidates.append(current)
+        for rank in range(min(_FIRST_CONDITIONS_TRIED, len(self._columns))):
+            score, rule = extended([], rank)
+            candidates.append((score, rule))
             for _ in range(_MOST_CONDITIONS - 1):
-                current = extended(current.conditions)
+                score, rule = extended(rule)
                 # Twice over, drop the oldest condition and take the best one in its place.
-                for _ in range(2 * len(current.conditions)):
-                    current = extended(current.conditions[1:])
-                candidates.append(current)
-        best = max(candidates, key=lambda candidate: candidate.score)
+                for _ in range(2 * len(rule)):
+                    score, rule = extended(rule[1:])
+                candidates.append((score, rule))
+        _, best = max(candidates, key=lambda candidate: candidate[0])
         # The most telling column leads, and a lower bound comes before an upper one.
-        order = columns.tolist()
-        return sorted(best.conditions, key=lambda c: (order.index(c.column), -c.first))
+        return sorted(best, key=lambda one: (self._columns.index(one.column), one.operator != ">"))
 
-    def _extensions(
-        self,
-        rule: frozenset[BinCondition],
-        members: slice,
-        member_weight: float,
-        columns: np.ndarray,
-    ) -> tuple[float, np.ndarray, np.ndarray]:
-        """Return the rule's score, and by column the score and fields of its best addition."""
+    def _additions(self, rule: frozenset[Condition]) -> tuple[float, np.ndarray, np.ndarray]:
+        """Return the rule's score, and by column the score and the offer of its best addition."""
+        start, stop, n_columns = self._members.start, self._members.stop, len(self._columns)
+        sums = np.zeros((n_columns, 2, _BINS))
         if rule:
-            sums = self._sums_of(self._rows_meeting(rule), members, columns)
+            meets = reduce(np.logical_and, (one.is_met_by(one.column.fitted) for one in rule))
+            _sum_by_bin(self._bins, meets.nonzero()[0], self._weights, start, stop, sums)
         else:  # With many segments, reading all rows for each would be a third of the search.
-            sums = self._sums_of(np.arange(members.start, members.stop), members, columns)
-            sums[:, 0] = self._totals[columns] - sums[:, 1]
-        scores, found = np.empty(len(columns)), np.empty((len(columns), 4), np.int64)
+            _sum_by_bin(self._bins, np.arange(start, stop), self._weights, start, stop, sums)
+            sums[:, 0] = [column.weight_of_bin for column in self._columns] - sums[:, 1]
+        scores, offers = np.empty(n_columns), np.empty(n_columns, np.int64)
         marks = self._by_value, self._n_marks, self._mark_costs
-        score = _best_by_column(sums, member_weight, columns, *marks, scores, found)
-        return score, scores, found
-
-    def _rows_meeting(self, rule: frozenset[BinCondition]) -> np.ndarray:
-        meets = np.ones(len(self._weights), bool)
-        for column, first, last, skipped in rule:
-            _narrow(self._bins[column], first, last, skipped, meets)
-        return meets.nonzero()[0]
-
-    def _sums_of(self, rows: np.ndarray, members: slice, columns: np.ndarray) -> np.ndarray:
-        """Return the weight of ascending `rows` by column, by whether a member, and by bin."""
-        first_member, end_member = rows.searchsorted((members.start, members.stop)).tolist()
-        sums = np.zeros((len(columns), 2, LAST_BIN + 1))
-        _sum_by_bin(self._bins, columns, rows, self._weights[rows], first_member, end_member, sums)
-        return sums
-
-
-def _count_digits(number: float) -> int:
-    return len(f"{abs(number):.14e}"[:16].replace(".", "").rstrip("0"))
-
-
-@kernel
-def _narrow(bins: np.ndarray, first: int, last: int, skipped: int, meets: np.ndarray) -> None:
-    for row in range(len(bins)):
-        meets[row] &= (bins[row] >= first) & (bins[row] <= last) & (bins[row] != skipped)
+        return _best_offers(sums, self._member_weight, *marks, scores, offers), scores, offers
 
 
 @kernel
 def _sum_by_bin(
-    bins: np.ndarray,
-    columns: np.ndarray,
-    rows: np.ndarray,
-    weights: np.ndarray,
-    first_member: int,
-    end_member: int,
-    sums: np.ndarray,
+    bins: np.ndarray, rows: np.ndarray, weights: np.ndarray, start: int, stop: int, sums: np.ndarray
 ) -> None:
-    """Add each row's weight to `sums[column's place, whether it is a member, bin]`."""
+    """Add each row's weight to `sums[column, whether it is from start to stop, bin]`."""
     for at in range(len(rows)):
-        row, weight = np.uint32(rows[at]), weights[at]
-        is_member = np.uint32((at >= first_member) & (at < end_member))
-        for place in range(len(columns)):
-            sums[place, is_member, bins[np.uint32(columns[place]), row]] += weight
+        row = np.uint32(rows[at])
+        weight, is_member = weights[row], np.uint32((row >= start) & (row < stop))
+        for column in range(len(bins)):
+            sums[column, is_member, bins[column, row]] += weight
 
 
 @kernel
-def _best_by_column(
+def _best_offers(
     sums: np.ndarray,
     member_weight: float,
-    columns: np.ndarray,
     by_value: np.ndarray,
     n_marks: np.ndarray,
     mark_costs: np.ndarray,
     scores: np.ndarray,
-    found: np.ndarray,
+    offers: np.ndarray,
 ) -> float:
-    """Fill in each column's best condition and its score. Return the score with no condition.
+    """Fill in each column's best offer and its score. Return the score with no condition.
 
-    A *hit* is a member that meets a condition, and a *miss* any other row that does. `best` holds
-    a score and then the `first`, `last` and `skipped` of its `BinCondition`.
+    A *hit* is a member that meets a condition, and a *miss* any other row that does.
     """
-    all_hits = all_misses = 0.0
-    for place in range(len(columns)):
-        column, misses, hits = columns[place], sums[place, 0], sums[place, 1]
-        all_hits = all_misses = 0.0
-        for bin_ in range(n_marks[column] + 2):
-            all_hits += hits[bin_]
-            all_misses += misses[bin_]
-        valued_hits, valued_misses = all_hits - hits[NULL_BIN], all_misses - misses[NULL_BIN]
+    for column in range(len(sums)):
+        n_bins = n_marks[column] + 2
+        misses, hits = sums[column, 0, :n_bins], sums[column, 1, :n_bins]
+        all_hits, all_misses = hits.sum(), misses.sum()
+        valued_hits, valued_misses = all_hits - hits[_NULL_BIN], all_misses - misses[_NULL_BIN]
 
-        # "is null", and then "is not null"
-        best = (_f1(hits[NULL_BIN], misses[NULL_BIN], member_weight), 0, NULL_BIN, NO_BIN)
+        best, offer = _f1(hits[_NULL_BIN], misses[_NULL_BIN], member_weight), 0
         score = _f1(valued_hits, valued_misses, member_weight)
-        if score > best[0]:
-            best = (score, 1, LAST_BIN, NO_BIN)
-        # Each mark offers two conditions: "=" or "<=", and then the opposite.
+        if score > best:
+            best, offer = score, 1
         own_hits = own_misses = 0.0
-        for mark in range(1, n_marks[column] + 1):
+        for bin_ in range(1, n_bins - 1):
             if by_value[column]:
-                own_hits, own_misses = hits[mark], misses[mark]
+                own_hits, own_misses = hits[bin_], misses[bin_]
             else:
-                own_hits, own_misses = own_hits + hits[mark], own_misses + misses[mark]
-            cost = mark_costs[column, mark]
+                own_hits, own_misses = own_hits + hits[bin_], own_misses + misses[bin_]
+            cost = mark_costs[column, bin_]
             score = _f1(own_hits, own_misses, member_weight) - cost
-            if score > best[0]:
-                best = (score, mark if by_value[column] else 1, mark, NO_BIN)
+            if score > best:
+                best, offer = score, 2 * bin_
             score = _f1(valued_hits - own_hits, valued_misses - own_misses, member_weight) - cost
-            if not by_value[column] and score > best[0]:
-                best = (score, mark + 1, LAST_BIN, NO_BIN)
             # Of two values, it is plainer to name the other one.
-            elif score > best[0] and n_marks[column] > 2:
-                best = (score, 1, LAST_BIN, mark)
-        scores[place], found[place, 0] = best[0], column
-        found[place, 1], found[place, 2], found[place, 3] = best[1], best[2], best[3]
+            if score > best and (n_marks[column] > 2 or not by_value[column]):
+                best, offer = score, 2 * bin_ + 1
+        scores[column], offers[column] = best, offer
     return _f1(all_hits, all_misses, member_weight)
 
 

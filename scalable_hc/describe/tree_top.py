@@ -123,12 +123,13 @@ class TreeTop:
     @cached_property
     def shown_k(self) -> list[int]:
         """The levels, and the cuts that the report's slider offers."""
-        offered = self.slider_k if self.largest is None else ()
-        return sorted({*offered, *(level.k for level in self.model.levels)})
+        return sorted({*self.slider_k, *(level.k for level in self.model.levels)})
 
     @cached_property
     def slider_k(self) -> range:
         """From 2 to 30, or on to the run's levels and the suggested k, where those can be drawn."""
+        if self.largest is not None:
+            return range(0)
         ks = [level.k for level in self.model.levels]
         suggested = [self.model.suggestion.k] if self.model.suggestion else []
         last = max(k for k in (_SLIDER_K, *ks, *suggested) if k <= DRAWN_BRANCHES)
@@ -148,7 +149,7 @@ class TreeTop:
 
     @cached_property
     def total_sq_error(self) -> float:
-        return self.model.leaves.sq_error(np.zeros_like(self.branch_of_leaf))
+        return self.model.leaves.total_sq_error()
 
     def sq_error(self, k: int) -> float:
         if self.largest is not None:

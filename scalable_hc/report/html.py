@@ -1,6 +1,7 @@
 """Renders report.html: one file that asks for nothing else."""
 
 import glob
+from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, partial
@@ -62,7 +63,7 @@ def render_report(overview: Overview, summary: dict[str, Any], settings: dict[st
         data=page_data(overview, settings, summary["suggestion"]) | {"command": command},
         heights_are_lifted=is_reshaped and not model.method.traits.measures_error,
         n_numbers=len(shown_numbers(overview)),
-        colours={id_: PALETTE.index(colour) for id_, colour in colours_of(level.ids).items()},
+        colours=colours_of(level.ids),
     )
 
 
@@ -71,24 +72,17 @@ def _moves(summary: dict[str, Any]) -> dict[str, Any] | None:
     changes = summary["changes"]
     if not changes or changes["kept"] is None:
         return None
-    sources = sorted({move["from"] for move in changes["moves"]})
-    targets = sorted({move["to"] for move in changes["moves"]})
-    totals = dict.fromkeys(sources, 0)
-    for move in changes["moves"]:
-        totals[move["from"]] += move["ids"]
+    ids = {(move["from"], move["to"]): move["ids"] for move in changes["moves"]}
+    totals, targets = Counter[int](), sorted({target for _, target in ids})
+    for (source, _), count in ids.items():
+        totals[source] += count
     moved = [move for move in changes["moves"] if move["from"] != move["to"]]
-
-    grid = None
-    if 0 < max(len(sources), len(targets)) <= _MOST_SEGMENTS_IN_GRID:
-        grid = {source: dict.fromkeys(targets, 0) for source in sources}
-        for move in changes["moves"]:
-            grid[move["from"]][move["to"]] = move["ids"]
     return {
         "moved": round(changes["ids_compared"] * (1 - changes["kept"])),
         "largest": sorted(moved, key=lambda move: -move["ids"])[:_MOST_MOVES],
         "totals": totals,
         "targets": targets,
-        "grid": grid,
+        "grid": ids if max(len(totals), len(targets)) <= _MOST_SEGMENTS_IN_GRID else None,
     }
 
 

@@ -4,6 +4,7 @@ They come from the code that `cut` runs, so the page agrees with it. The page on
 """
 
 import json
+import math
 from dataclasses import asdict
 from typing import Any
 
@@ -15,8 +16,10 @@ from scalable_hc.arrays import to_arrow, to_strings
 from scalable_hc.cluster.tree import cut
 from scalable_hc.describe.overview import Overview
 from scalable_hc.describe.tree_top import DRAWN_BRANCHES
-from scalable_hc.report.plots import PALETTE, colours_of, has_own_axes, project_kept_sample
+from scalable_hc.report.plots import MAP_ROWS, colours_of, has_own_axes, project_kept_sample
 from scalable_hc.wording import amount, estimate_in_words, is_weak, outcome_name, shortened
+
+type Record = dict[str, Any]
 
 _MOST_INFLUENCES = 12
 # This keeps the page under 2 MB.
@@ -35,9 +38,7 @@ _COLUMNS_IN_EXAMPLES = 4
 _TEXT_CHARACTERS, _RULE_CHARACTERS = 160, 400
 
 
-def page_data(
-    overview: Overview, settings: dict[str, Any], suggestion: dict[str, Any]
-) -> dict[str, Any]:
+def page_data(overview: Overview, settings: Record, suggestion: Record) -> Record:
     """Return the content of the page's `DATA`.
 
     Nodes are numbered as in `tree`, a linkage matrix over the branches that can be drawn. Lists
@@ -56,11 +57,7 @@ def page_data(
 
     ids = settings["input"]["id"]
     filtered = [column for column, *_ in settings["input"]["filter"]]
-    cuts = _cuts(overview, tree, settings["cut"]["min_share"])
-    # Most descriptions come again in many cuts, so each is written once.
-    places: dict[str, int] = {}
-    for found in cuts.values():
-        found["descriptions"] = [places.setdefault(d, len(places)) for d in found["descriptions"]]
+    cuts, phrases = _cuts(overview, tree, settings["cut"]["min_share"])
     data = {
         "k": min(k, tree_top.slider_k[-1]),
         "levels": list(overview.segments),
@@ -73,8 +70,7 @@ def page_data(
         "shares": tree_top.shares[in_top].tolist(),
         "rows": tree_top.rows[in_top].tolist(),
         "cuts": cuts,
-        "descriptions": list(places),
-        "features": _influential_names(overview, cuts),
+        "phrases": phrases,
         "profiled": shown.tolist(),
         "portraits": [_portrait(overview, node, ids) for node in nodes.tolist()],
         "largest": _largest_segments(overview, ids) if k > tree_top.slider_k[-1] else None,
@@ -87,7 +83,7 @@ def page_data(
     return data
 
 
-def _thin_out(data: dict[str, Any]) -> None:
+def _thin_out(data: Record) -> None:
     """While many segments and long texts make the data too large, halve columns and examples."""
     portraits = [*data["portraits"], *(segment["portrait"] for segment in data["largest"] or ())]
     lists = [data["numbers"], data["texts"]]
@@ -100,44 +96,42 @@ def _thin_out(data: dict[str, Any]) -> None:
             del items[(len(items) + 1) // 2 :]
 
 
-def _cuts(overview: Overview, tree: np.ndarray, min_share: float) -> dict[int, dict[str, Any]]:
-    tree_top, levels = overview.tree_top, overview.model.levels
-    own_colours = colours_of(levels[0].ids)
-    stability = {
-        level.k: _json_numbers(overview.stability[level.k][np.argsort(tree_top.nodes_of(level))])
-        for level in levels
-        if level.k in overview.stability
-    }
+def _cuts(
+    overview: Overview, tree: np.ndarray, min_share: float
+) -> tuple[dict[int, Record], list[str]]:
+    """Return the cuts by k, and the phrases that they give by place, since most come in many."""
+    tree_top, places = overview.tree_top, dict[str, int]()
+
+    def place_of(phrase: str) -> int:
+        return places.setdefault(phrase, len(places))
+
+    own_colours = colours_of(overview.model.levels[0].ids)
+    features = [shortened(name, _NAME_CHARACTERS) for name in overview.row_stats.encoder.spans]
     labels = identity.previews(overview.model, tree_top.slider_k)
     cuts = {}
     for k in tree_top.slider_k:
         nodes, influence = tree_top.nodes(k), overview.influence(k)
         ids, names = labels[k]
         colours = colours_of(ids, own_colours)
+        descriptions = overview.describer.descriptions(nodes.tolist())
         leading = np.argsort(-influence, kind="stable")[:_MOST_INFLUENCES]
         is_too_fine = k not in overview.segments and tree_top.shares[nodes].min() < min_share
         cuts[k] = asdict(overview.scores[k]) | {
             "nodes": cut.nodes_at(tree, k).tolist(),
             "ids": ids,
             "names": names,
-            "colours": [PALETTE.index(colours[segment]) for segment in ids],
-            "descriptions": list(overview.describer.descriptions(nodes.tolist()).values()),
-            "stability": stability.get(k),
-            "influence": [[int(at), float(f"{influence[at]:.6g}")] for at in leading],
+            "colours": [colours[segment] for segment in ids],
+            "descriptions": list(map(place_of, descriptions.values())),
+            "stability": overview.stability.get(k, {}),
+            "influence": [[place_of(features[at]), round(influence[at], 6)] for at in leading],
             "underMinShare": bool(is_too_fine),
         }
-    return cuts
+    return cuts, list(places)
 
 
-def _influential_names(overview: Overview, cuts: dict[int, dict[str, Any]]) -> dict[int, str]:
-    features = overview.row_stats.encoder.features
-    places = {at for found in cuts.values() for at, _ in found["influence"]}
-    return {at: shortened(features[at].name, _NAME_CHARACTERS) for at in places}
-
-
-def _map(overview: Overview, n_drawn: int) -> dict[str, Any]:
+def _map(overview: Overview, n_drawn: int) -> Record:
     tree_top, view = overview.tree_top, project_kept_sample(overview.row_stats)
-    leaves = overview.row_stats.sample_leaves[: len(view.x.values)]
+    leaves = overview.row_stats.sample_leaves[:MAP_ROWS]
     drawn_branches = tree_top.segment_of_branch(n_drawn)[tree_top.branch_of_leaf[leaves]]
     axes = [
         {
@@ -152,9 +146,9 @@ def _map(overview: Overview, n_drawn: int) -> dict[str, Any]:
     return {"axes": axes, "branches": drawn_branches.tolist(), "reduced": is_reduced}
 
 
-def _portrait(overview: Overview, node: int, ids: list[str]) -> dict[str, Any]:
+def _portrait(overview: Overview, node: int, ids: list[str]) -> Record:
     """Return a node's rule, keywords and typical rows, in its most telling columns."""
-    row_stats, (rule, keywords, rows) = overview.row_stats, overview.describer.portrait(node)
+    row_stats, rule, rows = overview.row_stats, overview.rule_of(node), overview.examples_of(node)
     features = row_stats.encoder.features
     ranked = [features[at] for at in np.argsort(-overview.profiles.strengths[node], kind="stable")]
     # The rule's columns come first, and then one of each group that says something else.
@@ -180,26 +174,22 @@ def _portrait(overview: Overview, node: int, ids: list[str]) -> dict[str, Any]:
             for one in (outcome.of_node(node) for outcome in overview.outcomes)
             if one["rows"]
         ],
-        "keywords": keywords,
+        "keywords": overview.describer.keywords(node),
         "texts": [shortened(text, _TEXT_CHARACTERS) for text in texts if text],
         "columns": [shortened(name) for name in columns],
         "examples": list(zip(*columns.values(), strict=True)),
     }
 
 
-def _largest_segments(overview: Overview, ids: list[str]) -> list[dict[str, Any]]:
+def _largest_segments(overview: Overview, ids: list[str]) -> list[Record]:
     """Return the run's largest segments, for a run with more than the figures can show."""
     level = overview.model.levels[0]
-    colours = colours_of(level.ids)
-    node_of = dict(zip(level.ids.tolist(), overview.tree_top.nodes_of(level).tolist(), strict=True))
+    colours, node_of = colours_of(level.ids), overview.nodes[level.k]
     largest = sorted(overview.segments[level.k], key=lambda segment: -segment.share)
     shown = ("id", "name", "parent", "rows", "share", "description", "stability")
     return [
         {key: getattr(segment, key) for key in shown}
-        | {
-            "colour": PALETTE.index(colours[segment.id]),
-            "portrait": _portrait(overview, node_of[segment.id], ids),
-        }
+        | {"colour": colours[segment.id], "portrait": _portrait(overview, node_of[segment.id], ids)}
         for segment in largest[: limits.K_RANGE]  # all that `auto` can choose
     ]
 
@@ -225,7 +215,7 @@ def shown_numbers(overview: Overview) -> dict[str, int]:
     return {name: at for name, at in telling.items() if numbers[at].kind != "vector" or varies[at]}
 
 
-def _numbers(overview: Overview, nodes: np.ndarray) -> list[dict[str, Any]]:
+def _numbers(overview: Overview, nodes: np.ndarray) -> list[Record]:
     encoder, profiles, tree_top = overview.row_stats.encoder, overview.profiles, overview.tree_top
     columns = []
     for name, at in list(shown_numbers(overview).items())[: _MOST_NUMBER_CELLS // len(nodes)]:
@@ -241,7 +231,7 @@ def _numbers(overview: Overview, nodes: np.ndarray) -> list[dict[str, Any]]:
             {
                 "name": f"length of {shown_name}" if column.kind == "vector" else shown_name,
                 "feature": bool(column.scalings),
-                "spread": _json_numbers(spread),
+                "spread": None if np.isnan(spread) else spread,
                 "means": _json_numbers(means[nodes]),
                 "medians": _json_numbers(profiles.medians[nodes, at]),
                 "contrasts": _json_numbers(contrasts.round(2)),
@@ -251,7 +241,7 @@ def _numbers(overview: Overview, nodes: np.ndarray) -> list[dict[str, Any]]:
     return columns
 
 
-def _totals(overview: Overview, nodes: np.ndarray) -> list[dict[str, Any]]:
+def _totals(overview: Overview, nodes: np.ndarray) -> list[Record]:
     """Return the amounts whose totals the segments hold most unevenly."""
     profiles, tree_top = overview.profiles, overview.tree_top
     shares, segments = profiles.shares_of_total, tree_top.nodes(overview.model.levels[0].k)
@@ -267,7 +257,7 @@ def _totals(overview: Overview, nodes: np.ndarray) -> list[dict[str, Any]]:
     ]
 
 
-def _texts(overview: Overview, nodes: np.ndarray, hidden: list[str]) -> list[dict[str, Any]]:
+def _texts(overview: Overview, nodes: np.ndarray, hidden: list[str]) -> list[Record]:
     """Return the text columns, those whose values differ most between the segments first.
 
     Of the `hidden` ones, only features are shown.
@@ -291,7 +281,7 @@ def _texts(overview: Overview, nodes: np.ndarray, hidden: list[str]) -> list[dic
     return found
 
 
-def _values(categories: tuple[str, ...], shares: np.ndarray) -> list[dict[str, Any]]:
+def _values(categories: tuple[str, ...], shares: np.ndarray) -> list[Record]:
     """Return a text column's rows. `shares` is (nodes, categories, then other, then missing)."""
     is_shown = np.nan_to_num(shares[:, :-2]).max(axis=0) >= _DEFINING_SHARE
     is_shown[:_COMMON_VALUES] = True
@@ -306,12 +296,6 @@ def _values(categories: tuple[str, ...], shares: np.ndarray) -> list[dict[str, A
     ]
 
 
-def _json_numbers(values: Any) -> Any:
-    """Return a number or a list of them at eight digits, with None for NaN."""
-    values = np.asarray(values, np.float64)
-    sizes = np.floor(np.log10(np.abs(np.nan_to_num(values)).clip(1e-290)))
-    # Only whole powers of ten are exact, so one of these two is 1.
-    up, down = 10 ** (7 - sizes).clip(0), 10 ** (sizes - 7).clip(0)
-    rounded = np.array(np.round(values * up / down) / up * down, object)
-    rounded[np.isnan(values)] = None
-    return rounded.tolist()
+def _json_numbers(values: np.ndarray) -> list[float | None]:
+    """Return the values at eight digits, with None for NaN."""
+    return [None if math.isnan(value) else float(f"{value:.8g}") for value in values.tolist()]

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from scalable_hc.cluster.clustering import Clustering
-from scalable_hc.cluster.tree.cut import Subtrees, nodes_at, over_nodes
+from scalable_hc.cluster.tree.cut import Subtrees, nodes_at
 from scalable_hc.columns.encoder import Encoder
 from scalable_hc.describe.kept_sample import RowStats
-from scalable_hc.describe.profiles import profile
+from scalable_hc.describe.profiles import Profiles
 from scalable_hc.describe.tree_top import TreeTop, top_with_costs
 from scalable_hc.errors import ConfigError
 from scalable_hc.model import Model
@@ -33,8 +33,8 @@ DARK_PALETTE = (*PALETTE[:6], "#7B5CF0", PALETTE[7], "#A8574A", "#F2F2F2")
 UNCUT = "#8a929c"
 
 
-def colours_of(ids: Iterable[int], settled: dict[int, str] | None = None) -> dict[int, str]:
-    """Return a colour for each id, keeping those in `settled`.
+def colours_of(ids: Iterable[int], settled: dict[int, int] | None = None) -> dict[int, int]:
+    """Return a place in the palette for each id, keeping those in `settled`.
 
     An id gets the colour of its last digit, which holds from week to week, unless another
     colour is less used.
@@ -44,25 +44,18 @@ def colours_of(ids: Iterable[int], settled: dict[int, str] | None = None) -> dic
     used = Counter(colours.values())
     for segment in ids:
         if segment not in colours:
-            own = segment % len(PALETTE)
-            colours[segment] = min(PALETTE[own:] + PALETTE[:own], key=used.__getitem__)
+            from_own = ((segment + step) % len(PALETTE) for step in range(len(PALETTE)))
+            colours[segment] = min(from_own, key=used.__getitem__)
             used[colours[segment]] += 1
     return colours
 
 
 class Axis(NamedTuple):
-    """One direction of the map, with each row's place along it."""
+    """One of the map's two directions, with each row's place along it."""
 
     title: str
     values: np.ndarray
     knee: float = 0.0  # if not 0, values are skewed and best drawn as asinh(value / knee)
-
-
-class Projection(NamedTuple):
-    """Where rows lie on the map: the two main components, or the only two features."""
-
-    x: Axis
-    y: Axis
 
 
 def has_own_axes(encoder: Encoder) -> bool:
@@ -70,7 +63,7 @@ def has_own_axes(encoder: Encoder) -> bool:
     return len(encoder.features) <= 2 and all(c.kind == "number" for c in encoder.features)
 
 
-def project_kept_sample(row_stats: RowStats) -> Projection:
+def project_kept_sample(row_stats: RowStats) -> list[Axis]:
     """Return the view of the first rows of the kept sample."""
     encoder = row_stats.encoder
     if not has_own_axes(encoder):
@@ -78,17 +71,16 @@ def project_kept_sample(row_stats: RowStats) -> Projection:
         return project(row_stats.scaled.block[:, :MAP_ROWS], names, as_they_are=False)
     axes = []
     for column in encoder.features:
-        values = column.profiled(row_stats.sample.slice(0, MAP_ROWS))
+        values = row_stats.numbers[encoder.place_of_number[column.name], :MAP_ROWS]
         scaling = column.profile or column.scalings[0]
-        present = (values >= scaling.low) & (values <= scaling.high)
-        axes.append(Axis(column.name, np.where(present, values, scaling.median), scaling.knee))
-    return _of_axes(axes)
+        axes.append(Axis(column.name, np.nan_to_num(values, nan=scaling.median), scaling.knee))
+    return _as_two(axes)
 
 
-def project(block: np.ndarray, names: list[str], as_they_are: bool = True) -> Projection:
+def project(block: np.ndarray, names: list[str], as_they_are: bool = True) -> list[Axis]:
     """Return the view of `block` (features, rows). Two features are the axes if `as_they_are`."""
     if len(block) == 1 or (len(block) == 2 and as_they_are):
-        return _of_axes([Axis(name, values) for name, values in zip(names, block, strict=True)])
+        return _as_two([Axis(name, values) for name, values in zip(names, block, strict=True)])
     centred = block - block.mean(axis=1, keepdims=True)
     # Subspace iteration: a full decomposition would be slow for thousands of features.
     some = np.ascontiguousarray(centred[:, :: 1 + centred.size // _VALUES_TO_FIND_AXES])
@@ -107,15 +99,13 @@ def project(block: np.ndarray, names: list[str], as_they_are: bool = True) -> Pr
         if len(names) == len(block):
             title += f", led by {names[loadings.argmax()]}"
         axes.append(Axis(title, loadings @ centred))
-    return Projection(*axes)
+    return axes
 
 
-def _of_axes(axes: list[Axis]) -> Projection:
-    if len(axes) == 2:
-        return Projection(*axes)
-    # One feature: the rows are spread out at random, so that they can be seen.
-    spread = np.random.default_rng(0).random(len(axes[0].values))
-    return Projection(axes[0], Axis("", spread))
+def _as_two(axes: list[Axis]) -> list[Axis]:
+    """With one feature, the rows are spread out at random, so that they can be seen."""
+    spread = Axis("", np.random.default_rng(0).random(len(axes[0].values)))
+    return [*axes, spread][:2]
 
 
 def plot_dendrogram(
@@ -183,7 +173,7 @@ class Means(NamedTuple):
 
 def means_of_run(model: Model, row_stats: RowStats) -> Means:
     tree_top, numbers = TreeTop(model), row_stats.encoder.numbers
-    profiles = profile(tree_top, row_stats)
+    profiles = Profiles(tree_top, row_stats)
     places = [at for at, column in enumerate(numbers) if column.kind == "number"]
     nodes = tree_top.nodes_of(model.levels[0]) if tree_top.largest is None else tree_top.nodes(1)
     names = [numbers[at].name for at in places]
@@ -232,25 +222,37 @@ class _DrawnTree:
         names: Mapping[int, str],
         outlier_share: float,
     ) -> None:
-        segments, matrix, weights = model.levels[0], model.linkage_matrix, model.leaves.weights
-        self._matrix, self._ids, self._names = matrix, segments.ids, {**segments.names, **names}
+        segments, weights = model.levels[0], model.leaves.weights
+        subtrees = Subtrees(model.linkage_matrix, weights)
+        self._ids, self._names = segments.ids, {**segments.names, **names}
         self._colours = colours_of(segments.ids)
-        self._shares = over_nodes(matrix, weights) / weights.sum() * (1 - outlier_share)
-        self.tips, self._splits = _drawn_nodes(matrix, leaves, level)
+        self._shares = np.array(subtrees.weights) / weights.sum() * (1 - outlier_share)
         costs = top_with_costs(model, min(len(weights), _BRANCHES_WITH_COSTS))[:, 2]
-        lower = matrix[: len(matrix) - len(costs), 2]
+        lower = model.linkage_matrix[: len(weights) - 1 - len(costs), 2]
         self.heights = np.concatenate([np.zeros(len(weights)), lower, costs])
-        # Below the cut a node lies in one segment, so its leaves' mean position names that segment.
-        n_leaves = over_nodes(matrix, np.ones(len(weights), int))
-        self.positions = over_nodes(matrix, segments.position_of_leaf.astype(int)) // n_leaves
+        self.positions = segments.position_of_leaf[subtrees.main_leaf]  # for nodes below the cut
         self._first_above_cut = 2 * len(weights) - segments.k
+
+        first_split = len(weights)
+        if level is None and leaves is not None:
+            first_split = max(first_split, 2 * len(weights) - leaves)
+        self.tips: list[int] = []  # from left to right
+        self._splits: dict[int, list[int]] = {}  # the merges above them, with their children
+        waiting = [(subtrees.root, 0)]
+        while waiting:  # No recursion: a chain can be as deep as the tree has leaves.
+            node, depth = waiting.pop()
+            if node < first_split or depth == level:
+                self.tips.append(node)
+            else:
+                left, right = self._splits[node] = subtrees.children[node - len(weights)]
+                waiting += [(right, depth + 1), (left, depth + 1)]
 
     def id_of(self, node: int) -> int | None:
         return int(self._ids[self.positions[node]]) if node < self._first_above_cut else None
 
     def colour(self, node: int) -> str:
         segment = self.id_of(node)
-        return UNCUT if segment is None else self._colours[segment]
+        return UNCUT if segment is None else PALETTE[self._colours[segment]]
 
     def label(self, node: int) -> str:
         segment, share = self.id_of(node), percent(self._shares[node], 1)
@@ -263,8 +265,7 @@ class _DrawnTree:
 
         place = {node: (float(x), 0.0) for x, node in enumerate(self.tips)}
         lines, colours = [], []
-        for node in sorted(self._splits):
-            children = self._matrix[node - len(self._matrix) - 1, :2].astype(int)
+        for node, children in sorted(self._splits.items()):
             place[node] = (sum(place[child][0] for child in children) / 2, self.heights[node])
             for child in children:
                 line = np.array([place[child], (place[child][0], self.heights[node]), place[node]])
@@ -273,30 +274,10 @@ class _DrawnTree:
         return LineCollection(lines, colors=colours)
 
 
-def _drawn_nodes(
-    matrix: np.ndarray, leaves: int | None, level: int | None
-) -> tuple[list[int], list[int]]:
-    """Return the nodes at which the drawing ends, from left to right, and the merges above them."""
-    n_leaves = len(matrix) + 1
-    first_split = n_leaves
-    if level is None and leaves is not None:
-        first_split = max(n_leaves, 2 * n_leaves - leaves)
-    tips, splits, waiting = [], [], [(2 * n_leaves - 2, 0)]
-    while waiting:  # No recursion: a chain can be as deep as the tree has leaves.
-        node, depth = waiting.pop()
-        if node < first_split or depth == level:
-            tips.append(node)
-        else:
-            splits.append(node)
-            left, right = matrix[node - n_leaves, :2].astype(int).tolist()
-            waiting += [(right, depth + 1), (left, depth + 1)]
-    return tips, splits
-
-
-def plot_segments(view: Projection, labels: np.ndarray, ids: np.ndarray, ax: Any) -> Any:
+def plot_segments(view: list[Axis], labels: np.ndarray, ids: np.ndarray, ax: Any) -> Any:
     """Draw the view's rows, coloured by their `labels`. `ids` are all segments, drawn or not."""
-    ax, colours = _axes(ax), colours_of(ids)
-    x, y = view.x.values, view.y.values
+    ax, colours = _axes(ax), {id_: PALETTE[at] for id_, at in colours_of(ids).items()}
+    x, y = (axis.values for axis in view)
     ax.scatter(x, y, s=8, c=[colours[label] for label in labels], alpha=0.6, linewidths=0)
     for segment in np.unique(labels)[:100]:
         middle = np.median(x[labels == segment]), np.median(y[labels == segment])
@@ -308,7 +289,7 @@ def plot_segments(view: Projection, labels: np.ndarray, ids: np.ndarray, ax: Any
         set_title(axis.title, parse_math=False)  # A $ in a column's name is not a formula.
         if axis.knee:
             set_scale("asinh", linear_width=axis.knee)
-    if not view.y.title:
+    if not view[1].title:
         ax.set_yticks([])
     return ax
 

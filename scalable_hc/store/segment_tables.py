@@ -72,7 +72,7 @@ def _examples(overview: Overview, ids: tuple[str, ...]) -> pa.Table:
         records = [
             {"k": k, "segment": segment, "row": row}
             for k, segment, node in overview.by_id()
-            for row in overview.describer.portrait(node).examples.tolist()
+            for row in overview.examples_of(node).tolist()
         ]
         rows, stats = to_arrow(np.array([record["row"] for record in records])), overview.row_stats
         # Where the store has kept no ids, they are null.

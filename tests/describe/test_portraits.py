@@ -3,6 +3,7 @@
 import shutil
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import duckdb
 import numpy as np
@@ -14,7 +15,7 @@ from hypothesis import strategies as st
 
 import scalable_hc as shc
 from scalable_hc.columns.encoder import Encoding
-from scalable_hc.describe.rules import Comparison, RuleSearch, binned
+from scalable_hc.describe.rules import RuleColumn, RuleSearch
 from tests.helpers import ROOT, blobs, columns_of, customers, segments
 
 pytestmark = pytest.mark.usefixtures("no_stability")
@@ -29,6 +30,11 @@ def joined(work, run):
     both = f"'{run.labels_path}/*.parquet' JOIN '{work.table}/*.parquet' USING (id)"
     database.execute(f"CREATE TABLE t AS FROM {both}")
     return database
+
+
+def rule_column(name, values, weights):
+    every = SimpleNamespace(rows=np.arange(len(values)), weights=weights)
+    return RuleColumn(Encoding(name, "number"), pa.table({name: values * 1.0}), every, every.rows)
 
 
 def mixed(n, seed=0):
@@ -75,7 +81,7 @@ def test_a_rule_on_a_column_named_like_a_word_of_sql_is_valid_sql():
     database = duckdb.connect()
     query = "SELECT keyword_name FROM duckdb_keywords() WHERE keyword_category = 'reserved'"
     for name in ["Limit", "left", "spend", *(word for (word,) in database.sql(query).fetchall())]:
-        rule = Comparison(name, ">", 1.0)
+        rule = rule_column(name, np.array([1, 2]), np.ones(2)).condition(offer=3)
         found = database.sql(f'FROM (VALUES (1), (2)) AS t("{name}") WHERE {rule}').fetchall()
         assert found == [(2,)]
 
@@ -101,16 +107,15 @@ def test_boxes_get_their_own_round_borders_and_no_needless_condition(work):
 def test_the_search_is_at_least_as_good_as_every_single_condition(seed, n_values):
     rng, rows = np.random.default_rng(seed), np.arange(200)
     values = rng.integers(n_values, size=(3, 200)) + rng.integers(3, size=(3, 1)) * (rows < 60)
-    sample, weights = pa.table(dict(zip("abc", values * 1.0, strict=True))), rng.random(200)
-    columns = [binned(Encoding(name, "number"), sample, rows, rows) for name in "abc"]
+    weights = rng.random(200)
+    columns = [rule_column(name, x, weights) for name, x in zip("abc", values, strict=True)]
 
     def f1(meets):
         return 2 * weights[:60][meets[:60]].sum() / (weights[meets].sum() + weights[:60].sum())
 
     meets = np.ones(200, bool)
-    for condition in RuleSearch(columns, weights).best(slice(0, 60), np.arange(3)):
-        column = columns[condition.column]
-        meets &= column.held_out_meet(column.comparison(condition))
+    for condition in RuleSearch(columns, weights, slice(0, 60)).best():
+        meets &= condition.is_met_by(condition.column.held_out)
     single = [side for x in values for t in range(12) for side in (x <= t, x > t)]
     assert f1(meets) >= max(map(f1, single)) - 0.008
 

@@ -109,7 +109,7 @@ def test_two_features_are_drawn_as_they_are(fitted):
 def test_more_features_are_drawn_on_the_main_components():
     rows = blobs(500, 40, 6)[0]
     view = project(rows.T, [])
-    found = np.column_stack([view.x.values, view.y.values])
+    found = np.column_stack([axis.values for axis in view])
     np.testing.assert_allclose(found, PCA(2, svd_solver="full").fit_transform(rows), atol=1e-6)
 
 

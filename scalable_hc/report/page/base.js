@@ -23,12 +23,12 @@ function segmentsAt(k) {
     id: cut.ids[at],
     name: cut.names[cut.ids[at]] ?? null,
     colour: colourOf(cut.colours[at]),
-    stability: cut.stability && cut.stability[at],
+    stability: cut.stability[cut.ids[at]] ?? null,
     rows: DATA.rows[node],
     share: DATA.shares[node],
     profile: profileOf(node),
     portrait: DATA.portraits[profileOf(node)],
-    description: DATA.descriptions[cut.descriptions[at]],
+    description: DATA.phrases[cut.descriptions[at]],
   }));
   return segments.sort((a, b) => a.id - b.id);
 }

@@ -84,7 +84,7 @@ function drawTexts(segments) {
 }
 
 function drawInfluence(k) {
-  const shares = DATA.cuts[k].influence.map(([feature, share]) => [DATA.features[feature], share]);
+  const shares = DATA.cuts[k].influence.map(([feature, share]) => [DATA.phrases[feature], share]);
   const rest = 1 - shares.reduce((sum, [, share]) => sum + share, 0);
   if (k > 1 && rest > 0.001) shares.push(["all other columns", rest]);
   const largest = Math.max(...shares.map(([, share]) => share)) || 1;
