@@ -1,6 +1,6 @@
 """Whether today's rows are enough like earlier ones for their labels to be published."""
 
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 
 class Check(NamedTuple):
@@ -14,6 +14,12 @@ class Check(NamedTuple):
     subject: str
     measured: bool = True  # if not, the value is the worst there is and the subject says why
     others: str = ""  # what else is past its limit, such as further columns that drifted
+
+    @classmethod
+    def of(cls, name: str, value: float, limit: float, subject: str, others: str = "") -> Self:
+        """Judge a value. The check holds, if it fails."""
+        passed = value >= limit if name == "kept" else value <= limit
+        return cls(name, value, limit, passed, holds=True, subject=subject, others=others)
 
     def __str__(self) -> str:
         if not self.measured:

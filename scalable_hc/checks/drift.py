@@ -87,6 +87,23 @@ class FeatureHistograms:
         return found
 
 
+@dataclass(frozen=True)
+class Baseline:
+    """The last run that a person made or accepted. Slow decay shows only against that."""
+
+    run_id: str
+    rows: int
+    spread: FeatureHistograms
+
+
+@dataclass(frozen=True)
+class CheckHistory:
+    """What a run passes on to the checks of the next."""
+
+    baseline: Baseline | None = None  # none where the run is itself the baseline
+    ids_found: float = 1.0  # of the earlier run's ids, as a share
+
+
 def rows_for_drift(encoder: Encoder) -> int:
     """Return how many of today's rows to compare. More would not make drift any more precise."""
     return max(_FEWEST_DRIFT_ROWS, _DRIFT_VALUES // encoder.width)
@@ -165,7 +182,7 @@ def check_inside(
             worst, subject = excess, f"the unexpected share of rows {odd.subject}"
         if worst > limit:
             break
-    return Check("outside", worst, limit, passed=worst <= limit, holds=True, subject=subject)
+    return Check.of("outside", worst, limit, subject)
 
 
 def _excess_share(odd: _OddRows, n_seen: int, n_new: int) -> float:

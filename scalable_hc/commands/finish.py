@@ -7,29 +7,22 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-import pyarrow as pa
-
 from scalable_hc import files, identity
-from scalable_hc.arrays import as_type, to_numpy, whole
-from scalable_hc.checks import Check
-from scalable_hc.checks.changes import Baseline, Changes, CheckHistory, RunFacts, run_checks
-from scalable_hc.checks.drift import FeatureHistograms, rows_for_drift
-from scalable_hc.checks.panel import Panel, PanelPicker
+from scalable_hc.checks.drift import CheckHistory
+from scalable_hc.commands.changes import Changes, run_checks
 from scalable_hc.commands.job import Job
 from scalable_hc.commands.publish import publish_run
 from scalable_hc.commands.summary import Origin, Summary, notes_on
 from scalable_hc.config import yaml_text
 from scalable_hc.describe.overview import Overview
 from scalable_hc.describe.tree_top import has_many_segments
-from scalable_hc.errors import ConfigError, HeldBack, did_you_mean, shell_command
+from scalable_hc.errors import HeldBack, shell_command
 from scalable_hc.passes import duplicates
 from scalable_hc.passes.members import pick_members
 from scalable_hc.passes.sample import TableSample
 from scalable_hc.report.html import render_report
 from scalable_hc.result import Run
 from scalable_hc.store.model_folder import save_model
-from scalable_hc.store.run_labels import RunLabels
 from scalable_hc.store.saved import Saved
 from scalable_hc.store.segment_tables import tables_of, write_segment_tables
 
@@ -59,10 +52,9 @@ def finish(
                 n_duplicates = duplicates.mark(job.labels_path, saved, job.engine.threads)
     with files.syncing(job.labels_path):
         with job.engine.timing("profiles"):
-            changes, history = None, CheckHistory()
-            if previous is not None:
-                changes, history = _compare(previous, saved, sample, is_update)
-            checks = _checks(saved, changes, is_update) if sample else list(saved.held_by)
+            changes = Changes(previous, saved, sample, is_update) if previous else None
+            history = changes.history if changes else CheckHistory()
+            checks = run_checks(saved, changes, is_update) if sample else list(saved.held_by)
             holding = tuple(check for check in checks if check.holds and not check.passed)
             status = "held" if holding else "published" if publish else "staged"
             if is_update and status != "published":
@@ -93,65 +85,6 @@ def finish(
             run,
         )
     return run
-
-
-def _compare(
-    previous: Run, saved: Saved, sample: TableSample | None, is_update: bool
-) -> tuple[Changes, CheckHistory]:
-    """Return what changed, and what the next run's checks will need if this one passes its own."""
-    before, now = (
-        RunFacts(
-            s.table.rows, s.table.as_of, s.ids, s.panel, s.model.segments_at(), s.check_history
-        )
-        for s in (previous.saved, saved)
-    )
-    if sample is None:  # The rows are an earlier run's own.
-        return Changes(before, now), now.history
-
-    before = before._replace(panel=_panel_in_todays_types(previous, saved))
-    kept = previous.saved.row_stats
-    histograms = FeatureHistograms.of(kept.encoder, kept.sample, kept.sample_weights)
-    today = sample.thinned(rows_for_drift(kept.encoder))
-    drift = histograms.drift(kept.encoder, today.rows, today.weights)
-    if not is_update:
-        return Changes(before, now, drift), CheckHistory()
-    baseline = before.history.baseline
-    since = baseline.spread.drift(kept.encoder, today.rows, today.weights) if baseline else None
-    changes = Changes(before, now, drift, baseline, since)
-    baseline = baseline or Baseline(previous.run_id, before.rows, histograms)
-    return changes, CheckHistory(baseline, changes.ids_found if changes.had_ids else 1.0)
-
-
-def _panel_in_todays_types(previous: Run, saved: Saved) -> Panel | None:
-    """Return the published run's panel. If its ids have since become text, it is picked anew.
-
-    Whole numbers in a CSV file turn to text with the first A12, and text has other hashes.
-    """
-    before = previous.saved
-    retyped = saved.table.text_ids.formats.keys() - before.table.text_ids.formats.keys()
-    retyped &= saved.table.text_formats.keys()
-    if before.panel is None or before.ids != saved.ids or not retyped:
-        return before.panel
-    picker = PanelPicker(before.panel.threshold, seed=0)
-    for group in RunLabels.of_run(previous.summary).groups:
-        *columns, leaves = map(whole, group.read([*before.ids, "micro_cluster"]).columns)
-        pairs = zip(before.ids, columns, strict=True)
-        ids = [
-            as_type(column, pa.string()) if name in retyped else column for name, column in pairs
-        ]
-        picker.add(ids, to_numpy(leaves, np.int32))
-    return picker.panel()
-
-
-def _checks(saved: Saved, changes: Changes | None, is_update: bool) -> list[Check]:
-    limits, id_is_set = saved.settings.checks, saved.settings.input.id != "auto"
-    names = ["*", *(column.name for column in saved.table.columns)]
-    for name in limits.drift if isinstance(limits.drift, dict) else ():
-        if name not in names:
-            raise ConfigError(
-                f"checks.drift names no column: {name!r}. {did_you_mean(name, names)}"
-            )
-    return run_checks(limits, saved.panel, changes, id_is_set=id_is_set, is_update=is_update)
 
 
 def _overview(job: Job, saved: Saved, sample: TableSample | None) -> Overview:

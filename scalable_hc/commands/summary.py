@@ -14,11 +14,11 @@ import pyarrow as pa
 
 from scalable_hc import __version__
 from scalable_hc.checks import Check
-from scalable_hc.checks.changes import Changes
 from scalable_hc.cluster.min_share import small_segments
 from scalable_hc.cluster.oddness import OUTLIER
 from scalable_hc.cluster.recipe import Recipe
 from scalable_hc.cluster.tree.cut import count_inversions, is_tied
+from scalable_hc.commands.changes import Changes
 from scalable_hc.commands.job import Job
 from scalable_hc.describe.odd_groups import MovedMean
 from scalable_hc.describe.overview import Overview
@@ -98,9 +98,7 @@ class Summary:
         self.suggestion = AboutSuggestion(overview, recipe)
         self.candidates = saved.candidates
         self.next_id = model.lineage.used.next_id
-        self.changes = (
-            AboutChanges(changes, previous.saved, saved) if previous and changes else None
-        )
+        self.changes = AboutChanges(changes) if changes else None
         self.checks = checks
         self.versions = {"scalable_hc": __version__, "python": platform.python_version()}
         self.versions |= {module.__name__: module.__version__ for module in (np, numba, pa)}
@@ -180,13 +178,14 @@ class AboutSuggestion(_Record):
 class AboutChanges(_Record):
     """The run beside the published one. The keys after `moves` need ids in both."""
 
-    def __init__(self, changes: Changes, before: Saved, now: Saved) -> None:
+    def __init__(self, changes: Changes) -> None:
+        before, now = changes.before, changes.now
         old, new = SegmentSizes.of(before.model), SegmentSizes.of(now.model)
         listed = np.union1d(old.ids[old.listed()], new.ids[new.listed()])
         if before.outliers.rows or now.outliers.rows:
             listed = np.append(listed, OUTLIER)
         (rows_before, shares_before), (rows, shares) = _sizes(before, listed), _sizes(now, listed)
-        self.rows_before = changes.before.rows
+        self.rows_before = before.table.rows
         self.row_change = changes.row_change
         self.sizes = [
             Sizes(id_, rows_before.get(id_), rows.get(id_), shares_before.get(id_), shares.get(id_))

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
@@ -15,7 +15,6 @@ from scalable_hc.columns.encoder import Encoder
 from scalable_hc.columns.importance import alike_columns
 from scalable_hc.describe.tree_top import TreeTop
 from scalable_hc.errors import InputError
-from scalable_hc.model import Model
 
 _FEWEST_KEPT_ROWS, _MOST_KEPT_ROWS = 4_096, 50_000
 _KEPT_VALUES = 2 << 20
@@ -28,13 +27,11 @@ ALL_OUTLIERS = (
 _ROWS_SEARCHED_FOR_DISTINCT_TEXTS = 200
 
 
-class SampledRows(NamedTuple):
-    """A uniform sample of a table, of which `RowStats` keeps a part."""
-
-    values: pa.Table
-    weights: np.ndarray
-    ids: pa.Table
-    texts: pa.Table | None
+def rows_to_keep(encoder: Encoder, n_sampled: int, seed: int) -> np.ndarray:
+    """Return the places of the kept sample in a uniform sample of the table, in random order."""
+    width = encoder.width + len(encoder.columns) // 4
+    size = np.clip(_KEPT_VALUES // width, _FEWEST_KEPT_ROWS, _MOST_KEPT_ROWS)
+    return np.random.default_rng(seed).permutation(n_sampled)[:size]
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,24 +45,6 @@ class RowStats:
     sample_leaves: np.ndarray  # -1 for an outlier
     sample_ids: pa.Table | None = None  # format 1 kept none
     sample_texts: pa.Table | None = None  # the columns of features.text, if there are any
-
-    @classmethod
-    def keep(cls, model: Model, column_sums: np.ndarray, sampled: SampledRows, seed: int) -> Self:
-        encoder = model.encoder
-        width = encoder.width + len(encoder.columns) // 4
-        size = np.clip(_KEPT_VALUES // width, _FEWEST_KEPT_ROWS, _MOST_KEPT_ROWS)
-        rows = np.random.default_rng(seed).permutation(sampled.values.num_rows)[:size]
-        chosen = to_arrow(rows)
-        kept = sampled.values.select([column.name for column in encoder.columns]).take(chosen)
-        return cls(
-            encoder=encoder,
-            column_sums=column_sums,
-            sample=kept,
-            sample_weights=sampled.weights[rows],
-            sample_leaves=model.leaves_of(encoder.unscaled(kept).features),
-            sample_ids=sampled.ids.take(chosen),
-            sample_texts=None if sampled.texts is None else sampled.texts.take(chosen),
-        )
 
     def without_outliers(self) -> Self:
         """Return the stats with a sample of the rows that the sums cover."""

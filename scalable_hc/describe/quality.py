@@ -138,7 +138,7 @@ def stability(model: Model, row_stats: RowStats, recipe: Recipe) -> dict[int, di
     if model.lineage.has_steered_cells:
         outcome = steering_outcome(row_stats.encoder, row_stats.sample)
         if np.isnan(outcome).all():  # No refit could be steered.
-            return {level.k: np.full(level.k, np.nan) for level in model.levels}
+            return {}
         sample = replace(sample, outcome=outcome)
     n_draws = len(sample)
     if recipe.clusters is not None:

@@ -6,9 +6,10 @@ from datetime import UTC, datetime
 
 import pyarrow as pa
 
+from scalable_hc.arrays import to_arrow
 from scalable_hc.columns.roles import Role
 from scalable_hc.config.settings import Config
-from scalable_hc.describe.kept_sample import RowStats, SampledRows
+from scalable_hc.describe.kept_sample import RowStats, rows_to_keep
 from scalable_hc.model import Model
 from scalable_hc.native.column_sums import MISSING_ROWS
 from scalable_hc.passes.label import Labelled
@@ -23,9 +24,19 @@ _MOST_PATHS = 20
 
 def to_save(table: Table, labelled: Labelled, roles: Mapping[str, Role], config: Config) -> Saved:
     model, sample = labelled.model, labelled.sample
-    ids, texts = labelled.tags.select(labelled.ids), labelled.tags.drop_columns(list(labelled.ids))
-    rows = SampledRows(sample.rows, sample.weights, ids, texts if texts.num_columns else None)
-    stats = RowStats.keep(model, labelled.column_sums, rows, config.seed)
+    rows = rows_to_keep(model.encoder, sample.rows.num_rows, config.seed)
+    names = [column.name for column in model.encoder.columns]
+    kept, tags = sample.rows.select(names).take(to_arrow(rows)), labelled.tags.take(to_arrow(rows))
+    texts = tags.drop_columns(list(labelled.ids))
+    stats = RowStats(
+        encoder=model.encoder,
+        column_sums=labelled.column_sums,
+        sample=kept,
+        sample_weights=sample.weights[rows],
+        sample_leaves=model.leaves_of(model.encoder.unscaled(kept).features),
+        sample_ids=tags.select(labelled.ids),
+        sample_texts=texts if texts.num_columns else None,
+    )
     facts = TableFacts(
         input=_input_facts(table, labelled, config),
         rows=int(table.rows.sum()),

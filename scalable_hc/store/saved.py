@@ -8,7 +8,7 @@ from unicodedata import normalize
 from pydantic import BaseModel
 
 from scalable_hc.checks import Check
-from scalable_hc.checks.changes import CheckHistory
+from scalable_hc.checks.drift import CheckHistory
 from scalable_hc.checks.panel import Panel
 from scalable_hc.cluster.clustering import Suggestion
 from scalable_hc.cluster.options import Method
