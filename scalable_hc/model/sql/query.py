@@ -92,11 +92,12 @@ def _chained(rows: Sql, steps: dict[str, Step], labels: Step, shown: Step, diale
         select = rows.select(*passed_on, *_named(step), copy=False)
         if dialect == "postgres":  # Or it would work each column out again wherever it is used.
             select = select.offset(0, copy=False)
-        query = query.with_(f"shc_{name}", select, copy=False)
-        rows = exp.select().from_(f"shc_{name}")
+        last = f"shc_{name}"
+        query = query.with_(last, select, copy=False)
+        rows = exp.select().from_(last)
         passed_on = [exp.column(own.output_name) for own in passed_on]
     ids = [exp.alias_(own, name, quoted=True) for own, name in zip(passed_on, shown, strict=True)]
-    return query.select(*ids, *_named(labels), copy=False).from_("shc_placed", copy=False)
+    return query.select(*ids, *_named(labels), copy=False).from_(last, copy=False)
 
 
 def _named(step: Step) -> list[Sql]:
@@ -150,12 +151,9 @@ class _Regions:
     def labels(self) -> Step:
         """Return the columns that the labels have, from each row's region."""
         outliers = {OUTLIER: OUTLIER} if self._n_anchors else {}
-        by_region = {
-            column: dict(enumerate(ids)) | outliers
-            for column, ids in zip(
-                self._model.segment_columns, self._segments.T.tolist(), strict=True
-            )
-        }
+        by_region = {}
+        for at, column in enumerate(self._model.segment_columns):
+            by_region[column] = dict(enumerate(self._segments[:, at].tolist())) | outliers
         if names := self._model.levels[0].names:
             segments = by_region["segment"].items()
             by_region["segment_name"] = {n: names[id_] for n, id_ in segments if id_ in names}
@@ -175,16 +173,14 @@ class _Regions:
             name = f"cell{cell}"
             if self._centres.cells is not None and len(self._cells) > 1:
                 distances[name] = _distance(self._centres.cells.points[cell] - origin)
+            points, regions = self._centres.points[members], self._region_of_centre[members]
             # In the order of their first centres, since the first of equally near centres wins.
-            regions = dict.fromkeys(self._region_of_centre[members].tolist())
-            region_by_column = {f"{name}_{one}": one for one in regions}
+            region_by_column = {f"{name}_{one}": one for one in regions.tolist()}
             region_by_cell[name] = _at_nearest(region_by_column)
-            if len(regions) > 1:
+            if len(region_by_column) > 1:
                 for column, region in region_by_column.items():
-                    points = self._centres.points[
-                        members[self._region_of_centre[members] == region]
-                    ]
-                    distances[column] = least([_distance(point - origin) for point in points])
+                    own_points = points[regions == region] - origin
+                    distances[column] = least([_distance(point) for point in own_points])
         found, oddness = _at_nearest(region_by_cell), self._model.oddness
         if oddness.limit is not None:
             anchors = zip(oddness.points - origin, oddness.spreads, strict=True)
