@@ -11,6 +11,7 @@ from scipy.cluster import hierarchy
 from scipy.spatial.distance import cdist
 from sklearn.base import clone
 from sklearn.cluster import AgglomerativeClustering
+from sklearn.exceptions import NotFittedError
 from sklearn.metrics import adjusted_rand_score
 from sklearn.metrics.pairwise import manhattan_distances
 from sklearn.neighbors import kneighbors_graph
@@ -266,6 +267,15 @@ def test_a_fit_on_distances_keeps_no_centres_of_an_earlier_fit():
     fitted = HierarchicalClustering(2, linkage="average").fit(rows)
     fitted.set_params(metric="precomputed").fit(cdist(rows, rows))
     assert not hasattr(fitted, "cluster_centers_")
+
+
+def test_a_failed_fit_leaves_no_mix_of_two_fits():
+    rows = blobs(30)[0]
+    fitted = HierarchicalClustering(2).fit(rows)
+    with pytest.raises(InputError, match="NaN"):
+        fitted.set_params(metric="cosine").fit(rows * np.nan)
+    with pytest.raises(NotFittedError):
+        fitted.predict(rows)
 
 
 def test_the_order_of_the_rows_decides_no_tie():

@@ -4,6 +4,7 @@ import os
 import warnings
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, replace
+from functools import cached_property
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -22,6 +23,7 @@ from scalable_hc.cluster.clustering import Clustering
 from scalable_hc.cluster.min_share import with_min_share
 from scalable_hc.cluster.oddness import OUTLIER
 from scalable_hc.cluster.options import USUAL_GINI_THRESHOLD
+from scalable_hc.cluster.tree.merges import over_rows
 from scalable_hc.errors import ConfigError, InputError
 from scalable_hc.estimator import fitting
 from scalable_hc.estimator.fitting import ArrayRows, is_frame
@@ -35,6 +37,8 @@ from scalable_hc.hierarchy import (
     warn_of_parts,
 )
 from scalable_hc.report import plots
+
+_MADE_ON_FIRST_USE = ("linkage_matrix_", "children_")
 
 
 def _has_coordinates(estimator: HierarchicalClustering) -> bool:
@@ -143,32 +147,37 @@ class HierarchicalClustering(
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "labels_")
 
+    def __getstate__(self) -> dict[str, Any]:
+        state = super().__getstate__()
+        return {name: state[name] for name in state if name not in _MADE_ON_FIRST_USE}
+
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Build the tree and cut it. A row of weight w acts as w equal rows."""
+        for of_earlier_fit in ("labels_", "cluster_centers_", "oddness_", *_MADE_ON_FIRST_USE):
+            self.__dict__.pop(of_earlier_fit, None)
         X = self._validated(X, reset=True)
         rows = ArrayRows(X, str(self.metric).strip().lower() == "cosine", threads_of(self.n_jobs))
         if sample_weight is not None:
             rows.weigh(checked_weights(sample_weight, rows.n_rows))
         self._recipe = recipe_of(self.get_params(deep=False), rows.n_with_weight)
-        self._fitted = self._fit_tree(X, rows)
+        self._model, self.micro_labels_ = self._fit_tree(X, rows)
         if self.connectivity is not None:
             warn_of_parts(self._model.tree.parts)
 
         # The fit saw only a sample. Cutting again numbers the clusters by their weight in all rows.
         k = self._recipe.k if isinstance(self._recipe.k, tuple) else (self._model.levels[0].k,)
-        self._fitted = replace(self._fitted, model=self._cut(k, None))
+        self._model = self._cut(k, None)
         self._set_attributes()
         return self
 
-    @property
+    @cached_property
     def linkage_matrix_(self) -> np.ndarray:
         check_is_fitted(self)
-        return self._fitted.matrix_over_rows
+        return over_rows(self.micro_linkage_matrix_, self.micro_labels_)
 
-    @property
+    @cached_property
     def children_(self) -> np.ndarray:
-        check_is_fitted(self)
-        return self._fitted.children
+        return self.linkage_matrix_[:, :2].astype(np.intp)
 
     @property
     def distances_(self) -> np.ndarray:
@@ -243,14 +252,6 @@ class HierarchicalClustering(
         numbered = (f"x{n}" for n in range(self.n_features_in_))
         return list(getattr(self, "feature_names_in_", numbered))
 
-    @property
-    def _n_features_out(self) -> int:
-        return self.n_clusters_
-
-    @property
-    def _model(self) -> Clustering:
-        return self._fitted.model
-
     def _validated(self, X: Any, reset: bool) -> Any:
         """Check names and shape only. Values are checked block by block, which copies nothing."""
         if isinstance(X, str | os.PathLike):
@@ -265,7 +266,7 @@ class HierarchicalClustering(
         unit_rows = self._recipe.method.metric == "cosine"
         return ArrayRows(self._validated(X, reset=False), unit_rows, threads_of(self.n_jobs))
 
-    def _fit_tree(self, X: Any, rows: ArrayRows) -> fitting.FittedRows:
+    def _fit_tree(self, X: Any, rows: ArrayRows) -> fitting.Fitted:
         recipe, everyone = self._recipe, slice(None)
         graph = self.connectivity(X) if callable(self.connectivity) else self.connectivity
         if not _has_coordinates(self):
@@ -285,30 +286,26 @@ class HierarchicalClustering(
         self._kept_rows = rows.choice(plots.MAP_ROWS, rng)
         self._kept = rows.sample(self._kept_rows)
         if graph is None:
-            fitted = fitting.on_sample(rows, recipe, rng)
+            model, leaf_of_row = fitting.on_sample(rows, recipe, rng)
         else:
             points = rows.block(everyone).T.copy()
-            fitted = fitting.on_every_row(points, rows.weights, graph, recipe)
+            model, leaf_of_row = fitting.on_every_row(points, rows.weights, graph, recipe)
         if not recipe.outliers:
-            self.oddness_ = rows.oddness(fit.oddness_for(fitted.model, sample, recipe))
-        return fitted
+            self.oddness_ = rows.oddness(fit.oddness_for(model, sample, recipe))
+        return model, leaf_of_row
 
     def _set_attributes(self) -> None:
         model = self._model
-        self.micro_labels_ = self._fitted.leaf_of_row
         self.labels_ = self._labels_under(model)
         self.micro_linkage_matrix_ = model.linkage_matrix
         self.linkage_, self.linkage_reason_ = model.method.linkage, model.why_linkage
-        self.n_clusters_ = model.levels[0].k
+        self.n_clusters_ = self._n_features_out = model.levels[0].k
         self.n_micro_clusters_ = len(model.leaves)
         self.n_leaves_ = len(self.labels_)
         self.n_connected_components_ = model.tree.parts
         self.recall_ = model.tree.recall
         if _has_coordinates(self):
             self.cluster_centers_ = model.leaves.means(model.segments_at())
-        else:
-            for name in ("cluster_centers_", "oddness_"):  # An earlier fit may have left them.
-                self.__dict__.pop(name, None)
 
     def _labels_under(self, model: Clustering) -> np.ndarray:
         labels = model.segments_at()[self.micro_labels_]
@@ -322,7 +319,7 @@ class HierarchicalClustering(
         return cluster_of_centre[rows.nearest(leaves.centres)]
 
     def _cut(self, k: Any, height: float | None) -> Clustering:
-        n_rows, n_leaves = len(self._fitted.leaf_of_row), len(self._model.leaves)
+        n_rows, n_leaves = len(self.micro_labels_), len(self._model.leaves)
         if isinstance(k, tuple) and k[0] > n_rows:
             raise InputError(f"n_samples={n_rows} should be >= n_clusters={k[0]}.")
         if isinstance(k, tuple) and k[0] > n_leaves:

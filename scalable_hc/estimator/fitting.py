@@ -5,8 +5,7 @@ time, so they are never copied whole.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -24,7 +23,6 @@ from scalable_hc.cluster.oddness import Oddness
 from scalable_hc.cluster.recipe import Recipe
 from scalable_hc.cluster.tree.build import build_tree
 from scalable_hc.cluster.tree.graph import edges_of_connectivity, edges_to, nearest_in
-from scalable_hc.cluster.tree.merges import over_rows
 from scalable_hc.errors import InputError
 from scalable_hc.hierarchy import check_dense_fits, is_sparse, not_finite_error
 from scalable_hc.native.column_sums import TOTAL, ColumnSums
@@ -38,24 +36,7 @@ _MOST_TASKS = 64
 # Oddness is fitted on a sample of so many values. A limit on it needs a larger one.
 _FEWEST_ODDNESS_ROWS, _VALUES_FOR_LIMIT = 16_384, 1 << 21
 
-
-@dataclass(frozen=True, eq=False)
-class FittedRows:
-    """A model, and the leaf of each row that it was fitted on."""
-
-    model: Clustering
-    leaf_of_row: np.ndarray
-
-    @cached_property
-    def matrix_over_rows(self) -> np.ndarray:
-        return over_rows(self.model.linkage_matrix, self.leaf_of_row)
-
-    @cached_property
-    def children(self) -> np.ndarray:
-        return self.matrix_over_rows[:, :2].astype(np.intp)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {"model": self.model, "leaf_of_row": self.leaf_of_row}
+type Fitted = tuple[Clustering, np.ndarray]  # a model, and the leaf of each row
 
 
 def sample_for_oddness(rows: ArrayRows, recipe: Recipe) -> Sample:
@@ -63,7 +44,7 @@ def sample_for_oddness(rows: ArrayRows, recipe: Recipe) -> Sample:
     return rows.sample(rows.choice(size, np.random.default_rng(recipe.seed)))
 
 
-def on_sample(rows: ArrayRows, recipe: Recipe, rng: np.random.Generator) -> FittedRows:
+def on_sample(rows: ArrayRows, recipe: Recipe, rng: np.random.Generator) -> Fitted:
     """Fit on a sample, or on all rows where those are too many for one. Then assign every row."""
     size = recipe.sample_size(rows.n_with_weight, rows.n_features)
     sample = rows.sample(rows.choice(size, rng))
@@ -78,12 +59,12 @@ def on_sample(rows: ArrayRows, recipe: Recipe, rng: np.random.Generator) -> Fitt
         centre_of_row = rows.nearest(leaves.centres)
     else:
         centre_of_row, leaves = rows.in_leaves(leaves)
-    return FittedRows(replace(model, leaves=leaves), leaves.leaf_of_centre[centre_of_row])
+    return replace(model, leaves=leaves), leaves.leaf_of_centre[centre_of_row]
 
 
 def on_every_row(
     given: np.ndarray, weights: np.ndarray, connectivity: Any, recipe: Recipe
-) -> FittedRows:
+) -> Fitted:
     """Fit on points (rows, features) with a graph, or on condensed distances.
 
     Each row with weight is a leaf, also beside an equal one, as it has its own place in a graph.
@@ -102,7 +83,7 @@ def on_every_row(
         graph = edges_to(nearest_in(given, len(leaves), min(method.neighbors, len(leaves) - 1)))
     tree = build_tree(given, leaves.weights, method, graph, recipe.threads)
     tree = tree._replace(graph=graph if recipe.min_share else None)
-    return FittedRows(fit.fit_on(leaves, tree, None, recipe), leaf_of_row)
+    return fit.fit_on(leaves, tree, None, recipe), leaf_of_row
 
 
 def _only(given: np.ndarray, kept: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
