@@ -12,7 +12,6 @@ import numpy as np
 
 from scalable_hc import limits
 from scalable_hc.cluster.clustering import Clustering
-from scalable_hc.cluster.groups import group_means
 from scalable_hc.cluster.leaves import Leaves
 from scalable_hc.cluster.micro.centres import Cells, Centres
 from scalable_hc.cluster.micro.kmeans import fit_centres
@@ -58,7 +57,7 @@ def find_candidates(
     """
     if model.leaves.centres.approximate or model.finest.k + _MOST_CANDIDATES > limits.SEGMENTS:
         return []
-    rng, cells = np.random.default_rng(seed), _cells_of(model)
+    rng, cells = np.random.default_rng(seed), Centres(model.cell_points)
     before = without_candidates(model, known, before.at_most(_MOST_ROWS, rng))
     today = today.at_most(_MOST_ROWS, rng)
     origin = today.block.mean(axis=1)
@@ -78,15 +77,6 @@ def find_candidates(
             found.append(origin + points[best])
             is_free &= ~own
     return [] if not found or _has_shifted(old, new, is_free) else found[:_MOST_CANDIDATES]
-
-
-def _cells_of(model: Clustering) -> Centres:
-    """A plain tree has no cells, so the means of its segments stand in for them."""
-    centres, leaf_of_centre = model.leaves.centres, model.leaves.leaf_of_centre
-    if centres.cells is not None:
-        return Centres(centres.cells.points)
-    weights, segments = model.leaves.weights, model.finest.position_of_leaf
-    return Centres(group_means(centres.points, weights[leaf_of_centre], segments[leaf_of_centre]))
 
 
 def _starts(model: Clustering, before: Sample, today: Sample, seed: int) -> list[np.ndarray]:
@@ -162,7 +152,7 @@ def _has_shifted(old: _Rows, new: _Rows, is_known: np.ndarray) -> bool:
 
 
 def _taken(model: Clustering, points: Sequence[np.ndarray], sample: Sample) -> np.ndarray:
-    cells = _cells_of(model).points
+    cells = model.cell_points
     return Centres(np.vstack([cells, *points])).of_block(sample.block) >= len(cells)
 
 

@@ -12,6 +12,7 @@ from dataclasses import replace
 import numpy as np
 
 from scalable_hc.cluster.clustering import Clustering
+from scalable_hc.cluster.cuts import levels_at
 from scalable_hc.cluster.micro.sample import Sample
 from scalable_hc.cluster.neighbours import nearest_others
 from scalable_hc.cluster.options import most_segments, usual_micro_clusters
@@ -67,7 +68,8 @@ def best_of(ward: Clustering, rivals: list[Clustering], links: Links) -> Cluster
     segments.
     """
     in_ward, in_rivals = links.leaves_in(ward), links.leaves_in(rivals[0])
-    ward_leaks = np.array([links.leak(_cut_like(ward, rival), in_ward) for rival in rivals])
+    ward_cuts = levels_at(ward.leaves, ward.tree, [rival.levels[0].k for rival in rivals])
+    ward_leaks = np.array([links.leak(cut, in_ward) for cut in ward_cuts])
     rival_leaks = np.array([links.leak(rival.levels[0], in_rivals) for rival in rivals])
     # No rival beats a cut that leaks nothing.
     ratios = np.full(len(rivals), np.inf)
@@ -84,13 +86,6 @@ def best_of(ward: Clustering, rivals: list[Clustering], links: Links) -> Cluster
         f"following shapes, at {rival_leaks[best]:.2%}, is not clearly better."
     )
     return replace(ward, why_linkage=reason)
-
-
-def _cut_like(ward: Clustering, rival: Clustering) -> Segmentation:
-    k = min(rival.levels[0].k, len(ward.leaves))
-    if k == ward.levels[0].k:
-        return ward.levels[0]
-    return Segmentation.of_cut(ward.linkage_matrix, ward.leaves.weights, k)
 
 
 class Links:

@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple, Self
 
 import numpy as np
 
+from scalable_hc.cluster.groups import group_means
 from scalable_hc.cluster.leaves import Leaves
 from scalable_hc.cluster.micro.centres import Cells, Centres
 from scalable_hc.cluster.micro.sample import Sample
@@ -89,6 +90,15 @@ class Clustering:
         return None if cells is None else len(cells.points)
 
     @cached_property
+    def cell_points(self) -> np.ndarray:
+        """A plain tree has no cells, so the means of its segments stand in for them."""
+        centres, of_centre = self.leaves.centres, self.leaves.leaf_of_centre
+        if centres.cells is not None:
+            return centres.cells.points
+        weights, segments = self.leaves.weights, self.finest.position_of_leaf
+        return group_means(centres.points, weights[of_centre], segments[of_centre])
+
+    @cached_property
     def segments(self) -> dict[int, np.ndarray]:
         """By k, each leaf's segment id. The first level comes first."""
         return {level.k: level.id_of_leaf for level in self.levels}
@@ -99,12 +109,6 @@ class Clustering:
         return self.segments[self.levels[0].k if k is None else k]
 
 
-class Followed[C: Clustering](NamedTuple):
-    model: C
-    # Where a finer cut had divided cells: the share of rows that straightening its borders moved.
-    straightened_share: float | None
-
-
 def follow[C: Clustering](
     model: C,
     sample: Sample,
@@ -112,53 +116,41 @@ def follow[C: Clustering](
     threads: int,
     fixed_borders: bool = False,
     leading: Sample | None = None,
-) -> Followed[C]:
+) -> tuple[C, float | None]:
     """Move a model a little, to follow today's rows. Its tree and its segments stay.
 
     The cells take a step, then the centres inside them, if those may `move`. Outliers move nothing,
     and nor does a row that is not among the `leading` ones, if those are given. With
     `fixed_borders` only the centroids follow, which place no row.
+
+    Each part of a cell that a finer cut has divided becomes a cell. Beside the model comes the
+    share of rows that this moved, or None if no cell was divided.
     """
-    leaves, centres, straightened_share = model.leaves, model.leaves.centres, None
+    leaves, centres, segments = model.leaves, model.leaves.centres, model.finest.position_of_leaf
     if centres.approximate:  # These leaves are too many for sums of every feature.
-        return Followed(model, None)
+        return model, None
     if model.oddness is not None:
         sample, leading = model.oddness.inliers(sample), leading and model.oddness.inliers(leading)
-    leading = leading or sample
+    leading, moved_share = leading or sample, None
     if not len(sample):
-        return Followed(model, None)
-    divided = None if fixed_borders else _cells_of_finest_level(model)
-    cells = divided or centres.cells
+        return model, None
+    cells, lineage = centres.cells, model.lineage
     if cells is not None and not fixed_borders:
+        stays_whole = lineage.keeps_borders or lineage.has_steered_cells
+        parts = None if stays_whole else leaves.parts_of_cells(segments)
+        if parts is not None:
+            cells = Cells(leaves.means(leaves.of_any_centre(parts)), parts)
         # One step only: more would carry the borders far from the segments that people know.
         points = leading.placed(Centres(cells.points), threads).centroids
-        if model.lineage.has_steered_cells:  # They move only as far as their means have.
+        if lineage.has_steered_cells:  # They move only as far as their means have.
             points += cells.points - leaves.means(leaves.of_any_centre(cells.of_centre))
         centres = replace(centres, cells=cells._replace(points=points))
-    if divided is not None:
-        straightened_share = _moved_share(model, centres, sample)
+        if parts is not None:
+            before = segments[leaves.of_block(sample.block)]
+            after = segments[leaves.leaf_of_centre[centres.of_block(sample.block)]]
+            moved_share = float(np.mean(before != after))
     if move and not fixed_borders:
         centres = replace(centres, points=leading.placed(centres, threads).centroids)
     placement = sample.placed(centres, threads)
     leaves = Leaves.around(centres, leaves.leaf_of_centre, placement.sums, placement.centroids)
-    return Followed(replace(model, leaves=leaves), straightened_share)
-
-
-def _cells_of_finest_level(model: Clustering) -> Cells | None:
-    """Return a cell for each part of a cell that has its own segment; None if none is divided."""
-    leaves, cells = model.leaves, model.leaves.centres.cells
-    if cells is None or model.lineage.keeps_borders or model.lineage.has_steered_cells:
-        return None
-    finest = model.finest
-    pairs = cells.of_centre * np.int64(finest.k) + finest.position_of_leaf[leaves.leaf_of_centre]
-    parts, part_of_centre = np.unique(pairs, return_inverse=True)
-    if len(parts) == len(cells.points):
-        return None
-    return Cells(leaves.means(leaves.of_any_centre(part_of_centre)), part_of_centre)
-
-
-def _moved_share(model: Clustering, centres: Centres, sample: Sample) -> float:
-    leaves = model.leaves
-    segment_of_centre = model.finest.position_of_leaf[leaves.leaf_of_centre]
-    before = segment_of_centre[leaves.centres.of_block(sample.block)]
-    return float(np.mean(before != segment_of_centre[centres.of_block(sample.block)]))
+    return replace(model, leaves=leaves), moved_share

@@ -26,6 +26,8 @@ _AXIS_STEPS = 12
 # rows that the sample did not see. The rest is free to find a good border.
 _KEPT_SPARE = 0.75
 
+type _Part = tuple[np.ndarray, int]  # its members, and the number of slices that it is to give
+
 
 class _Points(NamedTuple):
     """Some leaves as weighted points, and the edges among them if there is a graph."""
@@ -157,37 +159,28 @@ class Divider:
         quotas = np.ones(n_groups, np.int64)
         for _ in range(k - n_groups):
             quotas[np.argmax(weights / (quotas + 1))] += 1
-        leaves = _Points(self._points, self._useful_weights, self._graph)
-        sliced, first = group.copy(), 0
-        for own, quota in enumerate(quotas.tolist()):
-            members = np.flatnonzero(group == own)
-            parts = _slices(leaves.take(members), quota, self._least)
-            if parts is None:
+        parts = [(np.flatnonzero(group == own), quota) for own, quota in enumerate(quotas.tolist())]
+        return _slices(_Points(self._points, self._useful_weights, self._graph), parts, self._least)
+
+
+def _slices(whole: _Points, parts: list[_Part], least: float) -> np.ndarray | None:
+    """Return each point's slice, by halving its part again and again. One in no part is outside."""
+    slices, first = np.full(len(whole.weights), OUTSIDE, np.int32), 0
+    for members, quota in parts:
+        slices[members] = first
+        if quota > 1:
+            part = whole.take(members)
+            halves = _halves(part, quota, least)
+            inner = None if halves is None else _slices(part, halves, least)
+            if inner is None:
                 return None
-            sliced[members] = first + parts
-            first += quota
-        return sliced
-
-
-def _slices(whole: _Points, count: int, least: float) -> np.ndarray | None:
-    """Return each point's slice, by halving again and again. They weigh `count * least` or more."""
-    slices, first = np.zeros(len(whole.weights), np.int32), 0
-    if count == 1:
-        return slices
-    halves = _halves(whole, count, least)
-    if halves is None:
-        return None
-    for members, quota in halves:
-        inner = _slices(whole.take(members), quota, least)
-        if inner is None:
-            return None
-        slices[members] = first + inner
+            slices[members] += inner
         first += quota
     return slices
 
 
-def _halves(whole: _Points, count: int, least: float) -> list[tuple[np.ndarray, int]] | None:
-    """Return the members of two parts, each with the number of slices that it has weight for."""
+def _halves(whole: _Points, count: int, least: float) -> list[_Part] | None:
+    """Return two parts, with weight for `count` slices of `least` between them."""
     points, weights, graph = whole
     centred = points - np.average(points, axis=0, weights=weights)
     ways = _ranks(centred, weights) if graph is None else _ranks_in_graph(centred, weights, graph)

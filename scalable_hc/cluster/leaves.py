@@ -71,10 +71,9 @@ class Leaves:
     @classmethod
     def of_rows(cls, centres: Centres, centre_of_row: np.ndarray, weights: np.ndarray) -> Self:
         """Return a leaf for each of some distinct rows, given the one that each row equals."""
-        rows, no_errors = np.bincount(centre_of_row), np.zeros(len(centres))
-        sums = CentreSums(rows, np.bincount(centre_of_row, weights), no_errors)
+        rows, weights = np.bincount(centre_of_row), np.bincount(centre_of_row, weights)
         own_leaves = np.arange(len(centres), dtype=np.int32)
-        return cls.of_centres(centres, own_leaves, centres.points, sums)
+        return cls(centres, own_leaves, centres.points, weights, rows, np.zeros(len(centres)))
 
     def recounted(self, sums: CentreSums) -> Self:
         """Return the same leaves, holding other rows."""
@@ -97,6 +96,15 @@ class Leaves:
         by_leaf = np.empty(len(self), by_centre.dtype)
         by_leaf[self.leaf_of_centre] = by_centre
         return by_leaf
+
+    def parts_of_cells(self, group: np.ndarray) -> np.ndarray | None:
+        """Return each centre's part, where groups of leaves divide cells; None if they do not."""
+        cells = self.centres.cells
+        if cells is None:
+            return None
+        pairs = cells.of_centre * np.int64(len(self)) + group[self.leaf_of_centre]
+        parts, part_of_centre = np.unique(pairs, return_inverse=True)
+        return part_of_centre if len(parts) > len(cells.points) else None
 
     def means(self, group: np.ndarray) -> np.ndarray:
         """Return the centroid of each group of leaves."""

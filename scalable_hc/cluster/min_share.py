@@ -72,14 +72,14 @@ def with_min_share[C: Clustering](
         )
     # Growing would take leaves that a group does not touch, or that hold a neighbour together.
     may_grow = base.method.traits.on_means and graph is None
-    if may_grow and not _is_of_whole_cells(base.leaves, group):
+    if may_grow and (base.n_cells is None or base.leaves.parts_of_cells(group) is not None):
         group = _grown_if_tighter(base, group, share, earlier)
 
     weights = base.leaves.weights
     tree = regrouped(base.tree, weights, group, graph)
     levels = tuple(Segmentation.of_cut(tree.matrix, weights, k) for k in ks)
     lineage = base.lineage.reshaped(max(ks) + len(small))
-    if base.n_cells is not None and not _is_of_whole_cells(base.leaves, group):
+    if base.leaves.parts_of_cells(group) is not None:
         lineage = replace(lineage, keeps_borders=True)
     model = replace(base, tree=tree, levels=levels, lineage=lineage)
     return _with_suggestion(model) if recipe.chooses_k else model
@@ -131,14 +131,6 @@ def graph_of(model: Clustering, threads: int = 1) -> np.ndarray | None:
 def _divider(model: Clustering, share: float, graph: np.ndarray | None = None) -> Divider:
     least = least_weight(model.leaves.weights, share)
     return Divider(model.leaves, model.tree.matrix, least, graph)
-
-
-def _is_of_whole_cells(leaves: Leaves, group: np.ndarray) -> bool:
-    cells = leaves.centres.cells
-    if cells is None:
-        return False
-    pairs = cells.of_centre * np.int64(len(leaves)) + group[leaves.leaf_of_centre]
-    return len(np.unique(pairs)) == len(cells.points)
 
 
 def _grown_if_tighter(

@@ -56,8 +56,6 @@ class Oddness:
     def fitted(cls, sample: Sample, recipe: Recipe, k: int) -> Self:
         """Return the oddness for about `k` segments, with the limit that the recipe asks for."""
         oddness = cls.without_limit(sample, recipe, k)
-        if not recipe.outliers:
-            return oddness
         values, weights = oddness.of_block(sample.block), sample.weights
         share = noise_share(sample, recipe, k) if recipe.outliers == "auto" else recipe.outliers
         limit = float(np.quantile(values, 1 - share, weights=weights, method="inverted_cdf"))

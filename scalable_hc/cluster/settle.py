@@ -30,6 +30,9 @@ _STILL_SHARE = 0.001
 _STRIDE = 1.7
 _STEPS_INSIDE_CELLS = 4
 _SEEDING_ROWS_PER_CENTRE = 64
+# By the error alone, splitting a large true group and joining two small ones would often win. With
+# an entropy factor of 2 / features, the cost is the likelihood of round Gaussian groups of unequal
+# size. In few features that would favour lopsided segments where there are no groups at all.
 _FEWEST_FEATURES = 12
 
 _MOST_STEPS_PER_SWAP = 20
@@ -49,7 +52,7 @@ def settle(
 ) -> np.ndarray:
     """Return the points (k, features) of the cells that settle a cut of the sample's tree."""
     search, seed, threads = SwapSearch(leaves, matrix), recipe.seed, recipe.threads
-    entropy_factor = _entropy_factor(n_features=len(sample.block))
+    entropy_factor = 2 / max(len(sample.block), _FEWEST_FEATURES)
     arrangements = search.best(k, entropy_factor, _SWAPS, seed, most=recipe.rivals)
     starts = [leaves.means(cell_of_leaf) for cell_of_leaf in arrangements]
     if len(starts) > 1:
@@ -62,15 +65,6 @@ def settle(
     steps = min(max(affordable, _FEWEST_FINAL_STEPS), _MOST_FINAL_STEPS)
     cells = converged(sample, starts[0], steps, threads).points
     return cells if sample.outcome is None else steered_cells(sample, cells, seed)
-
-
-def _entropy_factor(n_features: int) -> float:
-    """By the error alone, splitting a large true group and joining two small ones would often win.
-
-    With 2 / features, the cost is the likelihood of round Gaussian groups of unequal size. In few
-    features that would favour lopsided segments where there are no groups at all, hence the bound.
-    """
-    return 2 / max(n_features, _FEWEST_FEATURES)
 
 
 def converged(
@@ -180,7 +174,7 @@ class SwapSearch:
         points = leaves.means(self._point_of_leaf)
         centred = points - self._shares @ points
         self._products = centred @ centred.T
-        self._total_error = leaves.total_sq_error() / total_weight
+        self._total_error = float(leaves.total_sq_error() / total_weight)
 
     def best(
         self, k: int, entropy_factor: float, n_swaps: int, seed: int, most: int = 1
@@ -204,9 +198,7 @@ class SwapSearch:
         return [cells[self._point_of_leaf] for cells in chosen] or [cut]
 
     def _optima(self, start: np.ndarray, entropy_factor: float, draws: np.ndarray) -> _Optima:
-        points = _DotProducts(
-            self._products, self._shares, float(self._total_error), entropy_factor
-        )
+        points = _DotProducts(self._products, self._shares, self._total_error, entropy_factor)
         products = group_sums(self._products, self._shares, start)
         with_own_cell = products[start, np.arange(len(start))]
         best = _Arrangement(

@@ -104,12 +104,12 @@ def test_an_update_makes_a_cell_of_each_finer_segment(customers):
     finer = Segmentation.of_cut(model.linkage_matrix, model.leaves.weights, 9)
     model = replace(model, levels=(finer,))
     before = segments_of(model, customers)
-    followed = follow(model, sample_of(customers), move=True, threads=1)
-    after = segments_of(followed.model, customers)
-    assert followed.model.n_cells == 9
-    assert followed.straightened_share == pytest.approx(np.mean(before != after))
-    assert 0 < followed.straightened_share < 0.25
-    assert follow(followed.model, sample_of(customers), True, 1).straightened_share is None
+    followed, moved_share = follow(model, sample_of(customers), move=True, threads=1)
+    after = segments_of(followed, customers)
+    assert followed.n_cells == 9
+    assert moved_share == pytest.approx(np.mean(before != after))
+    assert 0 < moved_share < 0.25
+    assert follow(followed, sample_of(customers), True, 1)[1] is None
 
 
 def test_auto_takes_a_clear_jump_and_a_range_bounds_it():
