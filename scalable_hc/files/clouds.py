@@ -124,7 +124,8 @@ class Bucket:
 
 
 def as_url(path: str) -> str:
-    return quote(path, safe=":/@=")
+    scheme, _, name = path.partition("://")
+    return f"{scheme}://{quote(name, safe='/@=')}"
 
 
 @lru_cache(maxsize=8)
