@@ -52,7 +52,8 @@ _MOVES_OF_ANY_IDS = """
     SELECT {either_id}, b.segment AS segment_before, a.segment
     FROM went b FULL JOIN came a ON {same_id}
 """
-
+# A stream can be read only once, so each use in a query has a name of its own.
+_NAMES_IN_QUERY = ("rows_before", "rows_after", "rows_before_again", "rows_after_again")
 
 type Groups = list[Any]
 type Reader = Callable[[], Iterator[pa.Table]]
@@ -222,9 +223,10 @@ class LabelJoin:
             for portion in portions:
                 if portion.rows <= most_rows:
                     yield _cast(self._joined_in_memory(database, portion), self.schema)
-                else:
-                    for batch in self._joined_as_streams(database, portion):
-                        yield _cast(pa.Table.from_batches([batch]), self.schema)
+                else:  # DuckDB spills to the disk what exceeds its memory.
+                    streams = [self._stream(read) for read in portion.readers * 2]
+                    for batch in self._joined(database, _MOVES_OF_ANY_IDS, streams):
+                        yield _cast(batch, self.schema)
 
     @cached_property
     def _inner_schema(self) -> pa.Schema:
@@ -232,55 +234,34 @@ class LabelJoin:
         ids = {f"id{n}": _lossless_in_duckdb(kind) for n, kind in enumerate(self.ids.types)}
         return pa.schema(ids | {"segment": pa.int32()})
 
+    def _stream(self, read: Reader) -> pa.RecordBatchReader:
+        batches = (batch for table in read() for batch in table.to_batches())
+        return pa.RecordBatchReader.from_batches(self._inner_schema, batches)
+
     def _joined_in_memory(self, database: Any, portion: Portion) -> pa.Table:
-        before, after = map(self._one_table, portion.readers)
+        before, after = (self._stream(read).read_all().combine_chunks() for read in portion.readers)
         have_same_ids = before.columns[:-1] == after.columns[:-1]
         # Ids are unique if their first column is. Any others take the slower query.
         are_unique = _has_no_repeats(before[0]) and (have_same_ids or _has_no_repeats(after[0]))
         if are_unique and have_same_ids:  # The rows lie side by side, so there is nothing to join.
             moved = pc.not_equal(before["segment"], after["segment"])
             return before.append_column("after", after["segment"]).filter(moved)
-        for name, rows in _by_name_in_query(before, after).items():
-            database.register(name, rows)
         query = _MOVES_OF_UNIQUE_IDS if are_unique else _MOVES_OF_ANY_IDS
-        return pa.table(database.sql(self._query(query)))
+        return self._joined(database, query, [before, after] * 2).read_all()
 
-    def _one_table(self, read: Reader) -> pa.Table:
-        return pa.Table.from_batches(_batches(read), self._inner_schema).combine_chunks()
-
-    def _joined_as_streams(self, database: Any, portion: Portion) -> pa.RecordBatchReader:
-        """DuckDB spills to the disk what exceeds its memory."""
-        for name, read in _by_name_in_query(*portion.readers).items():
-            stream = pa.RecordBatchReader.from_batches(self._inner_schema, _batches(read))
-            database.register(name, stream)
-        return pa.RecordBatchReader.from_stream(database.sql(self._query(_MOVES_OF_ANY_IDS)))
-
-    def _query(self, template: str) -> str:
+    def _joined(self, database: Any, query: str, tables: list[Any]) -> pa.RecordBatchReader:
         names = self._inner_schema.names[:-1]
         # A single id is never null here, and DuckDB's plain comparison is faster.
         equals = "=" if len(names) == 1 else "IS NOT DISTINCT FROM"
-        return template.format(
-            same_id=" AND ".join(f"b.{name} {equals} a.{name}" for name in names),
-            either_id=", ".join(f"coalesce(b.{name}, a.{name}) AS {name}" for name in names),
-        )
+        same_id = " AND ".join(f"b.{name} {equals} a.{name}" for name in names)
+        either_id = ", ".join(f"coalesce(b.{name}, a.{name}) AS {name}" for name in names)
+        for name, rows in zip(_NAMES_IN_QUERY, tables, strict=True):
+            database.register(name, rows)
+        moves = database.sql(query.format(same_id=same_id, either_id=either_id))
+        return pa.RecordBatchReader.from_stream(moves)
 
 
-def _batches(read: Reader) -> Iterator[pa.RecordBatch]:
-    for table in read():
-        yield from table.to_batches()
-
-
-def _by_name_in_query(before: Any, after: Any) -> dict[str, Any]:
-    """A stream can be read only once, so each use in a query has a name of its own."""
-    return {
-        "rows_before": before,
-        "rows_before_again": before,
-        "rows_after": after,
-        "rows_after_again": after,
-    }
-
-
-def _cast(rows: pa.Table, schema: pa.Schema) -> pa.Table:
+def _cast(rows: pa.Table | pa.RecordBatch, schema: pa.Schema) -> pa.Table:
     columns = list(map(as_type, rows.columns, schema.types, strict=True))
     return pa.Table.from_arrays(columns, schema=schema)
 
