@@ -238,9 +238,17 @@ def parquet_table(content: bytes) -> pa.Table:
 
 
 def _bytes_of(arrays: Arrays) -> pa.Buffer:
-    """Return arrays of equal length as a Parquet file."""
+    """Return arrays of equal length as a Parquet file; one with two dimensions becomes lists."""
+    columns = []
+    for array in arrays.values():
+        column = to_arrow(array.ravel())
+        if array.ndim == 2:
+            offsets = to_arrow(np.arange(len(array) + 1) * array.shape[1])
+            column = pa.LargeListArray.from_arrays(offsets, column)
+        columns.append(column)
+    table = pa.Table.from_arrays(columns, list(arrays))
     width = max(array[:1].size for array in arrays.values())
-    return parquet_bytes(_table_of(arrays), _VALUES_PER_GROUP // max(1, width))
+    return parquet_bytes(table, _VALUES_PER_GROUP // max(1, width))
 
 
 def _arrays_in(content: bytes) -> Arrays:
@@ -250,7 +258,8 @@ def _arrays_in(content: bytes) -> Arrays:
     start = 0
     for group in range(file.num_row_groups):
         table = file.read_row_group(group, use_threads=False)
-        for name, part in _arrays_of(table).items():
+        for name in table.column_names:
+            part = _as_array(whole(table[name]))
             if name not in arrays:
                 arrays[name] = np.empty((file.metadata.num_rows, *part.shape[1:]), part.dtype)
             arrays[name][start : start + len(part)] = part
@@ -258,25 +267,8 @@ def _arrays_in(content: bytes) -> Arrays:
     return arrays
 
 
-def _table_of(arrays: Arrays) -> pa.Table:
-    """Return arrays as columns; one with two dimensions becomes a column of lists."""
-    columns = []
-    for array in arrays.values():
-        column = to_arrow(array.ravel())
-        if array.ndim == 2:
-            offsets = to_arrow(np.arange(len(array) + 1) * array.shape[1])
-            column = pa.LargeListArray.from_arrays(offsets, column)
-        columns.append(column)
-    return pa.Table.from_arrays(columns, list(arrays))
-
-
-def _arrays_of(table: pa.Table) -> Arrays:
-    arrays = {}
-    for name, column in zip(table.column_names, map(whole, table.columns), strict=True):
-        if isinstance(column, pa.LargeListArray):
-            is_narrow = column.type.value_type == pa.float32()
-            values = to_numpy(column.flatten(), np.float32 if is_narrow else np.float64)
-            arrays[name] = values.reshape(len(column), len(values) // max(1, len(column)))
-        else:
-            arrays[name] = to_numpy(column, np.dtype(str(column.type)).type)
-    return arrays
+def _as_array(column: pa.Array) -> np.ndarray:
+    if isinstance(column, pa.LargeListArray):
+        values = _as_array(column.flatten())
+        return values.reshape(len(column), len(values) // max(1, len(column)))
+    return to_numpy(column, column.type.to_pandas_dtype())
