@@ -16,8 +16,9 @@ from scalable_hc.cluster.tree.cut import nodes_at, segment_of_leaf
 from scalable_hc.cluster.tree.regroup import regrouped
 from scalable_hc.config.edits import Edits
 from scalable_hc.errors import ConfigError, listing
+from scalable_hc.identity.matching import note_on_names
 from scalable_hc.identity.memory import IdSupply, remembered
-from scalable_hc.identity.numbering import names_left_behind, renumbered
+from scalable_hc.identity.numbering import renumbered
 from scalable_hc.model import Model
 
 
@@ -26,7 +27,7 @@ def after_edit(before: Model, edits: Edits, min_share: float) -> tuple[Model, li
     reshaped, notes = _reshaped(before, edits, min_share)
     level = _level_with(edits.level, reshaped)
     model = _named(reshaped, level, _names_by_new_id(edits, before, reshaped))
-    return model, notes + names_left_behind(before, reshaped, model)
+    return model, notes + note_on_names(before, [reshaped, model])
 
 
 def after_add(model: Model, number: int, point: np.ndarray, sample: Sample) -> tuple[Model, str]:

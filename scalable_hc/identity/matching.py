@@ -26,12 +26,6 @@ class SharedRows(NamedTuple):
     previous_leaves: np.ndarray
     weights: np.ndarray
 
-    @classmethod
-    def of_one_tree(cls, leaf_weights: np.ndarray) -> SharedRows:
-        leaves = np.arange(len(leaf_weights))
-        # An emptied segment keeps its id too.
-        return cls(leaves, leaves, leaf_weights.clip(1e-300))
-
 
 def after_fit(
     model: Model, previous: Model, rows: pa.Table, sample: Sample, in_store: UsedIds
@@ -90,7 +84,10 @@ def _matched(
 ) -> Segmentation:
     """Match one to one with the segments of `before`. The rest get unused ids in order."""
     if max(level.k, before.k) > limits.SEGMENTS:
-        shared = _sparse_overlap(level, before, rows)
+        from scipy import sparse
+
+        pairs = level.position_of_leaf[rows.leaves], before.position_of_leaf[rows.previous_leaves]
+        shared = sparse.csr_array((rows.weights, pairs), shape=(level.k, before.k))
         new, old = _heaviest_pairs(shared)
     else:
         shared = overlap(level, rows.leaves, before, rows.previous_leaves, rows.weights)
@@ -100,19 +97,11 @@ def _matched(
     by_id = np.argsort(level.ids)
     unmatched = by_id[ids[by_id] < 0]
     ids[unmatched] = unused_id + np.arange(len(unmatched))
-    return replace(level, ids=ids, names=_lasting_names(ids, before, shared))
 
-
-def _lasting_names(ids: np.ndarray, before: Segmentation, shared: np.ndarray) -> dict[int, str]:
-    """Return the names of the segments that kept their id and are mostly the same rows."""
-    names = {}
-    for id_, name in before.names.items():
-        if id_ in ids:
-            new, old = np.argmax(ids == id_), np.argmax(before.ids == id_)
-            larger = max(shared[[new]].sum(), shared[:, [old]].sum())
-            if shared[new, old] >= _MOSTLY * larger:
-                names[id_] = name
-    return names
+    larger = np.maximum(shared.sum(axis=1)[new], shared.sum(axis=0)[old])
+    mostly_the_same = ids[new[shared[new, old] >= _MOSTLY * larger]]
+    names = {id_: name for id_, name in before.names.items() if id_ in mostly_the_same}
+    return replace(level, ids=ids, names=names)
 
 
 def _best_pairs(weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -125,13 +114,6 @@ def _best_pairs(weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     from scipy.optimize import linear_sum_assignment
 
     return linear_sum_assignment(weights, maximize=True)
-
-
-def _sparse_overlap(level: Segmentation, before: Segmentation, rows: SharedRows) -> Any:
-    from scipy import sparse
-
-    pairs = level.position_of_leaf[rows.leaves], before.position_of_leaf[rows.previous_leaves]
-    return sparse.csr_array((rows.weights, pairs), shape=(level.k, before.k))
 
 
 def _heaviest_pairs(shared: Any) -> tuple[np.ndarray, np.ndarray]:
@@ -173,8 +155,7 @@ def _in_both_models(
 
 def notes_after_fit(previous: Model, model: Model) -> list[str]:
     """Return what users must know of the names and ids that a fresh model has not continued."""
-    lost = lost_names(previous, model)
-    notes = [f"Names dropped, as no segment is still mostly the same rows: {lost}."] if lost else []
+    notes = note_on_names(previous, [model], "dropped, as no segment is still mostly the same rows")
     return notes + renumbered_column(previous, model)
 
 
@@ -192,8 +173,11 @@ def renumbered_column(before: Model, model: Model) -> list[str]:
     ]
 
 
-def lost_names(before: Model, *after: Model) -> str:
+def note_on_names(
+    before: Model, after: list[Model], fate: str = "out of use until their segments come back"
+) -> list[str]:
+    """Return a note on the names that none of the later models has."""
     kept = {name for model in after for level in model.levels for name in level.names.values()}
     names = [pair for level in before.levels for pair in sorted(level.names.items())]
     lost = [f"{name!r} (segment {id_})" for id_, name in names if name not in kept]
-    return listing(dict.fromkeys(lost), len(lost))
+    return [f"Names {fate}: {listing(dict.fromkeys(lost), len(lost))}."] if lost else []

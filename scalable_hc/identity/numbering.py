@@ -31,7 +31,9 @@ class _Numbered(NamedTuple):
 def after_cut(model: Model, before: Model) -> tuple[Model, list[str]]:
     """Return another cut of `before` with ids and names that continue its own, and any notes."""
     if max(model.finest.k, before.finest.k) > limits.SEGMENTS:  # Too many to remember.
-        rows = matching.SharedRows.of_one_tree(model.leaves.weights)
+        leaves = np.arange(len(model.leaves))
+        # An emptied segment keeps its id too.
+        rows = matching.SharedRows(leaves, leaves, model.leaves.weights.clip(1e-300))
         model = matching.by_overlap(model, before, rows, before.lineage.used)
     else:
         lineage = remembered(replace(before, lineage=model.lineage))
@@ -39,7 +41,8 @@ def after_cut(model: Model, before: Model) -> tuple[Model, list[str]]:
         cuts = _Cuts(before, lineage, model.finest.k) if model.tree is before.tree else None
         earlier = matching.predecessors(model, before)
         model = renumbered(replace(model, lineage=lineage), earlier, cuts)
-    return model, names_left_behind(before, model) + matching.renumbered_column(before, model)
+    notes = matching.note_on_names(before, [model]) + matching.renumbered_column(before, model)
+    return model, notes
 
 
 def previews(model: Model, ks: Collection[int]) -> dict[int, tuple[list[int], dict[int, str]]]:
@@ -85,12 +88,6 @@ def renumbered(model: Model, earlier: Sequence[Segmentation], cuts: _Cuts | None
         levels.append(replace(level, ids=np.array(numbered.ids, np.int32), names=numbered.names))
         lineage = numbered.lineage
     return replace(model, levels=tuple(levels), lineage=lineage)
-
-
-def names_left_behind(before: Model, *after: Model) -> list[str]:
-    """Return a note on the names that none of the later models has."""
-    lost = matching.lost_names(before, *after)
-    return [f"Names out of use until their segments come back: {lost}."] if lost else []
 
 
 def _all_at_once(
