@@ -48,7 +48,10 @@ def history(store: Path, id: Any) -> list[dict[str, Any]]:
                 segments = []  # The id had another type then, which cannot hold this value.
             else:
                 segments = _segments_of(wanted, labels, engine)
-            records += _records(run, segments)
+            about = {key: run[key] for key in ("as_of", "run_id", "command")}
+            for segment in segments or [None]:
+                name = None if segment is None else segment_names(run).get(segment)
+                records.append(about | {"segment": segment, "segment_name": name})
     if all(record["segment"] is None for record in records):
         log.warning("No published run holds this id.")
     return records
@@ -67,10 +70,3 @@ def _segments_of(wanted: pa.Table, labels: RunLabels, engine: Engine) -> list[in
 
     groups = list(filter(may_hold, labels.groups))
     return sorted(set().union(*engine.map("history", segments_in, groups)))
-
-
-def _records(run: dict[str, Any], segments: list[int]) -> list[dict[str, Any]]:
-    about = {key: run[key] for key in ("as_of", "run_id", "command")}
-    names = segment_names(run)
-    found = [about | {"segment": one, "segment_name": names.get(one)} for one in segments]
-    return found or [about | {"segment": None, "segment_name": None}]

@@ -28,19 +28,12 @@ _OWN = (
     *("output.path", "output.export", "output.replace", "output.keep"),
     *_keys_of("engine"),
 )
-# Values that leave the choice open, and so agree with whatever was chosen.
-_OPEN = {
-    "input.id": "auto",
-    "features.columns": "auto",
-    "features.text": "auto",
-    "features.missing": "auto",
-    "micro.clusters": "auto",
-    "tree.linkage": "auto",
-    "tree.smoothing": "auto",
-    "cut.k": "auto",
-    "cut.height": None,
-    "cut.refine": "auto",
-}
+# In these, auto or null leaves the choice open, and so agrees with whatever was chosen.
+_MAY_BE_OPEN = (
+    *("input.id", "features.columns", "features.text", "features.missing", "micro.clusters"),
+    *("tree.linkage", "tree.smoothing", "cut.k", "cut.height", "cut.refine"),
+)
+_OPEN = ("auto", None)
 
 
 def inherit(config: Config, published: Saved) -> tuple[Config, list[str]]:
@@ -52,7 +45,7 @@ def inherit(config: Config, published: Saved) -> tuple[Config, list[str]]:
     given = _by_key(config, exclude_unset=True)
     settings, taken_over = dict(now), []
     for key, value in now.items():
-        is_given = key in given and not (key in _OPEN and value == _OPEN[key])
+        is_given = key in given and not (key in _MAY_BE_OPEN and value in _OPEN)
         if key in _FIXED:
             allowed = [_comparable(key, then[key]), _comparable(key, chosen[key])]
             agrees = _comparable(key, value) in allowed or _suits_the_cut(key, value, published)
@@ -90,7 +83,7 @@ def with_edited_cut(edited: Saved, before: Saved) -> Saved:
     model, then = edited.model, _by_key(before.settings)
     as_it_came_out = [level.k for level in before.model.levels]
     ways = [("cut.k", as_it_came_out), ("cut.k", then["cut.k"]), ("cut.height", then["cut.height"])]
-    old_cuts = {_as_text(key, value) for key, value in ways if value != _OPEN[key]}
+    old_cuts = {_as_text(key, value) for key, value in ways if value not in _OPEN}
     all_cuts = tuple(sorted({*model.lineage.cuts_before_edits, *old_cuts}))
     model = replace(model, lineage=replace(model.lineage, cuts_before_edits=all_cuts))
     ks = tuple(level.k for level in model.levels)

@@ -10,8 +10,6 @@ from scalable_hc.cluster.oddness import OUTLIER
 from scalable_hc.columns.ids import POSITION, checked_ids
 from scalable_hc.config.load import Overrides, check_overrides, load_config, with_data
 from scalable_hc.config.settings import Config
-from scalable_hc.describe.overview import OF_OUTLIERS
-from scalable_hc.describe.tree_top import SegmentSizes
 from scalable_hc.engine import Engine, Progress
 from scalable_hc.errors import ConfigError, HeldBack, counted, listing
 from scalable_hc.native.scaler import WILD
@@ -141,19 +139,13 @@ def _check(run: Run, totals: Totals, limit: float | None) -> None:
 
 def _summary(run: Run, folder: str, totals: Totals) -> dict[str, Any]:
     level, total = run.model.levels[0], totals.rows
-    rows = grouped(totals.sums.rows, level.position_of_leaf[run.model.leaves.leaf_of_centre])
-    segments = [
-        {
-            "id": int(level.ids[at]),
-            "name": level.names.get(int(level.ids[at])),
-            "rows": int(rows[at]),
-            "share": float(rows[at] / total),
-            "description": run.saved.descriptions[int(level.ids[at])],
-        }
-        for at in SegmentSizes.of(run.model).listed()
-    ]
-    if run.model.oddness.limit is not None:
-        sizes = {"rows": totals.outlier_rows, "share": totals.outlier_rows / total}
-        segments.append({"id": OUTLIER, "name": None, **sizes, "description": OF_OUTLIERS})
+    by_position = grouped(totals.sums.rows, level.position_of_leaf[run.model.leaves.leaf_of_centre])
+    rows = dict(zip(level.ids.tolist(), map(int, by_position), strict=True))
+    rows[OUTLIER] = totals.outlier_rows
+    segments = []
+    for one in run.summary["segments"]:
+        size = {"rows": rows[one["id"]], "share": rows[one["id"]] / total}
+        named = {"id": one["id"], "name": one.get("name")}
+        segments.append(named | size | {"description": one["description"]})
     about = {"run_id": run.run_id, "labels_path": folder, "rows": total, "k": level.k}
     return about | {"segments": segments, "outliers": totals.outlier_rows}
