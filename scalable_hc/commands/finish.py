@@ -90,7 +90,8 @@ def finish(
 def _overview(job: Job, saved: Saved, sample: TableSample | None) -> Overview:
     first_rows = None
     if has_many_segments(saved.model):
-        first_rows = pick_members(job.labels_path, saved, sample and sample.table, job.engine)
+        table = sample.table if sample else None
+        first_rows = pick_members(job.labels_path, saved, table, job.engine)
     recipe, stability = job.recipe(saved.settings), saved.settings.cut.stability
     return Overview(saved.model, saved.row_stats, saved.outliers, recipe, stability, first_rows)
 

@@ -49,9 +49,9 @@ def history(store: Path, id: Any) -> list[dict[str, Any]]:
             else:
                 segments = _segments_of(wanted, labels, engine)
             about = {key: run[key] for key in ("as_of", "run_id", "command")}
-            for segment in segments or [None]:
-                name = None if segment is None else segment_names(run).get(segment)
-                records.append(about | {"segment": segment, "segment_name": name})
+            names = segment_names(run)
+            found = [about | {"segment": one, "segment_name": names.get(one)} for one in segments]
+            records += found or [about | {"segment": None, "segment_name": None}]
     if all(record["segment"] is None for record in records):
         log.warning("No published run holds this id.")
     return records

@@ -113,9 +113,8 @@ class _FreshFit(Fit):
     @override
     def encoder_for(self, uniform: TableSample) -> Encoder | None:
         own, (better, roles) = self.model.encoder, self.fit_columns(uniform.rows)
-        if roles.by_column != self.roles.by_column or _outline(better) != _outline(
-            self.of_all_rows
-        ):
+        has_same_features = _outline(better) == _outline(self.of_all_rows)
+        if roles.by_column != self.roles.by_column or not has_same_features:
             return None
         # The pass has used the features and numbers. Profiled text can still take the better's.
         used = {column.name: column for column in (*own.features, *own.numbers)}

@@ -26,8 +26,9 @@ def pick_members(folder: str, saved: Saved, table: Table | None, engine: Engine)
 
     Texts come only from the `table` that was labelled, and none of its other columns is read.
     """
-    sizes, texts = SegmentSizes.of(saved.model), tuple(saved.row_stats.text_names if table else ())
-    task = partial(_of_piece, sizes.ids[sizes.listed()], saved.ids, texts, table and table.reader)
+    sizes, reader = SegmentSizes.of(saved.model), table.reader if table else None
+    texts = tuple(saved.row_stats.text_names) if table else ()
+    task = partial(_of_piece, sizes.ids[sizes.listed()], saved.ids, texts, reader)
     paths = [f"{folder}/{name}" for name in saved.table.label_files]
     pieces = table.pieces if table else [None] * len(paths)
     return engine.reduce("members", task, list(zip(paths, pieces, strict=True)), _combined)
