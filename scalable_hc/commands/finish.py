@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any
 
-from scalable_hc import files, identity
+from scalable_hc import files
 from scalable_hc.checks.drift import CheckHistory
 from scalable_hc.commands.changes import Changes, run_checks
 from scalable_hc.commands.job import Job
@@ -17,6 +17,7 @@ from scalable_hc.config import yaml_text
 from scalable_hc.describe.overview import Overview
 from scalable_hc.describe.tree_top import has_many_segments
 from scalable_hc.errors import HeldBack, shell_command
+from scalable_hc.identity import memory
 from scalable_hc.passes import duplicates
 from scalable_hc.passes.members import pick_members
 from scalable_hc.passes.sample import TableSample
@@ -42,7 +43,7 @@ def finish(
     `sample` is of today's table, and None where the rows are an earlier run's own.
     """
     store, previous, is_update = job.store, job.previous, origin.command == "update"
-    saved = replace(saved, model=identity.with_used_ids(saved.model, job.used_ids))
+    saved = replace(saved, model=memory.with_used_ids(saved.model, job.used_ids))
     n_duplicates = None
     if duplicates.are_sought(saved):
         if is_update or not duplicates.rows_are_leaves(saved):

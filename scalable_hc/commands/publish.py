@@ -5,11 +5,12 @@ import re
 from contextlib import suppress
 from typing import Any
 
-from scalable_hc import files, identity
+from scalable_hc import files
 from scalable_hc.config.settings import OutputConfig
 from scalable_hc.config.values import FRAME
 from scalable_hc.engine import Engine
 from scalable_hc.errors import ConfigError, StoreError, shell_command
+from scalable_hc.identity import memory
 from scalable_hc.model import UsedIds
 from scalable_hc.result import Path, Run, load, store_at
 from scalable_hc.store.export import exporting, named_export
@@ -52,7 +53,7 @@ def publish_run(run: Run, instead_of: str | None, output: OutputConfig, engine: 
     if store.current() != instead_of:  # That history may then hold another job's segment ids.
         raise store.overtaken()
     in_store = UsedIds(history.next_id, history.births)
-    used = identity.at_publishing(run.model, in_store, store.path, run.run_id)
+    used = memory.at_publishing(run.model, in_store, store.path, run.run_id)
     history = History(history.published, used.next_id, used.births)
     with exporting(run.run_id, run.saved.table.label_files, output, engine):
         store.publish(run.run_id, instead_of, history)

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from scalable_hc import identity
 from scalable_hc.cluster import cuts
 from scalable_hc.cluster.min_share import with_min_share
 from scalable_hc.cluster.segmentation import Segmentation
@@ -23,6 +22,7 @@ from scalable_hc.config.settings import Config, CutConfig
 from scalable_hc.config.values import FRAME
 from scalable_hc.engine import Progress
 from scalable_hc.errors import ConfigError, InputError, StoreError, listing, shell_command
+from scalable_hc.identity import editing, memory, numbering
 from scalable_hc.model import Model
 from scalable_hc.passes.label import Fit
 from scalable_hc.passes.sample import draw_uniform
@@ -61,13 +61,13 @@ def cut(
     with _started_from(store, run, given, progress, data=None) as (job, source, settings):
         with job.engine.timing("fit"):
             saved, recipe = source.saved, job.recipe(settings)
-            before = identity.caught_up(saved.model, job.used_ids)
+            before = memory.caught_up(saved.model, job.used_ids)
             model = cuts.cut(before, recipe, lambda: saved.row_stats.without_outliers().scaled)
             # Segments that come back stay as they were, even if an update has shrunk one.
-            if "cut.min_share" in given or not identity.has_had(before, model.finest):
+            if "cut.min_share" in given or not memory.has_had(before, model.finest):
                 model = with_min_share(model, recipe, earlier=before.finest)
-            model, notes = identity.after_cut(model, before)
-            notes += identity.unlike_previews(model, saved.model) + _way_back(source, model)
+            model, notes = numbering.after_cut(model, before)
+            notes += numbering.unlike_previews(model, saved.model) + _way_back(source, model)
         saved = _relabelled(job, source, settings, model)
         return _finish(job, source, saved, ["cut", *_as_options(settings.cut)], notes, publish)
 
@@ -84,7 +84,7 @@ def _way_back(source: Run, model: Model) -> list[str]:
     if model.tree is before.tree:
         return []
     same_k = Segmentation.of_cut(model.tree.matrix, model.leaves.weights, before.finest.k)
-    if identity.has_had(before, same_k):
+    if memory.has_had(before, same_k):
         return []
     command = shell_command("publish", source.store.path, source.run_id)
     return [f"For cut.min_share, rows crossed the earlier borders. To go back to those: {command}"]
@@ -119,12 +119,12 @@ def edit(
         raise ConfigError("edit reads the input only to --add a candidate.")
     overrides = with_data({**(overrides or {}), "input.path": input} if input else overrides, data)
     with _started_from(store, run, overrides, progress, data) as (job, source, settings):
-        model = identity.caught_up(source.saved.model, job.used_ids)
+        model = memory.caught_up(source.saved.model, job.used_ids)
         if edits.adds:
             saved, notes = _with_candidates(job, source, settings, model, edits)
         else:
             with job.engine.timing("fit"):
-                model, notes = identity.after_edit(model, edits, settings.cut.min_share)
+                model, notes = editing.after_edit(model, edits, settings.cut.min_share)
             saved = _relabelled(job, source, settings, model)
         if edits.adds or edits.merges or edits.splits:
             saved = with_edited_cut(saved, source.saved)
@@ -159,9 +159,9 @@ def _with_candidates(
     with job.engine.timing("fit"):
         scaled = sample.encoded(model.encoder)
         for number in edits.adds:
-            model, note = identity.after_add(model, number, points[number], scaled)
+            model, note = editing.after_add(model, number, points[number], scaled)
             notes.append(note)
-        model, more = identity.after_edit(model, edits, settings.cut.min_share)
+        model, more = editing.after_edit(model, edits, settings.cut.min_share)
     labelled = label.run(Fit(model, before.ids, tuple(before.row_stats.text_names)), sample)
     now = to_save(table, labelled, todays_roles(before, table, before.ids, model), settings)
     # Other rows would be published past the checks. Of the same, only new leaves can take any.

@@ -10,7 +10,6 @@ from typing import Any, override
 
 import pyarrow as pa
 
-from scalable_hc import identity
 from scalable_hc.arrays import to_arrow
 from scalable_hc.cluster.clustering import Clustering
 from scalable_hc.cluster.fit import fit, fit_rows, oddness_for, oddness_with_limit
@@ -31,6 +30,7 @@ from scalable_hc.config.load import ConfigSource, Overrides, load_config, with_d
 from scalable_hc.config.settings import Config
 from scalable_hc.engine import Progress
 from scalable_hc.errors import ConfigError, InputError
+from scalable_hc.identity import matching
 from scalable_hc.model import Model
 from scalable_hc.passes.label import Fit, Labelled, LabelPass
 from scalable_hc.passes.pilot import fit_and_label
@@ -198,7 +198,7 @@ def _with_previous_ids(job: Job, model: Model, sample: TableSample, scaled: Samp
     """Return the model with the published segments' ids and names, where they continue."""
     if job.previous is None:
         return model
-    return identity.after_fit(model, job.previous.model, sample.rows, scaled, job.used_ids)
+    return matching.after_fit(model, job.previous.model, sample.rows, scaled, job.used_ids)
 
 
 def _with_min_share_of_all_rows(
@@ -228,4 +228,4 @@ def _notes_on_changes(before: Saved, now: Saved) -> list[str]:
     then, today = ({name for name, *_ in run.settings.input.filter} for run in (before, now))
     dropped = sorted(then - today)
     notes = [f"The last run filtered on {name!r}, and this one does not." for name in dropped]
-    return notes + identity.notes_after_fit(before.model, now.model)
+    return notes + matching.notes_after_fit(before.model, now.model)

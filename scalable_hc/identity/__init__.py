@@ -15,22 +15,3 @@ The rules:
    its k. Each nested level numbers its own segments, and continues the level whose k is nearest.
 6. No two segments of a level share a name.
 """
-
-from scalable_hc.identity.editing import after_add, after_edit
-from scalable_hc.identity.matching import after_fit, notes_after_fit
-from scalable_hc.identity.memory import at_publishing, caught_up, has_had, with_used_ids
-from scalable_hc.identity.numbering import after_cut, previews, unlike_previews
-
-__all__ = [
-    "after_add",
-    "after_cut",
-    "after_edit",
-    "after_fit",
-    "at_publishing",
-    "caught_up",
-    "has_had",
-    "notes_after_fit",
-    "previews",
-    "unlike_previews",
-    "with_used_ids",
-]

@@ -11,11 +11,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from scalable_hc import identity, limits
+from scalable_hc import limits
 from scalable_hc.arrays import to_arrow, to_strings
 from scalable_hc.cluster.tree import cut
 from scalable_hc.describe.overview import Overview
 from scalable_hc.describe.tree_top import DRAWN_BRANCHES
+from scalable_hc.identity import numbering
 from scalable_hc.report.plots import MAP_ROWS, colours_of, has_own_axes, project_kept_sample
 from scalable_hc.wording import amount, estimate_in_words, is_weak, outcome_name, shortened
 
@@ -107,7 +108,7 @@ def _cuts(
 
     own_colours = colours_of(overview.model.levels[0].ids)
     features = [shortened(name, _NAME_CHARACTERS) for name in overview.row_stats.encoder.spans]
-    labels = identity.previews(overview.model, tree_top.slider_k)
+    labels = numbering.previews(overview.model, tree_top.slider_k)
     cuts = {}
     for k in tree_top.slider_k:
         nodes, influence = tree_top.nodes(k), overview.influence(k)

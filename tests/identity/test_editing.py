@@ -8,8 +8,8 @@ import pytest
 from scipy.cluster.hierarchy import fcluster, is_valid_linkage
 
 import scalable_hc as shc
-from scalable_hc import identity
 from scalable_hc.cluster.tree.cut import segment_of_leaf
+from scalable_hc.identity import numbering
 from scalable_hc.identity.memory import remembered
 from tests.helpers import ROOT, blobs, canonical, columns_of, labels, segments
 
@@ -222,7 +222,7 @@ def test_nested_ids_that_version_0_2_remembered_stay_out_of_the_column_segment(w
     mixed = replace(lineage, ids=fine | coarse, levels=(coarse, fine), nested_levels=None)
     finest = replace(model, levels=model.levels[1:])
     for one in (lineage, mixed):
-        recut, _ = identity.after_cut(replace(finest, lineage=one), replace(model, lineage=one))
+        recut, _ = numbering.after_cut(replace(finest, lineage=one), replace(model, lineage=one))
         assert sorted(recut.levels[0].ids) == [0, 1, 2, 3, *range(12, 20)]
 
 
@@ -301,7 +301,7 @@ def test_previews_give_the_ids_of_cuts_in_any_order(work):
     work.run(6, cut_stability=False)
     page = shc.edit(work.store, [[1, 5]], [0], {2: "Two", 6: "Six"})
     model = page.model
-    previews = identity.previews(model, range(2, 31))
+    previews = numbering.previews(model, range(2, 31))
     leaves = labels(page)["micro_cluster"].to_numpy()
     for k in (8, 12, 3, 10, 30, 6):
         (its_ids, its_names), run = previews[k], shc.cut(work.store, k, run=page.run_id)
