@@ -8,11 +8,12 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from scalable_hc.cluster.neighbours.products import NOBODY
+from scalable_hc.cluster.neighbours.products import NOBODY, slices
 from scalable_hc.native.compiling import inlined, kernel
 
 _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)  # 2**64 divided by the golden ratio
 _HALF_WORD = np.uint64(32)
+_FEATURES_PER_STEP = 64
 
 
 def in_sorted_order(block: np.ndarray) -> np.ndarray:
@@ -75,7 +76,9 @@ def distinct_in_place(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     order = np.append(finder.order[is_original], finder.order[~is_original])
     place = np.empty(len(order), np.int32)
     place[order] = np.arange(len(order))
-    _permute(finder.points, order)
+    # A copy of all the features at once could double the memory.
+    for features in slices(points.shape[1], _FEATURES_PER_STEP):
+        finder.points[:, features] = finder.points[order, features]
     return finder.points[: is_original.sum()], place[originals]
 
 
@@ -116,17 +119,3 @@ def _find(
             if n_different == 0:
                 found[row] = order[at]
             at += 1
-
-
-@kernel
-def _permute(points: np.ndarray, order: np.ndarray) -> None:
-    """Make `points` into `points[order]` by swaps along each cycle. `order` is overwritten."""
-    for start in range(len(order)):
-        row = start
-        while order[row] != start:
-            source = order[row]
-            here, there = points[row], points[source]
-            for feature in range(len(here)):
-                here[feature], there[feature] = there[feature], here[feature]
-            order[row], row = row, source
-        order[row] = row

@@ -10,14 +10,12 @@ from scalable_hc.cluster.divide import Divider
 from scalable_hc.cluster.leaves import Leaves
 from scalable_hc.cluster.micro.centres import Centres
 from scalable_hc.cluster.micro.sample import Sample
-from scalable_hc.cluster.neighbours import nearest_others
 from scalable_hc.cluster.neighbours.approximate import SearchWorkers
 from scalable_hc.cluster.recipe import Recipe
 from scalable_hc.cluster.segmentation import Segmentation
 from scalable_hc.cluster.settle import settle
-from scalable_hc.cluster.tree import distances
-from scalable_hc.cluster.tree.distances import as_measured, condensed_distances
-from scalable_hc.cluster.tree.graph import approximate_edges, edges_to, nearest_in
+from scalable_hc.cluster.tree.distances import as_measured
+from scalable_hc.cluster.tree.graph import approximate_edges, nearest_edges
 from scalable_hc.cluster.tree.regroup import regrouped
 from scalable_hc.errors import ConfigError
 
@@ -116,16 +114,11 @@ def graph_of(model: Clustering, threads: int = 1) -> np.ndarray | None:
     tree, leaves = model.tree, model.leaves
     if tree.graph is not None or model.method.neighbors is None or model.n_cells is not None:
         return tree.graph
-    count = min(model.method.neighbors, len(leaves) - 1)
     if tree.recall is not None:
         points = as_measured(leaves.centroids, model.method)[0]
-        return approximate_edges(points, count, SearchWorkers(threads, None))[0]
+        return approximate_edges(points, model.method.neighbors, SearchWorkers(threads))[0]
     points, method = as_measured(leaves.centroids.astype(np.float64, copy=False), model.method)
-    if method.metric in distances.NORMS:
-        norm = distances.NORMS[method.metric]
-        return edges_to(nearest_others(points, count, threads, norm))
-    condensed = condensed_distances(points, leaves.weights, method, threads)
-    return edges_to(nearest_in(condensed, len(leaves), count))
+    return nearest_edges(points, leaves.weights, method, threads)
 
 
 def _divider(model: Clustering, share: float, graph: np.ndarray | None = None) -> Divider:

@@ -22,7 +22,7 @@ from scalable_hc.cluster.micro.sample import Sample
 from scalable_hc.cluster.oddness import Oddness
 from scalable_hc.cluster.recipe import Recipe
 from scalable_hc.cluster.tree.build import build_tree
-from scalable_hc.cluster.tree.graph import edges_of_connectivity, edges_to, nearest_in
+from scalable_hc.cluster.tree.graph import edges_of_connectivity, nearest_edges
 from scalable_hc.errors import InputError
 from scalable_hc.hierarchy import check_dense_fits, is_sparse, not_finite_error
 from scalable_hc.native.column_sums import TOTAL, ColumnSums
@@ -80,7 +80,7 @@ def on_every_row(
     points = given if given.ndim == 2 else np.empty((has_weight.sum(), 0))
     leaves = Leaves.of_points(points, weights[has_weight])
     if method.neighbors is not None and len(leaves) > 1:  # Only for distances.
-        graph = edges_to(nearest_in(given, len(leaves), min(method.neighbors, len(leaves) - 1)))
+        graph = nearest_edges(given, leaves.weights, method, recipe.threads)
     tree = build_tree(given, leaves.weights, method, graph, recipe.threads)
     tree = tree._replace(graph=graph if recipe.min_share else None)
     return fit.fit_on(leaves, tree, None, recipe), leaf_of_row

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import scalable_hc as shc
+from scalable_hc.cluster.neighbours.products import NOBODY, Neighbours
 from scalable_hc.cluster.tree import contraction, divisive, means, pairwise, single
 from scalable_hc.cluster.tree.merges import Merges
 from scalable_hc.native.compiling import kernel
@@ -52,9 +53,10 @@ def test_a_signal_stops_a_tree_unfinished(module, name, method, shape, options, 
     for chooser in (means, single):
         monkeypatch.setattr(chooser, "tree_prunes", lambda _: True)
     monkeypatch.setattr(means, "FEW_POINTS", 0)
-    nothing_listed = (np.empty((shape[0], 0), np.int32), np.empty((shape[0], 0)))
+    nothing_listed = Neighbours(np.full((shape[0], 1), NOBODY, np.int32), np.zeros((shape[0], 1)))
     shc.linkage(rows[:50], method, **options)  # Compiling is not what the signal should stop.
-    monkeypatch.setattr(single.kdtree, "neighbours_and_costs", lambda *_: nothing_listed)
+    if module is single:
+        monkeypatch.setattr(single.kdtree, "neighbours", lambda *_: nothing_listed)
     builder, given = getattr(module, name), []
 
     def interrupted(*arguments):

@@ -29,8 +29,9 @@ def nearest_others(
     if norm == kdtree.SQUARED and not tree_prunes(points):
         return ExactIndex.of(points).neighbours(np.arange(len(points)), count, threads).points
     index = kdtree.build(points, norm)
-    found = np.empty((len(points), count), np.int32)
-    found[index.point_of_slot] = index.point_of_slot[kdtree.neighbours(index, count, threads)]
+    slots = kdtree.neighbours(index, count, threads).points
+    found = np.empty_like(slots)
+    found[index.point_of_slot] = index.point_of_slot[slots]
     return found
 
 

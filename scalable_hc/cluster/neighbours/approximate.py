@@ -21,8 +21,8 @@ import numpy as np
 
 from scalable_hc.cluster.groups import group_means
 from scalable_hc.cluster.neighbours import products
-from scalable_hc.cluster.neighbours.exact import ExactIndex, nothing_found, search_lists
-from scalable_hc.cluster.neighbours.products import NOBODY, Lists, Neighbours, Screened
+from scalable_hc.cluster.neighbours.exact import ExactIndex, search_lists
+from scalable_hc.cluster.neighbours.products import NOBODY, Lists, Neighbours, Screened, slices
 from scalable_hc.native.simd import TILE, aligned_zeros
 from scalable_hc.native.threads import on_threads
 
@@ -49,7 +49,7 @@ _FITTED_ROWS_PER_CELL = 48
 _K_MEANS_STEPS = 6
 _FEWEST_PROBES = 6
 # Points with no structure would need nearly every cell, and quadratic time.
-_MOST_SCANNED_POINTS = 32_768
+_MOST_SCANNED = 32_768
 _MIXED = -2
 
 
@@ -58,9 +58,6 @@ class SearchWorkers(NamedTuple):
 
     threads: int = 1
     map: Map | None = None
-
-    def run(self, task: Callable[[Any], Any], items: Sequence[Any]) -> Iterable[Any]:
-        return on_threads(task, items, self.threads) if self.map is None else self.map(task, items)
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,7 +80,7 @@ class ApproximateIndex:
         the search is quicker.
         """
         rng, exact = np.random.default_rng(0), ExactIndex.of(points)
-        trial = _some_rows(len(points), rng)
+        trial = _some_rows(len(points), _TRIAL_ROWS, rng)
         # A trial row's rivals are its true neighbours, then the points that could crowd those out.
         n_rivals = min(3 * _shortlist_size(count), len(points) - 1)
         rivals = exact.neighbours(trial, n_rivals, threads).points
@@ -92,31 +89,30 @@ class ApproximateIndex:
             scanned, close_first = exact, True  # There is no remainder to leave out.
         else:
             scanned = ExactIndex.of(axes.project(exact.screened.rough, threads))
-        cells = CellSearch.of(scanned, rng, threads)
         queries = _as_queries(scanned.screened.points[trial], close_first)
-        cells = cells.reaching(queries, rivals[:, :count], _SHARE_SCANNED)
+        cells = CellSearch.of(scanned, rng, threads).reaching(queries, rivals[:, :count])
         return cls(exact, axes, cells, close_first)
 
     def regrouped(self, groups: np.ndarray) -> Self:
         """Return an index in which points of one group are not each other's neighbours."""
-        return replace(self, cells=self.cells.regrouped(groups))
+        return replace(self, cells=replace(self.cells, index=self.cells.index.regrouped(groups)))
 
     def neighbours(self, rows: np.ndarray, count: int, workers: SearchWorkers) -> Neighbours:
         """Return `count` near points of other groups for each of the points `rows`."""
-        points, found = self.exact.screened.points, nothing_found(len(rows), count)
+        points, found = self.exact.screened.points, Neighbours.blank(len(rows), count)
         # The queries of one cell scan much the same cells, so they share a task.
         by_cell = np.argsort(self.cells.cell_of_point[rows], kind="stable")
-        parts = np.array_split(by_cell, self._n_tasks(len(rows)))
+        tasks = np.array_split(rows[by_cell], self._n_tasks(len(rows)))
         scan = partial(_shortlists, self.cells, self._n_kept(count), self.close_first)
-        shortlists = np.concatenate(list(workers.run(scan, [rows[part] for part in parts])))
+        spread = workers.map or partial(on_threads, threads=workers.threads)
+        shortlists = np.concatenate(list(spread(scan, tasks)))
 
-        def measure(start: int) -> None:
-            part = slice(start, start + _ROWS_PER_MEASURING)
+        def measure(part: slice) -> None:
             at = by_cell[part]
             nearest = self._measured(points, rows[at], shortlists[part], count)
             found.points[at], found.costs[at] = nearest
 
-        on_threads(measure, range(0, len(rows), _ROWS_PER_MEASURING), workers.threads)
+        on_threads(measure, slices(len(rows), _ROWS_PER_MEASURING), workers.threads)
         return found
 
     def nearest(self, queries: np.ndarray, count: int = 1) -> Neighbours:
@@ -133,7 +129,7 @@ class ApproximateIndex:
 
         It is measured on another sample than the trial's. A point as near as a true one counts.
         """
-        rows = _some_rows(len(self.exact), np.random.default_rng(1))
+        rows = _some_rows(len(self.exact), _TRIAL_ROWS, np.random.default_rng(1))
         truth = self.exact.neighbours(rows, found.costs.shape[1], threads)
         return float(np.mean(found.costs[rows] <= truth.costs[:, -1:]))
 
@@ -151,13 +147,13 @@ class ApproximateIndex:
         self, queries: np.ndarray, rows: np.ndarray, shortlists: np.ndarray, count: int
     ) -> Neighbours:
         """Return the truly nearest on the shortlist of each of `queries[rows]`."""
-        found = nothing_found(len(rows), count)
+        found = Neighbours.blank(len(rows), count)
         products.measure_shortlists(queries, rows, self.exact.screened.points, shortlists, found)
         return found
 
 
-def _some_rows(n_points: int, rng: np.random.Generator) -> np.ndarray:
-    return rng.choice(n_points, min(n_points, _TRIAL_ROWS), replace=False)
+def _some_rows(n_points: int, most: int, rng: np.random.Generator) -> np.ndarray:
+    return rng.choice(n_points, min(n_points, most), replace=False)
 
 
 def _shortlist_size(count: int) -> int:
@@ -194,11 +190,11 @@ def _fewest_axes(
     widths = [width for width in _WIDTHS if 2 * width <= rough.shape[1]]
     if not widths:
         return None
-    all_axes = Axes.of(rough, np.random.default_rng(0))
+    all_axes = Axes.of(rough)
     last_place = min(_shortlist_size(count), rivals.shape[1]) - 1
     parts = np.array_split(np.arange(len(trial)), min(len(trial), _TRIAL_PARTS))
     for width in widths:
-        axes = all_axes.for_width(width)
+        axes = Axes(all_axes.centre, all_axes.directions[:, : width - 1].copy())
         queries = _as_queries(axes.project(rough[trial]), close_first)
         misses_left = (1 - _SHARE_SHORTLISTED) * count * len(trial)
         for part in parts:
@@ -219,19 +215,15 @@ class Axes(NamedTuple):
     directions: np.ndarray  # float32 (features, axes)
 
     @classmethod
-    def of(cls, rough: np.ndarray, rng: np.random.Generator) -> Self:
+    def of(cls, rough: np.ndarray) -> Self:
         from threadpoolctl import threadpool_limits
 
-        some = rough[rng.choice(len(rough), min(len(rough), _ROWS_FOR_AXES), replace=False)]
+        some = rough[_some_rows(len(rough), _ROWS_FOR_AXES, np.random.default_rng(0))]
         centre = some.mean(axis=0, dtype=np.float64)
         centred = some - centre
         with threadpool_limits(1):  # The last digits would depend on the number of threads.
             ascending = np.linalg.eigh(centred.T @ centred)[1]
         return cls(centre.astype(np.float32), ascending[:, ::-1].astype(np.float32))
-
-    def for_width(self, width: int) -> Self:
-        """Return the first axes, as many as give projected rows of this width."""
-        return self._replace(directions=self.directions[:, : width - 1].copy())
 
     def project(self, rough: np.ndarray, threads: int = 1) -> np.ndarray:
         """Return each row's place along the axes, and last its *remainder*: how far it is off them.
@@ -244,15 +236,14 @@ class Axes(NamedTuple):
         tiles[:] = padded.reshape(n_features, -1, TILE).transpose(1, 0, 2)
         projected = aligned_zeros((len(rough), n_axes + 1), np.float32)
 
-        def fill(start: int) -> None:
-            part = slice(start, start + _PROJECTED_ROWS_PER_TASK)
+        def fill(part: slice) -> None:
             centred, out = rough[part] - self.centre, projected[part]
             room = np.empty((products.ROWS_PER_STEP, TILE), np.float32)
             products.project(centred, tiles, room, out)
             sq_remainders = (centred * centred).sum(axis=1) - (out * out).sum(axis=1)
             out[:, -1] = np.sqrt(_REMAINDER_SHARE * sq_remainders.clip(0))
 
-        on_threads(fill, range(0, len(rough), _PROJECTED_ROWS_PER_TASK), threads)
+        on_threads(fill, slices(len(rough), _PROJECTED_ROWS_PER_TASK), threads)
         return projected
 
 
@@ -269,7 +260,8 @@ class CellSearch:
     centres: ExactIndex
     cell_of_point: np.ndarray
     members: Lists  # of each cell; none is empty
-    most_scanned: int = _MOST_SCANNED_POINTS  # about; by one query
+    fewest_probes: int
+    most_probes: int
     reach: float = 1.0
     mean_probes: float = 1.0  # in the trial that set the reach
 
@@ -279,41 +271,37 @@ class CellSearch:
         centres = _k_means(points, rng, threads)
         nearest = ExactIndex.of(centres).nearest(points, threads=threads).points[:, 0]
         in_use, cell_of_point = np.unique(nearest, return_inverse=True)
-        members = _by_key(cell_of_point[:, None], len(in_use))
-        return cls(index, ExactIndex.of(centres[in_use]), cell_of_point, members)
+        n_cells = len(in_use)
+        return cls(
+            index=index,
+            centres=ExactIndex.of(centres[in_use]),
+            cell_of_point=cell_of_point,
+            members=Lists.by_key(cell_of_point[:, None], n_cells),
+            fewest_probes=min(n_cells, _FEWEST_PROBES),
+            most_probes=min(n_cells, max(_FEWEST_PROBES, _MOST_SCANNED * n_cells // len(index))),
+        )
 
-    def regrouped(self, groups: np.ndarray) -> Self:
-        return replace(self, index=self.index.regrouped(groups))
-
-    def reaching(self, queries: np.ndarray, neighbours: np.ndarray, share: float) -> Self:
-        """Return the search with the least reach that finds this share of the `neighbours`."""
-        cells, sq_distances = self.centres.nearest(queries, self._most_probes)
-        reaches = sq_distances / sq_distances[:, self._fewest_probes - 1, None].clip(1e-100)
+    def reaching(self, queries: np.ndarray, neighbours: np.ndarray) -> Self:
+        """Return the search with the least reach that finds nearly all of the `neighbours`."""
+        cells, sq_distances = self.centres.nearest(queries, self.most_probes)
+        reaches = sq_distances / sq_distances[:, self.fewest_probes - 1, None].clip(1e-100)
         by_cell = np.full((len(queries), len(self.centres)), reaches.max())
         np.put_along_axis(by_cell, cells, reaches, axis=1)
         needed = np.take_along_axis(by_cell, self.cell_of_point[neighbours], axis=1)
-        reach = max(1.0, float(np.quantile(needed, share, method="higher")))
+        reach = max(1.0, float(np.quantile(needed, _SHARE_SCANNED, method="higher")))
         return replace(self, reach=reach, mean_probes=(reaches <= reach).sum() / len(queries))
 
     def search(self, queries: Screened, count: int) -> Neighbours:
-        last_of_fewest = self.centres.nearest(queries.points, self._fewest_probes).costs[:, -1]
-        probed = self.centres.within(queries.points, self.reach * last_of_fewest, self._most_probes)
+        last_of_fewest = self.centres.nearest(queries.points, self.fewest_probes).costs[:, -1]
+        beyond = np.nextafter(self.reach * last_of_fewest, np.inf)[:, None]
+        probed = self.centres.nearest(queries.points, self.most_probes, below=beyond).points
         probed[self._group_of_cell()[probed] == queries.groups[:, None]] = NOBODY
-        found = nothing_found(len(probed), count)
+        found = Neighbours.blank(len(probed), count)
         # The nearest cells go first: what they hold rules out most of the others' points.
         for cells in np.split(probed, [1, 4], axis=1):
-            askers = _by_key(cells, len(self.centres))
+            askers = Lists.by_key(cells, len(self.centres))
             search_lists(queries, askers, self.index.screened, self.members, found)
         return found
-
-    @property
-    def _fewest_probes(self) -> int:
-        return min(_FEWEST_PROBES, len(self.centres))
-
-    @property
-    def _most_probes(self) -> int:
-        n_cells = len(self.centres)
-        return min(n_cells, max(_FEWEST_PROBES, self.most_scanned * n_cells // len(self.index)))
 
     def _group_of_cell(self) -> np.ndarray:
         """Return the one group in each cell, where there is only one."""
@@ -335,10 +323,3 @@ def _k_means(points: np.ndarray, rng: np.random.Generator, threads: int) -> np.n
         cells = np.unique(nearest, return_inverse=True)[1]
         centres = group_means(some, np.ones(len(some)), cells)
     return centres
-
-
-def _by_key(keys: np.ndarray, n_keys: int) -> Lists:
-    """Return for each key the rows of `keys` (rows, count) that hold it."""
-    lists = Lists(np.empty(keys.size, np.int32), np.zeros(n_keys + 1, np.int64))
-    products.list_by_key(np.ascontiguousarray(keys, np.int32), lists)
-    return lists

@@ -1,12 +1,14 @@
 """Exact search among all points, by the matrix products of `products.py`."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from scalable_hc.cluster.neighbours import products
-from scalable_hc.cluster.neighbours.products import NOBODY, Lists, Neighbours, Screened
+from scalable_hc.cluster.neighbours.products import NOBODY, Lists, Neighbours, Screened, slices
 from scalable_hc.native.simd import TILE, aligned_zeros
 from scalable_hc.native.threads import on_threads
 
@@ -47,10 +49,9 @@ class Frame(NamedTuple):
         if is_plain and max(-points.min(initial=0), points.max(initial=0)) < _ROUGH_SIZE:
             return points
         rough = np.empty(points.shape, np.float32)
-        step = max(1, _VALUES_PER_STEP // points.shape[1])
-        for start in range(0, len(points), step):
-            moved = (points[start : start + step] - self.origin) * self.unit
-            rough[start : start + step] = moved.clip(-_ROUGH_SIZE, _ROUGH_SIZE, out=moved)
+        for part in slices(len(points), max(1, _VALUES_PER_STEP // points.shape[1])):
+            moved = (points[part] - self.origin) * self.unit
+            rough[part] = moved.clip(-_ROUGH_SIZE, _ROUGH_SIZE, out=moved)
         return rough
 
     def screened(self, points: np.ndarray) -> Screened:
@@ -92,47 +93,46 @@ class ExactIndex:
         self, rows: np.ndarray, count: int, threads: int = 1, among: np.ndarray | None = None
     ) -> Neighbours:
         """Return the `count` cheapest points of other groups for each of the points `rows`."""
-        among = np.arange(len(self)) if among is None else among
+        found = Neighbours.blank(len(rows), count)
+        self._fill(found, lambda part: _rows_of(self.screened, rows[part]), threads, among)
+        return found
 
-        def search(part: slice) -> Neighbours:
-            return self._search(_rows_of(self.screened, rows[part]), count, among)
+    def nearest(
+        self, queries: np.ndarray, count: int = 1, threads: int = 1, below: ArrayLike = np.inf
+    ) -> Neighbours:
+        """Return the `count` nearest points to each of `queries` (rows, features).
 
-        return _joined(on_threads(search, self._parts(len(rows), len(among), threads), threads))
-
-    def nearest(self, queries: np.ndarray, count: int = 1, threads: int = 1) -> Neighbours:
-        """Return the `count` nearest points to each of `queries` (rows, features)."""
-
-        def search(part: slice) -> Neighbours:
-            return self._search(self.strangers(queries[part]), count, np.arange(len(self)))
-
-        return _joined(on_threads(search, self._parts(len(queries), len(self), threads), threads))
-
-    def within(self, queries: np.ndarray, sq_radii: np.ndarray, most: int) -> np.ndarray:
-        """Return the nearest points (queries, most) within each query's radius, then `NOBODY`."""
-        below = np.nextafter(sq_radii, np.inf)[:, None]
-        return self._search(self.strangers(queries), most, np.arange(len(self)), below).points
+        `below` (rows, 1) leaves out those at that squared distance or more.
+        """
+        found = Neighbours.blank(len(queries), count)
+        found.costs[:] = below
+        self._fill(found, lambda part: self.strangers(queries[part]), threads, among=None)
+        return found
 
     def strangers(self, queries: np.ndarray) -> Screened:
         """Return rows from elsewhere as queries, in no point's group."""
         queries = np.require(queries, self.screened.points.dtype, requirements=["C", "W"])
         return self.frame.screened(queries)._replace(groups=np.full(len(queries), NOBODY, np.int32))
 
-    def _search(
-        self, queries: Screened, count: int, among: np.ndarray, below: np.ndarray | float = np.inf
-    ) -> Neighbours:
-        found = nothing_found(len(queries.points), count)
-        found.costs[:] = below
-        everyone = _one_list(np.arange(len(queries.points)))
-        search_lists(queries, everyone, self.screened, _one_list(among), found)
-        return found
-
-    def _parts(self, n_queries: int, n_candidates: int, threads: int) -> list[slice]:
-        """Divide the queries into tasks, in whole tiles."""
-        terms_per_query = n_candidates * self.screened.points.shape[1]
-        size = max(n_queries // threads, _FEWEST_TERMS_PER_TASK // terms_per_query)
+    def _fill(
+        self,
+        found: Neighbours,
+        queries_of: Callable[[slice], Screened],
+        threads: int,
+        among: np.ndarray | None,
+    ) -> None:
+        """Search in tasks of whole tiles. Only the running tasks hold copies of their queries."""
+        candidates = Lists.one(np.arange(len(self)) if among is None else among)
+        terms_per_query = len(candidates.items) * self.screened.points.shape[1]
+        size = max(len(found.costs) // threads, _FEWEST_TERMS_PER_TASK // terms_per_query)
         size = min(size, _MOST_TERMS_PER_TASK // terms_per_query, _MOST_QUERIES_PER_TASK)
-        size += TILE - size % TILE
-        return [slice(start, start + size) for start in range(0, max(1, n_queries), size)]
+
+        def search(part: slice) -> None:
+            queries = queries_of(part)
+            everyone = Lists.one(np.arange(len(queries.points)))
+            search_lists(queries, everyone, self.screened, candidates, found.part(part))
+
+        on_threads(search, slices(len(found.costs), size + TILE - size % TILE), threads)
 
 
 def _rows_of(screened: Screened, rows: np.ndarray) -> Screened:
@@ -144,16 +144,6 @@ def _rows_of(screened: Screened, rows: np.ndarray) -> Screened:
         lightness=screened.lightness[rows],
         groups=screened.groups[rows],
     )
-
-
-def nothing_found(n_queries: int, count: int) -> Neighbours:
-    return Neighbours(
-        np.full((n_queries, count), NOBODY, np.int32), np.full((n_queries, count), np.inf)
-    )
-
-
-def _joined(parts: list[Neighbours]) -> Neighbours:
-    return Neighbours(*(np.concatenate(arrays) for arrays in zip(*parts, strict=True)))
 
 
 def search_lists(
@@ -174,7 +164,3 @@ def search_lists(
         block_lightness=np.zeros(block_rows, np.float32),
     )
     products.search_lists(queries, askers, candidates, lists, space, found)
-
-
-def _one_list(items: np.ndarray) -> Lists:
-    return Lists(items.astype(np.int32), np.array([0, len(items)]))

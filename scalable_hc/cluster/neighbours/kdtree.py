@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from scalable_hc.cluster.neighbours.products import NOBODY, Neighbours, offer, slices
 from scalable_hc.native.compiling import inlined, inner_kernel, kernel
 from scalable_hc.native.simd import (
     aligned_zeros,
@@ -27,8 +28,7 @@ from scalable_hc.native.simd import (
 from scalable_hc.native.threads import on_threads, stop_if_signalled
 
 SQUARED, CITYBLOCK, CHEBYSHEV = range(3)
-NO_GROUP = -2
-_MIXED = -1
+_NO_GROUP, _MIXED = -2, -1
 _PACK = 32
 _BOX_LANES = 4
 _QUERIES_PER_TASK = 8192
@@ -62,8 +62,7 @@ class Search(NamedTuple):
     """The query, results and working space of one search, which the next one overwrites."""
 
     query: np.ndarray
-    costs: np.ndarray  # ascending
-    slots: np.ndarray
+    found: Neighbours  # slots, in one row
     distances: np.ndarray  # to the points of one pack
     waiting: np.ndarray  # a stack of the nodes that are still to be searched
     waiting_bounds: np.ndarray  # the least that a point below each of them can cost
@@ -129,8 +128,7 @@ def points_by_slot(tree: KDTree) -> np.ndarray:
 def new_search(tree: KDTree, n_results: int = 1) -> Search:
     return Search(
         query=np.zeros(tree.packs.shape[1]),
-        costs=np.empty(n_results),
-        slots=np.empty(n_results, np.int64),
+        found=Neighbours.blank(1, n_results),
         distances=np.empty(_PACK),
         waiting=np.empty(128, np.int64),
         waiting_bounds=np.empty(128),
@@ -139,41 +137,20 @@ def new_search(tree: KDTree, n_results: int = 1) -> Search:
 
 def nearest(tree: KDTree, queries: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return the nearest point to each of `queries` (rows, features), and its cost."""
-    slots, costs = _query(tree, _padded(queries), np.full(len(queries), NO_GROUP), 1)
+    slots, costs = _query(tree, _padded(queries), np.full(len(queries), _NO_GROUP), 1)
     return tree.point_of_slot[slots[:, 0]], costs[:, 0]
 
 
-def neighbours(tree: KDTree, count: int, threads: int) -> np.ndarray:
+def neighbours(tree: KDTree, count: int, threads: int) -> Neighbours:
     """Return, by slot, the slots of the `count` nearest other points."""
-    return np.concatenate(_by_range(tree, count, threads, lambda slots, _: slots))
-
-
-def neighbours_and_costs(tree: KDTree, count: int, threads: int) -> tuple[np.ndarray, np.ndarray]:
-    """Return `neighbours`, and what each costs."""
-    slots, costs = zip(*_by_range(tree, count, threads, lambda *both: both), strict=True)
-    return np.concatenate(slots), np.concatenate(costs)
-
-
-def _by_range(tree: KDTree, count: int, threads: int, keep: Callable[..., Any]) -> list[Any]:
-    """Search from every slot, and return by task what `keep` takes of the slots and costs."""
-    points = points_by_slot(tree)
-    step = _QUERIES_PER_TASK
-    if points.shape[1] > FEATURES_THAT_PRUNE:  # A signal waits for the running tasks.
-        step = min(step, math.ceil(_VALUES_PER_TASK / points.size))
-
-    def of_range(start: int) -> Any:
-        rows = slice(start, min(start + step, len(points)))
-        slots, costs = _query(tree, points[rows], tree.groups[rows], count)
-        return keep(slots.astype(np.int32), costs)
-
-    return on_threads(of_range, range(0, len(points), step), threads)
+    return _query(tree, points_by_slot(tree), tree.groups, count, threads)
 
 
 def scanned_share(points: np.ndarray) -> float:
     """Return about what share of the buckets a search for a few neighbours has to scan."""
     some = points[:: math.ceil(len(points) / _TRIED_POINTS)]
     tree, queries = build(some), _padded(some[:: math.ceil(len(some) / _TRIED_QUERIES)])
-    reach = _query(tree, queries, np.full(len(queries), NO_GROUP), _TRIED_NEIGHBOURS)[1][:, -1]
+    reach = _query(tree, queries, np.full(len(queries), _NO_GROUP), _TRIED_NEIGHBOURS).costs[:, -1]
     low, high = tree.boxes[len(tree.boxes) // 2 :].transpose(1, 0, 2)
     gaps = np.maximum(low - queries[:, None], queries[:, None] - high).clip(0)
     return float(np.mean((gaps * gaps).sum(axis=2) < reach[:, None]))
@@ -194,11 +171,17 @@ def _over_nodes(by_slot: np.ndarray, n_buckets: int, pick: Callable[..., Any]) -
 
 
 def _query(
-    tree: KDTree, queries: np.ndarray, groups: np.ndarray, count: int
-) -> tuple[np.ndarray, np.ndarray]:
-    slots, costs = np.empty((len(queries), count), np.int64), np.empty((len(queries), count))
-    _search_each(tree, new_search(tree, count), queries, groups, slots, costs)
-    return slots, costs
+    tree: KDTree, queries: np.ndarray, groups: np.ndarray, count: int, threads: int = 1
+) -> Neighbours:
+    found, step = Neighbours.blank(len(queries), count), _QUERIES_PER_TASK
+    if queries.shape[1] > FEATURES_THAT_PRUNE:  # A signal waits for the running tasks.
+        step = min(step, math.ceil(_VALUES_PER_TASK / tree.packs.size))
+
+    def search(part: slice) -> None:
+        _search_each(tree, new_search(tree, count), queries[part], groups[part], found.part(part))
+
+    on_threads(search, slices(len(queries), step), threads)
+    return found
 
 
 @kernel
@@ -279,42 +262,39 @@ def _precedes(points: np.ndarray, a: int, b: int, features: np.ndarray) -> bool:
 
 @kernel
 def _search_each(
-    tree: KDTree,
-    search: Search,
-    queries: np.ndarray,
-    groups: np.ndarray,
-    slots: np.ndarray,
-    costs: np.ndarray,
+    tree: KDTree, search: Search, queries: np.ndarray, groups: np.ndarray, found: Neighbours
 ) -> None:
     for row in range(len(queries)):
         stop_if_signalled()
         for feature in range(queries.shape[1]):
             search.query[feature] = queries[row, feature]
         _find_cheapest(tree, search, 0.5, groups[row], np.inf)
-        for rank in range(slots.shape[1]):
-            slots[row, rank], costs[row, rank] = search.slots[rank], search.costs[rank]
+        for rank in range(found.points.shape[1]):
+            found.points[row, rank] = search.found.points[0, rank]
+            found.costs[row, rank] = search.found.costs[0, rank]
 
 
 @inner_kernel
-def search_from(tree: KDTree, search: Search, slot: int, below: float) -> None:
-    """Search for the points nearest to the one in `slot`."""
+def search_from(tree: KDTree, search: Search, slot: int, below: float) -> tuple[int, float]:
+    """Return the slot that is cheapest from `slot` and its cost, or else `NOBODY` and `below`."""
     stop_if_signalled()
     for feature in range(len(search.query)):
         search.query[feature] = tree.packs[slot // _PACK, feature, slot % _PACK]
     _find_cheapest(tree, search, tree.lightness[slot], tree.groups[slot], below)
+    return search.found.points[0, 0], search.found.costs[0, 0]
 
 
 @kernel
 def _find_cheapest(
     tree: KDTree, search: Search, lightness: float, group: int, below: float
 ) -> None:
-    """Fill `search` with the cheapest points that cost strictly less than `below`; -1 for none."""
+    """Fill `search` with the cheapest points that cost strictly less than `below`."""
     packs, boxes, slot_lightness, norm = tree.packs, tree.boxes, tree.lightness, tree.norm
-    query, costs, slots, distances, waiting, bounds = search
+    query, found, distances, waiting, bounds = search
     n_buckets = len(boxes) // 2
     packs_per_bucket = len(packs) // n_buckets
-    for rank in range(len(costs)):
-        costs[rank], slots[rank] = below, -1
+    for rank in range(found.points.shape[1]):
+        found.points[0, rank], found.costs[0, rank] = NOBODY, below
     worst = below
     waiting[0], bounds[0], n_waiting = 1, 0.0, 1
     while n_waiting:
@@ -348,12 +328,8 @@ def _find_cheapest(
                 slot = pack * _PACK + lane
                 cost = distances[lane] / (lightness + slot_lightness[slot])
                 if cost < worst and tree.groups[slot] != group:
-                    rank = len(costs) - 1
-                    while rank and costs[rank - 1] > cost:
-                        costs[rank], slots[rank] = costs[rank - 1], slots[rank - 1]
-                        rank -= 1
-                    costs[rank], slots[rank] = cost, slot
-                    worst = costs[len(costs) - 1]
+                    offer(found, 0, slot, cost)
+                    worst = found.costs[0, -1]
 
 
 @inlined

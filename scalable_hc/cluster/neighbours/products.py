@@ -8,7 +8,7 @@ The products are our own, and not BLAS's, so that each is screened while it is i
 cache, and a query's result depends neither on its batch nor on the number of threads.
 """
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -58,12 +58,31 @@ class Lists(NamedTuple):
     items: np.ndarray  # int32
     starts: np.ndarray
 
+    @classmethod
+    def one(cls, items: np.ndarray) -> Self:
+        return cls(items.astype(np.int32), np.array([0, len(items)]))
+
+    @classmethod
+    def by_key(cls, keys: np.ndarray, n_keys: int) -> Self:
+        """List each row of `keys` (rows, count) under each of its keys but `NOBODY`, in order."""
+        lists = cls(np.empty(keys.size, np.int32), np.zeros(n_keys + 1, np.int64))
+        _list_by_key(np.ascontiguousarray(keys, np.int32), lists)
+        return lists
+
 
 class Neighbours(NamedTuple):
     """Each query's cheapest points, ascending. `NOBODY` at an infinite cost fills a short row."""
 
     points: np.ndarray  # int32 (queries, count)
     costs: np.ndarray
+
+    @classmethod
+    def blank(cls, n_queries: int, count: int) -> Self:
+        shape = (n_queries, count)
+        return cls(np.full(shape, NOBODY, np.int32), np.full(shape, np.inf))
+
+    def part(self, queries: slice) -> Self:
+        return type(self)(self.points[queries], self.costs[queries])
 
 
 class Workspace(NamedTuple):
@@ -75,6 +94,10 @@ class Workspace(NamedTuple):
     block: np.ndarray  # float32 (rows, features): the candidates that all queries now pass over
     block_sq_lengths: np.ndarray  # float32 (rows,)
     block_lightness: np.ndarray  # float32 (rows,)
+
+
+def slices(length: int, step: int) -> list[slice]:
+    return [slice(start, start + step) for start in range(0, length, step)]
 
 
 @kernel
@@ -268,11 +291,7 @@ def project(rough: np.ndarray, axes: np.ndarray, products: np.ndarray, out: np.n
 
 
 @kernel
-def list_by_key(keys: np.ndarray, lists: Lists) -> None:
-    """List each row of `keys` (rows, count) under each of its keys but `NOBODY`, in order.
-
-    `lists.starts` comes in as zeros.
-    """
+def _list_by_key(keys: np.ndarray, lists: Lists) -> None:
     items, starts = lists
     for key in keys.flat:
         if key != NOBODY:

@@ -6,14 +6,14 @@ most of the time. So an edge gets only a lower bound, and is measured once it ma
 
 import heapq
 import math
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 
-from scalable_hc.cluster.neighbours.products import ROWS_AHEAD, fetch_ahead, sq_distance
+from scalable_hc.cluster.neighbours.products import ROWS_AHEAD, Lists, fetch_ahead, sq_distance
 from scalable_hc.cluster.tree.distances import WARD, combined, sq_distance_to_mean
 from scalable_hc.cluster.tree.merges import Merges
-from scalable_hc.native.compiling import allocating_kernel, inlined, inner_kernel, kernel
+from scalable_hc.native.compiling import allocating_kernel, inlined, inner_kernel
 from scalable_hc.native.threads import stop_if_signalled
 
 _NONE = -1
@@ -46,17 +46,6 @@ class _ClusterMeans(NamedTuple):
     free: np.ndarray  # the unused rows of `merged`, as a stack
     n_free: np.ndarray  # (1,)
 
-    @classmethod
-    def of(cls, points: np.ndarray) -> Self:
-        most_merged = len(points) // 2
-        return cls(
-            points=points,
-            merged=np.empty((most_merged, points.shape[1]), points.dtype),
-            place=np.full(len(points), _NONE, np.int32),
-            free=np.arange(most_merged, dtype=np.int32)[::-1].copy(),
-            n_free=np.array([most_merged]),
-        )
-
 
 def contract(
     edges: np.ndarray, lengths: np.ndarray, points: np.ndarray, weights: np.ndarray, rule: int
@@ -66,31 +55,28 @@ def contract(
     For Ward, `lengths` are squared and a height is the growth in squared error. The other rules
     take `points` with no features.
     """
-    n_leaves = len(weights)
-    degrees = np.bincount(edges.ravel(), minlength=n_leaves)
+    n_leaves, most_merged = len(weights), len(weights) // 2
+    by_leaf = Lists.by_key(edges, n_leaves)
     graph = _Graph(
         ends=edges[:, 0] ^ edges[:, 1],
         lengths=lengths,
-        listed=np.empty(4 * len(edges) + n_leaves, np.int32),
-        starts=np.cumsum(degrees) - degrees,
-        counts=np.zeros(n_leaves, np.int64),
+        listed=np.pad(by_leaf.items, (0, edges.size + n_leaves)),
+        starts=by_leaf.starts[:-1],
+        counts=np.diff(by_leaf.starts),
         edge_to=np.full(n_leaves, _NONE, np.int32),
-        spare=np.empty(2 * len(edges), np.int32),
+        spare=by_leaf.items,
         weights=weights.copy(),
     )
-    _list_edges(graph, edges)
+    means = _ClusterMeans(
+        points=points,
+        merged=np.empty((most_merged, points.shape[1]), points.dtype),
+        place=np.full(n_leaves, _NONE, np.int32),
+        free=np.arange(most_merged, dtype=np.int32)[::-1].copy(),
+        n_free=np.array([most_merged]),
+    )
     merges = Merges.blank(n_leaves - 1)
-    count = _merge_cheapest(graph, _ClusterMeans.of(points), rule, merges)
+    count = _merge_cheapest(graph, means, rule, merges)
     return merges.take(slice(count))
-
-
-@kernel
-def _list_edges(graph: _Graph, edges: np.ndarray) -> None:
-    for edge in range(len(edges)):
-        for side in range(2):
-            leaf = edges[edge, side]
-            graph.listed[graph.starts[leaf] + graph.counts[leaf]] = edge
-            graph.counts[leaf] += 1
 
 
 @allocating_kernel

@@ -10,6 +10,7 @@ import numpy as np
 
 from scalable_hc import limits
 from scalable_hc.cluster.neighbours.kdtree import CHEBYSHEV, CITYBLOCK, SQUARED
+from scalable_hc.cluster.neighbours.products import slices
 from scalable_hc.cluster.options import Method
 from scalable_hc.errors import InputError
 from scalable_hc.native.compiling import inlined
@@ -28,14 +29,8 @@ _VALUES_PER_STEP = 1 << 18
 _ROWS_PER_TASK = 256
 
 # The rules by which a linkage measures from a merged cluster.
-MEAN, LARGEST, SMALLEST, WARD, CENTROID = range(5)
-_RULES = {
-    "mean": MEAN,
-    "largest": LARGEST,
-    "smallest": SMALLEST,
-    "ward": WARD,
-    "centroid": CENTROID,
-}
+_RULES = ("mean", "largest", "smallest", "ward", "centroid")
+MEAN, LARGEST, SMALLEST, WARD, CENTROID = range(len(_RULES))
 
 
 def as_measured(points: np.ndarray, method: Method) -> tuple[np.ndarray, Method]:
@@ -138,16 +133,15 @@ def _fitted_options(points: np.ndarray, weights: np.ndarray, metric: str) -> dic
 
 def along_edges(points: np.ndarray, edges: np.ndarray, metric: str) -> np.ndarray:
     """Return the length of each edge (edges, 2), for a metric in `NORMS`."""
-    lengths, step = np.empty(len(edges)), max(1, _VALUES_PER_STEP // points.shape[1])
-    for start in range(0, len(edges), step):
-        ends = edges[start : start + step]
-        gaps = np.abs(points[ends[:, 0]] - points[ends[:, 1]])
+    lengths = np.empty(len(edges))
+    for part in slices(len(edges), max(1, _VALUES_PER_STEP // points.shape[1])):
+        gaps = np.abs(points[edges[part, 0]] - points[edges[part, 1]])
         if NORMS[metric] == SQUARED:
-            lengths[start : start + step] = np.einsum("ij,ij->i", gaps, gaps)
+            lengths[part] = np.einsum("ij,ij->i", gaps, gaps)
         elif NORMS[metric] == CITYBLOCK:
-            lengths[start : start + step] = gaps.sum(axis=1)
+            lengths[part] = gaps.sum(axis=1)
         else:
-            lengths[start : start + step] = gaps.max(axis=1)
+            lengths[part] = gaps.max(axis=1)
     return from_norm(lengths, metric)
 
 
@@ -199,7 +193,7 @@ def check_pairs_fit(n_leaves: int, purpose: str) -> None:
 def rule_of(method: Method) -> int:
     """Return how far a merged cluster is from a third one, as the kernels take it."""
     assert method.traits.rule is not None  # `checked_method` refuses the linkages without one.
-    return _RULES[method.traits.rule]
+    return _RULES.index(method.traits.rule)
 
 
 @inlined
@@ -218,17 +212,3 @@ def sq_distance_to_mean(to_kept: float, to_gone: float, between: float, pull: fl
     This is Stewart's theorem, and all three distances are squared.
     """
     return max(0.0, (1 - pull) * to_kept + pull * to_gone - pull * (1 - pull) * between)
-
-
-@inlined
-def sq_ward_height(
-    to_kept: float, to_gone: float, between: float, weights: tuple[float, float, float]
-) -> float:
-    """Return the squared Ward height to the merged cluster, from the three squared heights.
-
-    `weights` are those of the kept, the gone and the third cluster (Lance and Williams, 1967).
-    """
-    kept, gone, third = weights
-    total = kept + gone + third
-    height = (kept + third) / total * to_kept + (gone + third) / total * to_gone
-    return max(height - third / total * between, min(to_kept, to_gone))

@@ -17,7 +17,7 @@ import numpy as np
 from scalable_hc.cluster.neighbours import nearest_others
 from scalable_hc.cluster.options import Method
 from scalable_hc.cluster.tree import distances
-from scalable_hc.cluster.tree.graph import edges_to
+from scalable_hc.cluster.tree.graph import edges_to, nearest_edges
 from scalable_hc.cluster.tree.merges import Merges, root_of, spanning
 from scalable_hc.native.compiling import inner_kernel, kernel
 
@@ -50,17 +50,13 @@ class _Census(NamedTuple):
 
     sums: np.ndarray  # (bins + 1, 2): a count and a total weight
     first_bin: int
-    # Two views of one number in memory, through which a kernel reads the bits of a weight.
-    as_float: np.ndarray
-    as_bits: np.ndarray
 
     @classmethod
     def empty(cls, weights: np.ndarray) -> Self:
         """Return a census with a bin for any cluster that these leaves can form."""
         extremes = np.array([weights.min() / 2, 2 * weights.sum()], np.float64)
         first_bin, last_bin = (extremes.view(np.int64) >> _DROPPED_BITS).tolist()
-        room = np.zeros(1)
-        return cls(np.zeros((last_bin - first_bin + 2, 2)), first_bin, room, room.view(np.int64))
+        return cls(np.zeros((last_bin - first_bin + 2, 2)), first_bin)
 
 
 def merge_genie(edges: Merges, weights: np.ndarray, gini_limit: float) -> Merges:
@@ -99,9 +95,8 @@ def smoothed(
     """
     assert method.smoothing
     n_leaves, metric, smoothing = len(weights), method.metric, method.smoothing
-    norm = distances.NORMS[metric]
     count = min(_SEARCHED_PER_NEEDED * smoothing, n_leaves - 1)
-    near = nearest_others(points, count, threads, norm)
+    near = nearest_others(points, count, threads, distances.NORMS[metric])
     held = weights[:, None] + np.cumsum(weights[near], axis=1)
     needed = (smoothing + 1) * weights.mean() * _ROUNDED_DOWN
     furthest_rank = np.count_nonzero(held < needed, axis=1).clip(max=count - 1)
@@ -110,8 +105,7 @@ def smoothed(
     reach = distances.along_edges(points, to_furthest, metric)
 
     if graph is None and method.neighbors is not None:
-        n_neighbours = min(method.neighbors, n_leaves - 1)
-        graph = edges_to(nearest_others(points, n_neighbours, threads, norm))
+        graph = nearest_edges(points, weights, method, threads)
     elif graph is None:
         graph = np.concatenate([tree.pairs, edges_to(near)])
     lengths = distances.along_edges(points, graph, metric)
@@ -200,8 +194,7 @@ def _play(clusters: _Forest, match: int) -> None:
 @inner_kernel
 def _count(census: _Census, weight: float, change: float) -> float:
     """Add (1) or remove (-1) a cluster, and return the change in the sum of all pairs' gaps."""
-    census.as_float[0] = weight
-    own_bin = (census.as_bits[0] >> _DROPPED_BITS) - census.first_bin + 1
+    own_bin = (int(np.float64(weight).view(np.int64)) >> _DROPPED_BITS) - census.first_bin + 1
     at = own_bin
     while at < len(census.sums):
         census.sums[at, 0] += change

@@ -6,25 +6,18 @@ Ward uses true means among adjacent clusters. Average and complete see only edge
 two clusters merge, a neighbour of both gets the weighted mean or the maximum of its two edges.
 """
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from scalable_hc.cluster.neighbours import kdtree, tree_prunes
+from scalable_hc.cluster.neighbours import kdtree, nearest_others, tree_prunes
 from scalable_hc.cluster.neighbours.approximate import ApproximateIndex, SearchWorkers
-from scalable_hc.cluster.neighbours.exact import ExactIndex
-from scalable_hc.cluster.neighbours.products import NOBODY, measure_pairs
+from scalable_hc.cluster.neighbours.products import NOBODY, measure_pairs, slices
 from scalable_hc.cluster.options import Method
 from scalable_hc.cluster.tree import distances
 from scalable_hc.cluster.tree.contraction import contract
-from scalable_hc.cluster.tree.distances import (
-    SMALLEST,
-    WARD,
-    condensed_distances,
-    row_of,
-    row_offsets,
-    rule_of,
-)
+from scalable_hc.cluster.tree.distances import NORMS, SMALLEST, WARD, rule_of
 from scalable_hc.cluster.tree.merges import Merges, spanning
 from scalable_hc.cluster.tree.single import approximate_spanning_tree
 from scalable_hc.errors import InputError
@@ -44,24 +37,23 @@ def merge_on_graph(
 
     Without a `graph`, each leaf has edges to its `method.neighbors` nearest.
     """
-    n_leaves = len(weights)
-    n_neighbours = min(method.neighbors or 0, n_leaves - 1)
-    if method.metric not in distances.NORMS:
-        condensed = condensed_distances(points, weights, method, threads)
+    if method.metric not in NORMS:
+        condensed = distances.condensed_distances(points, weights, method, threads)
         if graph is None:
-            graph = edges_to(nearest_in(condensed, n_leaves, n_neighbours))
-        lengths = condensed[row_offsets(n_leaves)[graph[:, 0]] + graph[:, 1]]
+            graph = nearest_edges(
+                condensed, weights, replace(method, metric="precomputed"), threads
+            )
+        lengths = condensed[distances.row_offsets(len(weights))[graph[:, 0]] + graph[:, 1]]
         return _merge_by_lengths(graph, lengths, weights, rule_of(method))
 
-    norm = distances.NORMS[method.metric]
-    if graph is None and norm == kdtree.SQUARED and not tree_prunes(points):
-        everyone = np.arange(n_leaves)
-        graph = edges_to(ExactIndex.of(points).neighbours(everyone, n_neighbours, threads).points)
+    if graph is None and NORMS[method.metric] == kdtree.SQUARED and not tree_prunes(points):
+        graph = nearest_edges(points, weights, method, threads)
     if graph is not None:
         return _merge_by_points(graph, points, weights, method, threads)
 
-    index = kdtree.build(points, norm)
-    graph = edges_to(kdtree.neighbours(index, n_neighbours, threads))
+    index = kdtree.build(points, NORMS[method.metric])
+    count = min(method.neighbors or 0, len(points) - 1)
+    graph = edges_to(kdtree.neighbours(index, count, threads).points)
     # In the index's order, neighbours lie close together in memory.
     leaves = index.point_of_slot
     pairs, heights = _merge_by_points(graph, points[leaves], weights[leaves], method, threads=1)
@@ -103,16 +95,29 @@ def _merge_by_lengths(
 
 
 def _lengths(points: np.ndarray, graph: np.ndarray, metric: str, threads: int) -> np.ndarray:
-    if distances.NORMS[metric] != distances.SQUARED:
+    if NORMS[metric] != kdtree.SQUARED:
         return distances.along_edges(points, graph, metric)
     sq_lengths = np.empty(len(graph))
 
-    def measure(start: int) -> None:
-        part = slice(start, start + _EDGES_PER_TASK)
+    def measure(part: slice) -> None:
         measure_pairs(points, graph[part], sq_lengths[part])
 
-    on_threads(measure, range(0, len(graph), _EDGES_PER_TASK), threads)
+    on_threads(measure, slices(len(graph), _EDGES_PER_TASK), threads)
     return distances.from_norm(sq_lengths, metric)
+
+
+def nearest_edges(
+    points: np.ndarray, weights: np.ndarray, method: Method, threads: int
+) -> np.ndarray:
+    """Return the edges from each leaf to its `method.neighbors` nearest."""
+    count = min(method.neighbors or 0, len(weights) - 1)
+    if method.metric in NORMS:
+        return edges_to(nearest_others(points, count, threads, NORMS[method.metric]))
+    condensed = distances.condensed_distances(points, weights, method, threads)
+    offsets, nearest = distances.row_offsets(len(weights)), np.empty((len(weights), count), int)
+    for leaf in range(len(weights)):
+        nearest[leaf] = distances.row_of(condensed, offsets, leaf).argsort(kind="stable")[:count]
+    return edges_to(nearest)
 
 
 def edges_to(neighbors: np.ndarray) -> np.ndarray:
@@ -137,13 +142,6 @@ def approximate_edges(
     recall = index.recall(found, workers.threads)
     del index  # It is several times the size of the graph.
     return edges_to(found.points), recall
-
-
-def nearest_in(condensed: np.ndarray, n_leaves: int, count: int) -> np.ndarray:
-    """Return each leaf's `count` nearest leaves by condensed distances."""
-    offsets = row_offsets(n_leaves)
-    rows = (row_of(condensed, offsets, leaf) for leaf in range(n_leaves))
-    return np.array([np.argsort(row, kind="stable")[:count].copy() for row in rows])
 
 
 def edges_of_connectivity(connectivity: Any, n_leaves: int) -> np.ndarray:

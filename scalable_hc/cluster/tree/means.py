@@ -10,17 +10,16 @@ There are three ways to find a cluster's nearest:
 """
 
 import heapq
-from collections.abc import Callable
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
+from scalable_hc.cluster.equal_rows import RowFinder
 from scalable_hc.cluster.neighbours import kdtree, tree_prunes
 from scalable_hc.cluster.neighbours.kdtree import KDTree, Search, absorb, search_from
-from scalable_hc.cluster.neighbours.products import sq_distance
+from scalable_hc.cluster.neighbours.products import NOBODY, sq_distance
 from scalable_hc.cluster.tree import wide_means
-from scalable_hc.cluster.tree.merges import Merges, spanning
+from scalable_hc.cluster.tree.merges import Merges
 from scalable_hc.native.compiling import allocating_kernel, kernel
 from scalable_hc.native.threads import stop_if_signalled
 
@@ -30,7 +29,6 @@ _FEWEST_PER_ROUND = 128
 
 # Up to so many points, Ward needs no index.
 FEW_POINTS = 2_048
-_NONE = -1
 
 
 def merge_ward(points: np.ndarray, weights: np.ndarray, threads: int = 1) -> Merges:
@@ -38,7 +36,7 @@ def merge_ward(points: np.ndarray, weights: np.ndarray, threads: int = 1) -> Mer
     if len(points) <= FEW_POINTS:
         pairs, costs = _ward_on_few(points, weights)
     elif tree_prunes(points):
-        pairs, costs = _in_rounds(points, weights, _ward_round, weighted_costs=True)
+        pairs, costs = _in_rounds(points, weights, is_ward=True)
     else:
         of_equals, leaves, weights = _without_equals(points, weights)
         pairs, costs = wide_means.merge_ward(points[leaves], weights, threads)
@@ -55,8 +53,7 @@ def merge_closest(
     if ignore_weights:
         weights = np.ones(len(leaves))
     if tree_prunes(points):
-        one_round = partial(_closest_round, ignore_weights=ignore_weights)
-        pairs, sq_distances = _in_rounds(points, weights, one_round, weighted_costs=False)
+        pairs, sq_distances = _in_rounds(points, weights, ignore_weights=ignore_weights)
     else:
         pairs, sq_distances = wide_means.merge_closest(points, weights, ignore_weights, threads)
     return Merges.joined([of_equals, Merges(leaves[pairs], np.sqrt(sq_distances))])
@@ -69,61 +66,36 @@ def _without_equals(
 
     Equal points all choose the same neighbour, and would each search again when it has gone.
     """
-    of_equals, roots = spanning(_equal_pairs(points), len(points))
-    leaves, leaf_of_point = np.unique(roots, return_inverse=True)
+    originals = RowFinder.of(points).originals()
+    copies = np.flatnonzero(originals != np.arange(len(points)))
+    of_equals = Merges(np.column_stack([originals[copies], copies]), np.zeros(len(copies)))
+    leaves, leaf_of_point = np.unique(originals, return_inverse=True)
     return of_equals, leaves, np.bincount(leaf_of_point, weights)
 
 
-def _equal_pairs(points: np.ndarray) -> Merges:
-    """Return pairs of equal points, which lie side by side when sorted along a skew direction.
-
-    That order is the order of the tree's first merges, so `equal_rows.py` would give other trees.
-    """
-    direction = np.random.default_rng(0).normal(size=points.shape[1])
-    positions = np.einsum("ij,j->i", points, direction)
-    order = np.argsort(positions, kind="stable")
-    tied = np.flatnonzero(np.diff(positions[order]) == 0)
-    pairs = np.column_stack([order[tied], order[tied + 1]])
-    is_equal = (points[pairs[:, 0]] == points[pairs[:, 1]]).all(axis=1)
-    return Merges(pairs[is_equal], np.zeros(is_equal.sum()))
-
-
 def _in_rounds(
-    points: np.ndarray,
-    weights: np.ndarray,
-    one_round: Callable[[KDTree, np.ndarray, Merges], None],
-    weighted_costs: bool,
+    points: np.ndarray, weights: np.ndarray, is_ward: bool = False, ignore_weights: bool = False
 ) -> Merges:
-    """Return all merges, with the index's costs as heights.
-
-    `one_round` fills the merges that it is given with slots, and updates the weights by slot.
-    """
+    """Return all merges on the k-d tree, with its costs as heights."""
     leaves, rounds = np.arange(len(points)), []
     while len(leaves) > 1:
-        index = kdtree.build(points, weights=weights if weighted_costs else None)
+        index = kdtree.build(points, weights=weights if is_ward else None)
         leaves = leaves[index.point_of_slot]
         empty_slots = len(index.groups) - len(leaves)
         weights = np.pad(weights[index.point_of_slot], (0, empty_slots))
         count = max(_FEWEST_PER_ROUND, int(_SHARE_PER_ROUND * len(leaves)))
         merges = Merges.blank(min(count, len(leaves) - 1))
-        one_round(index, weights, merges)
+        search = kdtree.new_search(index)
+        if is_ward:
+            chain, chained = np.empty(len(weights), np.int64), np.zeros(len(weights), bool)
+            _follow_chains(index, search, weights, merges, chain, chained)
+        else:
+            _merge_closest(index, search, weights, merges, ignore_weights)
         rounds.append(Merges(leaves[merges.pairs], merges.heights))
         left = np.flatnonzero(weights)
         points = kdtree.points_by_slot(index)[left, : points.shape[1]]
         leaves, weights = leaves[left], weights[left]
     return Merges.joined(rounds)
-
-
-def _ward_round(index: KDTree, weights: np.ndarray, merges: Merges) -> None:
-    chain = np.empty(len(weights), np.int64)
-    chained = np.zeros(len(weights), bool)
-    _follow_chains(index, kdtree.new_search(index), weights, merges, chain, chained)
-
-
-def _closest_round(
-    index: KDTree, weights: np.ndarray, merges: Merges, ignore_weights: bool
-) -> None:
-    _merge_closest(index, kdtree.new_search(index), weights, merges, ignore_weights)
 
 
 @kernel
@@ -140,7 +112,7 @@ def _follow_chains(
     A Ward merge never brings a cluster nearer to a third, so their order does not matter.
     """
     pairs, costs = merges
-    length, start, cost_of_link = 0, 0, np.inf
+    length = start = 0
     for step in range(len(costs)):
         while True:
             if length == 0:
@@ -150,20 +122,19 @@ def _follow_chains(
                     start = (start + 1) % len(weights)
                 chain[0], chained[start], length = start, True, 1
             tip = chain[length - 1]
-            if length > 1:
-                cost_of_link = kdtree.cost_between(index, tip, chain[length - 2])
-            search_from(index, search, tip, cost_of_link if length > 1 else np.inf)
+            cost = kdtree.cost_between(index, tip, chain[length - 2]) if length > 1 else np.inf
+            partner = search_from(index, search, tip, cost)[0]
             # A slot already in the chain can only seem nearer through rounding.
-            if search.slots[0] < 0 or chained[search.slots[0]]:
+            if partner == NOBODY or chained[partner]:
                 break
-            chain[length], chained[search.slots[0]] = search.slots[0], True
+            chain[length], chained[partner] = partner, True
             length += 1
         kept, gone = chain[length - 2], tip
         length -= 2
         chained[kept] = chained[gone] = False
         if weights[gone] > weights[kept]:
             kept, gone = gone, kept
-        pairs[step, 0], pairs[step, 1], costs[step] = kept, gone, cost_of_link
+        pairs[step, 0], pairs[step, 1], costs[step] = kept, gone, cost
         absorb(index, weights, kept, gone)
         index.lightness[kept] = 1 / weights[kept]
 
@@ -184,11 +155,10 @@ def _merge_closest(
         slot = heapq.heappop(heap)[1]
         if weights[slot] == 0:
             continue
-        search_from(index, search, slot, np.inf)
-        key = search.costs[0]
+        partner, key = search_from(index, search, slot, np.inf)
         if (key, slot) <= heap[0]:
-            pairs[step, 0], pairs[step, 1], costs[step] = slot, search.slots[0], key
-            absorb(index, weights, slot, search.slots[0])
+            pairs[step, 0], pairs[step, 1], costs[step] = slot, partner, key
+            absorb(index, weights, slot, partner)
             if ignore_weights:
                 weights[slot] = 1.0
             step, key = step + 1, 0.0
@@ -233,8 +203,8 @@ def _follow_chains_of_few(clusters: _FewClusters, merges: Merges, chain: np.ndar
             chain[0], is_chained[alive[0]], length = alive[0], True, 1
         while True:
             tip = chain[length - 1]
-            previous = chain[length - 2] if length > 1 else _NONE
-            partner, lowest = _NONE, np.inf
+            previous = chain[length - 2] if length > 1 else NOBODY
+            partner, lowest = NOBODY, np.inf
             for at in range(n_alive):
                 other = np.uint64(alive[at])  # Unsigned, so numba does not test for wrapping round.
                 cost = sq_distance(means[tip], means[other]) / (lightness[tip] + lightness[other])
@@ -242,7 +212,7 @@ def _follow_chains_of_few(clusters: _FewClusters, merges: Merges, chain: np.ndar
                     continue
                 # On a tie the previous link wins, or the chain could loop. An earlier link can
                 # only seem cheaper through rounding.
-                is_best = cost < lowest or partner == _NONE
+                is_best = cost < lowest or partner == NOBODY
                 if alive[at] == previous or (is_best and not is_chained[other]):
                     partner, lowest = alive[at], cost
             if partner == previous:

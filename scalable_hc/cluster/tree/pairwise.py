@@ -4,19 +4,17 @@ from typing import NamedTuple
 
 import numpy as np
 
+from scalable_hc.cluster.neighbours.products import NOBODY
 from scalable_hc.cluster.tree.distances import (
     CENTROID,
     WARD,
     combined,
     row_offsets,
     sq_distance_to_mean,
-    sq_ward_height,
 )
 from scalable_hc.cluster.tree.merges import Merges
 from scalable_hc.native.compiling import inlined, inner_kernel, kernel
 from scalable_hc.native.threads import stop_if_signalled
-
-_NONE = -1
 
 
 class _PairwiseClusters(NamedTuple):
@@ -51,7 +49,7 @@ def merge_pairwise(
     if is_squared:
         _square(clusters)
     if rule == CENTROID:
-        _merge_closest(clusters, merges, np.full(n_leaves, _NONE), np.zeros(n_leaves))
+        _merge_closest(clusters, merges, np.full(n_leaves, NOBODY), np.zeros(n_leaves))
     else:
         _follow_chains(clusters, merges, np.empty(n_leaves, np.int64))
         merges = merges.by_height()
@@ -91,7 +89,7 @@ def _follow_chains(clusters: _PairwiseClusters, merges: Merges, chain: np.ndarra
         while True:
             stop_if_signalled()
             tip = chain[length - 1]
-            partner, height = _NONE, np.inf
+            partner, height = NOBODY, np.inf
             if length > 1:  # On a tie the previous link wins, or the chain could loop.
                 partner = chain[length - 2]
                 height = condensed[_place(offsets, tip, partner)]
@@ -132,7 +130,7 @@ def _merge_closest(
                 lowest, height = at, floors[alive[at]]
         kept = alive[lowest]
         gone = partners[kept]
-        has_partner = gone != _NONE and clusters.weights[gone] > 0
+        has_partner = gone != NOBODY and clusters.weights[gone] > 0
         if not has_partner or condensed[offsets[kept] + gone] != height:
             floors[kept] = np.inf
             for other in alive[lowest + 1 : n_alive]:
@@ -164,8 +162,12 @@ def _merge(clusters: _PairwiseClusters, n_alive: int, kept: int, gone: int) -> N
         home = _place(offsets, kept, other)
         to_kept, to_gone = condensed[home], condensed[_place(offsets, gone, other)]
         if rule == WARD:
-            all_three = (weights[kept], weights[gone], weights[other])
-            condensed[home] = sq_ward_height(to_kept, to_gone, between, all_three)
+            # The squared height to the merged cluster (Lance and Williams, 1967).
+            third = weights[other]
+            total = weights[kept] + weights[gone] + third
+            of_kept, of_gone = (weights[kept] + third) / total, (weights[gone] + third) / total
+            height = of_kept * to_kept + of_gone * to_gone - third / total * between
+            condensed[home] = max(height, min(to_kept, to_gone))
         elif rule == CENTROID:
             condensed[home] = sq_distance_to_mean(to_kept, to_gone, between, pull)
         else:

@@ -1,8 +1,11 @@
 """Single linkage as a minimum spanning tree, by Boruvka's method. Memory is linear.
 
 In each round, every group of joined points takes its *exit*: the shortest edge to another group.
-In few dimensions the k-d tree finds the exits. In many they come from lists of each point's nearest
-others, which can be exact or approximate.
+
+Each point has a list of its nearest others, and the first of them outside its group is its nearest
+there. If it has none left, the last one gives a *floor*, since its distance to the other groups
+only grows. It is searched again only if that is below its group's best: in few dimensions by the
+k-d tree, and in many by matrix products, exactly or approximately.
 """
 
 from collections.abc import Callable
@@ -35,16 +38,15 @@ def merge_single(points: np.ndarray, norm: int, threads: int = 1) -> Merges:
         return _exact_spanning_tree(points, threads)
     index, n_points = kdtree.build(points, norm), len(points)
     search = kdtree.new_search(index)
-    near, near_costs = kdtree.neighbours_and_costs(index, _LISTED_NEIGHBOURS, threads)
-    # By slot: its nearest point in another group, where known, and a lower bound on the distance.
-    partners, floors = np.full(n_points, -1), np.zeros(n_points)
+    lists = kdtree.neighbours(index, _LISTED_NEIGHBOURS, threads)
     forest = Merges.blank(0)
     while len(forest.heights) < n_points - 1:
         exits = Merges(np.zeros((n_points, 2), np.int64), np.full(n_points, np.inf))
-        _take_listed_exits(index.groups, near, near_costs, partners, floors, exits)
+        _take_listed_exits(index.groups, lists, exits)
+        floors = lists.costs[:, -1]
         undecided = np.flatnonzero(floors < exits.heights[index.groups[:n_points]])
         likeliest_first = undecided[np.argsort(floors[undecided], kind="stable")]
-        _find_exits(index, search, likeliest_first, partners, floors, exits)
+        _find_exits(index, search, likeliest_first, lists, exits)
         exits = exits.take(np.isfinite(exits.heights)).by_height()
         forest, roots = spanning(Merges.joined([forest, exits]), n_points)
         index = kdtree.regrouped(index, roots)
@@ -68,55 +70,36 @@ def merge_single_by_distances(condensed: np.ndarray, n_points: int) -> Merges:
 
 
 @kernel
-def _take_listed_exits(
-    groups: np.ndarray,
-    near: np.ndarray,
-    near_costs: np.ndarray,
-    partners: np.ndarray,
-    floors: np.ndarray,
-    exits: Merges,
-) -> None:
-    """Fill in the exits that need no search: a partner or a listed neighbour in another group."""
+def _take_listed_exits(groups: np.ndarray, lists: Neighbours, exits: Merges) -> None:
+    """Fill in the exits that need no search: a listed neighbour in another group."""
     pairs, costs = exits
-    for slot in range(len(near)):
+    for slot in range(len(lists.points)):
         group = groups[slot]
-        if partners[slot] < 0 or groups[partners[slot]] == group:
-            partners[slot] = -1
-            for rank in range(near.shape[1]):
-                floors[slot] = max(floors[slot], near_costs[slot, rank])
-                if near[slot, rank] >= 0 and groups[near[slot, rank]] != group:
-                    partners[slot] = near[slot, rank]
-                    break
-        if partners[slot] >= 0 and floors[slot] < costs[group]:
-            pairs[group, 0], pairs[group, 1], costs[group] = slot, partners[slot], floors[slot]
+        for rank in range(lists.points.shape[1]):
+            other, cost = lists.points[slot, rank], lists.costs[slot, rank]
+            if cost >= costs[group]:
+                break
+            if other != NOBODY and groups[other] != group:
+                pairs[group, 0], pairs[group, 1], costs[group] = slot, other, cost
 
 
 @kernel
 def _find_exits(
-    index: KDTree,
-    search: Search,
-    order: np.ndarray,
-    partners: np.ndarray,
-    floors: np.ndarray,
-    exits: Merges,
+    index: KDTree, search: Search, order: np.ndarray, lists: Neighbours, exits: Merges
 ) -> None:
-    """Find the shortest edge out of each group.
+    """Search from the slots in `order` whose floor is still below their group's exit.
 
-    A point's distance to the other groups only grows. `floors` keeps a lower bound on it, which
-    is exact while the point's partner is outside its group, so most points need no new search.
+    What is found takes the last place on the list, and so is the new floor.
     """
     pairs, costs = exits
-    groups = index.groups
     for slot in order:
-        group = groups[slot]
-        if floors[slot] >= costs[group]:
-            continue
-        if partners[slot] < 0 or groups[partners[slot]] == group:
+        group = index.groups[slot]
+        if lists.costs[slot, -1] < costs[group]:
             # Looking further than needed buys a floor that lasts through later rounds.
-            search_from(index, search, slot, 4 * costs[group])
-            partners[slot], floors[slot] = search.slots[0], search.costs[0]
-        if floors[slot] < costs[group]:
-            pairs[group, 0], pairs[group, 1], costs[group] = slot, partners[slot], floors[slot]
+            other, cost = search_from(index, search, slot, 4 * costs[group])
+            lists.points[slot, -1], lists.costs[slot, -1] = other, cost
+            if cost < costs[group]:
+                pairs[group, 0], pairs[group, 1], costs[group] = slot, other, cost
 
 
 def _exact_spanning_tree(points: np.ndarray, threads: int) -> Merges:
@@ -165,11 +148,7 @@ def bridges(points: np.ndarray, roots: np.ndarray, workers: SearchWorkers) -> Me
 
 
 def _forest(lists: Neighbours, search: _ExitSearch) -> Merges:
-    """Join each group to its nearest, until none finds a way out. `lists` is overwritten.
-
-    A point's first listed neighbour outside its group is its nearest there. If it has none left,
-    the last one gives a floor, and it is searched again only if that is below its group's best.
-    """
+    """Join each group to its nearest, until none finds a way out. `lists` is overwritten."""
     n_points = len(lists.points)
     forest, groups = Merges.blank(0), np.arange(n_points)
     while len(forest.heights) < n_points - 1:

@@ -12,7 +12,7 @@ import numpy as np
 
 from scalable_hc.cluster.neighbours.exact import ExactIndex
 from scalable_hc.cluster.neighbours.products import NOBODY, Neighbours, offer, sq_distance
-from scalable_hc.cluster.tree.merges import Merges
+from scalable_hc.cluster.tree.merges import Merges, root_of
 from scalable_hc.native.compiling import allocating_kernel, inlined, kernel
 from scalable_hc.native.threads import stop_if_signalled
 
@@ -133,8 +133,7 @@ def _update_lists(clusters: _Means, alive: np.ndarray, now: int) -> None:
             other = others[rank]
             if other == NOBODY:
                 break
-            while parents[other] != other:
-                other = parents[other]
+            other = root_of(parents, other)
             if changed_at[other] > looked_at[cluster]:
                 lightness = 1 / weights[cluster] + 1 / weights[other]
                 others[rank] = other

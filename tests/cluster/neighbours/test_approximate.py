@@ -41,7 +41,7 @@ def test_nearly_all_neighbours_are_found_at_their_true_distances(points, uses_ax
 
 def test_a_poor_recall_is_reported_as_it_is():
     index = ApproximateIndex.of(noise(), 10)
-    index = replace(index, cells=replace(index.cells, most_scanned=300))
+    index = replace(index, cells=replace(index.cells, most_probes=8))
     found = index.neighbours(np.arange(len(noise())), 10, SearchWorkers())
     assert true_recall(noise(), found) < 0.7
     assert index.recall(found, 1) == pytest.approx(true_recall(noise(), found), abs=0.03)

@@ -30,6 +30,6 @@ def test_neighbours_agree_with_brute_force(n_points, n_features, metric, values)
     tree, count = kdtree.build(points, NORMS[metric]), min(5, n_points - 1)
     by_slot = points[tree.point_of_slot]
     distances = cdist(by_slot, by_slot, metric) + np.diag(np.full(n_points, np.inf))
-    found = np.take_along_axis(distances, kdtree.neighbours(tree, count, 2), axis=1)
+    found = np.take_along_axis(distances, kdtree.neighbours(tree, count, 2).points, axis=1)
     np.testing.assert_array_equal(found, np.sort(distances)[:, :count])
     assert (points[kdtree.nearest(tree, points)[0]] == points).all()
