@@ -138,7 +138,7 @@ def _among_first(groups: np.ndarray, at_most: int) -> np.ndarray:
     """Mark the first items of ascending groups, as many of each as `at_most` allows."""
     rank_in_group = np.arange(len(groups)) - np.searchsorted(groups, groups)
     kept_by_quota = np.cumsum(np.bincount(rank_in_group))
-    quota = np.searchsorted(kept_by_quota, at_most, "right")
+    quota = int(np.searchsorted(kept_by_quota, at_most, "right"))
     return rank_in_group < max(_FEWEST_KEPT_OF_BRANCH, quota)
 
 

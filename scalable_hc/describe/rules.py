@@ -5,6 +5,7 @@ table has them, placeholders and wild values included, so that a rule selects th
 query engine. As there, a null fails every comparison.
 """
 
+import sys
 from functools import cache, reduce
 from typing import NamedTuple
 
@@ -119,17 +120,19 @@ class Condition(NamedTuple):
 
     def is_met_by(self, values: np.ndarray) -> np.ndarray:
         """`values` are the column's `fitted` or `held_out`."""
-        marks = self.column.marks[self.places.start : self.places.stop]
         match self.operator:
             case "is null":
                 return np.isnan(values)
             case "is not null":
                 return ~np.isnan(values)
             case "in":
-                return (values >= marks[0]) & (values <= marks[-1])
-            case "!=" | "not in":
-                return (values < marks[0]) | (values > marks[-1])
-        return _COMPARISONS[self.operator](values, marks[0])
+                return (values >= self.places.start) & (values < self.places.stop)
+            case "not in":
+                return values >= self.places.stop
+        mark = self.column.marks[self.places.start]
+        if self.operator == "!=":
+            return (values != mark) & ~np.isnan(values)
+        return _COMPARISONS[self.operator](values, mark)
 
 
 def _quoted(text: str, mark: str) -> str:
@@ -144,7 +147,15 @@ def _joined(conditions: list[Condition]) -> list[Condition]:
         own, other = one.places, joined.get(key, one).places
         shared = range(max(own.start, other.start), min(own.stop, other.stop))
         joined[key] = one._replace(places=shared)
-    return list(joined.values())
+    return [_on_marks(one) if one.operator == "in" else one for one in joined.values()]
+
+
+def _on_marks(stretch: Condition) -> Condition:
+    """In the search, a stretch can end in the values without a mark. SQL names those only alone."""
+    every = range(len(stretch.column.marks))
+    if marked := every[stretch.places.start : stretch.places.stop]:
+        return stretch._replace(places=marked)
+    return Condition(stretch.column, "not in", every)
 
 
 class RuleColumn:
@@ -179,9 +190,7 @@ class RuleColumn:
         if bin_ == _NULL_BIN:
             return Condition(self, "is not null" if is_opposite else "is null")
         if self._texts and not self.by_value:
-            every = range(len(self.marks))
-            stretch = every[bin_:] if is_opposite else every[:bin_]
-            return Condition(self, "in", stretch) if stretch else Condition(self, "not in", every)
+            return Condition(self, "in", range(bin_, sys.maxsize) if is_opposite else range(bin_))
         operators = ("=", "!=") if self.by_value else ("<=", ">")
         return Condition(self, operators[is_opposite], range(bin_ - 1, bin_))
 

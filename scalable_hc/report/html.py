@@ -98,17 +98,11 @@ def _most_drifted(summary: dict[str, Any]) -> list[str]:
 def _size_bands(rows: np.ndarray) -> list[dict[str, int]]:
     """Count the segments of 1 row, of 2, of 3 to 4, of 5 to 8, and so on."""
     rows = rows[rows > 0]
-    band_of_segment = np.ceil(np.log2(rows)).astype(int)
-    n_segments, n_rows = np.bincount(band_of_segment), np.bincount(band_of_segment, rows)
-    return [
-        {
-            "low": 2**band // 2 + 1,
-            "high": 2**band,
-            "segments": int(n_segments[band]),
-            "rows": int(n_rows[band]),
-        }
-        for band in np.flatnonzero(n_segments).tolist()
-    ]
+    highs, bands = 2 ** np.ceil(np.log2(rows)).astype(int), []
+    for high in np.unique(highs).tolist():
+        own = rows[highs == high].tolist()
+        bands.append({"low": high // 2 + 1, "high": high, "segments": len(own), "rows": sum(own)})
+    return bands
 
 
 class _CompiledTemplates(jinja2.FileSystemBytecodeCache):

@@ -77,6 +77,18 @@ def test_a_rule_run_as_sql_on_the_held_out_rows_has_the_stated_figures(work, wei
     assert all(part in rules for part in ("plan = 'o''clock'", "paid = 1", '"the ""spend""" >'))
 
 
+def test_answers_outside_an_order_get_a_rule_and_spoil_no_other(work):
+    rng, scale = np.random.default_rng(0), ["never", "sometimes", "always"]
+    rank = rng.choice(4, 2000, p=[0.2, 0.2, 0.2, 0.4])
+    hint = (rank == 2) + rng.normal(0, 0.25, 2000)
+    work.write({"use": np.array([*scale, "no idea"])[rank], "hint": hint})
+    declared = {"features_types": {"use": scale}, "features_missing_values": {"use": ["no idea"]}}
+    run = work.run(4, features_importance={"use": 100}, **declared)
+    rules = {segment["rule"] for segment in run.summary["segments"]}
+    assert rules == {f"use not in {tuple(scale)}", *(f"use in ('{answer}')" for answer in scale)}
+    assert all(s["rule_precision"] == s["rule_recall"] == 1 for s in run.summary["segments"])
+
+
 def test_a_rule_on_a_column_named_like_a_word_of_sql_is_valid_sql():
     database = duckdb.connect()
     query = "SELECT keyword_name FROM duckdb_keywords() WHERE keyword_category = 'reserved'"
