@@ -20,8 +20,6 @@ from scalable_hc.identity import numbering
 from scalable_hc.report.plots import MAP_ROWS, colours_of, has_own_axes, project_kept_sample
 from scalable_hc.wording import amount, estimate_in_words, is_weak, outcome_name, shortened
 
-type Record = dict[str, Any]
-
 _MOST_INFLUENCES = 12
 # This keeps the page under 2 MB.
 _MOST_BYTES = 1_400_000
@@ -39,7 +37,9 @@ _COLUMNS_IN_EXAMPLES = 4
 _TEXT_CHARACTERS, _RULE_CHARACTERS = 160, 400
 
 
-def page_data(overview: Overview, settings: Record, suggestion: Record) -> Record:
+def page_data(
+    overview: Overview, settings: dict[str, Any], suggestion: dict[str, Any]
+) -> dict[str, Any]:
     """Return the content of the page's `DATA`.
 
     Nodes are numbered as in `tree`, a linkage matrix over the branches that can be drawn. Lists
@@ -84,7 +84,7 @@ def page_data(overview: Overview, settings: Record, suggestion: Record) -> Recor
     return data
 
 
-def _thin_out(data: Record) -> None:
+def _thin_out(data: dict[str, Any]) -> None:
     """While many segments and long texts make the data too large, halve columns and examples."""
     portraits = [*data["portraits"], *(segment["portrait"] for segment in data["largest"] or ())]
     lists = [data["numbers"], data["texts"]]
@@ -99,7 +99,7 @@ def _thin_out(data: Record) -> None:
 
 def _cuts(
     overview: Overview, tree: np.ndarray, min_share: float
-) -> tuple[dict[int, Record], list[str]]:
+) -> tuple[dict[int, dict[str, Any]], list[str]]:
     """Return the cuts by k, and the phrases that they give by place, since most come in many."""
     tree_top, places = overview.tree_top, dict[str, int]()
 
@@ -124,13 +124,13 @@ def _cuts(
             "colours": [colours[segment] for segment in ids],
             "descriptions": list(map(place_of, descriptions.values())),
             "stability": overview.stability.get(k, {}),
-            "influence": [[place_of(features[at]), round(influence[at], 6)] for at in leading],
+            "influence": [[place_of(features[at]), _json_number(influence[at])] for at in leading],
             "underMinShare": bool(is_too_fine),
         }
     return cuts, list(places)
 
 
-def _map(overview: Overview, n_drawn: int) -> Record:
+def _map(overview: Overview, n_drawn: int) -> dict[str, Any]:
     tree_top, view = overview.tree_top, project_kept_sample(overview.row_stats)
     leaves = overview.row_stats.sample_leaves[:MAP_ROWS]
     drawn_branches = tree_top.segment_of_branch(n_drawn)[tree_top.branch_of_leaf[leaves]]
@@ -147,7 +147,7 @@ def _map(overview: Overview, n_drawn: int) -> Record:
     return {"axes": axes, "branches": drawn_branches.tolist(), "reduced": is_reduced}
 
 
-def _portrait(overview: Overview, node: int, ids: list[str]) -> Record:
+def _portrait(overview: Overview, node: int, ids: list[str]) -> dict[str, Any]:
     """Return a node's rule, keywords and typical rows, in its most telling columns."""
     row_stats, rule, rows = overview.row_stats, overview.rule_of(node), overview.examples_of(node)
     features = row_stats.encoder.features
@@ -182,7 +182,7 @@ def _portrait(overview: Overview, node: int, ids: list[str]) -> Record:
     }
 
 
-def _largest_segments(overview: Overview, ids: list[str]) -> list[Record]:
+def _largest_segments(overview: Overview, ids: list[str]) -> list[dict[str, Any]]:
     """Return the run's largest segments, for a run with more than the figures can show."""
     level = overview.model.levels[0]
     colours, node_of = colours_of(level.ids), overview.nodes[level.k]
@@ -216,7 +216,7 @@ def shown_numbers(overview: Overview) -> dict[str, int]:
     return {name: at for name, at in telling.items() if numbers[at].kind != "vector" or varies[at]}
 
 
-def _numbers(overview: Overview, nodes: np.ndarray) -> list[Record]:
+def _numbers(overview: Overview, nodes: np.ndarray) -> list[dict[str, Any]]:
     encoder, profiles, tree_top = overview.row_stats.encoder, overview.profiles, overview.tree_top
     columns = []
     for name, at in list(shown_numbers(overview).items())[: _MOST_NUMBER_CELLS // len(nodes)]:
@@ -232,7 +232,7 @@ def _numbers(overview: Overview, nodes: np.ndarray) -> list[Record]:
             {
                 "name": f"length of {shown_name}" if column.kind == "vector" else shown_name,
                 "feature": bool(column.scalings),
-                "spread": None if np.isnan(spread) else spread,
+                "spread": _json_number(spread),
                 "means": _json_numbers(means[nodes]),
                 "medians": _json_numbers(profiles.medians[nodes, at]),
                 "contrasts": _json_numbers(contrasts.round(2)),
@@ -242,7 +242,7 @@ def _numbers(overview: Overview, nodes: np.ndarray) -> list[Record]:
     return columns
 
 
-def _totals(overview: Overview, nodes: np.ndarray) -> list[Record]:
+def _totals(overview: Overview, nodes: np.ndarray) -> list[dict[str, Any]]:
     """Return the amounts whose totals the segments hold most unevenly."""
     profiles, tree_top = overview.profiles, overview.tree_top
     shares, segments = profiles.shares_of_total, tree_top.nodes(overview.model.levels[0].k)
@@ -258,7 +258,7 @@ def _totals(overview: Overview, nodes: np.ndarray) -> list[Record]:
     ]
 
 
-def _texts(overview: Overview, nodes: np.ndarray, hidden: list[str]) -> list[Record]:
+def _texts(overview: Overview, nodes: np.ndarray, hidden: list[str]) -> list[dict[str, Any]]:
     """Return the text columns, those whose values differ most between the segments first.
 
     Of the `hidden` ones, only features are shown.
@@ -282,7 +282,7 @@ def _texts(overview: Overview, nodes: np.ndarray, hidden: list[str]) -> list[Rec
     return found
 
 
-def _values(categories: tuple[str, ...], shares: np.ndarray) -> list[Record]:
+def _values(categories: tuple[str, ...], shares: np.ndarray) -> list[dict[str, Any]]:
     """Return a text column's rows. `shares` is (nodes, categories, then other, then missing)."""
     is_shown = np.nan_to_num(shares[:, :-2]).max(axis=0) >= _DEFINING_SHARE
     is_shown[:_COMMON_VALUES] = True
@@ -298,5 +298,9 @@ def _values(categories: tuple[str, ...], shares: np.ndarray) -> list[Record]:
 
 
 def _json_numbers(values: np.ndarray) -> list[float | None]:
-    """Return the values at eight digits, with None for NaN."""
-    return [None if math.isnan(value) else float(f"{value:.8g}") for value in values.tolist()]
+    return list(map(_json_number, values.tolist()))
+
+
+def _json_number(value: float) -> float | None:
+    """Return the value at eight digits, and None for NaN."""
+    return None if math.isnan(value) else float(f"{value:.8g}")
