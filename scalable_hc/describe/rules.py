@@ -319,7 +319,9 @@ def _best_offers(
     for column in range(len(sums)):
         n_bins = n_marks[column] + 2
         misses, hits = sums[column, 0, :n_bins], sums[column, 1, :n_bins]
-        all_hits, all_misses = hits.sum(), misses.sum()
+        all_hits = all_misses = 0.0
+        for bin_ in range(n_bins):  # With `sum`, loading this kernel would import SciPy.
+            all_hits, all_misses = all_hits + hits[bin_], all_misses + misses[bin_]
         valued_hits, valued_misses = all_hits - hits[_NULL_BIN], all_misses - misses[_NULL_BIN]
 
         best, offer = _f1(hits[_NULL_BIN], misses[_NULL_BIN], member_weight), 0
