@@ -11,8 +11,9 @@ import numpy as np
 from scalable_hc.cluster.groups import group_sums, grouped
 from scalable_hc.cluster.leaves import Leaves
 from scalable_hc.cluster.micro.centres import Cells, Centres, CentreSums
-from scalable_hc.cluster.micro.kmeans import Luck, seed_centres, stepped
+from scalable_hc.cluster.micro.kmeans import Luck, seed_centres
 from scalable_hc.cluster.micro.sample import Sample
+from scalable_hc.cluster.micro.steps import Steps
 from scalable_hc.cluster.recipe import Recipe
 from scalable_hc.cluster.steering import steered_cells
 from scalable_hc.cluster.tree.cut import segment_of_leaf
@@ -71,20 +72,16 @@ def converged(
     sample: Sample, points: np.ndarray, most_steps: int = _MOST_FINAL_STEPS, threads: int = 1
 ) -> Converged:
     """Take k-means steps until hardly a row changes its cell."""
-    placement = sample.placed(Centres(points), threads)
-    still = _STILL_SHARE * sample.weights.sum()
+    steps, total_weight = Steps(sample, len(points), threads), sample.weights.sum()
+    means = steps.means(points)
     for _ in range(most_steps - 1):
-        means, before = stepped(sample, placement), placement.centre_of_row
-        stride = _STRIDE if placement.sums.rows.all() else 1.0
-        points = points + stride * (means - points)
-        placement = sample.placed(Centres(points), threads)
-        moved = sample.weights[placement.centre_of_row != before].sum()
-        if moved <= still and placement.sums.rows.all():
+        points = points + (_STRIDE if steps.weights.all() else 1.0) * (means - points)
+        means = steps.means(points)
+        if steps.moved_weight <= _STILL_SHARE * total_weight and steps.weights.all():
             break
-    sums, means = placement.sums, stepped(sample, placement)
-    beside_means = sums.weights @ ((placement.centroids - points) ** 2).sum(axis=1)
-    sq_error = float(sums.sq_distances.sum() - beside_means)
-    return Converged(means, sq_error, sums.weights / sums.weights.sum())
+    beside_means = steps.weights @ ((means - points) ** 2).sum(axis=1)
+    sq_error = float(steps.sq_errors().sum() - beside_means)
+    return Converged(means, sq_error, steps.weights / total_weight)
 
 
 def centres_inside(cells: np.ndarray, sample: Sample, n_centres: int, recipe: Recipe) -> Centres:

@@ -12,7 +12,8 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from scalable_hc.cluster.micro.centres import Centres
-from scalable_hc.cluster.micro.sample import Placement, Sample
+from scalable_hc.cluster.micro.sample import Sample
+from scalable_hc.cluster.micro.steps import Steps, Tiles
 from scalable_hc.native.compiling import inlined, kernel
 from scalable_hc.native.simd import TILE, filled, load, multiply_add, store, total, where, widened
 
@@ -26,8 +27,6 @@ _FEWEST_ROUGH_STEPS = 2
 _STEPS_BY_DENSITY = 2
 
 _MOST_SEEDING_FEATURES = 64
-# The largest value is brought to this size, at which float32 holds both its square and fine gaps.
-_SIZE = 2.0**40
 
 
 def fit_centres(
@@ -57,8 +56,9 @@ def fit_centres(
         batch = sample if size == len(sample) else sample.take(np.sort(shuffled[:size]))
         if len(points) < n_centres:
             points = seed_centres(batch, Luck.drawn(n_centres, len(sample.block), rng))
+        stepping = Steps(batch, len(points), threads)
         for _ in range(steps):
-            points = stepped(batch, batch.placed(Centres(points), threads))
+            points = stepping.means(points)
     return points
 
 
@@ -77,17 +77,6 @@ def centres_by_density(sample: Sample, n_centres: int, seed: int, threads: int =
     points = points[:n_centres]
     for _ in range(_STEPS_BY_DENSITY):
         points = sample.placed(Centres(points), threads).centroids
-    return points
-
-
-def stepped(sample: Sample, placement: Placement) -> np.ndarray:
-    """Return the centres after a k-means step. One left empty moves to the worst-served row."""
-    points = placement.centroids.copy()
-    empty = np.flatnonzero(placement.sums.weights == 0)
-    if len(empty):
-        errors = sample.weights * placement.sq_distance_of_row
-        worst = np.argsort(-errors, kind="stable")[: len(empty)]
-        points[empty[: len(worst)]] = sample.block[:, worst].T
     return points
 
 
@@ -116,25 +105,19 @@ class Luck(NamedTuple):
 def seed_centres(sample: Sample, luck: Luck) -> np.ndarray:
     """Return rows that are spread out: one for each draw, unless there are fewer distinct rows."""
     chosen = np.empty(len(luck.draws), np.int64)
-    rough = _folded(sample.block, luck.factors)
-    padding = -len(sample) % TILE
-    tiles = np.zeros((len(rough), len(sample) + padding), np.float32)
-    np.multiply(rough, _SIZE / (max(rough.max(), -rough.min()) or 1), out=tiles[:, : len(sample)])
-    tiles = np.ascontiguousarray(tiles.reshape(len(rough), -1, TILE).transpose(1, 0, 2))
-    weights = np.append(sample.weights, np.zeros(padding)).reshape(-1, TILE)
+    rough = sample.block if luck.factors is None else _folded(sample.block, luck.factors)
+    _, tiles, weights = Tiles.of(rough, sample.weights)
     # The first centre goes by weight alone, so all rows start equally far.
     odds = _Odds(weights, np.ones(weights.shape, np.float32), np.cumsum(weights.sum(axis=1)))
     count = _choose(tiles, odds, luck.draws, chosen)
     return np.ascontiguousarray(sample.block[:, chosen[:count]].T)
 
 
-def _folded(block: np.ndarray, factors: np.ndarray | None) -> np.ndarray:
+def _folded(block: np.ndarray, factors: np.ndarray) -> np.ndarray:
     """Return the rows less the first, with many features added up into few under random signs.
 
     Rough distances are enough to spread seeds.
     """
-    if factors is None:
-        return block - block[:, :1]
     folded = np.zeros((_MOST_SEEDING_FEATURES, block.shape[1]))
     for first in range(0, len(block), len(folded)):
         some = slice(first, first + len(folded))

@@ -162,10 +162,8 @@ def build_index(
     A centre's spread is added to every squared distance to it.
     """
     frame = Frame.around(centres, np.sqrt(np.max(spreads)))
-    points = frame.placed(np.concatenate([cells, centres])).astype(np.float32).astype(np.float64)
-    added = np.zeros(len(points))
-    added[len(cells) :] = spreads * frame.unit**2
-    biases = ((points**2).sum(axis=1) + added) / -2
+    spreads = np.append(np.zeros(len(cells)), np.broadcast_to(spreads, len(centres)))
+    points = _as_compared(frame, np.concatenate([cells, centres]), spreads)
 
     list_of_point = np.append(np.full(len(cells), len(cells)), cell_of_centre)
     by_list, lengths = np.argsort(list_of_point, kind="stable"), np.bincount(list_of_point)
@@ -176,10 +174,25 @@ def build_index(
     return SearchIndex(
         n_cells=len(cells),
         frame=frame,
-        points=np.column_stack([points, biases, added]).astype(np.float32, order="C"),
+        points=points,
         listed=by_list.repeat(repeats).astype(np.uint32),
         starts=np.append(0, np.cumsum(lengths + padding)),
     )
+
+
+def plain_index(frame: Frame, points: np.ndarray) -> SearchIndex:
+    """Return an index with no cells and one list, for `nearest_in_tile`."""
+    listed = np.arange(len(points) + -len(points) % _CENTRES_PER_STEP, dtype=np.uint32)
+    listed[len(points) :] = len(points) - 1
+    return SearchIndex(0, frame, _as_compared(frame, points), listed, np.array([0, len(listed)]))
+
+
+def _as_compared(frame: Frame, points: np.ndarray, spreads: np.ndarray | float = 0.0) -> np.ndarray:
+    compared = np.empty((len(points), points.shape[1] + 2), np.float32)
+    compared[:, :-2] = frame.placed(points)
+    placed, added = compared[:, :-2].astype(np.float64), spreads * frame.unit**2
+    compared[:, -2], compared[:, -1] = (np.vecdot(placed, placed) + added) / -2, added
+    return compared
 
 
 def search(index: SearchIndex, rows: RawRows) -> Assignment:
@@ -266,7 +279,7 @@ def search_tile(found: Search, factors: Any, start: int) -> Any:
     index, tile, queues, n_rows = found.among, found.tile, found.queues, len(found.centres)
     count, sq_lengths = min(TILE, n_rows - start), put_in_frame(tile, factors, index.frame)
     first_list = index.n_cells if index.n_cells > 1 else 0  # One cell need not be searched for.
-    sq_distances, nearest = _nearest(index, tile.values, sq_lengths, first_list, count)
+    sq_distances, nearest = nearest_in_tile(index, tile.values, sq_lengths, first_list, count)
     if index.n_cells == 1:
         for lane in range(TILE):
             tile.rows[lane] = start + lane
@@ -304,7 +317,9 @@ def nearest_in_list(
 
 
 @inner_kernel
-def _nearest(index: SearchIndex, tile: np.ndarray, sq_lengths: Any, number: int, count: int) -> Any:
+def nearest_in_tile(
+    index: SearchIndex, tile: np.ndarray, sq_lengths: Any, number: int, count: int
+) -> Any:
     """One copy of `nearest_in_list` for all of the search, which is quicker to compile."""
     return nearest_in_list(index, tile, sq_lengths, number, count)
 
@@ -412,7 +427,7 @@ def _search_queue(found: Search, cell: int) -> None:
     index, tile, queues = found.among, found.tile, found.queues
     if queues.n_arrived[cell] > queues.n_left[cell]:
         rows, sq_lengths = _dequeue(queues, cell, tile.values)
-        sq_distances, nearest = _nearest(index, tile.values, sq_lengths, cell, len(rows))
+        sq_distances, nearest = nearest_in_tile(index, tile.values, sq_lengths, cell, len(rows))
         _record(found, rows, sq_distances, nearest)
 
 
