@@ -17,10 +17,11 @@ import sys
 import uuid
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
+import llvmlite.binding as llvm
 import numba
 from numba.core.caching import FunctionCache
 from numba.core.registry import cpu_target
@@ -92,7 +93,16 @@ class _KernelCache(FunctionCache):
         numba would first import all that it needs for compiling, SciPy's linear algebra included,
         which takes a third of a second. Where a kernel is missing, the compiler does so itself.
         """
-        return self._load_overload(signature, context)
+        saved = self._cache_file.load(self._index_key(signature, context.codegen()))
+        if saved is None:
+            return None
+        # Parsing the bitcode is half of the loading, and only a kernel's compiled callers need it.
+        (name, kind, (machine_code, bitcode)), description, *rest = saved
+        context.codegen()._engine._defined_symbols.add(description.llvm_cpython_wrapper_name)
+        library = name, kind, (machine_code, llvm.parse_assembly("").as_bitcode())
+        loaded = self._impl.rebuild(context, (library, description, *rest))
+        loaded.library._get_module_for_linking = cache(partial(llvm.parse_bitcode, bitcode))
+        return loaded
 
 
 class _KernelFiles:
