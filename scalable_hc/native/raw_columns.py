@@ -30,7 +30,8 @@ BAND = 4
 READABLE_TYPES = tuple(map(np.dtype, (np.float64, np.float32, np.int64, np.int32)))
 _FLOAT64, _FLOAT32, _INT64, _INT32 = range(4)
 _NO_BAND = -1
-_ROWS_AHEAD = 2 * TILE
+# A column is quicker to read in stretches of a few tiles than one tile at a time.
+TILES_AHEAD = 64 // TILE
 _KINDS = {dtype: kind for kind, dtype in enumerate(READABLE_TYPES)}
 _FIELDS = 5  # in a row of a layout
 
@@ -153,9 +154,9 @@ def lanes_of(layout: np.ndarray, column: int, start: int, count: int, room: np.n
             room[0, lane] = some[min(lane, count - 1)]
         return load(room, 0, TILE)
     if place == 0 and kind == _FLOAT32:
-        _read_band(_pointer(address, np.float32), start * step, step, room)
+        _read_band(_pointer(address, np.float32), start * step, step, column, room)
     elif place == 0:
-        _read_band(_pointer(address, np.float64), start * step, step, room)
+        _read_band(_pointer(address, np.float64), start * step, step, column, room)
     return load(room, place * TILE, TILE)
 
 
@@ -174,7 +175,7 @@ def _adjacent_lanes(address: int, kind: int, start: int) -> Any:
 def _next_lanes(values: Any, start: int) -> Any:
     # The processor cannot follow so many columns by itself.
     for at in range(0, TILE, 8):
-        prefetch(values, start + _ROWS_AHEAD + at)
+        prefetch(values, start + TILES_AHEAD * TILE + at)
     return widened(load(values, start, TILE))
 
 
@@ -188,7 +189,10 @@ def _nulls_as_nan(values: Any, first_bit: int, count: int) -> Any:
 
 
 @inlined
-def _read_band(values: Any, at: int, step: int, room: np.ndarray) -> None:
+def _read_band(values: Any, at: int, step: int, column: int, room: np.ndarray) -> None:
+    # Each band asks for as much of the next tile's rows, in the order in which they lie.
+    for line in range(0, BAND * TILE, 16):
+        prefetch(values, at - column + TILE * (step + column) + line)
     a, b, c, d = band_as_lanes(values, at, step)
     store(room, 0, widened(a))
     store(room, TILE, widened(b))

@@ -14,7 +14,7 @@ import numpy as np
 from scalable_hc.errors import InputError, counted
 from scalable_hc.limits import MAGNITUDE
 from scalable_hc.native.compiling import inlined, inner_kernel, kernel
-from scalable_hc.native.raw_columns import BAND, RawColumns, lanes_of
+from scalable_hc.native.raw_columns import BAND, TILES_AHEAD, RawColumns, lanes_of
 from scalable_hc.native.simd import (
     TILE,
     all_within,
@@ -99,7 +99,7 @@ class Scaler(NamedTuple):
     scalings: np.ndarray  # from `scaling_table`
     counts: np.ndarray  # as in `Tally`
     n_absent: np.ndarray  # by row, how many of its features are missing or wild
-    room: np.ndarray  # float64 (BAND, TILE)
+    rooms: np.ndarray  # float64 (TILES_AHEAD, BAND, TILE)
 
     def tally(self, is_zero: np.ndarray) -> Tally:
         blank_rows = 0
@@ -147,14 +147,14 @@ class RawRows:
             layout=self.columns.layout,
             scalings=self.scalings,
             counts=np.zeros((len(self.columns), 3), np.int64),
-            n_absent=np.zeros(len(self), np.int32),
-            room=np.empty((BAND, TILE)),
+            n_absent=np.zeros(len(self), np.uint16),
+            rooms=np.empty((TILES_AHEAD, BAND, TILE)),
         )
 
     def encoded(self) -> Encoded:
         """Return all the rows as one block."""
         scaler, block = self.scaler(), np.empty((len(self.columns), len(self)))
-        _scale_all(scaler, block)
+        _scale_all(scaler, block, np.empty(TILE))
         is_zero = np.zeros(len(self), bool)
         if self.unit_rows:
             is_zero[normalise(block)] = True
@@ -162,7 +162,7 @@ class RawRows:
 
 
 @kernel
-def _scale_all(scaler: Scaler, block: np.ndarray) -> None:
+def _scale_all(scaler: Scaler, block: np.ndarray, last_tile: np.ndarray) -> None:
     n_features, n_rows = block.shape
     for start in range(0, n_rows, TILE):
         count = min(TILE, n_rows - start)
@@ -171,15 +171,16 @@ def _scale_all(scaler: Scaler, block: np.ndarray) -> None:
             if count == TILE:
                 store(block, feature * n_rows + start, values)
                 continue
-            store(scaler.room, 0, values)
+            store(last_tile, 0, values)
             for lane in range(count):
-                block[feature, start + lane] = scaler.room[0, lane]
+                block[feature, start + lane] = last_tile[lane]
 
 
 @inlined
 def scaled_lanes(scaler: Scaler, feature: int, start: int, count: int) -> Any:
     """Return a feature of `count` rows from `start` on, as `lanes_of` does, but scaled."""
-    values = lanes_of(scaler.layout, feature, start, count, scaler.room)
+    room = scaler.rooms[np.uint64(start) // np.uint64(TILE) % np.uint64(TILES_AHEAD)]
+    values = lanes_of(scaler.layout, feature, start, count, room)
     scaling = scaler.scalings[feature]
     _, _, _, origin, _, factor, shift, _, importance, low, high = unpacked(load(scaling, 0, 11))
     if all_within(values, low, high):

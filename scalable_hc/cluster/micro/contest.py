@@ -87,7 +87,7 @@ def _contest_rows(
             store(found.own_group, start, search_tile(search, factors, start))
             for row in range(np.uint64(start), np.uint64(start + TILE)):
                 found.own_group[row] = searched_groups[np.uint32(found.own_group[row])]
-        sq_lengths = put_in_frame(tile, factors, anchors.frame)
+        sq_lengths = put_in_frame(tile, factors, anchors.frame, start)
         to_anchor, _ = nearest_in_list(anchors, tile.values, sq_lengths, 0, count)
 
         own, rival = load(found.own_group, start, TILE), filled(np.int32(-1), TILE)

@@ -24,7 +24,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from scalable_hc.native.compiling import inlined, inner_kernel, kernel
-from scalable_hc.native.raw_columns import BAND, band_as_lanes
+from scalable_hc.native.raw_columns import BAND, TILES_AHEAD, band_as_lanes
 from scalable_hc.native.scaler import RawRows, Scaler, Tally, scaled_lanes, unit_factors
 from scalable_hc.native.simd import (
     CACHE_LINE_BYTES,
@@ -56,6 +56,7 @@ _ALWAYS_DIRECT_FEATURES = 3
 
 # A queue is a ring of two tiles, so a whole tile of rows can always join it.
 _RING = 2 * TILE
+_MOST_FEATURES_AHEAD = 256  # More would not stay in the processor's cache.
 _MOST_TO_KEEP = 1 << 15  # features times cells: a few megabytes of queues
 
 
@@ -106,7 +107,8 @@ class Tile(NamedTuple):
     """The rows that are being searched."""
 
     values: np.ndarray  # float32 (features padded to bands, TILE)
-    scaled: np.ndarray  # float64 (features, TILE): the same, before they are put in a frame
+    # float64 (tiles, features, TILE): these rows and the next few, before they are put in a frame
+    scaled: np.ndarray
     rows: np.ndarray  # (TILE,), like the rest
     winners: np.ndarray
     sq_distances: np.ndarray
@@ -145,7 +147,9 @@ class Search(NamedTuple):
         found = np.empty(n_rows, np.int32), np.empty(n_rows), np.zeros(n_rows, bool)
         is_small = n_features * index.n_cells <= _MOST_TO_KEEP
         space_for = _THREAD.working_space if is_small else _working_space
-        return cls(index, *space_for(n_features, index.n_cells), *found)
+        # Unit rows are measured as they are scaled, so they come one tile at a time.
+        n_tiles = 1 if rows.unit_rows or n_features > _MOST_FEATURES_AHEAD else TILES_AHEAD
+        return cls(index, *space_for(n_features, index.n_cells, n_tiles), *found)
 
     def assignment(self, scaler: Scaler) -> Assignment:
         return Assignment(self.centres, self.sq_distances, scaler.tally(self.is_zero), self.is_zero)
@@ -209,11 +213,11 @@ class _PerThread(threading.local):
         self.working_space = lru_cache(maxsize=2)(_working_space)
 
 
-def _working_space(n_features: int, n_cells: int) -> tuple[Tile, _Queues]:
+def _working_space(n_features: int, n_cells: int, n_tiles: int) -> tuple[Tile, _Queues]:
     width = n_features + -n_features % BAND
     tile = Tile(
         values=aligned_zeros((width, TILE), np.float32),
-        scaled=aligned_empty((n_features, TILE), np.float64),
+        scaled=aligned_empty((n_tiles, n_features, TILE), np.float64),
         rows=np.zeros(TILE, np.uint32),
         winners=np.zeros(TILE, np.int32),
         sq_distances=np.zeros(TILE, np.float32),
@@ -244,23 +248,34 @@ def _search_rows(scaler: Scaler, unit_rows: bool, found: Search) -> None:
 
 @inlined
 def fill_tile(found: Search, scaler: Scaler, unit_rows: bool, start: int) -> Any:
-    """Scale the rows from `start` on into the tile. Return the factors that unit rows need."""
-    tile, is_zero = found.tile, found.is_zero[start : start + TILE]
-    squares = filled(0.0, TILE)
-    for feature in range(len(tile.scaled)):
-        values = scaled_lanes(scaler, feature, start, len(is_zero))
-        store(tile.scaled, feature * TILE, values)
-        if unit_rows:
-            squares = squares + values * values
-    return unit_factors(tile.scaled, squares, is_zero) if unit_rows else filled(1.0, TILE)
+    """Have the tile from `start` on scaled. Return the factors that unit rows need."""
+    scaled, n_rows, squares = found.tile.scaled, len(found.centres), filled(0.0, TILE)
+    if _place_of(found.tile, start) == 0:
+        n_features, stop = scaled.shape[1], min(n_rows, start + len(scaled) * TILE)
+        for feature in range(n_features):
+            first = start
+            while first < stop:
+                values = scaled_lanes(scaler, feature, first, min(TILE, stop - first))
+                store(scaled, (first - start) * n_features + feature * TILE, values)
+                if unit_rows:
+                    squares = squares + values * values
+                first += TILE
+    if unit_rows:
+        return unit_factors(scaled[0], squares, found.is_zero[start : start + TILE])
+    return filled(1.0, TILE)
 
 
 @inlined
-def put_in_frame(tile: Tile, factors: Any, frame: Frame) -> Any:
+def _place_of(tile: Tile, start: int) -> int:
+    return (start // TILE) & (len(tile.scaled) - 1)
+
+
+@inlined
+def put_in_frame(tile: Tile, factors: Any, frame: Frame, start: int) -> Any:
     """Set the tile's `values` from its scaled rows, and return their squared lengths."""
-    sq_lengths = filled(np.float32(0), TILE)
-    for feature in range(len(tile.scaled)):
-        scaled = load(tile.scaled, feature * TILE, TILE) * factors
+    sq_lengths, rows = filled(np.float32(0), TILE), tile.scaled[_place_of(tile, start)]
+    for feature in range(len(rows)):
+        scaled = load(rows, feature * TILE, TILE) * factors
         values = larger(
             narrowed(multiply_add(scaled, frame.unit, frame.offset[feature])), -_ROW_SIZE
         )
@@ -277,7 +292,7 @@ def search_tile(found: Search, factors: Any, start: int) -> Any:
     Return the point that each meets first: its cell, or its centre if there is only one cell.
     """
     index, tile, queues, n_rows = found.among, found.tile, found.queues, len(found.centres)
-    count, sq_lengths = min(TILE, n_rows - start), put_in_frame(tile, factors, index.frame)
+    count, sq_lengths = min(TILE, n_rows - start), put_in_frame(tile, factors, index.frame, start)
     first_list = index.n_cells if index.n_cells > 1 else 0  # One cell need not be searched for.
     sq_distances, nearest = nearest_in_tile(index, tile.values, sq_lengths, first_list, count)
     if index.n_cells == 1:
