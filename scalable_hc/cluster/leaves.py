@@ -16,7 +16,7 @@ _POINTS_PER_STEP = 1_024
 
 # Centres that only start the settling are moved again later, so fewer rows can place them.
 _ROUGH_ROWS_PER_CENTRE = 32
-_WORK_FOR_CELLS_ONLY = ROUGH_WORK // 16
+_WORK_FOR_CELLS_ONLY = ROUGH_WORK // 64
 _STRAY_SHARE_OF_MEAN = 1 / 16
 
 

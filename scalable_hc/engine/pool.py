@@ -84,8 +84,9 @@ class Pool:
 
         hooks = (None, None, None, after_task, None)  # in the order of `dask.callbacks.Callback`
         with _ending(running):
+            # With a task waiting for each worker, none idles until this thread has had the GIL.
             return dask.local.get_async(
-                submit, self._size, tree.graph, tree.root, callbacks=[hooks], chunksize=1
+                submit, 2 * self._size, tree.graph, tree.root, callbacks=[hooks], chunksize=1
             )
 
     def compute(self, name: str, task: Callable[[Any], Any], lazy_items: list[Any]) -> list[Any]:

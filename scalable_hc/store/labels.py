@@ -126,6 +126,7 @@ class LabelFormat:
                 compression=dict.fromkeys(compressed, "snappy") or "none",
                 write_statistics=[name for name in schema.names if name not in self.measures],
                 write_batch_size=16_384,
+                max_rows_per_page=GROUP_ROWS,
                 write_page_checksum=True,
                 store_schema=False,
             ) as parquet,

@@ -17,8 +17,8 @@ _NULL = np.uint64(0x6A09E667F3BCC908)
 
 def hash_ids(columns: list[pa.Array]) -> np.ndarray:
     """Return a uint64 per row. The width of an integer or a string type makes no difference."""
-    hashes = np.zeros(len(columns[0]), np.uint64)
-    for column in map(undictionary, columns):
+    hashes = np.empty(len(columns[0]), np.uint64)  # Making zeros would hold the GIL.
+    for number, column in enumerate(map(undictionary, columns)):
         if isinstance(column, pa.ExtensionArray):
             column = column.storage
         if types.is_integer(column.type):
@@ -28,7 +28,7 @@ def hash_ids(columns: list[pa.Array]) -> np.ndarray:
         if column.null_count:  # Within a composite id, null is not 0 or the empty string.
             values = np.where(to_numpy(column.is_null(), bool), _NULL, values)
         values.flags.writeable = False  # One type of array to compile for.
-        _mix(hashes, values)
+        _mix(hashes, values, number == 0)
     return hashes
 
 
@@ -61,10 +61,11 @@ def _fnv1a(data: np.ndarray, bounds: np.ndarray, hashes: np.ndarray) -> None:
 
 
 @kernel
-def _mix(hashes: np.ndarray, values: np.ndarray) -> None:
-    """Fold `values` into `hashes` with the SplitMix64 finaliser."""
+def _mix(hashes: np.ndarray, values: np.ndarray, is_first: bool) -> None:
+    """Fold `values` into `hashes`, or into 0 for the first column, with the SplitMix64 finaliser."""
     for row in range(len(hashes)):
-        state = hashes[row] + values[row] + np.uint64(0x9E3779B97F4A7C15)
+        state = np.uint64(0) if is_first else hashes[row]
+        state += values[row] + np.uint64(0x9E3779B97F4A7C15)
         state = (state ^ (state >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
         state = (state ^ (state >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
         hashes[row] = state ^ (state >> np.uint64(31))

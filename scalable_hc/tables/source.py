@@ -6,6 +6,7 @@ A piece is read in small batches, which keeps memory flat and the values in the 
 import hashlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import groupby
 from typing import NamedTuple, Protocol
 
@@ -30,9 +31,9 @@ _PIECES_WANTED = 40
 _MANY_SHARDS = 8
 # Each batch costs some Python for each column, and each thread holds two batches at a time.
 # Arrow rounds a column's buffer up to a power of two, so these sizes lie just under one.
-_BATCH_ROWS = (64_000, 32_000, 16_000, 8_000, 4_000, 2_000)
+_BATCH_ROWS = (128_000, 64_000, 32_000, 16_000, 8_000, 4_000, 2_000)
 _MOST_VALUES_WITH_VECTORS = 4_150_000
-_MOST_ENTRIES = 2_000_000  # rows times columns
+_MOST_ENTRIES = 3_200_000  # rows times columns
 _LARGEST_WEIGHT = 1e30
 
 
@@ -200,7 +201,7 @@ class Reader:
 
     def weights(self, batch: pa.RecordBatch | pa.Table, path: str = "the input") -> np.ndarray:
         if self.weight is None:
-            return np.ones(batch.num_rows)
+            return _ones(batch.num_rows)
         weights = to_numpy(batch[self.weight], np.float64, np.nan).copy()
         bad = weights[~((weights >= 0) & (weights <= _LARGEST_WEIGHT))]
         if len(bad):
@@ -209,6 +210,12 @@ class Reader:
                 f"in {path}. A weight must be finite and at least 0; input.filter can drop rows."
             )
         return weights
+
+
+@lru_cache(maxsize=4)
+def _ones(n_rows: int) -> np.ndarray:
+    """Most batches are of a few sizes, and nobody changes their weights."""
+    return np.ones(n_rows)
 
 
 def _batch_rows(n_columns: int, width: int, needed_rows: int) -> int:
