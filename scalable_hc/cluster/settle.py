@@ -88,26 +88,29 @@ def centres_inside(cells: np.ndarray, sample: Sample, n_centres: int, recipe: Re
     """Return up to `n_centres` centres, each of which takes rows from one cell only."""
     rng = np.random.default_rng(recipe.seed)
     placement = sample.placed(Centres(cells), recipe.threads)
-    by_cell = np.argsort(placement.centre_of_row, kind="stable")
-    rows_of_cell = np.split(by_cell, np.cumsum(placement.sums.rows)[:-1])
+    in_order = np.argsort(placement.centre_of_row, kind="stable")
+    rows_of_cell = np.split(in_order, np.cumsum(placement.sums.rows)[:-1])
     drawn = [
-        (
-            rng.permutation(rows)[: _SEEDING_ROWS_PER_CENTRE * quota],
-            Luck.drawn(quota, len(sample.block), rng) if len(rows) else None,
-        )
+        (rng.permutation(rows), Luck.drawn(quota, len(sample.block), rng) if len(rows) else None)
         for rows, quota in zip(rows_of_cell, _quotas(placement.sums, n_centres), strict=True)
     ]
 
-    def seeds_of(cell: int) -> np.ndarray:
+    def points_of(cell: int) -> np.ndarray:
         rows, luck = drawn[cell]
-        return seed_centres(sample.take(rows), luck) if luck else cells[[cell]]
+        if luck is None or len(luck.draws) == 1:
+            return placement.centroids[[cell]]
+        own, n_seeding = sample.take(np.sort(rows)), _SEEDING_ROWS_PER_CENTRE * len(luck.draws)
+        points = seed_centres(
+            own if len(rows) <= n_seeding else sample.take(rows[:n_seeding]), luck
+        )
+        steps = Steps(own, len(points))
+        for _ in range(_STEPS_INSIDE_CELLS):
+            points = steps.means(points)
+        return points
 
-    seeds = on_threads(seeds_of, range(len(cells)), recipe.threads)
-    cell_of_centre = np.repeat(np.arange(len(cells)), [len(points) for points in seeds])
-    centres = Centres(np.concatenate(seeds), Cells(cells, cell_of_centre))
-    for _ in range(_STEPS_INSIDE_CELLS):
-        centres = Centres(sample.placed(centres, recipe.threads).centroids, centres.cells)
-    return centres
+    by_cell = on_threads(points_of, range(len(cells)), recipe.threads)
+    cell_of_centre = np.repeat(np.arange(len(cells)), [len(points) for points in by_cell])
+    return Centres(np.concatenate(by_cell), Cells(cells, cell_of_centre))
 
 
 def _quotas(cells: CentreSums, n_centres: int) -> np.ndarray:

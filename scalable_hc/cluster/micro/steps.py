@@ -16,6 +16,7 @@ from scalable_hc.native.simd import TILE, aligned_empty, bits, load, store, trai
 from scalable_hc.native.threads import on_threads
 
 _ROWS_FOR_ORIGIN = 64
+_VALUES_IN_CACHE = 1 << 17
 # Below this much work, a second thread costs more than it saves.
 _MULTIPLICATIONS_PER_PART, _MOST_PARTS = 1 << 24, 16
 # After a centre's sums of the features come these two.
@@ -31,15 +32,18 @@ class Tiles(NamedTuple):
 
     @classmethod
     def of(cls, block: np.ndarray, weights: np.ndarray) -> Tiles:
-        some = block[:, :: max(1, len(weights) // _ROWS_FOR_ORIGIN)].T
-        frame = Frame.around(np.vstack([some, block.min(axis=1), block.max(axis=1)]), 0.0)
+        rows = block[:, :: max(1, len(weights) // _ROWS_FOR_ORIGIN)].T
+        frame = Frame.around(np.vstack([rows, block.min(axis=1), block.max(axis=1)]), 0.0)
         padded = np.append(weights, np.zeros(-len(weights) % TILE)).reshape(-1, TILE)
         values = aligned_empty((len(padded), len(block), TILE), np.float32)
-        placed = np.zeros(padded.size)
-        for feature, offset in enumerate(frame.offset):  # One at a time, to stay in the cache.
-            np.multiply(block[feature], frame.unit, out=placed[: len(weights)])
-            placed[: len(weights)] += offset
-            values[:, feature] = placed.reshape(-1, TILE)
+        at_once = min(len(block), max(1, _VALUES_IN_CACHE // padded.size))
+        room = np.zeros((at_once, padded.size))
+        for first in range(0, len(block), at_once):
+            some = slice(first, first + at_once)
+            placed = room[: len(block) - first]
+            np.multiply(block[some], frame.unit, out=placed[:, : len(weights)])
+            placed[:, : len(weights)] += frame.offset[some, None]
+            values[:, some] = placed.reshape(len(placed), -1, TILE).transpose(1, 0, 2)
         return cls(frame, values, padded)
 
 
