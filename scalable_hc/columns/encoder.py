@@ -343,13 +343,28 @@ class Encoder:
                         "error. Mend them, filter them out, or set features.missing: auto."
                     )
 
-    def summed(self, rows: Rows, unscaled: Unscaled) -> RawColumns:
-        """Return the values of `numbers`, for rows whose features have been read."""
+    def summed(
+        self, rows: Rows, unscaled: Unscaled, lengths: np.ndarray | None = None
+    ) -> RawColumns:
+        """Return the values of `numbers`, for rows whose features have been read.
+
+        The scaled rows' `lengths`, where no value was missing or wild, can spare measuring again.
+        """
         if self._numbers_are_the_features:
             return unscaled.features.columns
-        return self._as_numbers.read(
-            rows, lambda c: c.profiled(rows, unscaled.by_column.get(c.name))
-        )
+
+        def values_of(column: Encoding) -> np.ndarray:
+            if lengths is not None and column is self._lone_unscaled_vector:
+                return lengths
+            return column.profiled(rows, unscaled.by_column.get(column.name))
+
+        return self._as_numbers.read(rows, values_of)
+
+    @cached_property
+    def _lone_unscaled_vector(self) -> Encoding | None:
+        first, *others = self.features
+        is_unscaled = all(one == Scaling(one.low, one.high, one.median) for one in first.scalings)
+        return first if first.kind == "vector" and is_unscaled and not others else None
 
     @cached_property
     def _numbers_are_the_features(self) -> bool:

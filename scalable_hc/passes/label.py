@@ -34,7 +34,15 @@ from scalable_hc.passes.sample import (
     uniform_draws,
 )
 from scalable_hc.store.labels import GROUP_ROWS, LabelFormat, SegmentColumns, part_name
-from scalable_hc.tables.source import FILE, ROW, Piece, Reader, gathered
+from scalable_hc.tables.source import (
+    FILE,
+    LONGEST_BATCH_ROWS,
+    ROW,
+    USUAL_BATCH_ROWS,
+    Piece,
+    Reader,
+    gathered,
+)
 from scalable_hc.tables.table import Table
 from scalable_hc.tables.values import standardised
 
@@ -215,7 +223,9 @@ class Labeller:
 
         def placed() -> Iterator[_Placed]:
             names, few_values = [*self.kinds, *tag_names], text_names(self.kinds) - set(id_names)
-            for where, batch in reader.batches(draw.piece, names, encoder.width, few_values):
+            # Long batches spare the GIL, but free text can be of any size.
+            size = USUAL_BATCH_ROWS if self.texts else LONGEST_BATCH_ROWS
+            for where, batch in reader.batches(draw.piece, names, encoder.width, few_values, size):
                 unscaled, weights = encoder.unscaled(batch), reader.weights(batch, where)
                 assignment, measures = self._assigned(unscaled.features)
                 encoder.check_missing(assignment.tally, where)
@@ -224,7 +234,9 @@ class Labeller:
                 sums.add(assignment, weights)
                 tallies.append(assignment.tally)
                 if column_sums is not None:
-                    column_sums.add(encoder.summed(batch, unscaled), assignment.centres, weights)
+                    lengths = None if assignment.tally.counts.any() else assignment.lengths
+                    numbers = encoder.summed(batch, unscaled, lengths)
+                    column_sums.add(numbers, assignment.centres, weights)
                 kept = batch if self.keeps_drawn_rows else batch.select(tag_names)
                 collector.add(kept, None if reader.weight is None else weights)
                 yield _Placed([batch[name] for name in id_names], assignment.centres, measures)

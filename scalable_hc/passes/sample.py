@@ -19,7 +19,7 @@ from scalable_hc.cluster.recipe import Recipe
 from scalable_hc.columns.encoder import Encoder
 from scalable_hc.engine import Engine
 from scalable_hc.tables.schema import Kind
-from scalable_hc.tables.source import Piece, Reader
+from scalable_hc.tables.source import USUAL_BATCH_ROWS, Piece, Reader
 from scalable_hc.tables.table import Table
 from scalable_hc.tables.values import standardised
 
@@ -109,7 +109,7 @@ def read_draws(plan: SamplePlan, draws: list[Draw], engine: Engine) -> pa.Table:
 
 def _sample_piece(reader: Reader, kinds: Kinds, width: int, draw: Draw) -> pa.Table | None:
     collector = Collector(draw.positions, kinds)
-    needed = int(draw.positions[-1]) + 1
+    needed = min(int(draw.positions[-1]) + 1, USUAL_BATCH_ROWS)
     for path, batch in reader.batches(draw.piece, kinds, width, text_names(kinds), needed):
         collector.add(batch, None if reader.weight is None else reader.weights(batch, path))
         if collector.has_all:

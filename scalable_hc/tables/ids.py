@@ -62,7 +62,7 @@ def _fnv1a(data: np.ndarray, bounds: np.ndarray, hashes: np.ndarray) -> None:
 
 @kernel
 def _mix(hashes: np.ndarray, values: np.ndarray, is_first: bool) -> None:
-    """Fold `values` into `hashes`, or into 0 for the first column, with the SplitMix64 finaliser."""
+    """Fold `values` into `hashes`, which start from 0, with the SplitMix64 finaliser."""
     for row in range(len(hashes)):
         state = np.uint64(0) if is_first else hashes[row]
         state += values[row] + np.uint64(0x9E3779B97F4A7C15)

@@ -31,9 +31,11 @@ _PIECES_WANTED = 40
 _MANY_SHARDS = 8
 # Each batch costs some Python for each column, and each thread holds two batches at a time.
 # Arrow rounds a column's buffer up to a power of two, so these sizes lie just under one.
-_BATCH_ROWS = (128_000, 64_000, 32_000, 16_000, 8_000, 4_000, 2_000)
+_BATCH_ROWS = (256_000, 128_000, 64_000, 32_000, 16_000, 8_000, 4_000, 2_000)
 _MOST_VALUES_WITH_VECTORS = 4_150_000
-_MOST_ENTRIES = 3_200_000  # rows times columns
+USUAL_BATCH_ROWS, LONGEST_BATCH_ROWS = 64_000, _BATCH_ROWS[0]
+# Rows times columns. Each column also takes about 3 MB to read, which leaves less for many.
+_FEW_COLUMNS, _MOST_ENTRIES_OF_FEW, _MOST_ENTRIES = 32, 4_700_000, 2_000_000
 _LARGEST_WEIGHT = 1e30
 
 
@@ -159,16 +161,16 @@ class Reader:
         names: Iterable[str],
         width: int = 0,
         few_values: frozenset[str] = frozenset(),
-        needed_rows: int = _BATCH_ROWS[0],
+        most_rows: int = USUAL_BATCH_ROWS,
     ) -> Iterator[Located]:
         """Yield each batch with where it is from. A column that a shard lacks is all null.
 
         `width` is the values in a row, where vectors make that more than the columns. Text
-        columns in `few_values` come as dictionaries, which are quicker to read. A caller that will
-        stop after `needed_rows` gets batches that are not much larger.
+        columns in `few_values` come as dictionaries, which are quicker to read. Batches are not
+        much larger than `most_rows`.
         """
         names = list(dict.fromkeys([*names, *(c.column for c in self.conditions)]))
-        batch_rows = _batch_rows(len(names), width, needed_rows)
+        batch_rows = _batch_rows(len(names), width, most_rows)
         request = Request(names, batch_rows, few_values)
         # Joining across shards blurs which one a message names, so only many are joined.
         together = len(piece.parts) > _MANY_SHARDS
@@ -218,11 +220,12 @@ def _ones(n_rows: int) -> np.ndarray:
     return np.ones(n_rows)
 
 
-def _batch_rows(n_columns: int, width: int, needed_rows: int) -> int:
+def _batch_rows(n_columns: int, width: int, most_rows: int) -> int:
     fewest = _BATCH_ROWS[-1]
-    by_columns = next((rows for rows in _BATCH_ROWS if rows * n_columns <= _MOST_ENTRIES), fewest)
+    entries = _MOST_ENTRIES_OF_FEW if n_columns <= _FEW_COLUMNS else _MOST_ENTRIES
+    by_columns = next((rows for rows in _BATCH_ROWS if rows * n_columns <= entries), fewest)
     by_vectors = _MOST_VALUES_WITH_VECTORS // max(1, width)
-    return max(fewest, min(by_columns, by_vectors, needed_rows))
+    return max(fewest, min(by_columns, by_vectors, most_rows))
 
 
 def _without_views(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:

@@ -347,7 +347,7 @@ def _first_batches(
 ) -> list[pa.RecordBatch]:
     (pieces, wanted), batches = run, []
     for piece in pieces:
-        for _, batch in reader.batches(piece, names, needed_rows=_HEAD_BATCH_ROWS):
+        for _, batch in reader.batches(piece, names, most_rows=_HEAD_BATCH_ROWS):
             batches.append(batch.slice(0, wanted))
             wanted -= batch.num_rows
             if wanted <= 0:

@@ -37,6 +37,7 @@ from scalable_hc.native.simd import (
     load,
     multiply_add,
     narrowed,
+    root,
     store,
     store_fours,
     transposed,
@@ -56,7 +57,7 @@ _ALWAYS_DIRECT_FEATURES = 3
 
 # A queue is a ring of two tiles, so a whole tile of rows can always join it.
 _RING = 2 * TILE
-_MOST_FEATURES_AHEAD = 256  # More would not stay in the processor's cache.
+_MOST_FEATURES_AHEAD = 512  # More would not stay in the processor's cache.
 _MOST_TO_KEEP = 1 << 15  # features times cells: a few megabytes of queues
 
 
@@ -67,6 +68,7 @@ class Assignment(NamedTuple):
     sq_distances: np.ndarray  # to those centres
     tally: Tally
     is_zero: np.ndarray  # by row, whether it has no direction under cosine
+    lengths: np.ndarray | None = None  # of unit rows before they were, if the search measured them
 
 
 class Frame(NamedTuple):
@@ -138,6 +140,7 @@ class Search(NamedTuple):
     centres: np.ndarray
     sq_distances: np.ndarray
     is_zero: np.ndarray
+    lengths: np.ndarray  # in whole tiles, and only of unit rows
 
     @classmethod
     def begun(cls, index: SearchIndex, rows: RawRows) -> Self:
@@ -149,10 +152,13 @@ class Search(NamedTuple):
         space_for = _THREAD.working_space if is_small else _working_space
         # Unit rows are measured as they are scaled, so they come one tile at a time.
         n_tiles = 1 if rows.unit_rows or n_features > _MOST_FEATURES_AHEAD else TILES_AHEAD
-        return cls(index, *space_for(n_features, index.n_cells, n_tiles), *found)
+        lengths = np.empty((n_rows + TILE) * rows.unit_rows)
+        return cls(index, *space_for(n_features, index.n_cells, n_tiles), *found, lengths)
 
     def assignment(self, scaler: Scaler) -> Assignment:
-        return Assignment(self.centres, self.sq_distances, scaler.tally(self.is_zero), self.is_zero)
+        tally = scaler.tally(self.is_zero)
+        lengths = self.lengths[: len(self.centres)] if len(self.lengths) else None
+        return Assignment(self.centres, self.sq_distances, tally, self.is_zero, lengths)
 
 
 def build_index(
@@ -261,6 +267,7 @@ def fill_tile(found: Search, scaler: Scaler, unit_rows: bool, start: int) -> Any
                     squares = squares + values * values
                 first += TILE
     if unit_rows:
+        store(found.lengths, start, root(squares))
         return unit_factors(scaled[0], squares, found.is_zero[start : start + TILE])
     return filled(1.0, TILE)
 
