@@ -102,3 +102,16 @@ def test_a_text_value_of_any_length_is_stored_whole(work):
     run = work.run(2, features_columns=["x"], features_describe=["kind"])
     profiles = pq.read_table(f"{run.path}/profiles.parquet").to_pylist()
     assert {row["top_value"] for row in profiles if row["column"] == "kind"} == set(values)
+
+
+@pytest.mark.parametrize("scale", ["none", "standard"])
+@pytest.mark.parametrize("n_null", [0, 3])
+def test_a_vector_is_profiled_by_its_length_as_it_was_read(work, scale, n_null):
+    vectors = np.random.default_rng(0).normal(1, 2, (1_000, 6))
+    column = [*map(list, vectors), *[None] * n_null]
+    work.write({"id": np.arange(len(column)), "v": column})
+    run = work.run(1, features_columns="v", features_scale={"v": scale}, tree_metric="cosine")
+    [profile] = pq.read_table(f"{run.path}/profiles.parquet").to_pylist()
+    lengths = np.linalg.norm(vectors, axis=1)
+    assert profile["missing"] == n_null
+    assert [profile["mean"], profile["std"]] == pytest.approx([lengths.mean(), lengths.std()])
