@@ -118,7 +118,7 @@ class _Fitter:
         scale = config.features.scale
         self._usual_scale = scale if isinstance(scale, str) else "auto"
         self._scales = roles.settings.scale if isinstance(roles.settings.scale, dict) else {}
-        self._settings = roles.settings
+        self._settings, self._seeks_outliers = roles.settings, bool(config.cut.outliers)
         numbers = [name for name, kind in roles.kinds.items() if kind == "number"]
         self._copies = ids.Copies(
             {name: self._numbers(name) for name in ids.columns_to_compare(numbers)}
@@ -236,7 +236,7 @@ class _Fitter:
             unfit = by_sample(column, values.values, self._numbers_the_rows(name))
             if unfit:
                 return unfit
-        scaling, transform = fit_scaling(values, self._scale(name))
+        scaling, transform = fit_scaling(values, self._scale(name), self._seeks_outliers)
         return replace(encoding, transform=transform, scalings=(scaling,))
 
     def _fit_outcome(self, name: str, role: Role) -> Encoding:

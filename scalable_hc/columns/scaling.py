@@ -10,15 +10,21 @@ from scalable_hc.limits import MAGNITUDE
 from scalable_hc.native.scaler import Scaling
 
 CAP = 10.0
-_SKEWED = 2.0
+_SKEWED, _EVEN = 2.0, 0.5
+_ENDS = 0.02  # of the values, on each side
 _FEWEST_VALUES_OF_TAIL = 11
 # Two values of a text then lie 3 apart, as a rare value of a number does under `auto`.
 _LARGEST_FLAG = 3 / 2**0.5
 _LEAD_OF_SCALE = 2
 
 
-def fit_scaling(column: UsableValues, scale: str) -> tuple[Scaling, str]:
-    """Return the scaling for a value of features.scale, and its name in words."""
+def fit_scaling(
+    column: UsableValues, scale: str, seeks_outliers: bool = False
+) -> tuple[Scaling, str]:
+    """Return the scaling for a value of features.scale, and its name in words.
+
+    A job that `seeks_outliers` gives a few far values no long tail's scale, which hides them.
+    """
     values, weights, low, high = column
     middle = median(values, weights) if len(values) else 0.0
     unscaled = Scaling(low, high, middle)
@@ -43,7 +49,8 @@ def fit_scaling(column: UsableValues, scale: str) -> tuple[Scaling, str]:
     if scale == "auto":
         moved = deviations != 0
         moved_weights = None if weights is None else weights[moved]
-        if abs(skew) > _SKEWED and n_distinct >= _FEWEST_VALUES_OF_TAIL:
+        has_tail = abs(skew) > _SKEWED and n_distinct >= _FEWEST_VALUES_OF_TAIL
+        if has_tail and not (seeks_outliers and _is_even_inside(deviations, weights)):
             sizes = ascending_with_weights(np.abs(values[moved] - middle), moved_weights)
             knee, unit, name = max(median(*sizes), 1e-50), 1.0, "asinh, then z-score"
             deviations = np.arcsinh((values - middle) / knee)
@@ -52,6 +59,14 @@ def fit_scaling(column: UsableValues, scale: str) -> tuple[Scaling, str]:
         spread = max(spread, np.average(deviations[moved] ** 2, weights=moved_weights) ** 0.5 / 3)
     spread = spread or 1.0
     return base._replace(knee=knee, factor=1 / (spread * unit), shift=mean / spread), name
+
+
+def _is_even_inside(ascending: np.ndarray, weights: np.ndarray | None) -> bool:
+    """Return whether the values vary, and have hardly any skew, once their ends are left out."""
+    n_left_out = int(_ENDS * len(ascending))
+    inside = slice(n_left_out, len(ascending) - n_left_out)
+    _, spread, skew = _moments(ascending[inside], None if weights is None else weights[inside])
+    return spread > 0 and abs(skew) < _EVEN
 
 
 def median(ascending: np.ndarray, weights: np.ndarray | None) -> float:

@@ -11,6 +11,7 @@ import pytest
 import scalable_hc as shc
 from scalable_hc import terminal
 from scalable_hc.describe import kept_sample
+from tests.helpers import segments
 
 NUMBERS = ["spend", "orders", "returns", "idle"]
 
@@ -221,3 +222,15 @@ def test_a_mean_that_only_the_odd_rows_make_is_noted(work):
     work.shard(frame.assign(refunds=(frame.id >= 3_000) * frame.spend), 1)
     notes = work.run(3, cut_min_share=0.05, cut_stability=False).summary["notes"]
     assert any("'refunds' from 0 to" in note for note in notes)
+
+
+@pytest.mark.parametrize(("far", "n_odd"), [(30, 25), (-12, 60), (200, 4)])
+def test_auto_finds_rows_that_are_odd_in_one_column_and_spares_a_true_tail(work, far, n_odd):
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame(rng.normal(size=(5_000, 4)), columns=list("abcd"))
+    rows.loc[: n_odd - 1, "a"] += far
+    work.write(rows.assign(spend=rng.lognormal(size=len(rows))))
+    run = work.run(4, cut_outliers="auto")
+    is_outlier = segments(run) == -1
+    assert is_outlier[:n_odd].all() and is_outlier[n_odd:].mean() < 0.005
+    assert [c.name for c in run.model.encoder.features if c.scalings[0].knee] == ["spend"]
