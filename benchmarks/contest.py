@@ -2,16 +2,18 @@
 
 import json
 import shutil
+from collections.abc import Callable
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import numpy as np
 import pyarrow.parquet as pq
 from sklearn.metrics import adjusted_rand_score
 
-from benchmarks.measure import compare, python, warm
+from benchmarks.measure import compare, on_more_cores, python, warm
 
 MILLION = 1_000_000
 PEERS = Path(__file__).parent / "peers"
@@ -39,13 +41,17 @@ class Bench:
                 shutil.rmtree(table.folder)
 
     def compare(self, what, workload, contenders):
-        compare(f"{what}, {self.sized(workload)}", contenders, self.repeats)
+        return compare(f"{what}, {self.sized(workload)}", contenders, self.repeats)
 
-    def runs(self, workloads, peers=("narrow",)):
+    def runs(self, workloads, peers=("narrow",), cache=warm, more_cores=()):
         for workload in workloads:
             with self.table(workload) as table:
+                table.cache = cache
                 contenders = {"scalable_hc": table.run, **{p: getattr(table, p) for p in peers}}
-                self.compare("run", workload, contenders)
+                medians = self.compare("run", workload, contenders)
+            for cores, (name, measured) in product(more_cores, medians.items()):
+                job = f"{measured.cpu_seconds:.3g} CPU seconds on {cores} cores, by arithmetic"
+                print(f"| {job} | {name} | {on_more_cores(measured, cores):.3g} | | | |")
 
     def in_memory(self, task, workload, peers):
         sized = self.sized(workload)
@@ -67,13 +73,14 @@ class Contest:
     folder: Path
     output: Path
     k: int
+    cache: Callable = warm  # what is done to the table before each run
 
     def _timed(self, name, *arguments, labels="", keep=False, is_peer=False):
         """Run a contender that writes into the folder `name`, and score its labels."""
         if not keep:
             shutil.rmtree(self.output / name, ignore_errors=True)
         self.output.mkdir(exist_ok=True)
-        warm(self.folder)
+        self.cache(self.folder)
         measured = python(*arguments, is_peer=is_peer)
         return measured._replace(ari=self._ari(self.output / name / labels))
 

@@ -17,8 +17,8 @@ _LAUNCHER = """
 import resource, subprocess, sys, time
 start = time.perf_counter()
 code = subprocess.call(sys.argv[2:])
-peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
-open(sys.argv[1], "w").write(f"{time.perf_counter() - start} {peak}")
+seconds, used = time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN)
+open(sys.argv[1], "w").write(f"{seconds} {used.ru_maxrss} {used.ru_utime + used.ru_stime}")
 sys.exit(code)
 """
 
@@ -28,6 +28,7 @@ class Measurement(NamedTuple):
     peak_mb: float
     ari: float | None = None
     printed: str = ""
+    cpu_seconds: float = 0.0
 
 
 def python(*arguments, exit_code=0, variables=None, is_peer=False):
@@ -42,10 +43,9 @@ def python(*arguments, exit_code=0, variables=None, is_peer=False):
         )
         if done.returncode != exit_code:
             raise RuntimeError(f"{arguments} ended with {done.returncode}:\n{done.stderr}")
-        seconds, peak = map(float, figures.read().split())
-    return Measurement(
-        seconds, peak / (1e6 if sys.platform == "darwin" else 1e6 / 1024), None, done.stdout
-    )
+        seconds, peak, cpu_seconds = map(float, figures.read().split())
+    peak_mb = peak / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
+    return Measurement(seconds, peak_mb, None, done.stdout, cpu_seconds)
 
 
 def warm(folder):
@@ -58,8 +58,23 @@ def warm(folder):
                 pass
 
 
+def cool(folder):
+    """Drop a folder's files from the page cache. Only Linux can."""
+    os.sync()
+    for path in Path(folder).glob("*.parquet"):
+        with open(path, "rb") as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def on_more_cores(measured, cores):
+    """Return the seconds to expect, if what kept a core idle here is serial and the rest is not."""
+    own = os.process_cpu_count()
+    serial = (own * measured.seconds - measured.cpu_seconds) / max(1, own - 1)
+    return serial + (measured.cpu_seconds - serial) / cores
+
+
 def compare(title, contenders, repeats):
-    """Print each contender's median run. The first is the product, which the ratios refer to."""
+    """Print and return each contender's median run. The ratios refer to the first, the product."""
     runs = {name: [] for name in contenders}
     for _ in range(repeats):
         for name, contender in contenders.items():
@@ -68,7 +83,7 @@ def compare(title, contenders, repeats):
                 runs[name].append(contender())
     medians = {name: statistics.median_high(found) for name, found in runs.items()}
     ours = next(iter(medians.values()))
-    for name, (seconds, peak_mb, ari, _) in medians.items():
+    for name, (seconds, peak_mb, ari, *_) in medians.items():
         ratio = "" if medians[name] is ours else f"{seconds / ours.seconds:.2f}x"
         cells = [
             title,
@@ -80,3 +95,4 @@ def compare(title, contenders, repeats):
         ]
         print("| " + " | ".join(cells) + " |", flush=True)
         title = ""
+    return medians

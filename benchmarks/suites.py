@@ -10,7 +10,8 @@ from functools import partial
 from itertools import product
 
 from benchmarks.contest import MILLION
-from benchmarks.measure import compare, python
+from benchmarks.interfaces import compare_interfaces
+from benchmarks.measure import compare, cool, python
 from benchmarks.neighbours import duplicates, graph, wide_ward
 from benchmarks.sources import compare_sources
 from benchmarks.tables import Embeddings, Workload
@@ -18,9 +19,15 @@ from benchmarks.tables import Embeddings, Workload
 
 def headline(bench):
     """Large tables of each usual kind, against the fastest peer for their shape."""
-    bench.runs([Workload(100 * MILLION), Workload(60 * MILLION, ordered=True)])
-    bench.runs([Workload(40 * MILLION, 11, spread=3), Workload(20 * MILLION, realistic=True)])
-    bench.runs([Workload(8 * MILLION, 96), Embeddings(4 * MILLION)], ("wide",))
+    runs = partial(bench.runs, more_cores=(16, 64))
+    runs([Workload(100 * MILLION), Workload(60 * MILLION, ordered=True)])
+    runs([Workload(40 * MILLION, 11, spread=3), Workload(20 * MILLION, realistic=True)])
+    runs([Workload(8 * MILLION, 96), Embeddings(4 * MILLION)], ("wide",))
+
+
+def cold(bench):
+    """A table that is on the disk, and not in the page cache."""
+    bench.runs([Workload(20 * MILLION)], cache=cool)
 
 
 def sizes(bench):
@@ -72,6 +79,13 @@ def options(bench):
                 "linkage: auto": partial(table.run, "--set", "tree.linkage=auto"),
             }
             bench.compare("options", workload, contenders)
+
+
+def interfaces(bench):
+    """Scores, outliers, steering, candidates, `profile` and `explain`, by each way to call them."""
+    for rows in (10_000, 5 * MILLION):
+        compare_interfaces(bench, Workload(rows, 24, spread=2, realistic=True, seed=7))
+        compare_interfaces(bench, Embeddings(max(10_000, rows // 10), 768, k=30, seed=7))
 
 
 def profile(bench):
@@ -179,10 +193,12 @@ SUITES = {
     suite.__name__: suite
     for suite in (
         headline,
+        cold,
         sizes,
         awkward,
         commands,
         options,
+        interfaces,
         profile,
         cluster,
         pieces,

@@ -7,7 +7,8 @@ import pytest
 
 from benchmarks import in_memory, outcomes, quality
 from benchmarks.contest import Bench
-from benchmarks.measure import PEER_PYTHON
+from benchmarks.interfaces import compare_interfaces
+from benchmarks.measure import PEER_PYTHON, Measurement, on_more_cores
 from benchmarks.sources import compare_sources
 from benchmarks.suites import SUITES
 from benchmarks.tables import Embeddings, Workload
@@ -75,6 +76,19 @@ def test_a_cluster(bench, capsys):
     assert [row[1] for row in rows] == ["threads", "processes", "distributed"]
     assert len({row[5] for row in rows}) == 1
     assert float(rows[0][5]) > 0.7
+
+
+def test_each_interface(bench, capsys):
+    compare_interfaces(bench, Workload(10, 12, realistic=True))
+    timed = [(job.partition(",")[0], interface) for job, interface, *_ in rows_printed(capsys)]
+    assert len(timed) == 8 + 8 + 4
+    assert {("candidates", "command"), ("steering", "Python"), ("scores", "estimator")} < {*timed}
+
+
+def test_the_time_on_more_cores_keeps_the_serial_part(monkeypatch):
+    monkeypatch.setattr("os.process_cpu_count", lambda: 2)
+    one_serial_and_eight_shared = Measurement(seconds=5, peak_mb=0, cpu_seconds=9)
+    assert on_more_cores(one_serial_and_eight_shared, 16) == 1.5
 
 
 def test_many_pieces(bench, capsys):
