@@ -117,7 +117,8 @@ def test_trying_a_cut_and_coming_back(work, first, tried):
     work.write(table() | {"unused": np.zeros(sum(SIZES))})
     work.update()
     back = shc.cut(work.store, 6)
-    assert np.mean(segments(back) == segments(edited)) > 0.97
+    # The update straightens the borders of the split, which moves 2% to 5% of the rows.
+    assert np.mean(segments(back) == segments(edited)) > 0.94
     assert (ids(back), names(back)) == (ids(edited), names(edited))
 
 
