@@ -37,6 +37,9 @@ _SETTABLE = (
     *("cut.min_share", "cut.borders", "engine.scheduler", "engine.workers"),
 )
 
+# New centres change how the search rounds, so this share of the rows may change their leaf.
+_NEAR_TIES = 1e-4
+
 log = logging.getLogger(__name__)
 
 
@@ -165,9 +168,8 @@ def _with_candidates(
     labelled = label.run(Fit(model, before.ids, tuple(before.row_stats.text_names)), sample)
     now = to_save(table, labelled, todays_roles(before, table, before.ids, model), settings)
     # Other rows would be published past the checks. Of the same, only new leaves can take any.
-    kept, taken = np.split(now.model.leaves.rows, [len(before.model.leaves)])
-    lost = (before.model.leaves.rows - kept).clip(0).sum()
-    if now.table.rows != before.table.rows or lost > taken.sum():
+    gained = (now.model.leaves.rows[: len(before.model.leaves)] - before.model.leaves.rows).clip(0)
+    if now.table.rows != before.table.rows or gained.sum() > 2 + _NEAR_TIES * now.table.rows:
         raise InputError(f"The table has changed. {needs}")
     others = tuple(one for one in before.candidates if one.number not in edits.adds)
     facts = replace(now.table, as_of=before.table.as_of)
