@@ -63,11 +63,12 @@ def find_candidates(
     origin = today.block.mean(axis=1)
     old, new = _Rows(before, cells, origin), _Rows(today, cells, origin)
     starts = np.vstack([*known, *_starts(model, before, today, seed)])
-    points, to_old, to_new = _stepped(old, new, (starts - origin).astype(np.float32))
+    usual = float(np.quantile(old.to_cells, _USUAL))
+    points, to_old, to_new = _stepped(old, new, (starts - origin).astype(np.float32), usual)
     was_taken, taken = to_old < old.to_cells, to_new < new.to_cells
 
     # A loose heap would leave most of its rows fitting badly, and so comes last.
-    fitting = taken & (to_new < np.quantile(old.to_cells, _USUAL))
+    fitting = taken & (to_new < usual)
     tightness = (fitting.sum(axis=1) + 1) / (taken.sum(axis=1) + 1)
     scores = (taken @ new.shares - was_taken @ old.shares) * tightness**2
     found, is_free = [], np.ones(len(today), bool)
@@ -98,20 +99,26 @@ def _starts(model: Clustering, before: Sample, today: Sample, seed: int) -> list
     return starts
 
 
-def _stepped(old: _Rows, new: _Rows, points: np.ndarray) -> tuple[np.ndarray, ...]:
+def _stepped(old: _Rows, new: _Rows, points: np.ndarray, usual: float) -> tuple[np.ndarray, ...]:
     """Return the points after some k-means steps, and their distances to the old and new rows.
 
     Each steps by itself, to the mean of what it takes today less what it would have taken before,
     up to half. A row is measured as if it had no part in that mean: otherwise any few rows in many
-    features would seem a group.
+    features would seem a group. Rows that it fits worse than is `usual` pull less, or a loose heap
+    would draw it away from a tight group.
     """
+
+    def pulls(rows: _Rows, to_points: np.ndarray) -> np.ndarray:
+        fit = (usual / to_points.clip(usual)) ** 2 if usual else 1
+        return (to_points < rows.to_cells) * rows.shares * fit
+
     to_old, to_new = old.to_points(points), new.to_points(points)
     for _ in range(_STEPS):
-        plus, minus = (to_new < new.to_cells) * new.shares, (to_old < old.to_cells) * old.shares
+        plus, minus = pulls(new, to_new), pulls(old, to_old)
         has, had = plus.sum(axis=1, keepdims=True), minus.sum(axis=1, keepdims=True)
         discounted = np.minimum(had, has / 2)
-        net = (has - discounted).clip(1e-12)
-        plus, minus = plus / net, minus * (discounted / had.clip(1e-12) / net)
+        net = (has - discounted).clip(1e-30)
+        plus, minus = plus / net, minus * (discounted / had.clip(1e-30) / net)
         points = np.where(has > 0, plus @ new.block.T - minus @ old.block.T, points)
         to_old = old.to_points(points) / (1 + minus) ** 2
         to_new = new.to_points(points) / (1 - plus).clip(1e-3) ** 2
