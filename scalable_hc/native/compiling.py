@@ -7,7 +7,7 @@ references, which would cost an atomic operation for each array in each inner ca
 An `inner_kernel` is for other kernels to call, and compiles in about half the time. `inlined` is
 an inner kernel that is always merged into its callers.
 
-Every use of numba's private interfaces is here: its cache, options, target and calling convention.
+Every use of numba's private interfaces is here: its cache, compiler and calling convention.
 """
 
 import hashlib
@@ -24,6 +24,8 @@ from typing import Any
 import llvmlite.binding as llvm
 import numba
 from numba.core.caching import FunctionCache
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler
 from numba.core.registry import cpu_target
 from numba.core.runtime import rtsys
 from numba.core.serialize import dumps
@@ -76,7 +78,33 @@ def _compile_later(function: Callable[..., Any], allocating: bool) -> Any:
 
 def _compile_into_callers(function: Callable[..., Any], inline: bool) -> Any:
     """Return `function` for use in kernels, with which it is cached. Python calls it uncompiled."""
-    return register_jitable(**_OPTIONS, _nrt=False, forceinline=inline)(function)
+    options = {"_nrt": False, "forceinline": inline, "pipeline_class": _InnerCompiler}
+    return register_jitable(**_OPTIONS, **options)(function)
+
+
+class _InnerCompiler(Compiler):
+    def compile_extra(self, function: Callable[..., Any]) -> Any:
+        self.state.library = _InnerCode(self.state.targetctx.codegen(), function.__qualname__)
+        return super().compile_extra(function)
+
+
+class _InnerCode(JITCodeLibrary):
+    """Each caller optimises a copy of an inner kernel, and makes machine code of that.
+
+    numba would do both for the original too, which nothing runs: a fifth of all the compiling.
+    """
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+        self._get_module_for_linking()  # It keeps this for the callers.
+        # Of the original, numba needs only the variables in which it notes its environments.
+        names = [one.name for one in self._final_module.global_variables if "NumbaEnv" in one.name]
+        variables = "".join(f'@"{name}" = common global ptr null\n' for name in names)
+        self._final_module = llvm.parse_assembly(variables)
+        super()._finalize_final_module()
 
 
 class _KernelCache(FunctionCache):
