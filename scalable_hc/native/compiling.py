@@ -94,6 +94,8 @@ class _InnerCode(JITCodeLibrary):
     numba would do both for the original too, which nothing runs: a fifth of all the compiling.
     """
 
+    _final_module: Any
+
     def _optimize_final_module(self) -> None:
         pass
 
