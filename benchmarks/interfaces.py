@@ -45,7 +45,8 @@ def _write_new_group(table, path):
     """Write rows of a kind that the table lacks, for an update to find."""
     n_rows = sum(pq.read_metadata(shard).num_rows for shard in Path(table).glob("*.parquet"))
     rows = _first_shard(table)
-    rows = rows.filter(pc.equal(rows["truth"], rows["truth"][0]))[: int(_NEW_SHARE * n_rows)]
+    alike = np.flatnonzero(pc.equal(rows["truth"], rows["truth"][0]))
+    rows = rows.take(np.resize(alike, int(_NEW_SHARE * n_rows)))
     new = {"id": pa.array(n_rows + np.arange(len(rows))).cast(rows["id"].type)}
     if "embedding" in rows.column_names:
         vectors = -np.stack(rows["embedding"].to_numpy())

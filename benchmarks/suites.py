@@ -85,7 +85,7 @@ def interfaces(bench):
     """Scores, outliers, steering, candidates, `profile` and `explain`, by each way to call them."""
     for rows in (10_000, 5 * MILLION):
         compare_interfaces(bench, Workload(rows, 24, spread=2, realistic=True, seed=7))
-        compare_interfaces(bench, Embeddings(max(10_000, rows // 10), 768, k=30, seed=7))
+        compare_interfaces(bench, Embeddings(max(10_000, rows // 25), 768, k=30, seed=7))
 
 
 def profile(bench):
