@@ -141,7 +141,8 @@ def test_outliers_shape_no_scale_and_no_centre(tmp_path):
     inliers = frame[labels_of(run).segment >= 0]
     scaled = run.model.encoder.encode(pa.table(inliers)).block
     np.testing.assert_allclose(scaled.std(axis=1), 1, atol=0.01)
-    np.testing.assert_allclose(run.model.leaves.means(np.zeros(512, int))[0], scaled.mean(axis=1))
+    centre = run.model.leaves.means(np.zeros(512, int))[0]
+    np.testing.assert_allclose(centre, scaled.mean(axis=1), atol=1e-12)
 
     # An update moves the cells in the same way, wherever the outliers lie.
     shutil.copytree(tmp_path / "a", tmp_path / "b")
